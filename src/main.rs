@@ -1,0 +1,1 @@
+fn main(){println!("migfit 0.1.0")}

@@ -1,0 +1,77 @@
+//! Sets up a node's simulated driver, shows its state, and makes it misbehave.
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::Parser;
+use nvidia_ml::store;
+use nvidia_ml::world::{Card, Fault, World};
+
+#[derive(Parser)]
+enum Command {
+    /// Install cards, such as a100-80gb:mig,t4
+    Init {
+        /// Makes this machine's UUIDs differ from others'
+        machine: String,
+        #[arg(value_delimiter = ',')]
+        cards: Vec<String>,
+    },
+    /// Print cards, slices and processes as JSON
+    Show,
+    /// Make a slice as another tool would
+    Carve {
+        card: usize,
+        profile: String,
+        start: u32,
+        /// The NVML constant of its compute instance; without one the slice is half-made
+        #[arg(long)]
+        compute: Option<u32>,
+    },
+    /// Make an NVML function slow, or fail; with no options, mend it
+    Fault {
+        function: String,
+        #[arg(long, default_value_t = 0)]
+        delay_ms: u64,
+        /// The NVML return code to fail with
+        #[arg(long)]
+        code: Option<u32>,
+        /// How many calls to spoil [default: all]
+        #[arg(long)]
+        times: Option<u32>,
+    },
+    /// Keep stand-in jobs running until `release`
+    Hold,
+    Release,
+}
+
+fn card(machine: &str, index: usize, text: &str) -> Result<Card> {
+    let key = text.strip_suffix(":mig").unwrap_or(text);
+    let mut card = Card::new(key, (machine, index)).with_context(|| format!("no card {key}"))?;
+    if key != text && card.set_mig(true).is_err() {
+        bail!("{key} has no MIG");
+    }
+    Ok(card)
+}
+
+fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Init { machine, cards } => {
+            let cards = cards.iter().enumerate().map(|(index, text)| card(&machine, index, text));
+            let cards = cards.collect::<Result<_>>()?;
+            store::create(&World { cards, ..World::default() })?;
+        }
+        Command::Show => println!("{}", store::transact(|w| serde_json::to_string_pretty(w))??),
+        Command::Carve { card, profile, start, compute } => store::transact(|world| {
+            let card = world.cards.get_mut(card).context("no such card")?;
+            card.profile_id(&profile)
+                .and_then(|profile| card.create_instance(profile, start))
+                .and_then(|id| compute.map_or(Ok(()), |constant| card.create_compute(id, constant)))
+                .map_err(|refusal| anyhow!("refused: {refusal:?}"))
+        })??,
+        Command::Fault { function, delay_ms, code, times } => {
+            let fault = Fault { delay_ms, code, times };
+            store::transact(|world| world.faults.insert(function, fault))?;
+        }
+        Command::Hold => store::transact(|world| world.hold = true)?,
+        Command::Release => store::transact(|world| world.hold = false)?,
+    }
+    Ok(())
+}

@@ -1,0 +1,40 @@
+//! Stands in for NVIDIA's container runtime: it gives the driver to a container that sets
+//! NVIDIA_VISIBLE_DEVICES, refuses one that names a missing device, and leaves the rest to runc.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+use nvidia_ml::store::{self, DEFAULT_FOLDER};
+use serde_json::{Value, json};
+
+fn add_driver(config_path: &Path) -> Result<()> {
+    let mut config: Value = serde_json::from_slice(&std::fs::read(config_path)?)?;
+    let env = config["process"]["env"].as_array().into_iter().flatten();
+    let mut values = env.filter_map(|pair| pair.as_str()?.strip_prefix("NVIDIA_VISIBLE_DEVICES="));
+    let devices = values.next_back().unwrap_or_default();
+    let library = Path::new(DEFAULT_FOLDER).join("libnvidia-ml.so.1");
+    if matches!(devices, "" | "void") || !library.exists() {
+        return Ok(());
+    }
+    for uuid in devices.split(',').filter(|name| !matches!(*name, "all" | "none")) {
+        if store::transact(|world| world.device_by_uuid(uuid))?.is_none() {
+            bail!("unknown device {uuid}");
+        }
+    }
+    let mounts = config["mounts"].as_array_mut().context("no mounts")?;
+    mounts.extend([
+        json!({"source": DEFAULT_FOLDER, "destination": DEFAULT_FOLDER, "options": ["rbind"]}),
+        json!({"source": library, "destination": "/usr/lib/libnvidia-ml.so.1", "options": ["bind", "ro"]}),
+    ]);
+    Ok(std::fs::write(config_path, config.to_string())?)
+}
+
+fn main() -> Result<()> {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    if let Some(pair) = args.windows(2).find(|pair| pair[0] == "--bundle") {
+        add_driver(&Path::new(&pair[1]).join("config.json"))?;
+    }
+    Err(Command::new("runc").args(args).exec()).context("cannot run runc")
+}

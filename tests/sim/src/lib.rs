@@ -1,0 +1,9 @@
+//! A simulated NVIDIA driver behind NVML's C interface, and the programs that go with it.
+//!
+//! It shares only the table of cards with the product, so that a mistake in one shows in the other.
+
+pub mod jax;
+mod models;
+mod nvml;
+pub mod store;
+pub mod world;

@@ -1,0 +1,111 @@
+//! Identity, memory and processes, of cards and of MIG devices.
+
+use std::ffi::{c_char, c_uint, c_ulong};
+
+use nvml_wrapper_sys::bindings::{nvmlMemory_v2_t, nvmlProcessInfo_t};
+
+use super::{Handle, Kind, check_version, put, put_all, put_text};
+use crate::world::Refusal;
+
+const NO_INSTANCE: c_uint = c_uint::MAX;
+
+export! {
+    fn nvmlDeviceGetCount_v2(world, count: Option<&mut c_uint>) {
+        put(count, world.cards.len() as c_uint)
+    }
+
+    fn nvmlDeviceGetHandleByIndex_v2(world, index: c_uint, device: Option<&mut Handle>) {
+        world.cards.get(index as usize).ok_or(Refusal::InvalidArgument)?;
+        put(device, Handle::new(Kind::Card, index as usize, 0))
+    }
+
+    fn nvmlDeviceGetName(world, device: Handle, buffer: *mut c_char, length: c_uint) {
+        put_text(buffer, length, &device.device(world)?.0.model().name)
+    }
+
+    fn nvmlDeviceGetUUID(world, device: Handle, buffer: *mut c_char, length: c_uint) {
+        match device.device(world)? {
+            (card, Some(id)) => put_text(buffer, length, &card.compute(id)?.uuid),
+            (card, None) => put_text(buffer, length, &card.uuid),
+        }
+    }
+
+    fn nvmlDeviceGetMemoryAffinity(world, device: Handle, words: c_uint, nodes: *mut c_ulong, _scope: c_uint) {
+        device.card(Kind::Card, world)?;
+        // Four cards to a NUMA node.
+        let mut mask = vec![0; words as usize];
+        put(mask.first_mut(), 1 << (device.card_index() / 4))?;
+        put_all(nodes, &mask)
+    }
+
+    fn nvmlDeviceGetMemoryInfo_v2(world, device: Handle, memory: Option<&mut nvmlMemory_v2_t>) {
+        let memory = memory.ok_or(Refusal::InvalidArgument)?;
+        check_version::<nvmlMemory_v2_t>(memory.version, 2)?;
+        let (card, instance) = device.device(world)?;
+        memory.total = card.total_bytes(instance)?;
+        memory.reserved = 0;
+        memory.used = card.used_bytes(instance);
+        memory.free = memory.total - memory.used;
+        Ok(())
+    }
+
+    fn nvmlDeviceGetComputeRunningProcesses_v3(
+        world, device: Handle, count: Option<&mut c_uint>, buffer: *mut nvmlProcessInfo_t
+    ) {
+        let count = count.ok_or(Refusal::InvalidArgument)?;
+        let (card, instance) = device.device(world)?;
+        let visible = card.processes_on(instance).filter(|process| process.pid != 0);
+        let infos: Vec<_> = visible
+            .map(|process| nvmlProcessInfo_t {
+                pid: process.pid,
+                usedGpuMemory: process.bytes,
+                gpuInstanceId: process.instance.unwrap_or(NO_INSTANCE),
+                computeInstanceId: process.instance.map_or(NO_INSTANCE, |_| 0),
+            })
+            .collect();
+        let room = std::mem::replace(count, infos.len() as c_uint);
+        match infos.len() {
+            0 => Ok(()),
+            needed if needed > room as usize => Err(Refusal::InsufficientSize),
+            _ => put_all(buffer, &infos),
+        }
+    }
+
+    fn nvmlDeviceGetGraphicsRunningProcesses_v3(
+        world, device: Handle, count: Option<&mut c_uint>, _buffer: *mut nvmlProcessInfo_t
+    ) {
+        device.device(world)?;
+        put(count, 0)
+    }
+
+    fn nvmlDeviceGetMigMode(world, device: Handle, current: Option<&mut c_uint>, pending: Option<&mut c_uint>) {
+        let card = device.card(Kind::Card, world)?;
+        if card.model().profiles.is_empty() {
+            return Err(Refusal::NotSupported);
+        }
+        put(current, card.mig.into())?;
+        put(pending, card.mig.into())
+    }
+
+    fn nvmlDeviceSetMigMode(world, device: Handle, mode: c_uint, activation: Option<&mut c_uint>) {
+        // A busy card is reported in the second result, while the call itself succeeds.
+        match device.card(Kind::Card, world)?.set_mig(mode == 1) {
+            Err(Refusal::InUse) => put(activation, Refusal::InUse as c_uint),
+            result => result.and_then(|()| put(activation, 0)),
+        }
+    }
+
+    fn nvmlDeviceGetMaxMigDeviceCount(world, device: Handle, count: Option<&mut c_uint>) {
+        let profiles = &device.card(Kind::Card, world)?.model().profiles;
+        put(count, profiles.iter().map(|profile| profile.max_instances).max().unwrap_or(0))
+    }
+
+    fn nvmlDeviceGetMigDeviceHandleByIndex(world, device: Handle, index: c_uint, found: Option<&mut Handle>) {
+        let instance = device.card(Kind::Card, world)?.instance_at(index).ok_or(Refusal::NotFound)?;
+        put(found, Handle::new(Kind::MigDevice, device.card_index(), instance.id))
+    }
+
+    fn nvmlDeviceGetGpuInstanceId(world, device: Handle, id: Option<&mut c_uint>) {
+        put(id, device.device(world)?.1.ok_or(Refusal::NotSupported)?)
+    }
+}
