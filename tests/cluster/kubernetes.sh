@@ -8,8 +8,11 @@ write_credentials() {
     local token
     token=$(openssl rand -hex 16)
     echo "$token,admin,admin,system:masters" >"$STATE/tokens.csv"
-    openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=test-cluster -keyout "$STATE/api.key" \
-        -out "$STATE/api.crt" -addext "subjectAltName=IP:$API_HOST,IP:$API_SERVICE" 2>/dev/null
+    local new_certificate=(openssl req -x509 -newkey rsa:2048 -nodes -days 30)
+    "${new_certificate[@]}" -subj /CN=test-ca -keyout "$STATE/ca.key" -out "$STATE/ca.crt" 2>/dev/null
+    "${new_certificate[@]}" -subj /CN=test-api -keyout "$STATE/api.key" -out "$STATE/api.crt" \
+        -CA "$STATE/ca.crt" -CAkey "$STATE/ca.key" -addext basicConstraints=CA:FALSE \
+        -addext "subjectAltName=IP:$API_HOST,IP:$API_SERVICE" 2>/dev/null
     (umask 077 && cat >"$KUBECONFIG") <<END
 kind: Config
 apiVersion: v1
@@ -17,7 +20,7 @@ current-context: test
 contexts:
   - {name: test, context: {cluster: test, user: admin}}
 clusters:
-  - {name: test, cluster: {server: "https://$API_HOST", certificate-authority: "$STATE/api.crt"}}
+  - {name: test, cluster: {server: "https://$API_HOST", certificate-authority: "$STATE/ca.crt"}}
 users:
   - {name: admin, user: {token: "$token"}}
 END
@@ -44,7 +47,7 @@ start_control_plane() {
     local alone=(--kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0)
     start_daemon control kube-scheduler "${alone[@]}"
     start_daemon control kube-controller-manager "${alone[@]}" \
-        --root-ca-file="$STATE/api.crt" --service-account-private-key-file="$STATE/api.key"
+        --root-ca-file="$STATE/ca.crt" --service-account-private-key-file="$STATE/api.key"
 }
 
 # sim-runtime stands where NVIDIA's container runtime does: it adds the driver, then runs runc.

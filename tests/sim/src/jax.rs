@@ -19,17 +19,13 @@ impl Options {
             (Some(_), Some(_)) => {
                 return Err(format!("{NEW_FRACTION} is specified together with {OLD_FRACTION}"));
             }
-            (Some(text), None) | (None, Some(text)) => text
-                .trim()
-                .parse()
-                .map_err(|_| format!("could not convert string to float: '{text}'"))?,
+            (Some(text), None) | (None, Some(text)) => {
+                text.trim().parse().map_err(|_| format!("could not convert string to float: '{text}'"))?
+            }
             (None, None) => 0.75,
         };
         let preallocate = set("XLA_PYTHON_CLIENT_PREALLOCATE");
-        Ok(Self {
-            preallocate: !matches!(preallocate.as_deref(), Some("false" | "False" | "0")),
-            fraction,
-        })
+        Ok(Self { preallocate: !matches!(preallocate.as_deref(), Some("false" | "False" | "0")), fraction })
     }
 }
 

@@ -103,10 +103,7 @@ impl World {
         self.cards.iter().enumerate().find_map(|(index, card)| {
             let named = |i: &&Instance| i.compute.as_ref().is_some_and(|c| c.uuid == wanted);
             let instance = card.instances.iter().find(named).map(|i| i.id);
-            (card.uuid == wanted || instance.is_some()).then_some(Device {
-                card: index,
-                instance,
-            })
+            (card.uuid == wanted || instance.is_some()).then_some(Device { card: index, instance })
         })
     }
 }
@@ -188,20 +185,14 @@ impl Card {
             return Err(Refusal::InvalidArgument);
         }
         let overlaps = self.instances.iter().any(|other| {
-            other.start < start + profile.slots
-                && start < other.start + self.profile_of(other).slots
+            other.start < start + profile.slots && start < other.start + self.profile_of(other).slots
         });
         let alike = self.instances.iter().filter(|i| i.profile == profile.name);
         if overlaps || alike.count() >= profile.max_instances as usize {
             return Err(Refusal::InsufficientResources);
         }
         let id = lowest_free(1, |id| self.instance(id).is_ok());
-        self.instances.push(Instance {
-            id,
-            profile: profile.name.clone(),
-            start,
-            compute: None,
-        });
+        self.instances.push(Instance { id, profile: profile.name.clone(), start, compute: None });
         Ok(id)
     }
 
@@ -305,12 +296,7 @@ mod tests {
         let mut card = mig_card("a30");
         let id = create(&mut card, "1g.6gb", 0).unwrap();
         card.create_compute(id, 0).unwrap();
-        card.processes.push(Process {
-            token: 0,
-            instance: Some(id),
-            bytes: MIB,
-            pid: 1,
-        });
+        card.processes.push(Process { token: 0, instance: Some(id), bytes: MIB, pid: 1 });
         assert_eq!(card.destroy_compute(id), Err(Refusal::InUse));
         card.processes.clear();
         assert_eq!(card.destroy_instance(id), Err(Refusal::InUse));

@@ -1,0 +1,52 @@
+export PATH := $(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/python/bin:$(PATH)
+
+MIGFIT := $(or $(CARGO_TARGET_DIR),target)/debug/migfit
+SCRIPTS := .ci/run tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh tests/demo
+RENDER := helm template migfit charts/migfit --namespace migfit-system --include-crds --kube-version 1.34.0
+
+.PHONY: build demo demo-down test test-unit test-cluster lint generate
+
+build:
+	cargo build --workspace --locked
+
+# make demo KEEP=1 leaves the cluster up.
+demo:
+	@tests/cluster/cluster check
+	@$(MAKE) --no-print-directory build
+	@tests/demo $(if $(KEEP),--keep)
+
+demo-down:
+	@tests/cluster/cluster down
+
+test: test-unit test-cluster
+
+test-unit: build
+	tests/cluster/fetch-tools pynvml
+	cargo test --workspace --locked
+
+# make test-cluster ONLY=webhook runs the tests with that in their name.
+test-cluster: build
+	@if tests/cluster/cluster check; then \
+		tests/cluster/fetch-tools cluster && \
+		cargo test --workspace --locked --test cluster -- --ignored --test-threads 2 $(ONLY); \
+	elif [ -n "$$CI" ]; then \
+		echo "In CI the cluster tests must run." >&2; exit 1; \
+	else \
+		echo "SKIPPED: the cluster tests." >&2; \
+	fi
+
+lint: build
+	tests/cluster/fetch-tools lint
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	ruff check tests
+	ruff format --check tests
+	shellcheck --external-sources $(SCRIPTS)
+	helm lint --strict --kube-version 1.34.0 charts/migfit
+	@$(MIGFIT) crds | diff -u charts/migfit/crds/crds.yaml - || { echo "Run make generate." >&2; exit 1; }
+	@$(RENDER) | diff -uB deploy/migfit.yaml - || { echo "Run make generate." >&2; exit 1; }
+
+generate: build
+	tests/cluster/fetch-tools lint
+	$(MIGFIT) crds >charts/migfit/crds/crds.yaml
+	$(RENDER) >deploy/migfit.yaml

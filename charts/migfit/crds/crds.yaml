@@ -1,0 +1,540 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpunodes.migfit.io
+spec:
+  group: migfit.io
+  names:
+    categories:
+    - migfit
+    kind: GpuNode
+    plural: gpunodes
+    singular: gpunode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.role
+      name: Role
+      type: string
+    - jsonPath: .status.summary.cards
+      name: Cards
+      type: string
+    - jsonPath: .status.summary.layout
+      name: Layout
+      type: string
+    - jsonPath: .status.summary.busy
+      name: Busy
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "One node's GPUs: their slices, who holds them, and their peaks."
+        properties:
+          spec:
+            description: The layout that the controller wants, and its receipts for finished runs.
+            properties:
+              cards:
+                description: A card that is not named here is left as it is.
+                items:
+                  properties:
+                    slices:
+                      description: Each is a profile and the memory slot at which it starts.
+                      items:
+                        pattern: ^[^@]+@[0-9]{1,3}$
+                        type: string
+                      type: array
+                    uuid:
+                      type: string
+                  required:
+                  - slices
+                  - uuid
+                  type: object
+                type: array
+              recordedRuns:
+                description: >-
+                  IDs of finished runs that are now in their GpuWorkloads, so that the agent can
+                  forget them.
+                items:
+                  type: string
+                type: array
+            type: object
+          status:
+            nullable: true
+            properties:
+              cards:
+                default: []
+                items:
+                  properties:
+                    devices:
+                      default: []
+                      description: The slices, or with MIG off the card itself.
+                      items:
+                        properties:
+                          busy:
+                            default: false
+                            description: Allocated to a pod, or used by some process.
+                            type: boolean
+                          holders:
+                            items:
+                              properties:
+                                container:
+                                  default: ""
+                                  type: string
+                                decision:
+                                  nullable: true
+                                  type: string
+                                namespace:
+                                  default: ""
+                                  type: string
+                                peak:
+                                  description: The largest sample so far.
+                                  nullable: true
+                                  pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                                  type: string
+                                pod:
+                                  default: ""
+                                  type: string
+                                podUid:
+                                  default: ""
+                                  type: string
+                              type: object
+                            type: array
+                          memory:
+                            default: 0Mi
+                            pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                            type: string
+                          slice:
+                            nullable: true
+                            pattern: ^[^@]+@[0-9]{1,3}$
+                            type: string
+                          uuid:
+                            description: >-
+                              Absent on a slice that has no single compute instance of its own size, which is
+                              never offered.
+                            nullable: true
+                            type: string
+                        type: object
+                      type: array
+                    index:
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    migEnabled:
+                      default: false
+                      type: boolean
+                    model:
+                      default: ""
+                      type: string
+                    problem:
+                      description: What the driver last refused.
+                      nullable: true
+                      type: string
+                    uuid:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              finishedRuns:
+                default: []
+                description: Runs that wait to be recorded.
+                items:
+                  properties:
+                    namespace:
+                      default: ""
+                      type: string
+                    podUid:
+                      default: ""
+                      type: string
+                    record:
+                      default:
+                        id: ""
+                        pod: ""
+                        container: ""
+                        node: ""
+                        outcome: CutShort
+                      description: What the agent saw of a GPU process.
+                      properties:
+                        capacity:
+                          description: The memory of the slice or card.
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        container:
+                          default: ""
+                          type: string
+                        decision:
+                          nullable: true
+                          type: string
+                        ended:
+                          format: date-time
+                          nullable: true
+                          type: string
+                        fractionName:
+                          description: Which of JAX's two names for its memory fraction was set.
+                          enum:
+                          - XLA_CLIENT_MEM_FRACTION
+                          - XLA_PYTHON_CLIENT_MEM_FRACTION
+                          - null
+                          nullable: true
+                          type: string
+                        framework:
+                          enum:
+                          - jax
+                          - alphafold3
+                          - openpi
+                          - pytorch
+                          - tensorflow
+                          - paddle
+                          - vllm
+                          - sglang
+                          - none
+                          - null
+                          nullable: true
+                          type: string
+                        id:
+                          default: ""
+                          description: The start of the container's ID.
+                          type: string
+                        node:
+                          default: ""
+                          type: string
+                        outcome:
+                          default: CutShort
+                          description: OutOfMemory is the GPU's; CutShort is a run that was deleted, evicted or lost.
+                          enum:
+                          - Succeeded
+                          - OutOfMemory
+                          - Failed
+                          - CutShort
+                          type: string
+                        partlyWatched:
+                          description: Part of the run was not sampled.
+                          type: boolean
+                        peak:
+                          description: The largest sample. Absent if no process was seen on the GPU.
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        pod:
+                          default: ""
+                          type: string
+                        reserved:
+                          description: Memory was taken up front, so the peak is not a need.
+                          type: boolean
+                        seconds:
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        size:
+                          description: The pod's migfit.io/size.
+                          format: double
+                          nullable: true
+                          type: number
+                        slice:
+                          description: Where it ran, if it was seen on a GPU.
+                          nullable: true
+                          type: string
+                        smCount:
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      type: object
+                    workload:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              message:
+                default: ""
+                description: Why the agent has that role.
+                type: string
+              models:
+                default: []
+                description: What each model of card can be carved into, as the driver reports it.
+                items:
+                  properties:
+                    memory:
+                      default: 0Mi
+                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                      type: string
+                    name:
+                      default: ""
+                      type: string
+                    profiles:
+                      default: []
+                      items:
+                        properties:
+                          computeSlices:
+                            default: 0
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          maxInstances:
+                            default: 0
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          memory:
+                            default: 0Mi
+                            pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                            type: string
+                          name:
+                            default: ""
+                            type: string
+                          slots:
+                            default: 0
+                            description: How many of the card's memory slots it covers.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          smCount:
+                            default: 0
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          starts:
+                            default: []
+                            description: The slots at which it may start.
+                            items:
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            type: array
+                        type: object
+                      type: array
+                  type: object
+                type: array
+              role:
+                default: Measuring
+                description: "Serving: migfit carves and advertises the devices. Measuring: it only watches them."
+                enum:
+                - Measuring
+                - Serving
+                type: string
+              summary:
+                default:
+                  cards: ""
+                  layout: ""
+                  busy: ""
+                properties:
+                  busy:
+                    default: ""
+                    type: string
+                  cards:
+                    default: ""
+                    type: string
+                  layout:
+                    default: ""
+                    type: string
+                type: object
+            type: object
+        required:
+        - spec
+        title: GpuNode
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuworkloads.migfit.io
+spec:
+  group: migfit.io
+  names:
+    categories:
+    - migfit
+    kind: GpuWorkload
+    plural: gpuworkloads
+    singular: gpuworkload
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.framework
+      name: Framework
+      type: string
+    - jsonPath: .status.totalRuns
+      name: Runs
+      type: integer
+    - jsonPath: .status.advice.peak
+      name: Peak
+      type: string
+    - jsonPath: .status.advice.need
+      name: Need
+      type: string
+    - jsonPath: .status.advice.resource
+      name: Advice
+      type: string
+    - jsonPath: .status.advice.reason
+      name: Reason
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The measured runs of one kind of work, and the slice that they call for.
+        properties:
+          spec:
+            description: "Holds no settings: a pod's annotations steer its size."
+            type: object
+          status:
+            nullable: true
+            properties:
+              advice:
+                default:
+                  reason: ""
+                description: For an input as large as the latest run's.
+                properties:
+                  need:
+                    nullable: true
+                    pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                    type: string
+                  peak:
+                    nullable: true
+                    pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                    type: string
+                  reason:
+                    default: ""
+                    type: string
+                  resource:
+                    nullable: true
+                    type: string
+                type: object
+              framework:
+                enum:
+                - jax
+                - alphafold3
+                - openpi
+                - pytorch
+                - tensorflow
+                - paddle
+                - vllm
+                - sglang
+                - none
+                - null
+                nullable: true
+                type: string
+              history:
+                default: []
+                description: The latest runs and the largest, oldest first.
+                items:
+                  description: What the agent saw of a GPU process.
+                  properties:
+                    capacity:
+                      description: The memory of the slice or card.
+                      nullable: true
+                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                      type: string
+                    container:
+                      default: ""
+                      type: string
+                    decision:
+                      nullable: true
+                      type: string
+                    ended:
+                      format: date-time
+                      nullable: true
+                      type: string
+                    fractionName:
+                      description: Which of JAX's two names for its memory fraction was set.
+                      enum:
+                      - XLA_CLIENT_MEM_FRACTION
+                      - XLA_PYTHON_CLIENT_MEM_FRACTION
+                      - null
+                      nullable: true
+                      type: string
+                    framework:
+                      enum:
+                      - jax
+                      - alphafold3
+                      - openpi
+                      - pytorch
+                      - tensorflow
+                      - paddle
+                      - vllm
+                      - sglang
+                      - none
+                      - null
+                      nullable: true
+                      type: string
+                    id:
+                      default: ""
+                      description: The start of the container's ID.
+                      type: string
+                    node:
+                      default: ""
+                      type: string
+                    outcome:
+                      default: CutShort
+                      description: OutOfMemory is the GPU's; CutShort is a run that was deleted, evicted or lost.
+                      enum:
+                      - Succeeded
+                      - OutOfMemory
+                      - Failed
+                      - CutShort
+                      type: string
+                    partlyWatched:
+                      description: Part of the run was not sampled.
+                      type: boolean
+                    peak:
+                      description: The largest sample. Absent if no process was seen on the GPU.
+                      nullable: true
+                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                      type: string
+                    pod:
+                      default: ""
+                      type: string
+                    reserved:
+                      description: Memory was taken up front, so the peak is not a need.
+                      type: boolean
+                    seconds:
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    size:
+                      description: The pod's migfit.io/size.
+                      format: double
+                      nullable: true
+                      type: number
+                    slice:
+                      description: Where it ran, if it was seen on a GPU.
+                      nullable: true
+                      type: string
+                    smCount:
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                  type: object
+                type: array
+              totalRuns:
+                default: 0
+                description: All runs ever recorded, those that the history has dropped included.
+                format: uint64
+                minimum: 0.0
+                type: integer
+            type: object
+        required:
+        - spec
+        title: GpuWorkload
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,58 @@
+{{/* A cluster has one migfit, so names do not depend on the release's. */}}
+{{- define "migfit.labels" -}}
+app.kubernetes.io/name: migfit
+app.kubernetes.io/instance: {{ .Release.Name }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{- define "migfit.selector" -}}
+app.kubernetes.io/name: migfit
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* Takes the root context and a name. */}}
+{{- define "migfit.clusterMetadata" -}}
+metadata:
+  name: {{ index . 1 }}
+  labels:
+    {{- include "migfit.labels" (index . 0) | nindent 4 }}
+{{- end }}
+
+{{- define "migfit.metadata" -}}
+{{ include "migfit.clusterMetadata" . }}
+  namespace: {{ (index . 0).Release.Namespace }}
+{{- end }}
+
+{{- define "migfit.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (toString (.Values.image.tag | default .Chart.AppVersion)) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* Takes the root context and a component's values. */}}
+{{- define "migfit.placement" -}}
+{{- $values := index . 1 -}}
+nodeSelector:
+  {{- merge (dict) $values.nodeSelector (dict "kubernetes.io/os" "linux") | toYaml | nindent 2 }}
+{{- with $values.tolerations }}
+tolerations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $values.priorityClassName }}
+priorityClassName: {{ . }}
+{{- end }}
+{{- with (index . 0).Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root context, Role or ClusterRole, and a component's name. */}}
+{{- define "migfit.binding" -}}
+{{- $root := index . 0 }}{{ $kind := index . 1 }}{{ $name := index . 2 -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ include (ternary "migfit.metadata" "migfit.clusterMetadata" (eq $kind "Role")) (list $root $name) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $root.Release.Namespace }}}
+{{- end }}

@@ -1,0 +1,51 @@
+apiVersion: apps/v1
+kind: DaemonSet
+{{ include "migfit.metadata" (list . "migfit-agent") }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "migfit.selector" "agent" | nindent 6 }}
+  updateStrategy:
+    # Two agents on one node would take the kubelet's registration from each other, and fail pods.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
+  template:
+    metadata:
+      labels:
+        {{- include "migfit.selector" "agent" | nindent 8 }}
+    spec:
+      serviceAccountName: migfit-agent
+      # The driver leaves out processes that the caller's PID namespace cannot see.
+      hostPID: true
+      # Time to zero the device counts and to let bound pods in.
+      terminationGracePeriodSeconds: 90
+      {{- with .Values.agent.runtimeClassName }}
+      runtimeClassName: {{ . }}
+      {{- end }}
+      {{- include "migfit.placement" (list . .Values.agent) | nindent 6 }}
+      containers:
+        - name: agent
+          {{- include "migfit.image" . | nindent 10 }}
+          args: [agent, {{ printf "--peak-interval=%s" .Values.agent.peakInterval | quote }}]
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: RUST_LOG, value: {{ printf "warn,migfit=%s" .Values.logLevel | quote }}}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            - {name: NVIDIA_MIG_CONFIG_DEVICES, value: all}
+            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+          # Carving needs the driver's capability devices, which some toolkits give to privileged containers only.
+          securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0}
+          resources:
+            {{- toYaml .Values.agent.resources | nindent 12 }}
+          volumeMounts:
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: state, mountPath: /var/lib/migfit}
+      volumes:
+        # This one does not move with the kubelet's root.
+        - name: device-plugins
+          hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
+        - name: pod-resources
+          hostPath: {path: {{ printf "%s/pod-resources" .Values.agent.kubeletDir | quote }}, type: Directory}
+        - name: state
+          hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}

@@ -1,0 +1,39 @@
+apiVersion: v1
+kind: ServiceAccount
+{{ include "migfit.metadata" (list . "migfit-controller") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "migfit.clusterMetadata" (list . "migfit-controller") }}
+rules:
+  - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  # To annotate a pod with its slice and peak.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  # To zero the device counts of a node whose agent has crashed.
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  # To tell whether a pod repeats earlier work.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # For deadlines.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+  - {apiGroups: [migfit.io], resources: [gpunodes], verbs: [list, watch, patch]}
+  - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [migfit.io], resources: [gpuworkloads/status], verbs: [update]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [migfit]
+    verbs: [list, watch, patch]
+---
+{{ include "migfit.binding" (list . "ClusterRole" "migfit-controller") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "migfit.metadata" (list . "migfit-controller") }}
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [migfit], verbs: [list, watch, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [migfit], verbs: [get, patch]}
+  # RBAC cannot confine this verb to a name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+---
+{{ include "migfit.binding" (list . "Role" "migfit-controller") }}

@@ -1,0 +1,61 @@
+apiVersion: apps/v1
+kind: Deployment
+{{ include "migfit.metadata" (list . "migfit-controller") }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  selector:
+    matchLabels:
+      {{- include "migfit.selector" "controller" | nindent 6 }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        {{- include "migfit.selector" "controller" | nindent 8 }}
+    spec:
+      serviceAccountName: migfit-controller
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      {{- include "migfit.placement" (list . .Values.controller) | nindent 6 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "migfit.selector" "controller" | nindent 14 }}
+      containers:
+        - name: controller
+          {{- include "migfit.image" . | nindent 10 }}
+          args: [controller, {{ printf "--certificate-lifetime=%s" .Values.controller.certificateLifetime | quote }}]
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: RUST_LOG, value: {{ printf "warn,migfit=%s" .Values.logLevel | quote }}}
+          ports:
+            - {name: webhook, containerPort: 8443}
+            - {name: health, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /livez, port: health}
+            initialDelaySeconds: 10
+            timeoutSeconds: 5
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources:
+            {{- toYaml .Values.controller.resources | nindent 12 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "migfit.metadata" (list . "migfit-controller") }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "migfit.selector" "controller" | nindent 6 }}

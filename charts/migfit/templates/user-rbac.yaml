@@ -1,0 +1,15 @@
+# Whoever can view a namespace can read its GpuWorkloads.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "migfit.clusterMetadata" (list . "migfit-view") }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [get, list, watch]}
+---
+# Deleting a GpuWorkload is how its owner has the work measured afresh.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "migfit.clusterMetadata" (list . "migfit-edit") }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [delete]}

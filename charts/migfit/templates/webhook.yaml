@@ -1,0 +1,37 @@
+apiVersion: v1
+kind: Service
+{{ include "migfit.metadata" (list . "migfit") }}
+spec:
+  selector:
+    {{- include "migfit.selector" "controller" | nindent 4 }}
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+---
+# The controller fills this in, and the caBundle below.
+apiVersion: v1
+kind: Secret
+{{ include "migfit.metadata" (list . "migfit") }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+{{ include "migfit.clusterMetadata" (list . "migfit") }}
+webhooks:
+  - name: pods.migfit.io
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: migfit, namespace: {{ .Release.Namespace }}, path: /mutate}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    failurePolicy: Ignore
+    reinvocationPolicy: Never
+    sideEffects: None
+    timeoutSeconds: 5
+    namespaceSelector:
+      matchExpressions:
+        - {key: migfit.io/mode, operator: Exists}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ .Release.Namespace | quote }}]}
+    matchConditions:
+      - name: asks-for-a-gpu
+        expression: >-
+          (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
+            container.?resources.?limits.orValue({}).exists(name, name.startsWith('nvidia.com/')))

@@ -1,0 +1,964 @@
+---
+# Source: migfit/crds/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpunodes.migfit.io
+spec:
+  group: migfit.io
+  names:
+    categories:
+    - migfit
+    kind: GpuNode
+    plural: gpunodes
+    singular: gpunode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.role
+      name: Role
+      type: string
+    - jsonPath: .status.summary.cards
+      name: Cards
+      type: string
+    - jsonPath: .status.summary.layout
+      name: Layout
+      type: string
+    - jsonPath: .status.summary.busy
+      name: Busy
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "One node's GPUs: their slices, who holds them, and their peaks."
+        properties:
+          spec:
+            description: The layout that the controller wants, and its receipts for finished runs.
+            properties:
+              cards:
+                description: A card that is not named here is left as it is.
+                items:
+                  properties:
+                    slices:
+                      description: Each is a profile and the memory slot at which it starts.
+                      items:
+                        pattern: ^[^@]+@[0-9]{1,3}$
+                        type: string
+                      type: array
+                    uuid:
+                      type: string
+                  required:
+                  - slices
+                  - uuid
+                  type: object
+                type: array
+              recordedRuns:
+                description: >-
+                  IDs of finished runs that are now in their GpuWorkloads, so that the agent can
+                  forget them.
+                items:
+                  type: string
+                type: array
+            type: object
+          status:
+            nullable: true
+            properties:
+              cards:
+                default: []
+                items:
+                  properties:
+                    devices:
+                      default: []
+                      description: The slices, or with MIG off the card itself.
+                      items:
+                        properties:
+                          busy:
+                            default: false
+                            description: Allocated to a pod, or used by some process.
+                            type: boolean
+                          holders:
+                            items:
+                              properties:
+                                container:
+                                  default: ""
+                                  type: string
+                                decision:
+                                  nullable: true
+                                  type: string
+                                namespace:
+                                  default: ""
+                                  type: string
+                                peak:
+                                  description: The largest sample so far.
+                                  nullable: true
+                                  pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                                  type: string
+                                pod:
+                                  default: ""
+                                  type: string
+                                podUid:
+                                  default: ""
+                                  type: string
+                              type: object
+                            type: array
+                          memory:
+                            default: 0Mi
+                            pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                            type: string
+                          slice:
+                            nullable: true
+                            pattern: ^[^@]+@[0-9]{1,3}$
+                            type: string
+                          uuid:
+                            description: >-
+                              Absent on a slice that has no single compute instance of its own size, which is
+                              never offered.
+                            nullable: true
+                            type: string
+                        type: object
+                      type: array
+                    index:
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    migEnabled:
+                      default: false
+                      type: boolean
+                    model:
+                      default: ""
+                      type: string
+                    problem:
+                      description: What the driver last refused.
+                      nullable: true
+                      type: string
+                    uuid:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              finishedRuns:
+                default: []
+                description: Runs that wait to be recorded.
+                items:
+                  properties:
+                    namespace:
+                      default: ""
+                      type: string
+                    podUid:
+                      default: ""
+                      type: string
+                    record:
+                      default:
+                        id: ""
+                        pod: ""
+                        container: ""
+                        node: ""
+                        outcome: CutShort
+                      description: What the agent saw of a GPU process.
+                      properties:
+                        capacity:
+                          description: The memory of the slice or card.
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        container:
+                          default: ""
+                          type: string
+                        decision:
+                          nullable: true
+                          type: string
+                        ended:
+                          format: date-time
+                          nullable: true
+                          type: string
+                        fractionName:
+                          description: Which of JAX's two names for its memory fraction was set.
+                          enum:
+                          - XLA_CLIENT_MEM_FRACTION
+                          - XLA_PYTHON_CLIENT_MEM_FRACTION
+                          - null
+                          nullable: true
+                          type: string
+                        framework:
+                          enum:
+                          - jax
+                          - alphafold3
+                          - openpi
+                          - pytorch
+                          - tensorflow
+                          - paddle
+                          - vllm
+                          - sglang
+                          - none
+                          - null
+                          nullable: true
+                          type: string
+                        id:
+                          default: ""
+                          description: The start of the container's ID.
+                          type: string
+                        node:
+                          default: ""
+                          type: string
+                        outcome:
+                          default: CutShort
+                          description: OutOfMemory is the GPU's; CutShort is a run that was deleted, evicted or lost.
+                          enum:
+                          - Succeeded
+                          - OutOfMemory
+                          - Failed
+                          - CutShort
+                          type: string
+                        partlyWatched:
+                          description: Part of the run was not sampled.
+                          type: boolean
+                        peak:
+                          description: The largest sample. Absent if no process was seen on the GPU.
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        pod:
+                          default: ""
+                          type: string
+                        reserved:
+                          description: Memory was taken up front, so the peak is not a need.
+                          type: boolean
+                        seconds:
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        size:
+                          description: The pod's migfit.io/size.
+                          format: double
+                          nullable: true
+                          type: number
+                        slice:
+                          description: Where it ran, if it was seen on a GPU.
+                          nullable: true
+                          type: string
+                        smCount:
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      type: object
+                    workload:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              message:
+                default: ""
+                description: Why the agent has that role.
+                type: string
+              models:
+                default: []
+                description: What each model of card can be carved into, as the driver reports it.
+                items:
+                  properties:
+                    memory:
+                      default: 0Mi
+                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                      type: string
+                    name:
+                      default: ""
+                      type: string
+                    profiles:
+                      default: []
+                      items:
+                        properties:
+                          computeSlices:
+                            default: 0
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          maxInstances:
+                            default: 0
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          memory:
+                            default: 0Mi
+                            pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                            type: string
+                          name:
+                            default: ""
+                            type: string
+                          slots:
+                            default: 0
+                            description: How many of the card's memory slots it covers.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          smCount:
+                            default: 0
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          starts:
+                            default: []
+                            description: The slots at which it may start.
+                            items:
+                              format: uint32
+                              minimum: 0.0
+                              type: integer
+                            type: array
+                        type: object
+                      type: array
+                  type: object
+                type: array
+              role:
+                default: Measuring
+                description: "Serving: migfit carves and advertises the devices. Measuring: it only watches them."
+                enum:
+                - Measuring
+                - Serving
+                type: string
+              summary:
+                default:
+                  cards: ""
+                  layout: ""
+                  busy: ""
+                properties:
+                  busy:
+                    default: ""
+                    type: string
+                  cards:
+                    default: ""
+                    type: string
+                  layout:
+                    default: ""
+                    type: string
+                type: object
+            type: object
+        required:
+        - spec
+        title: GpuNode
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuworkloads.migfit.io
+spec:
+  group: migfit.io
+  names:
+    categories:
+    - migfit
+    kind: GpuWorkload
+    plural: gpuworkloads
+    singular: gpuworkload
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.framework
+      name: Framework
+      type: string
+    - jsonPath: .status.totalRuns
+      name: Runs
+      type: integer
+    - jsonPath: .status.advice.peak
+      name: Peak
+      type: string
+    - jsonPath: .status.advice.need
+      name: Need
+      type: string
+    - jsonPath: .status.advice.resource
+      name: Advice
+      type: string
+    - jsonPath: .status.advice.reason
+      name: Reason
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The measured runs of one kind of work, and the slice that they call for.
+        properties:
+          spec:
+            description: "Holds no settings: a pod's annotations steer its size."
+            type: object
+          status:
+            nullable: true
+            properties:
+              advice:
+                default:
+                  reason: ""
+                description: For an input as large as the latest run's.
+                properties:
+                  need:
+                    nullable: true
+                    pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                    type: string
+                  peak:
+                    nullable: true
+                    pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                    type: string
+                  reason:
+                    default: ""
+                    type: string
+                  resource:
+                    nullable: true
+                    type: string
+                type: object
+              framework:
+                enum:
+                - jax
+                - alphafold3
+                - openpi
+                - pytorch
+                - tensorflow
+                - paddle
+                - vllm
+                - sglang
+                - none
+                - null
+                nullable: true
+                type: string
+              history:
+                default: []
+                description: The latest runs and the largest, oldest first.
+                items:
+                  description: What the agent saw of a GPU process.
+                  properties:
+                    capacity:
+                      description: The memory of the slice or card.
+                      nullable: true
+                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                      type: string
+                    container:
+                      default: ""
+                      type: string
+                    decision:
+                      nullable: true
+                      type: string
+                    ended:
+                      format: date-time
+                      nullable: true
+                      type: string
+                    fractionName:
+                      description: Which of JAX's two names for its memory fraction was set.
+                      enum:
+                      - XLA_CLIENT_MEM_FRACTION
+                      - XLA_PYTHON_CLIENT_MEM_FRACTION
+                      - null
+                      nullable: true
+                      type: string
+                    framework:
+                      enum:
+                      - jax
+                      - alphafold3
+                      - openpi
+                      - pytorch
+                      - tensorflow
+                      - paddle
+                      - vllm
+                      - sglang
+                      - none
+                      - null
+                      nullable: true
+                      type: string
+                    id:
+                      default: ""
+                      description: The start of the container's ID.
+                      type: string
+                    node:
+                      default: ""
+                      type: string
+                    outcome:
+                      default: CutShort
+                      description: OutOfMemory is the GPU's; CutShort is a run that was deleted, evicted or lost.
+                      enum:
+                      - Succeeded
+                      - OutOfMemory
+                      - Failed
+                      - CutShort
+                      type: string
+                    partlyWatched:
+                      description: Part of the run was not sampled.
+                      type: boolean
+                    peak:
+                      description: The largest sample. Absent if no process was seen on the GPU.
+                      nullable: true
+                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                      type: string
+                    pod:
+                      default: ""
+                      type: string
+                    reserved:
+                      description: Memory was taken up front, so the peak is not a need.
+                      type: boolean
+                    seconds:
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    size:
+                      description: The pod's migfit.io/size.
+                      format: double
+                      nullable: true
+                      type: number
+                    slice:
+                      description: Where it ran, if it was seen on a GPU.
+                      nullable: true
+                      type: string
+                    smCount:
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                  type: object
+                type: array
+              totalRuns:
+                default: 0
+                description: All runs ever recorded, those that the history has dropped included.
+                format: uint64
+                minimum: 0.0
+                type: integer
+            type: object
+        required:
+        - spec
+        title: GpuWorkload
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
+# Source: migfit/templates/controller.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: migfit-controller
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: migfit-system
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: migfit
+      app.kubernetes.io/component: controller
+
+---
+# Source: migfit/templates/agent-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: migfit-agent
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: migfit-system
+---
+# Source: migfit/templates/controller-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: migfit-controller
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: migfit-system
+---
+# Source: migfit/templates/webhook.yaml
+# The controller fills this in, and the caBundle below.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: migfit
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: migfit-system
+---
+# Source: migfit/templates/agent-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: migfit-agent
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [migfit.io], resources: [gpunodes], verbs: [list, watch, create]}
+  - {apiGroups: [migfit.io], resources: [gpunodes/status], verbs: [patch]}
+---
+# Source: migfit/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: migfit-controller
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  # To annotate a pod with its slice and peak.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  # To zero the device counts of a node whose agent has crashed.
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  # To tell whether a pod repeats earlier work.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # For deadlines.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+  - {apiGroups: [migfit.io], resources: [gpunodes], verbs: [list, watch, patch]}
+  - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [migfit.io], resources: [gpuworkloads/status], verbs: [update]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [migfit]
+    verbs: [list, watch, patch]
+---
+# Source: migfit/templates/user-rbac.yaml
+# Whoever can view a namespace can read its GpuWorkloads.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: migfit-view
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [get, list, watch]}
+---
+# Source: migfit/templates/user-rbac.yaml
+# Deleting a GpuWorkload is how its owner has the work measured afresh.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: migfit-edit
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [delete]}
+
+---
+# Source: migfit/templates/agent-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: migfit-agent
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: migfit-agent}
+subjects:
+  - {kind: ServiceAccount, name: migfit-agent, namespace: migfit-system}
+
+---
+# Source: migfit/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: migfit-controller
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: migfit-controller}
+subjects:
+  - {kind: ServiceAccount, name: migfit-controller, namespace: migfit-system}
+---
+# Source: migfit/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: migfit-controller
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: migfit-system
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [migfit], verbs: [list, watch, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [migfit], verbs: [get, patch]}
+  # RBAC cannot confine this verb to a name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+---
+# Source: migfit/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: migfit-controller
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: migfit-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: migfit-controller}
+subjects:
+  - {kind: ServiceAccount, name: migfit-controller, namespace: migfit-system}
+
+---
+# Source: migfit/templates/webhook.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: migfit
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: migfit-system
+spec:
+  selector:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/component: controller
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+---
+# Source: migfit/templates/agent.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: migfit-agent
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: migfit-system
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: migfit
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    # Two agents on one node would take the kubelet's registration from each other, and fail pods.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: migfit
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: migfit-agent
+      # The driver leaves out processes that the caller's PID namespace cannot see.
+      hostPID: true
+      # Time to zero the device counts and to let bound pods in.
+      terminationGracePeriodSeconds: 90
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      priorityClassName: system-node-critical
+      containers:
+        - name: agent
+          image: "migfit:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [agent, "--peak-interval=2m"]
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: RUST_LOG, value: "warn,migfit=info"}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
+            - {name: NVIDIA_MIG_CONFIG_DEVICES, value: all}
+            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+          # Carving needs the driver's capability devices, which some toolkits give to privileged containers only.
+          securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0}
+          resources:
+            requests:
+              cpu: 20m
+              memory: 64Mi
+          volumeMounts:
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: state, mountPath: /var/lib/migfit}
+      volumes:
+        # This one does not move with the kubelet's root.
+        - name: device-plugins
+          hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
+        - name: pod-resources
+          hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}
+        - name: state
+          hostPath: {path: "/var/lib/migfit", type: DirectoryOrCreate}
+
+---
+# Source: migfit/templates/controller.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: migfit-controller
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: migfit-system
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: migfit
+      app.kubernetes.io/component: controller
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: migfit
+        app.kubernetes.io/component: controller
+    spec:
+      serviceAccountName: migfit-controller
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      nodeSelector:
+        kubernetes.io/os: linux
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: migfit
+              app.kubernetes.io/component: controller
+      containers:
+        - name: controller
+          image: "migfit:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [controller, "--certificate-lifetime=2160h"]
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: RUST_LOG, value: "warn,migfit=info"}
+          ports:
+            - {name: webhook, containerPort: 8443}
+            - {name: health, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /livez, port: health}
+            initialDelaySeconds: 10
+            timeoutSeconds: 5
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources:
+            requests:
+              cpu: 50m
+              memory: 128Mi
+---
+# Source: migfit/templates/webhook.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: migfit
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: pods.migfit.io
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: migfit, namespace: migfit-system, path: /mutate}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    failurePolicy: Ignore
+    reinvocationPolicy: Never
+    sideEffects: None
+    timeoutSeconds: 5
+    namespaceSelector:
+      matchExpressions:
+        - {key: migfit.io/mode, operator: Exists}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, "migfit-system"]}
+    matchConditions:
+      - name: asks-for-a-gpu
+        expression: >-
+          (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
+            container.?resources.?limits.orValue({}).exists(name, name.startsWith('nvidia.com/')))
+
+---
+# Source: migfit/templates/policy.yaml
+# RBAC cannot say "its own node" or "only these fields", so this policy does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: migfit
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}
+      - {apiGroups: [migfit.io], apiVersions: ["*"], resources: [gpunodes, gpunodes/status], operations: [CREATE, UPDATE]}
+  matchConditions:
+    - name: written-by-migfit
+      expression: >-
+        request.userInfo.username in ['agent', 'controller'].map(component,
+          'system:serviceaccount:migfit-system:migfit-' + component)
+  variables:
+    - name: isNode
+      expression: request.resource.resource == 'nodes'
+    - name: tokenNodes
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+    # Comparing one way misses what was removed, and the other way what was added.
+    - name: bothWays
+      expression: "[{'a': dyn(object), 'b': dyn(oldObject)}, {'a': dyn(oldObject), 'b': dyn(object)}]"
+  validations:
+    - message: an agent may write only to its own node
+      expression: request.userInfo.username.endsWith('-controller') || object.metadata.name in variables.tokenNodes
+    - message: migfit may not change a Node's metadata
+      expression: >-
+        !variables.isNode || variables.bothWays.all(way, way.a.metadata.all(field,
+          field == 'managedFields' || way.a.metadata[?field] == way.b.metadata[?field]))
+    - message: migfit may change nothing in a Node's status but GPU counts
+      expression: >-
+        !variables.isNode || variables.bothWays.all(way, way.a.status.all(field,
+          field in ['capacity', 'allocatable']
+            ? way.a.status[field].all(name, name.matches('^nvidia[.]com/(gpu$|mig-)')
+                || way.a.status[?field][?name] == way.b.status[?field][?name])
+            : way.a.status[?field] == way.b.status[?field]))
+---
+# Source: migfit/templates/policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: migfit
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: migfit
+  validationActions: [Deny]

@@ -1,0 +1,246 @@
+//! The loop that brings the cards to GpuNode.spec and keeps their devices on offer. NVML is its truth.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use kube::ResourceExt;
+use tokio::sync::watch;
+
+use super::changes::{self, Change};
+use super::devices::{self, DeviceId};
+use super::kubelet::Kubelet;
+use super::offers::Offers;
+use super::sampler::Sampler;
+use super::status::Snapshot;
+use super::{Cluster, blocking, usage};
+use crate::api::names::{MIG_LABEL, MigPolicy};
+use crate::api::one_line;
+use crate::gpu::{self, Card, DeviceState, Driver};
+
+const TICK: Duration = Duration::from_secs(2);
+/// The kubelet takes a hundred pod-resources calls a second, and other clients need some.
+const PAUSE: Duration = Duration::from_millis(100);
+/// Reading every slice is slow under load, and only another tool's changes make it necessary.
+const REREAD: Duration = Duration::from_secs(30);
+const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(20);
+/// Within the chart's termination grace period.
+const LEAVE_PATIENCE: Duration = Duration::from_secs(40);
+
+struct Refusal {
+    text: String,
+    until: Instant,
+    /// Reported busy meanwhile, so that the planner looks elsewhere.
+    stuck: BTreeSet<DeviceId>,
+}
+
+pub struct Carver {
+    driver: Driver,
+    cluster: Cluster,
+    kubelet: Kubelet,
+    sampler: Sampler,
+    offers: Offers,
+    publish: watch::Sender<Option<Snapshot>>,
+    cards: BTreeMap<u32, Card>,
+    read_at: Option<Instant>,
+    /// By card index.
+    refusals: BTreeMap<u32, Refusal>,
+    rival: Option<String>,
+}
+
+impl Carver {
+    pub fn new(
+        driver: Driver,
+        cluster: Cluster,
+        kubelet: Kubelet,
+        sampler: Sampler,
+        publish: watch::Sender<Option<Snapshot>>,
+    ) -> Self {
+        let offers = Offers::new(cluster.clone(), kubelet.clone());
+        Self {
+            driver,
+            cluster,
+            kubelet,
+            sampler,
+            offers,
+            publish,
+            cards: BTreeMap::new(),
+            read_at: None,
+            refusals: BTreeMap::new(),
+            rival: None,
+        }
+    }
+
+    /// A pass is never cut short, so that no change is left half done.
+    pub async fn run(mut self, stop: watch::Receiver<bool>) {
+        let mut changes = self.cluster.bell.listen();
+        let mut stopping = stop.clone();
+        while !*stop.borrow() {
+            if let Err(error) = self.pass().await {
+                tracing::warn!(error = format!("{error:#}"), "trying again");
+            }
+            tokio::time::sleep(PAUSE).await;
+            tokio::select! {
+                () = changes.wait(TICK) => {}
+                _ = stopping.changed() => {}
+            }
+        }
+        self.offers.leave(LEAVE_PATIENCE).await;
+    }
+
+    async fn pass(&mut self) -> Result<()> {
+        self.refusals.retain(|_, refusal| refusal.until > Instant::now());
+        if self.read_at.is_none_or(|at| at.elapsed() > REREAD) {
+            for index in 0..blocking(|| self.driver.card_count())? {
+                self.read_card(index);
+            }
+            self.read_at = Some(Instant::now());
+        }
+        if let Ok(healthy) = self.kubelet.healthy().await {
+            self.rival = healthy.rival;
+        }
+        let bound = self.cluster.pods.state();
+        let usage_known = self.offers.update_usage(&usage::requested(bound.iter().map(AsRef::as_ref))).await;
+        self.offers.set_occupied(self.sampler.occupied());
+
+        let role = self.role();
+        self.publish(&role);
+        match role {
+            Ok(policy) => {
+                self.offers.offer().await?;
+                usage_known?;
+                self.change_cards(policy).await
+            }
+            Err(_) if self.rival.is_some() => {
+                self.offers.hang_up();
+                Ok(())
+            }
+            Err(_) => {
+                self.offers.leave(LEAVE_PATIENCE).await;
+                Ok(())
+            }
+        }
+    }
+
+    /// The policy by which to serve, or why the agent only measures.
+    fn role(&self) -> Result<MigPolicy, String> {
+        if let Some(resource) = &self.rival {
+            return Err(format!("another device plugin serves {resource} here"));
+        }
+        let label = self.cluster.node().and_then(|node| node.labels().get(MIG_LABEL).cloned());
+        let label = label.ok_or_else(|| format!("the node has no {MIG_LABEL} label"))?;
+        MigPolicy::from_label(&label).ok_or_else(|| {
+            format!("the label {MIG_LABEL} is {:?}, not keep, enable or auto", one_line(&label, 63))
+        })
+    }
+
+    /// A card that cannot be read keeps its last known devices: unlisting them could fail a pod.
+    fn read_card(&mut self, index: u32) {
+        match blocking(|| self.driver.read_card(index)) {
+            Ok(card) => {
+                self.sampler.watch(&card);
+                self.cards.insert(index, card);
+            }
+            Err(error) => self.refuse(index, &error, BTreeSet::new()),
+        }
+        self.offers.set_stock(devices::stock(&self.card_list()));
+    }
+
+    fn card_list(&self) -> Vec<Card> {
+        self.cards.values().cloned().collect()
+    }
+
+    fn refuse(&mut self, card: u32, error: &gpu::Error, stuck: BTreeSet<DeviceId>) {
+        tracing::warn!(card, %error, "the driver refused");
+        self.refusals.insert(
+            card,
+            Refusal { text: error.to_string(), until: Instant::now() + RETRY_AFTER_REFUSAL, stuck },
+        );
+    }
+
+    fn busy(&self) -> BTreeSet<DeviceId> {
+        let mut busy = &self.offers.usage.held() | &self.sampler.occupied();
+        busy.extend(self.refusals.values().flat_map(|refusal| refusal.stuck.iter().cloned()));
+        for card in self.cards.values() {
+            let divided = card.devices.iter().filter(|device| matches!(device.state, DeviceState::Divided));
+            busy.extend(divided.map(|device| DeviceId::of(card, device)));
+        }
+        busy
+    }
+
+    fn publish(&self, role: &Result<MigPolicy, String>) {
+        self.publish.send_replace(Some(Snapshot {
+            role: role.clone(),
+            cards: self.card_list(),
+            busy: self.busy(),
+            allocations: self.offers.usage.allocations.clone(),
+            problems: self.refusals.iter().map(|(card, refusal)| (*card, refusal.text.clone())).collect(),
+        }));
+    }
+
+    /// The devices of all cards are withdrawn together, so that the waits are shared.
+    async fn change_cards(&mut self, policy: MigPolicy) -> Result<()> {
+        let spec = self.cluster.gpu_node().map(|gpu_node| gpu_node.spec.clone()).unwrap_or_default();
+        let busy = self.busy();
+        let willing = self.cards.values().filter(|card| !self.refusals.contains_key(&card.index));
+        let changes: Vec<_> = willing
+            .filter_map(|card| {
+                Some((card.index, changes::change(card, spec.wanted(&card.uuid), policy, &busy)?))
+            })
+            .collect();
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let doomed: BTreeSet<_> =
+            changes.iter().flat_map(|(_, change)| change.doomed.iter().cloned()).collect();
+        let withdrawn = if doomed.is_empty() { Ok(()) } else { self.offers.withdraw(&doomed).await };
+        if let Err(reason) = &withdrawn {
+            tracing::info!(reason = format!("{reason:#}"), "backed out of a withdrawal");
+        }
+        for (index, change) in
+            changes.iter().filter(|(_, change)| withdrawn.is_ok() || change.doomed.is_empty())
+        {
+            self.change_card(*index, change);
+        }
+        self.publish(&Ok(policy));
+        self.cluster.bell.ring();
+        self.offers.offer().await
+    }
+
+    fn change_card(&mut self, index: u32, change: &Change) {
+        // Sampling counts as use of a slice, and its handle dies with it.
+        blocking(|| self.sampler.pause(&change.doomed));
+        // Whatever happens below, these are offered again only once NVML has shown them again.
+        if let Some(card) = self.cards.get_mut(&index) {
+            let card_uuid = card.uuid.clone();
+            card.devices.retain(|device| {
+                !change
+                    .doomed
+                    .contains(&DeviceId { card_uuid: card_uuid.clone(), slice: device.slice.clone() })
+            });
+        }
+        match blocking(|| apply(self.driver, index, change)) {
+            Ok(()) => tracing::info!(
+                card = index,
+                destroyed = change.doomed.len(),
+                created = change.create.len(),
+                "changed"
+            ),
+            Err((error, stuck)) => self.refuse(index, &error, stuck.into_iter().collect()),
+        }
+        self.read_card(index);
+    }
+}
+
+/// An error comes with the device that would not go, if that was the cause.
+fn apply(driver: Driver, card: u32, change: &Change) -> Result<(), (gpu::Error, Option<DeviceId>)> {
+    for id in &change.doomed {
+        if let Some(slice) = &id.slice {
+            driver.destroy(card, slice).map_err(|error| (error, Some(id.clone())))?;
+        }
+    }
+    if change.enable_mig {
+        driver.enable_mig(card).map_err(|error| (error, None))?;
+    }
+    change.create.iter().try_for_each(|slice| driver.create(card, slice).map_err(|error| (error, None)))
+}

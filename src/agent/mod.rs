@@ -1,0 +1,150 @@
+//! The agent on each node: device plugin, carving, sampling, and the report in GpuNode.status.
+
+mod carver;
+mod cgroup;
+mod changes;
+mod devices;
+mod kubelet;
+mod ledger;
+mod offers;
+mod plugin;
+mod reporter;
+mod sampler;
+mod shelf;
+mod status;
+mod store;
+mod usage;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::runtime::reflector::Store;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client, ResourceExt};
+use tokio::sync::watch;
+
+use crate::api::gpu_node::GpuNode;
+use crate::api::pods;
+use crate::api::watch::{Bell, follow, named, trim_node};
+use crate::gpu::Driver;
+
+pub struct Settings {
+    pub node_name: String,
+    pub device_plugin_dir: PathBuf,
+    pub pod_resources_socket: PathBuf,
+    pub state_dir: PathBuf,
+    pub peak_interval: Duration,
+}
+
+/// The agent's view of its own node in the API server.
+#[derive(Clone)]
+struct Cluster {
+    client: Client,
+    node_name: String,
+    node: Store<Node>,
+    gpu_node: Store<GpuNode>,
+    pods: Store<Pod>,
+    bell: Bell,
+}
+
+impl Cluster {
+    fn node(&self) -> Option<Arc<Node>> {
+        self.node.find(|_| true)
+    }
+
+    fn gpu_node(&self) -> Option<Arc<GpuNode>> {
+        self.gpu_node.find(|_| true)
+    }
+}
+
+fn pods_on(node_name: &str) -> String {
+    format!("spec.nodeName={node_name}")
+}
+
+/// No critical section here leaves its data half-changed, so a poisoned lock is still good.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps slow driver calls off the threads that answer the kubelet.
+fn blocking<T>(call: impl FnOnce() -> T) -> T {
+    tokio::task::block_in_place(call)
+}
+
+/// A node without a driver is no error: the DaemonSet may cover it, or the driver may come later.
+async fn wait_for_driver() -> Driver {
+    let mut last_error = String::new();
+    loop {
+        match blocking(Driver::load) {
+            Ok(driver) => return driver,
+            Err(error) if error.to_string() == last_error => {}
+            Err(error) => {
+                last_error = error.to_string();
+                tracing::warn!(%error, "idle until this node has a driver");
+            }
+        }
+        tokio::time::sleep(Duration::from_secs(10)).await;
+    }
+}
+
+pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<bool>) -> Result<()> {
+    let driver = tokio::select! {
+        driver = wait_for_driver() => driver,
+        _ = stop.wait_for(|stop| *stop) => return Ok(()),
+    };
+    let bell = Bell::default();
+    let sampler = sampler::Sampler::start(bell.clone())?;
+    let runs = store::Runs::open(&settings.state_dir, sampler.clone())?;
+    let cluster = watch_cluster(client, &settings.node_name, runs.clone(), bell);
+    tokio::select! {
+        warm = async {
+            tokio::try_join!(cluster.node.wait_until_ready(), cluster.gpu_node.wait_until_ready(), cluster.pods.wait_until_ready())
+        } => warm?,
+        _ = stop.wait_for(|stop| *stop) => return Ok(()),
+    };
+
+    let kubelet = kubelet::Kubelet::new(&settings.device_plugin_dir, &settings.pod_resources_socket)?;
+    let (publish, snapshots) = watch::channel(None);
+    let reporter = reporter::Reporter::new(
+        cluster.clone(),
+        snapshots,
+        sampler.clone(),
+        runs.clone(),
+        settings.peak_interval,
+    );
+    tokio::spawn(reporter.run());
+    carver::Carver::new(driver, cluster, kubelet, sampler, publish).run(stop).await;
+    runs.checkpoint();
+    Ok(())
+}
+
+fn watch_cluster(client: Client, node_name: &str, runs: store::Runs, bell: Bell) -> Cluster {
+    let (for_node, for_gpu_node, for_pods) = (bell.clone(), bell.clone(), bell.clone());
+    // A pod that is deleted as it ends shows its outcome in one event only, so each event is read.
+    let on_pod = move |event: &Event<Pod>, pods: &Store<Pod>| {
+        match event {
+            Event::Apply(pod) | Event::InitApply(pod) => runs.see(pod),
+            Event::Delete(pod) => {
+                runs.see(pod);
+                runs.keep_pods(|uid| pod.uid().as_deref() != Some(uid));
+            }
+            Event::InitDone => {
+                runs.keep_pods(|uid| pods.find(|pod| pod.uid().as_deref() == Some(uid)).is_some())
+            }
+            Event::Init => {}
+        }
+        for_pods.ring();
+    };
+    let on_this_node = watcher::Config::default().fields(&pods_on(node_name));
+    Cluster {
+        node: follow(Api::all(client.clone()), named(node_name), trim_node, move |_, _| for_node.ring()),
+        gpu_node: follow(Api::all(client.clone()), named(node_name), |_| {}, move |_, _| for_gpu_node.ring()),
+        pods: follow(Api::all(client.clone()), on_this_node, pods::trim, on_pod),
+        node_name: node_name.to_owned(),
+        client,
+        bell,
+    }
+}

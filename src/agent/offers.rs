@@ -1,0 +1,257 @@
+//! Offers and withdraws devices so that the Node's count never exceeds the kubelet's list.
+//!
+//! If it did, the scheduler would bind a pod, the kubelet would fail it, and that would free the count for
+//! the next one, until the whole queue was gone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use tokio::time::{sleep, timeout};
+
+use super::devices::{DeviceId, Stock};
+use super::kubelet::Kubelet;
+use super::plugin::Plugin;
+use super::shelf::Shelf;
+use super::usage::{self, Usage};
+use super::{Cluster, pods_on};
+use crate::api::names::Resource;
+use crate::api::pods::{self, Counts};
+
+/// For the scheduler to see a lower count, and to finish the bindings that it had begun.
+const SETTLE: Duration = Duration::from_millis(700);
+/// For a status that the kubelet computed before a device was unlisted to arrive.
+const WATCH: Duration = Duration::from_millis(700);
+const KUBELET_PATIENCE: Duration = Duration::from_secs(2);
+const API_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// No pod may hold the devices, or still need them.
+    Destroy,
+    /// Pods keep their devices, but each must have been given them.
+    Leave,
+}
+
+pub struct Offers {
+    cluster: Cluster,
+    kubelet: Kubelet,
+    shelf: Arc<Shelf>,
+    plugins: BTreeMap<Resource, Plugin>,
+    stock: Stock,
+    /// Devices that a process uses, which the kubelet may think free.
+    occupied: BTreeSet<DeviceId>,
+    pub usage: Usage,
+}
+
+impl Offers {
+    pub fn new(cluster: Cluster, kubelet: Kubelet) -> Self {
+        Self {
+            cluster,
+            kubelet,
+            shelf: Arc::default(),
+            plugins: BTreeMap::new(),
+            stock: Stock::new(),
+            occupied: BTreeSet::new(),
+            usage: Usage::default(),
+        }
+    }
+
+    pub fn set_stock(&mut self, stock: Stock) {
+        self.shelf.set_existing(stock.clone());
+        self.stock = stock;
+    }
+
+    pub fn set_occupied(&mut self, occupied: BTreeSet<DeviceId>) {
+        self.shelf.set_last_resort(occupied.clone());
+        self.occupied = occupied;
+    }
+
+    pub async fn update_usage(&mut self, requested: &Counts) -> Result<()> {
+        let allocations = self.kubelet.allocations().await?;
+        self.usage.update(&self.stock, allocations, requested, self.shelf.take_handed_out(), Instant::now());
+        Ok(())
+    }
+
+    /// Lists the stock, and raises each count once the kubelet shows the devices.
+    pub async fn offer(&mut self) -> Result<()> {
+        let before = self.shelf.listed();
+        if before.keys().any(|id| !self.stock.contains_key(id)) {
+            // Something else destroyed a slice. Listing it any longer could only fail a pod, so errors wait.
+            let _ =
+                self.set_counts(usage::count(before.keys().filter(|id| self.stock.contains_key(id)))).await;
+        }
+        self.shelf.list(self.stock.clone());
+        for resource in usage::count(self.stock.keys()).into_keys() {
+            let start = || {
+                Plugin::start(
+                    resource.clone(),
+                    self.kubelet.clone(),
+                    self.shelf.clone(),
+                    self.cluster.bell.clone(),
+                )
+            };
+            self.plugins.entry(resource.clone()).or_insert_with(start);
+        }
+        let shown = self.wait_for_kubelet(|shown| self.stock.keys().all(|id| shown.contains(id))).await;
+        // While the kubelet is away nothing counts, so that no pod is bound for it to fail when it is back.
+        let shown = shown.unwrap_or_default();
+        self.set_counts(usage::count(shown.iter().filter(|id| self.stock.contains_key(id)))).await
+    }
+
+    /// On success the devices are unlisted and no pod has them. Either way, [`Self::offer`] comes next.
+    pub async fn withdraw(&mut self, doomed: &BTreeSet<DeviceId>) -> Result<()> {
+        self.shelf.set_last_resort(doomed | &self.occupied);
+        let result = self.unlist(doomed, Purpose::Destroy).await;
+        self.shelf.set_last_resort(self.occupied.clone());
+        result
+    }
+
+    /// Zeroes the counts, lets bound pods in, and hangs up.
+    pub async fn leave(&mut self, patience: Duration) {
+        let give_up = Instant::now() + patience;
+        while !self.plugins.is_empty() {
+            let all = self.shelf.listed().into_keys().collect();
+            match self.unlist(&all, Purpose::Leave).await {
+                Ok(()) => break,
+                Err(error) if Instant::now() > give_up => {
+                    tracing::warn!(error = format!("{error:#}"), "leaving all the same");
+                    break;
+                }
+                Err(error) => tracing::info!(reason = format!("{error:#}"), "not leaving yet"),
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+        self.hang_up();
+    }
+
+    /// Stops serving and leaves the counts, which are now another plugin's.
+    pub fn hang_up(&mut self) {
+        self.plugins.clear();
+        self.shelf.list(Stock::new());
+    }
+
+    async fn unlist(&mut self, doomed: &BTreeSet<DeviceId>, purpose: Purpose) -> Result<()> {
+        let listed = self.shelf.listed();
+        let mut remaining = listed.clone();
+        remaining.retain(|id, _| !doomed.contains(id));
+        let left = usage::count(remaining.keys());
+        let lowered: Counts = usage::count(doomed)
+            .into_keys()
+            .map(|resource| (resource.clone(), left.get(&resource).copied().unwrap_or(0)))
+            .collect();
+        if remaining.len() < listed.len() {
+            self.patch_counts(&lowered).await?;
+            sleep(SETTLE).await;
+            ensure!(!self.exceeds(&lowered), "the kubelet restored the count");
+        }
+        self.check_pods(doomed, &lowered, purpose).await?;
+
+        self.shelf.list(remaining);
+        let confirmed = self.confirm_unlisted(doomed, &lowered, purpose).await;
+        if confirmed.is_err() {
+            // Patching the count again would be too late for a pod that was bound meanwhile.
+            self.shelf.list(listed);
+        }
+        confirmed
+    }
+
+    async fn confirm_unlisted(
+        &mut self,
+        doomed: &BTreeSet<DeviceId>,
+        lowered: &Counts,
+        purpose: Purpose,
+    ) -> Result<()> {
+        let mut changes = self.cluster.bell.listen();
+        let until = Instant::now() + WATCH;
+        while Instant::now() < until {
+            ensure!(!self.exceeds(lowered), "the kubelet restored the count");
+            changes.wait(until.saturating_duration_since(Instant::now())).await;
+        }
+        let gone = |shown: &[DeviceId]| !shown.iter().any(|id| doomed.contains(id));
+        ensure!(gone(&self.wait_for_kubelet(gone).await?), "the kubelet still lists the devices");
+        self.check_pods(doomed, lowered, purpose).await?;
+        ensure!(!self.exceeds(lowered), "the kubelet restored the count");
+        Ok(())
+    }
+
+    /// Asks the API server, since the cache may not yet show a pod that has just been bound.
+    async fn check_pods(
+        &mut self,
+        doomed: &BTreeSet<DeviceId>,
+        lowered: &Counts,
+        purpose: Purpose,
+    ) -> Result<()> {
+        let on_this_node = ListParams::default().fields(&pods_on(&self.cluster.node_name));
+        let bound =
+            timeout(API_PATIENCE, Api::<Pod>::all(self.cluster.client.clone()).list(&on_this_node)).await;
+        let bound =
+            bound.context("the API server did not answer")?.context("cannot list this node's pods")?.items;
+        if purpose == Purpose::Leave {
+            let admitted = |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.start_time.is_some());
+            let waiting = bound
+                .iter()
+                .find(|pod| !pods::pod_gpus(pod).is_empty() && !pods::is_finished(pod) && !admitted(pod));
+            return waiting
+                .map_or(Ok(()), |pod| bail!("the kubelet has not yet admitted pod {}", pod.name_any()));
+        }
+        let requested = usage::requested(&bound);
+        for (resource, left) in lowered {
+            ensure!(
+                requested.get(resource).is_none_or(|count| count <= left),
+                "a bound pod needs {resource}"
+            );
+        }
+        self.update_usage(&requested).await?;
+        ensure!(self.usage.held().is_disjoint(doomed), "a pod was given one of the devices");
+        Ok(())
+    }
+
+    /// What the kubelet shows once `done` holds, or when patience runs out.
+    async fn wait_for_kubelet(&self, done: impl Fn(&[DeviceId]) -> bool) -> Result<Vec<DeviceId>> {
+        let give_up = Instant::now() + KUBELET_PATIENCE;
+        loop {
+            let healthy = self.kubelet.healthy().await?;
+            if done(&healthy.ours) || Instant::now() > give_up {
+                return Ok(healthy.ours);
+            }
+            sleep(Duration::from_millis(30)).await;
+        }
+    }
+
+    fn node_counts(&self) -> Counts {
+        self.cluster.node().map(|node| pods::node_gpus(&node)).unwrap_or_default()
+    }
+
+    fn exceeds(&self, limits: &Counts) -> bool {
+        self.node_counts()
+            .iter()
+            .any(|(resource, count)| limits.get(resource).is_some_and(|limit| count > limit))
+    }
+
+    /// Every GPU resource that `counts` leaves out becomes zero.
+    async fn set_counts(&self, mut counts: Counts) -> Result<()> {
+        let current = self.node_counts();
+        if counts == current {
+            return Ok(());
+        }
+        for resource in current.into_keys() {
+            counts.entry(resource).or_default();
+        }
+        self.patch_counts(&counts).await
+    }
+
+    /// The kubelet would post the counts too, but up to ten seconds later.
+    async fn patch_counts(&self, counts: &Counts) -> Result<()> {
+        let nodes = Api::<Node>::all(self.cluster.client.clone());
+        let (params, patch) = (PatchParams::default(), Patch::Merge(pods::counts_patch(counts)));
+        let patched =
+            timeout(API_PATIENCE, nodes.patch_status(&self.cluster.node_name, &params, &patch)).await;
+        patched.context("the API server did not answer")?.context("cannot set the Node's device counts")?;
+        Ok(())
+    }
+}

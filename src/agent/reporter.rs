@@ -1,0 +1,106 @@
+//! Writes GpuNode.status when something has changed.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::{Api, Resource};
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::Cluster;
+use super::cgroup::run_id;
+use super::sampler::Sampler;
+use super::status::{Snapshot, same_but_for_peaks, status};
+use super::store::Runs;
+use crate::api::gpu_node::{GpuNode, GpuNodeSpec, GpuNodeStatus};
+use crate::api::{pods, refusal};
+
+/// Keeps the object small while the controller is away. The rest wait on disk.
+const MOST_RUNS_REPORTED: usize = 50;
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(10);
+
+pub struct Reporter {
+    cluster: Cluster,
+    snapshots: watch::Receiver<Option<Snapshot>>,
+    sampler: Sampler,
+    runs: Runs,
+    peak_interval: Duration,
+    written_at: Instant,
+}
+
+impl Reporter {
+    pub fn new(
+        cluster: Cluster,
+        snapshots: watch::Receiver<Option<Snapshot>>,
+        sampler: Sampler,
+        runs: Runs,
+        peak_interval: Duration,
+    ) -> Self {
+        Self { cluster, snapshots, sampler, runs, peak_interval, written_at: Instant::now() }
+    }
+
+    pub async fn run(mut self) {
+        let mut changes = self.cluster.bell.listen();
+        let mut checkpoint_at = Instant::now();
+        loop {
+            if checkpoint_at.elapsed() > CHECKPOINT_EVERY {
+                checkpoint_at = Instant::now();
+                self.checkpoint();
+            }
+            let pause = match self.report().await {
+                Ok(()) => Duration::from_millis(100),
+                Err(error) => {
+                    tracing::warn!(error = format!("{error:#}"), "trying again");
+                    Duration::from_secs(2)
+                }
+            };
+            tokio::time::sleep(pause).await;
+            tokio::select! {
+                () = changes.wait(CHECKPOINT_EVERY) => {}
+                _ = self.snapshots.changed() => {}
+            }
+        }
+    }
+
+    fn checkpoint(&self) {
+        self.runs.checkpoint();
+        let pods = self.cluster.pods.state();
+        let statuses = pods.iter().flat_map(|pod| pods::container_statuses(pod));
+        self.sampler
+            .forget_all_but(&statuses.filter_map(|status| run_id(status.container_id.as_ref()?)).collect());
+    }
+
+    async fn report(&mut self) -> Result<()> {
+        let snapshot = self.snapshots.borrow_and_update().clone();
+        let Some(snapshot) = snapshot.filter(|snapshot| !snapshot.cards.is_empty()) else { return Ok(()) };
+        let api = Api::<GpuNode>::all(self.cluster.client.clone());
+        let Some(current) = self.cluster.gpu_node() else { return self.create(&api).await };
+
+        let finished = self.runs.unrecorded(&current.spec.recorded_runs, MOST_RUNS_REPORTED);
+        let status =
+            status(&snapshot, &self.cluster.pods.state(), &|run| self.sampler.observation(run), finished);
+        let can_wait = |old: &GpuNodeStatus| {
+            *old == status
+                || same_but_for_peaks(old, &status) && self.written_at.elapsed() < self.peak_interval
+        };
+        if !current.status.as_ref().is_some_and(can_wait) {
+            let patch = Patch::Merge(json!({"status": status}));
+            api.patch_status(&self.cluster.node_name, &PatchParams::default(), &patch)
+                .await
+                .context("cannot write the GpuNode's status")?;
+            self.written_at = Instant::now();
+        }
+        Ok(())
+    }
+
+    async fn create(&self, api: &Api<GpuNode>) -> Result<()> {
+        let Some(node) = self.cluster.node() else { return Ok(()) };
+        let mut gpu_node = GpuNode::new(&self.cluster.node_name, GpuNodeSpec::default());
+        gpu_node.metadata.owner_references = node.owner_ref(&()).map(|owner| vec![owner]);
+        match api.create(&PostParams::default(), &gpu_node).await {
+            Err(error) if refusal(&error) != Some(409) => Err(error).context("cannot create the GpuNode"),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Samples each device's memory, and credits it to the containers that use the device.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::cgroup::{self, RunId};
+use super::devices::DeviceId;
+use super::lock;
+use crate::api::gpu_node::device_label;
+use crate::api::watch::Bell;
+use crate::frameworks::{Env, OBSERVED_VARIABLES, Sighting};
+use crate::gpu::{self, Card, DeviceState, Meter};
+use crate::units::Mib;
+
+const SAMPLE_EVERY: Duration = Duration::from_millis(100);
+/// Listing processes takes the driver's lock for milliseconds, so it follows changes in memory.
+const LIST_AFTER_CHANGE: Duration = Duration::from_millis(500);
+const LIST_WHEN_STEADY: Duration = Duration::from_secs(5);
+/// A longer silence could hide a peak.
+const LONGEST_GAP: Duration = Duration::from_secs(3);
+
+/// What was seen of one container.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Observation {
+    /// By device label.
+    pub devices: BTreeMap<String, Reading>,
+    pub seen: Sighting,
+    pub reserved: bool,
+    pub partly_watched: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Reading {
+    pub peak: Mib,
+    pub capacity: Mib,
+    pub sm_count: Option<u32>,
+}
+
+#[derive(Clone, Default)]
+struct Process {
+    run: Option<RunId>,
+    memory: Mib,
+    seen: Sighting,
+    reserves: bool,
+}
+
+struct Target {
+    label: String,
+    meter: Meter,
+    blank: Reading,
+    processes: BTreeMap<u32, Process>,
+    /// When processes were last listed, and the memory in use then.
+    listed: Option<(Instant, Mib)>,
+    sampled_at: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Findings {
+    runs: BTreeMap<RunId, (Instant, Observation)>,
+    /// The runs that had a process when last listed.
+    present: BTreeSet<RunId>,
+    occupied: BTreeSet<DeviceId>,
+}
+
+/// Two locks, so that a driver call that hangs keeps no one from what was found before.
+#[derive(Clone, Default)]
+pub struct Sampler {
+    targets: Arc<Mutex<BTreeMap<DeviceId, Target>>>,
+    findings: Arc<Mutex<Findings>>,
+}
+
+impl Sampler {
+    pub fn start(bell: Bell) -> std::io::Result<Self> {
+        let sampler = Self::default();
+        let shared = sampler.clone();
+        std::thread::Builder::new().name("sampler".into()).spawn(move || {
+            loop {
+                if shared.sample_all() {
+                    bell.ring();
+                }
+                std::thread::sleep(SAMPLE_EVERY);
+            }
+        })?;
+        Ok(sampler)
+    }
+
+    /// Samples this card's devices from now on, in place of those that it had.
+    pub fn watch(&self, card: &Card) {
+        let mut targets = lock(&self.targets);
+        let mut before: BTreeMap<_, _> = targets.extract_if(.., |id, _| id.card_uuid == card.uuid).collect();
+        for device in &card.devices {
+            let DeviceState::Ready { meter, .. } = &device.state else { continue };
+            let id = DeviceId::of(card, device);
+            let target = match before.remove(&id) {
+                Some(target) => Target { meter: meter.clone(), ..target },
+                None => Target {
+                    label: device_label(card.index, device.slice.as_ref()),
+                    meter: meter.clone(),
+                    blank: Reading { peak: Mib(0), capacity: device.memory, sm_count: device.sm_count },
+                    processes: BTreeMap::new(),
+                    listed: None,
+                    sampled_at: None,
+                },
+            };
+            targets.insert(id, target);
+        }
+    }
+
+    /// Returns once no call on these devices is under way.
+    pub fn pause(&self, ids: &BTreeSet<DeviceId>) {
+        lock(&self.targets).retain(|id, _| !ids.contains(id));
+    }
+
+    /// The devices that have a process.
+    pub fn occupied(&self) -> BTreeSet<DeviceId> {
+        lock(&self.findings).occupied.clone()
+    }
+
+    pub fn observation(&self, run: &str) -> Option<Observation> {
+        let findings = lock(&self.findings);
+        let (at, observation) = findings.runs.get(run)?;
+        // A driver that hangs or fails until the run is over leaves no later sample to show the gap.
+        let stalled = findings.present.contains(run) && at.elapsed() > LONGEST_GAP;
+        Some(Observation { partly_watched: observation.partly_watched || stalled, ..observation.clone() })
+    }
+
+    /// Forgets containers that are off the GPU and that no pod names. A new one may precede its pod's status.
+    pub fn forget_all_but(&self, named: &BTreeSet<RunId>) {
+        lock(&self.findings)
+            .runs
+            .retain(|run, (at, _)| named.contains(run) || at.elapsed() < Duration::from_secs(600));
+    }
+
+    /// Returns whether the set of occupied devices changed.
+    fn sample_all(&self) -> bool {
+        let mut targets = lock(&self.targets);
+        for target in targets.values_mut() {
+            // A failure leaves a gap, which marks the run. It is not logged, at ten a second.
+            let Ok((used, watched)) = target.sample() else { continue };
+            let mut findings = lock(&self.findings);
+            for (run, memory) in shares(used, target.processes.values()) {
+                let (at, observation) =
+                    findings.runs.entry(run.clone()).or_insert((Instant::now(), Observation::default()));
+                *at = Instant::now();
+                let reading = observation.devices.entry(target.label.clone()).or_insert(target.blank);
+                reading.peak = reading.peak.max(memory);
+                observation.partly_watched |= !watched;
+                for process in target.processes.values().filter(|process| process.run.as_ref() == Some(run)) {
+                    observation.seen = observation.seen.and(process.seen);
+                    observation.reserved |= process.reserves;
+                }
+            }
+        }
+        let occupied = targets.iter().filter(|(_, target)| !target.processes.is_empty());
+        let occupied: BTreeSet<_> = occupied.map(|(id, _)| id.clone()).collect();
+        let mut findings = lock(&self.findings);
+        findings.present = targets
+            .values()
+            .flat_map(|target| target.processes.values())
+            .filter_map(|process| process.run.clone())
+            .collect();
+        std::mem::replace(&mut findings.occupied, occupied) != findings.occupied
+    }
+}
+
+impl Target {
+    /// The memory in use, and whether the time since the last sample was short.
+    fn sample(&mut self) -> Result<(Mib, bool), gpu::Error> {
+        let used = self.meter.used()?;
+        let due = self.listed.is_none_or(|(at, used_then)| {
+            let changed = used != used_then;
+            at.elapsed() > LIST_WHEN_STEADY
+                || changed && (self.processes.is_empty() || at.elapsed() > LIST_AFTER_CHANGE)
+        });
+        if due {
+            let listed = self.meter.processes()?;
+            let mut known = std::mem::take(&mut self.processes);
+            let process = |(pid, memory)| {
+                (pid, Process { memory, ..known.remove(&pid).unwrap_or_else(|| inspect(pid)) })
+            };
+            self.processes = listed.into_iter().map(process).collect();
+            self.listed = Some((Instant::now(), used));
+        }
+        let last = self.sampled_at.replace(Instant::now());
+        Ok((used, last.is_some_and(|at| at.elapsed() < LONGEST_GAP)))
+    }
+}
+
+/// A container that has the device to itself is charged all of it, since managed memory shows only there.
+fn shares<'a>(used: Mib, processes: impl Iterator<Item = &'a Process>) -> Vec<(&'a RunId, Mib)> {
+    let mut sums = BTreeMap::<Option<&RunId>, Mib>::new();
+    for process in processes {
+        let sum = sums.entry(process.run.as_ref()).or_default();
+        *sum = sum.plus(process.memory);
+    }
+    let least = if sums.len() == 1 { used } else { Mib(0) };
+    sums.into_iter().filter_map(|(run, sum)| Some((run?, sum.max(least)))).collect()
+}
+
+/// By the time that a process has GPU memory it has loaded its framework, so one look is enough.
+fn inspect(pid: u32) -> Process {
+    let read = |file| {
+        String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default())
+            .into_owned()
+    };
+    let environ = read("environ");
+    let allowed = environ
+        .split('\0')
+        .filter_map(|pair| pair.split_once('='))
+        .filter(|(name, _)| OBSERVED_VARIABLES.contains(name));
+    let env: Env = allowed.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    let seen = Sighting::of(&read("maps"), &env);
+    Process { run: cgroup::run_id(&read("cgroup")), memory: Mib(0), seen, reserves: seen.reserves(&env) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn charged(used: u64, processes: &[(Option<&str>, u64)]) -> Vec<(String, u64)> {
+        let process = |(run, mib): &(Option<&str>, u64)| Process {
+            run: run.map(String::from),
+            memory: Mib(*mib),
+            ..Process::default()
+        };
+        let processes: Vec<_> = processes.iter().map(process).collect();
+        shares(Mib(used), processes.iter()).into_iter().map(|(run, memory)| (run.clone(), memory.0)).collect()
+    }
+
+    #[test]
+    fn a_sole_user_is_charged_the_device_and_sharers_their_own_processes() {
+        assert_eq!(charged(900, &[(Some("a"), 100), (Some("a"), 200)]), [("a".into(), 900)]);
+        assert_eq!(
+            charged(900, &[(Some("a"), 100), (Some("b"), 200)]),
+            [("a".into(), 100), ("b".into(), 200)]
+        );
+        assert_eq!(charged(900, &[(Some("a"), 100), (None, 700)]), [("a".into(), 100)]);
+    }
+}

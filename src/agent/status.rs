@@ -1,0 +1,159 @@
+//! Puts GpuNode.status together.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use super::cgroup::run_id;
+use super::devices::DeviceId;
+use super::kubelet::Allocation;
+use super::sampler::Observation;
+use crate::api::gpu_node::{
+    CardStatus, DeviceStatus, FinishedRun, GpuNodeStatus, Holder, Role, Summary, device_label,
+};
+use crate::api::names::MigPolicy;
+use crate::api::{admitted, pods};
+use crate::gpu::Card;
+use crate::layout::Model;
+
+/// What the carver last knew.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub role: Result<MigPolicy, String>,
+    pub cards: Vec<Card>,
+    pub busy: BTreeSet<DeviceId>,
+    pub allocations: Vec<(DeviceId, Allocation)>,
+    /// By card index.
+    pub problems: BTreeMap<u32, String>,
+}
+
+pub fn status(
+    snapshot: &Snapshot,
+    pods: &[Arc<Pod>],
+    observe: &dyn Fn(&str) -> Option<Observation>,
+    finished_runs: Vec<FinishedRun>,
+) -> GpuNodeStatus {
+    let users = users(pods, observe);
+    let card_status = |card: &Card| {
+        let devices = card.devices.iter().map(|device| {
+            let id = DeviceId::of(card, device);
+            let label = device_label(card.index, device.slice.as_ref());
+            let allocations: Vec<_> = snapshot
+                .allocations
+                .iter()
+                .filter(|(held, _)| *held == id)
+                .map(|(_, allocation)| allocation)
+                .collect();
+            DeviceStatus {
+                slice: device.slice.clone(),
+                uuid: device.uuid().map(String::from),
+                memory: device.memory,
+                busy: snapshot.busy.contains(&id),
+                holders: users.iter().filter_map(|user| user.as_holder(&label, &allocations)).collect(),
+            }
+        });
+        CardStatus {
+            index: card.index,
+            uuid: card.uuid.clone(),
+            model: card.model.name.clone(),
+            mig_enabled: card.mig_enabled == Some(true),
+            problem: snapshot.problems.get(&card.index).cloned(),
+            devices: devices.collect(),
+        }
+    };
+    let cards: Vec<_> = snapshot.cards.iter().map(card_status).collect();
+    let (role, message) = match &snapshot.role {
+        Ok(MigPolicy::Keep) => (Role::Serving, "MIG mode stays as found".into()),
+        Ok(MigPolicy::Enable) => (Role::Serving, "MIG is turned on for idle cards".into()),
+        Ok(MigPolicy::Auto) => {
+            (Role::Serving, "MIG mode stays as found: auto does not switch cards in this release".into())
+        }
+        Err(reason) => (Role::Measuring, reason.clone()),
+    };
+    GpuNodeStatus {
+        role,
+        message,
+        summary: summary(&cards),
+        models: models(&snapshot.cards),
+        cards,
+        finished_runs,
+    }
+}
+
+/// A container of a pod that is not finished.
+struct User<'a> {
+    pod: &'a Pod,
+    container: &'a str,
+    running: bool,
+    observation: Option<Observation>,
+}
+
+fn users<'a>(pods: &'a [Arc<Pod>], observe: &dyn Fn(&str) -> Option<Observation>) -> Vec<User<'a>> {
+    let mut users = Vec::new();
+    for pod in pods.iter().filter(|pod| !pods::is_finished(pod)) {
+        for container in pods::containers(pod) {
+            let status = pods::container_statuses(pod).find(|status| status.name == container.name);
+            let running =
+                status.and_then(|status| status.state.as_ref()).is_some_and(|state| state.running.is_some());
+            let observation = status.and_then(|status| observe(&run_id(status.container_id.as_ref()?)?));
+            users.push(User { pod, container: &container.name, running, observation });
+        }
+    }
+    users.sort_by_key(|user| (&user.pod.metadata.namespace, &user.pod.metadata.name, user.container));
+    users
+}
+
+impl User<'_> {
+    /// The kubelet's list leaves out init containers, and those that reach a GPU without asking for one.
+    fn as_holder(&self, label: &str, allocations: &[&Allocation]) -> Option<Holder> {
+        let (namespace, pod) = (self.pod.namespace()?, self.pod.name_any());
+        let reading = self.observation.as_ref().and_then(|observation| observation.devices.get(label));
+        let allocated = allocations
+            .iter()
+            .any(|a| a.namespace == namespace && a.pod == pod && a.container == self.container);
+        (allocated || self.running && reading.is_some()).then(|| Holder {
+            namespace,
+            pod,
+            pod_uid: self.pod.uid().unwrap_or_default(),
+            container: self.container.to_owned(),
+            peak: reading.map(|reading| reading.peak),
+            decision: admitted::decision(self.pod),
+        })
+    }
+}
+
+/// A card with MIG off may list no profiles, so the fullest description of each model is taken.
+fn models(cards: &[Card]) -> Vec<Model> {
+    let mut models: Vec<_> = cards.iter().map(|card| &card.model).collect();
+    models.sort_by_key(|model| model.profiles.len());
+    let by_name: BTreeMap<_, _> = models.into_iter().map(|model| (&model.name, model)).collect();
+    by_name.into_values().cloned().collect()
+}
+
+fn summary(cards: &[CardStatus]) -> Summary {
+    let devices = || cards.iter().flat_map(|card| &card.devices);
+    Summary {
+        cards: tally(cards.iter().map(|card| card.model.as_str())),
+        layout: tally(devices().map(|device| device.slice.as_ref().map_or("whole", |slice| &slice.profile))),
+        busy: format!("{}/{}", devices().filter(|device| device.busy).count(), devices().count()),
+    }
+}
+
+fn tally<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    let mut counts = BTreeMap::<_, u32>::new();
+    names.for_each(|name| *counts.entry(name).or_default() += 1);
+    counts.iter().map(|(name, count)| format!("{count} x {name}")).collect::<Vec<_>>().join(", ")
+}
+
+/// Whether two statuses differ in nothing but the peaks of running containers.
+pub fn same_but_for_peaks(a: &GpuNodeStatus, b: &GpuNodeStatus) -> bool {
+    let without_peaks = |status: &GpuNodeStatus| {
+        let mut status = status.clone();
+        let devices = status.cards.iter_mut().flat_map(|card| &mut card.devices);
+        devices.flat_map(|device| &mut device.holders).for_each(|holder| holder.peak = None);
+        status
+    };
+    without_peaks(a) == without_peaks(b)
+}

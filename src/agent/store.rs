@@ -1,0 +1,155 @@
+//! Keeps the ledger on the node's disk, so that a restart neither loses a run nor reports one twice.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use serde::{Deserialize, Serialize};
+
+use super::ledger::{Ledger, Observer};
+use super::lock;
+use super::sampler::{Observation, Sampler};
+use crate::api::gpu_node::FinishedRun;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored<L> {
+    format: u32,
+    ledger: L,
+}
+
+#[derive(Clone)]
+pub struct Runs {
+    path: PathBuf,
+    sampler: Sampler,
+    since: Timestamp,
+    /// The ledger, and what the file holds.
+    ledgers: Arc<Mutex<(Ledger, Ledger)>>,
+}
+
+impl Observer for Runs {
+    fn observation(&self, run: &str) -> Option<Observation> {
+        self.sampler.observation(run)
+    }
+
+    fn since(&self) -> Timestamp {
+        self.since
+    }
+}
+
+impl Runs {
+    pub fn open(folder: &Path, sampler: Sampler) -> Result<Self> {
+        fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        let path = folder.join("runs.json");
+        let saved = match fs::read(&path) {
+            Ok(bytes) => parse(&bytes).or_else(|error| set_aside(&path, &error))?,
+            Err(error) if error.kind() == ErrorKind::NotFound => Ledger::default(),
+            Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
+        };
+        let mut ledger = saved.clone();
+        ledger.mark_gap();
+        Ok(Self { path, sampler, since: Timestamp::now(), ledgers: Arc::new(Mutex::new((ledger, saved))) })
+    }
+
+    pub fn see(&self, pod: &Pod) {
+        self.change(|ledger| ledger.see(pod, self));
+    }
+
+    pub fn keep_pods(&self, exists: impl Fn(&str) -> bool) {
+        self.change(|ledger| ledger.keep_pods(exists, self));
+    }
+
+    pub fn checkpoint(&self) {
+        self.change(|ledger| ledger.absorb(self));
+    }
+
+    /// The oldest runs that are not yet recorded.
+    pub fn unrecorded(&self, recorded: &[String], most: usize) -> Vec<FinishedRun> {
+        self.change(|ledger| {
+            ledger.forget(recorded);
+            ledger.finished().iter().take(most).cloned().collect()
+        })
+    }
+
+    /// A full disk must not stop the agent: the next change tries again.
+    fn change<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
+        let (ledger, saved) = &mut *lock(&self.ledgers);
+        let result = change(ledger);
+        if ledger != saved {
+            match save(&self.path, ledger) {
+                Ok(()) => saved.clone_from(ledger),
+                Err(error) => tracing::warn!(%error, path = %self.path.display(), "cannot save the runs"),
+            }
+        }
+        result
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Ledger> {
+    let stored: Stored<serde_json::Value> = serde_json::from_slice(bytes)?;
+    if stored.format != FORMAT {
+        bail!("its format is {}, and this release reads {FORMAT}", stored.format);
+    }
+    Ok(serde_json::from_value(stored.ledger)?)
+}
+
+fn set_aside(path: &Path, error: &anyhow::Error) -> Result<Ledger> {
+    let aside = path.with_extension(format!("unreadable-{}.json", Timestamp::now().as_second()));
+    fs::rename(path, &aside).with_context(|| format!("cannot move {} aside", path.display()))?;
+    tracing::error!(%error, kept_as = %aside.display(), "cannot read the saved runs; starting without them");
+    Ok(Ledger::default())
+}
+
+fn save(path: &Path, ledger: &Ledger) -> std::io::Result<()> {
+    let new = path.with_extension("new");
+    let mut file = File::create(&new)?;
+    file.write_all(&serde_json::to_vec(&Stored { format: FORMAT, ledger })?)?;
+    file.sync_all()?;
+    fs::rename(new, path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::Mib;
+
+    fn open_with(contents: &str) -> (tempfile::TempDir, Runs) {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("runs.json"), contents).unwrap();
+        let runs = Runs::open(folder.path(), Sampler::default()).unwrap();
+        (folder, runs)
+    }
+
+    #[test]
+    fn format_1_opens_whole_and_changes_are_saved() {
+        let stored = include_str!("../../tests/stored/runs-format-1.json");
+        let ledger = parse(stored.as_bytes()).unwrap();
+        let written = serde_json::to_value(Stored { format: FORMAT, ledger }).unwrap();
+        assert_eq!(written, serde_json::from_str::<serde_json::Value>(stored).unwrap());
+
+        let (folder, runs) = open_with(stored);
+        runs.keep_pods(|_| false);
+        let recorded = runs.unrecorded(&[], 1)[0].record.id.clone();
+        runs.unrecorded(&[recorded], 9);
+        let left = Runs::open(folder.path(), Sampler::default()).unwrap().unrecorded(&[], 9);
+        let left: Vec<_> =
+            left.iter().map(|run| (run.record.run.peak, run.record.run.partly_watched)).collect();
+        assert_eq!(left, [(Some(Mib(6340)), true)]);
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_read_is_kept() {
+        for contents in ["{\"format\": 1, \"led", r#"{"format": 2, "ledger": {}}"#] {
+            let (folder, runs) = open_with(contents);
+            assert!(runs.unrecorded(&[], 9).is_empty());
+            let kept = fs::read_dir(folder.path()).unwrap().next().unwrap().unwrap().path();
+            assert!(kept.to_string_lossy().contains("unreadable"));
+            assert_eq!(fs::read_to_string(kept).unwrap(), contents);
+        }
+    }
+}

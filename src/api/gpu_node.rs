@@ -1,0 +1,167 @@
+//! GpuNode: the controller writes its spec, and the node's agent its status.
+
+use k8s_openapi::api::core::v1::Node;
+use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::gpu_workload::RunRecord;
+use super::names::{self, MigPolicy, Resource};
+use crate::layout::{Model, Slice};
+use crate::units::Mib;
+
+/// The layout that the controller wants, and its receipts for finished runs.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "migfit.io",
+    version = "v1alpha1",
+    kind = "GpuNode",
+    doc = "One node's GPUs: their slices, who holds them, and their peaks.",
+    status = "GpuNodeStatus",
+    category = "migfit",
+    printcolumn = r#"{"name": "Role", "type": "string", "jsonPath": ".status.role"}"#,
+    printcolumn = r#"{"name": "Cards", "type": "string", "jsonPath": ".status.summary.cards"}"#,
+    printcolumn = r#"{"name": "Layout", "type": "string", "jsonPath": ".status.summary.layout"}"#,
+    printcolumn = r#"{"name": "Busy", "type": "string", "jsonPath": ".status.summary.busy"}"#,
+    printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GpuNodeSpec {
+    /// A card that is not named here is left as it is.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cards: Vec<WantedCard>,
+    /// IDs of finished runs that are now in their GpuWorkloads, so that the agent can forget them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recorded_runs: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WantedCard {
+    pub uuid: String,
+    /// Each is a profile and the memory slot at which it starts.
+    pub slices: Vec<Slice>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct GpuNodeStatus {
+    /// Serving: migfit carves and advertises the devices. Measuring: it only watches them.
+    pub role: Role,
+    /// Why the agent has that role.
+    pub message: String,
+    pub summary: Summary,
+    pub cards: Vec<CardStatus>,
+    /// What each model of card can be carved into, as the driver reports it.
+    pub models: Vec<Model>,
+    /// Runs that wait to be recorded.
+    pub finished_runs: Vec<FinishedRun>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Role {
+    #[default]
+    Measuring,
+    Serving,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Summary {
+    pub cards: String,
+    pub layout: String,
+    pub busy: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CardStatus {
+    pub index: u32,
+    pub uuid: String,
+    pub model: String,
+    pub mig_enabled: bool,
+    /// What the driver last refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+    /// The slices, or with MIG off the card itself.
+    pub devices: Vec<DeviceStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DeviceStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slice: Option<Slice>,
+    /// Absent on a slice that has no single compute instance of its own size, which is never offered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<String>,
+    pub memory: Mib,
+    /// Allocated to a pod, or used by some process.
+    pub busy: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Holder>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Holder {
+    pub namespace: String,
+    pub pod: String,
+    pub pod_uid: String,
+    pub container: String,
+    /// The largest sample so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak: Option<Mib>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decision: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct FinishedRun {
+    pub namespace: String,
+    pub workload: String,
+    pub pod_uid: String,
+    pub record: RunRecord,
+}
+
+/// `gpu0/1g.10gb@3`, or `gpu0` for a card with MIG off.
+pub fn device_label(card_index: u32, slice: Option<&Slice>) -> String {
+    match slice {
+        Some(slice) => format!("gpu{card_index}/{slice}"),
+        None => format!("gpu{card_index}"),
+    }
+}
+
+pub fn resource_of(slice: Option<&Slice>) -> Resource {
+    slice.map_or(Resource::Card, |slice| Resource::Slice(slice.profile.clone()))
+}
+
+impl GpuNodeSpec {
+    pub fn wanted(&self, card_uuid: &str) -> Option<&[Slice]> {
+        self.cards.iter().find(|card| card.uuid == card_uuid).map(|card| &card.slices[..])
+    }
+}
+
+impl GpuNodeStatus {
+    /// Each card whose model is described.
+    pub fn cards_with_models(&self) -> impl Iterator<Item = (&CardStatus, &Model)> {
+        let model = |card: &CardStatus| self.models.iter().find(|model| model.name == card.model);
+        self.cards.iter().filter_map(move |card| Some((card, model(card)?)))
+    }
+
+    /// Each holder, with the label of what it holds.
+    pub fn holders(&self) -> impl Iterator<Item = (String, &Holder)> {
+        self.cards.iter().flat_map(|card| {
+            card.devices.iter().flat_map(|device| {
+                device.holders.iter().map(|holder| (device_label(card.index, device.slice.as_ref()), holder))
+            })
+        })
+    }
+
+    /// The label counts too: a status outlives an agent that was taken off its node.
+    pub fn is_served(&self, node: &Node) -> bool {
+        let policy = node.labels().get(names::MIG_LABEL).and_then(|value| MigPolicy::from_label(value));
+        self.role == Role::Serving && policy.is_some()
+    }
+}

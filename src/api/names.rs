@@ -1,0 +1,136 @@
+//! Names that users and other tools depend on.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub const PREFIX: &str = "migfit.io/";
+
+pub const MIG_LABEL: &str = "migfit.io/mig";
+pub const MODE_LABEL: &str = "migfit.io/mode";
+pub const DEFAULT_MEMORY: &str = "migfit.io/default-memory";
+
+pub const WORKLOAD: &str = "migfit.io/workload";
+pub const SIZE: &str = "migfit.io/size";
+pub const MEMORY: &str = "migfit.io/memory";
+pub const MIN_COMPUTE: &str = "migfit.io/min-compute";
+pub const FRAMEWORK: &str = "migfit.io/framework";
+pub const PROBE: &str = "migfit.io/probe";
+
+pub const DECISION: &str = "migfit.io/decision";
+pub const SLICE: &str = "migfit.io/slice";
+pub const PEAK: &str = "migfit.io/peak";
+pub const ADMITTED: &str = "migfit.io/admitted";
+
+pub const CUDA_VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+pub const NVIDIA_VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
+
+/// Each mode does all that the ones before it do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mode {
+    Off,
+    Observe,
+    Measure,
+    Enforce,
+}
+
+impl Mode {
+    pub fn from_label(value: &str) -> Option<Self> {
+        [Self::Off, Self::Observe, Self::Measure, Self::Enforce]
+            .into_iter()
+            .find(|mode| mode.to_string() == value)
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Off => "off",
+            Self::Observe => "observe",
+            Self::Measure => "measure",
+            Self::Enforce => "enforce",
+        })
+    }
+}
+
+/// The node label that hands a node's cards to migfit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MigPolicy {
+    Keep,
+    Enable,
+    Auto,
+}
+
+impl MigPolicy {
+    pub fn from_label(value: &str) -> Option<Self> {
+        match value {
+            "keep" => Some(Self::Keep),
+            "enable" => Some(Self::Enable),
+            "auto" => Some(Self::Auto),
+            _ => None,
+        }
+    }
+}
+
+/// A kind of GPU device, under NVIDIA's name for it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Resource {
+    /// A card with MIG off.
+    Card,
+    Slice(String),
+}
+
+impl Resource {
+    pub fn parse(name: &str) -> Option<Self> {
+        match name.strip_prefix("nvidia.com/")? {
+            "gpu" => Some(Self::Card),
+            other => other.strip_prefix("mig-").map(|profile| Self::Slice(profile.to_owned())),
+        }
+    }
+
+    pub fn profile(&self) -> Option<&str> {
+        match self {
+            Self::Card => None,
+            Self::Slice(profile) => Some(profile),
+        }
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Card => f.write_str("nvidia.com/gpu"),
+            Self::Slice(profile) => write!(f, "nvidia.com/mig-{profile}"),
+        }
+    }
+}
+
+impl TryFrom<String> for Resource {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        Self::parse(&name).ok_or_else(|| format!("{name:?} is not a GPU resource"))
+    }
+}
+
+impl From<Resource> for String {
+    fn from(resource: Resource) -> Self {
+        resource.to_string()
+    }
+}
+
+/// Whether the text can name an object: a DNS label.
+pub fn is_object_name(text: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    (1..=63).contains(&text.len())
+        && text.chars().all(allowed)
+        && !text.starts_with('-')
+        && !text.ends_with('-')
+}
+
+/// Ten hex digits that stand for the text in a name.
+pub fn short_hash(text: &str) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    digest.as_ref().iter().take(5).map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,34 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::agent::{self, Settings};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, env = "NODE_NAME")]
+    node_name: String,
+    /// Holds the kubelet's registration socket
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet/device-plugins")]
+    device_plugin_dir: PathBuf,
+    #[arg(long, value_name = "FILE", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
+    pod_resources_socket: PathBuf,
+    /// Where runs wait until the controller has recorded them
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/migfit")]
+    state_dir: PathBuf,
+    /// The least time between reports of running containers' peaks
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = super::positive_duration)]
+    peak_interval: jiff::SignedDuration,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let Args { node_name, device_plugin_dir, pod_resources_socket, state_dir, peak_interval } = args;
+    let settings = Settings {
+        node_name,
+        device_plugin_dir,
+        pod_resources_socket,
+        state_dir,
+        peak_interval: peak_interval.unsigned_abs(),
+    };
+    super::daemon::run(async |client, stop| agent::run(client, settings, stop).await)
+}

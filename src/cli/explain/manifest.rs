@@ -1,0 +1,127 @@
+//! Reads manifests, and finds the pod in each kind of workload.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::{Value, json};
+
+use crate::api::one_line;
+use crate::webhook::COMPLETION_INDEX;
+
+/// API group, kind, and where the pod's template lies.
+const KINDS: [(&str, &str, &str); 9] = [
+    ("", "Pod", ""),
+    ("batch", "Job", "/spec/template"),
+    ("batch", "CronJob", "/spec/jobTemplate/spec/template"),
+    ("apps", "Deployment", "/spec/template"),
+    ("apps", "StatefulSet", "/spec/template"),
+    ("apps", "DaemonSet", "/spec/template"),
+    ("apps", "ReplicaSet", "/spec/template"),
+    ("", "ReplicationController", "/spec/template"),
+    ("", "PodTemplate", "/template"),
+];
+
+pub fn kinds() -> String {
+    let [others @ .., last] = KINDS.map(|(_, kind, _)| kind);
+    format!("{} or {last}", others.join(", "))
+}
+
+pub fn read(path: &Path) -> Result<Vec<Value>> {
+    let mut bytes = Vec::new();
+    if path == Path::new("-") {
+        std::io::stdin().read_to_end(&mut bytes)?;
+    } else {
+        bytes = std::fs::read(path)?;
+    }
+    parse(&bytes)
+}
+
+fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
+    // PowerShell's `>` writes UTF-16, which its byte order mark gives away.
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!is_damaged, "it is not text in UTF-8, or in UTF-16 with a byte order mark");
+    let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
+    let documents = as_json.or_else(|_| {
+        // `defaultMode: 0644` is octal to Kubernetes. A snippet of the file could show a secret.
+        let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
+        serde_saphyr::from_multiple_with_options(&text, options)
+            .map_err(|error| anyhow!("it is neither YAML nor JSON: {error}"))
+    })?;
+    let mut objects = Vec::new();
+    documents.into_iter().try_for_each(|document| flatten(document, &mut objects))?;
+    Ok(objects)
+}
+
+fn flatten(mut document: Value, objects: &mut Vec<Value>) -> Result<()> {
+    match document["kind"].as_str() {
+        None if document.is_null() => {}
+        None => bail!("object {} has no kind, so it is no Kubernetes object", objects.len() + 1),
+        Some(kind) if kind.ends_with("List") && document["items"].is_array() => {
+            for item in document["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
+                flatten(item, objects)?;
+            }
+        }
+        Some(_) => objects.push(document),
+    }
+    Ok(())
+}
+
+pub fn title(object: &Value) -> String {
+    let metadata = &object["metadata"];
+    let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or("(no name)");
+    let namespace =
+        metadata["namespace"].as_str().map(|namespace| format!("{namespace}/")).unwrap_or_default();
+    one_line(&format!("{} {namespace}{name}", object["kind"].as_str().unwrap_or_default()), 200)
+}
+
+/// A pod as an object's controller would make it.
+pub struct Template {
+    pub pod: Value,
+    pub namespace: Option<String>,
+    pub job_deadline_seconds: Option<i64>,
+    pointer: &'static str,
+    is_indexed: bool,
+}
+
+impl Template {
+    pub fn of(object: &Value) -> Result<Option<Self>> {
+        let group = object["apiVersion"]
+            .as_str()
+            .map(|version| version.split_once('/').map_or("", |(group, _)| group));
+        let is_it = |(known, kind, _): &&(&str, &str, &str)| {
+            object["kind"] == *kind && group.is_none_or(|group| group == *known)
+        };
+        let Some((known_group, _, pointer)) = KINDS.iter().find(is_it) else { return Ok(None) };
+        let has_containers = |pod: &&Value| pod["spec"]["containers"].get(0).is_some();
+        let pod = object.pointer(pointer).filter(has_containers);
+        let mut pod = pod
+            .with_context(|| {
+                format!("it has no {}", format!("{pointer}/spec/containers")[1..].replace('/', "."))
+            })?
+            .clone();
+
+        let job = pointer
+            .strip_suffix("/template")
+            .filter(|_| *known_group == "batch")
+            .and_then(|spec| object.pointer(spec));
+        let is_indexed = job.is_some_and(|job| job["completionMode"] == "Indexed");
+        if is_indexed {
+            json_patch::merge(&mut pod, &json!({"metadata": {"annotations": {COMPLETION_INDEX: "0"}}}));
+        }
+        Ok(Some(Self {
+            pod,
+            namespace: object["metadata"]["namespace"].as_str().map(String::from),
+            job_deadline_seconds: job.and_then(|job| job["activeDeadlineSeconds"].as_i64()),
+            pointer,
+            is_indexed,
+        }))
+    }
+
+    pub fn write_back(&self, mut pod: Value, object: &mut Value) {
+        if self.is_indexed {
+            json_patch::merge(&mut pod, &json!({"metadata": {"annotations": {COMPLETION_INDEX: null}}}));
+        }
+        object.pointer_mut(self.pointer).into_iter().for_each(|place| *place = pod.take());
+    }
+}

@@ -1,0 +1,99 @@
+//! `migfit explain`: the webhook's own decision, on a file.
+
+mod manifest;
+mod report;
+mod world;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::{Value, json};
+
+use self::manifest::Template;
+use self::world::World;
+use crate::api::pods;
+use crate::layout::{Model, catalog};
+use crate::units::Mib;
+use crate::webhook::{self, Admission};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// YAML or JSON, with one or more objects; - is standard input
+    #[arg(short, long = "filename", value_name = "FILE")]
+    file: PathBuf,
+    /// Ask no cluster: assume this card, such as a100-80gb, with MIG on and in enforce mode
+    #[arg(long, value_name = "KEY", value_parser = known_model)]
+    gpu: Option<Model>,
+    /// Assume that earlier runs of this pod peaked here, such as 6Gi
+    #[arg(long, value_name = "MEMORY", value_parser = Mib::from_user)]
+    peak: Option<Mib>,
+    /// For objects that name no namespace [default: the kubeconfig's]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Print the mutated manifest instead
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+}
+
+fn known_model(key: &str) -> Result<Model> {
+    let keys = || catalog::models().into_iter().map(|(key, _)| key).collect::<Vec<_>>().join(", ");
+    catalog::model(&key.to_ascii_lowercase()).ok_or_else(|| anyhow!("the known cards are {}", keys()))
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let in_file = || args.file.display().to_string();
+    let mut objects = manifest::read(&args.file).with_context(in_file)?;
+    let mut reports = Vec::new();
+    super::block_on(async {
+        let world = World::new(args).await?;
+        for object in &mut objects {
+            let title = manifest::title(object);
+            let Some(template) = Template::of(object).with_context(|| format!("{}: {title}", in_file()))?
+            else {
+                continue;
+            };
+            let (pod, unknown_fields) =
+                webhook::read_pod(&template.pod).with_context(|| format!("{}: {title}", in_file()))?;
+            if pods::pod_gpus(&pod).is_empty() {
+                reports.push(format!("{title}\n  Unchanged: no container asks for a GPU.\n"));
+                continue;
+            }
+            let facts = world.facts(&template, &pod).await?;
+            // As in the cluster, bad input leaves the pod unchanged, and says why.
+            let (report, warnings) = match webhook::admit(&template.pod, &pod, &facts) {
+                Ok(Admission { pod, decision }) => {
+                    template.write_back(pod, object);
+                    (report::describe(&decision), decision.warnings)
+                }
+                Err(error) => ("  Unchanged.\n".into(), vec![format!("left the pod unchanged: {error}")]),
+            };
+            let warnings =
+                warnings.into_iter().chain(unknown_fields).map(|text| crate::api::one_line(&text, 400));
+            let warnings: String = warnings.map(|text| format!("  Warning: {text}\n")).collect();
+            if args.output.is_some() && !warnings.is_empty() {
+                eprint!("{title}\n{warnings}");
+            }
+            reports.push(format!("{title}\n{report}{warnings}"));
+        }
+        Ok(())
+    })?;
+    ensure!(!reports.is_empty(), "{}: there is no {} in it", in_file(), manifest::kinds());
+    super::print(&match args.output {
+        None => reports.join("\n"),
+        Some(Format::Yaml) => super::to_yaml(&objects)?,
+        Some(Format::Json) => format!("{:#}\n", one_document(objects)),
+    })
+}
+
+fn one_document(objects: Vec<Value>) -> Value {
+    match <[Value; 1]>::try_from(objects) {
+        Ok([object]) => object,
+        Err(objects) => json!({"apiVersion": "v1", "kind": "List", "items": objects}),
+    }
+}

@@ -1,0 +1,117 @@
+//! The cluster that `explain` decides for: the current one, or an assumed one.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use super::Args;
+use super::manifest::Template;
+use crate::api::gpu_node::GpuNode;
+use crate::api::gpu_workload::{GpuWorkload, History};
+use crate::layout::Model;
+use crate::sizing::{Outcome, Run};
+use crate::units::Mib;
+use crate::webhook::assumed;
+use crate::webhook::facts::{self, Facts};
+
+pub struct World<'a> {
+    args: &'a Args,
+    source: Source<'a>,
+}
+
+enum Source<'a> {
+    Assumed(&'a Model),
+    Cluster(Client),
+}
+
+const OR_ASSUME: &str = "--gpu KEY needs no cluster";
+
+impl<'a> World<'a> {
+    pub async fn new(args: &'a Args) -> Result<Self> {
+        let source = match &args.gpu {
+            Some(model) => Source::Assumed(model),
+            None => {
+                let mut config = kube::Config::infer()
+                    .await
+                    .ok()
+                    .with_context(|| format!("there is no usable kubeconfig ({OR_ASSUME})"))?;
+                config.connect_timeout = Some(Duration::from_secs(10));
+                Source::Cluster(config.try_into().context("cannot use the kubeconfig")?)
+            }
+        };
+        Ok(Self { args, source })
+    }
+
+    pub async fn facts(&self, template: &Template, pod: &Pod) -> Result<Facts> {
+        let mut facts = match &self.source {
+            Source::Assumed(model) => assumed::facts(model, pod),
+            Source::Cluster(client) => {
+                let namespace = template.namespace.as_ref().or(self.args.namespace.as_ref());
+                let facts =
+                    read(client, namespace.map_or(client.default_namespace(), String::as_str), pod).await;
+                facts.with_context(|| format!("cannot ask the cluster ({OR_ASSUME})"))?
+            }
+        };
+        facts.job_deadline_seconds = template.job_deadline_seconds;
+        if let Some(peak) = self.args.peak {
+            let recorded = facts.histories;
+            facts.histories = Box::new(move |name, size| History {
+                runs: vec![peaked_at(peak, size)],
+                ..recorded(name, size)
+            });
+        }
+        Ok(facts)
+    }
+}
+
+fn peaked_at(peak: Mib, size: Option<f64>) -> Run {
+    Run {
+        outcome: Outcome::Succeeded,
+        peak: Some(peak),
+        capacity: Some(Mib(u64::MAX)),
+        size,
+        ..Run::default()
+    }
+}
+
+async fn list<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned>(
+    api: Api<K>,
+) -> Result<BTreeMap<String, Arc<K>>> {
+    let listed = api.list(&Default::default()).await;
+    let listed = listed.map_err(plain).with_context(|| format!("cannot list {}", K::plural(&())))?;
+    Ok(listed.into_iter().map(|object| (object.name_any(), Arc::new(object))).collect())
+}
+
+/// The library's text repeats each cause, and adds a dump of the reply.
+fn plain(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => anyhow::anyhow!("{}", status.message.trim()),
+        other => anyhow::anyhow!("{}", anyhow::Error::from(other).root_cause()),
+    }
+}
+
+async fn read(client: &Client, namespace: &str, pod: &Pod) -> Result<Facts> {
+    let found = Api::<Namespace>::all(client.clone()).get(namespace).await.map_err(plain)?;
+    let mut nodes = list(Api::<Node>::all(client.clone())).await?;
+    let gpu_nodes = list(Api::<GpuNode>::all(client.clone())).await.context("is migfit installed?")?;
+    let workloads = list(Api::<GpuWorkload>::namespaced(client.clone(), namespace)).await?;
+    Ok(Facts {
+        namespace: Arc::new(found),
+        nodes: gpu_nodes
+            .into_iter()
+            .filter_map(|(name, gpu_node)| Some((nodes.remove(&name)?, gpu_node)))
+            .collect(),
+        quotas: list(Api::namespaced(client.clone(), namespace)).await?.into_values().collect(),
+        config_maps: facts::read_config_maps(client, namespace, pod).await?,
+        job_deadline_seconds: None,
+        histories: Box::new(move |name, _| {
+            workloads.get(name).map(|workload| workload.history()).unwrap_or_default()
+        }),
+    })
+}

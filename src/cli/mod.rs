@@ -1,0 +1,67 @@
+//! The command line.
+
+mod agent;
+mod controller;
+mod crds;
+mod daemon;
+mod explain;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+/// Gives each GPU pod the smallest MIG slice that its measured memory need fits
+#[derive(Parser)]
+#[command(name = "migfit", version)]
+enum Command {
+    /// Show what the webhook would do with a Pod or a workload
+    Explain(explain::Args),
+    /// Run a node's agent: device plugin, carving and sampling
+    Agent(agent::Args),
+    /// Run the controller and the webhook
+    Controller(controller::Args),
+    /// Print the CustomResourceDefinitions
+    Crds,
+}
+
+pub fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Explain(args) => explain::run(&args),
+        Command::Agent(args) => agent::run(args),
+        Command::Controller(args) => controller::run(args),
+        Command::Crds => crds::run(),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("migfit: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    // A GPU node has a hundred cores or more, and a thread for each would only cost memory.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    runtime.context("cannot start")?.block_on(work)
+}
+
+/// A reader that stops early, such as `head`, is no error.
+fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
+        _ => Ok(()),
+    }
+}
+
+fn to_yaml(documents: &[impl serde::Serialize]) -> Result<String> {
+    let texts = documents.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>();
+    Ok(texts.context("cannot write YAML")?.join("---\n"))
+}
+
+fn positive_duration(text: &str) -> Result<jiff::SignedDuration, String> {
+    let duration = text.parse().ok().filter(jiff::SignedDuration::is_positive);
+    duration.ok_or_else(|| "expected a duration such as 30s, 2m or 720h".into())
+}

@@ -1,0 +1,112 @@
+//! Events for decisions, layouts and holders, so that `kubectl describe` tells what happened.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use kube::runtime::reflector::ObjectRef;
+use kube::{Resource, ResourceExt};
+
+use super::Reconciler;
+use super::caches::Caches;
+use super::events::{Events, News, node_and_gpu_node, pod_and_owner};
+use crate::api::admitted;
+use crate::api::gpu_node::{CardStatus, GpuNode, Role};
+
+/// A new leader does not tell again of older pods, whose Events may have expired.
+const RECENT: SignedDuration = SignedDuration::from_mins(10);
+
+pub struct Announcer<'a> {
+    events: &'a Events,
+    /// By card UUID.
+    layouts: HashMap<String, String>,
+}
+
+impl Reconciler for Announcer<'_> {
+    const NAME: &'static str = "announcer";
+
+    async fn pass(&mut self, caches: &Caches) -> Result<()> {
+        let is_recent = |pod: &k8s_openapi::api::core::v1::Pod| {
+            pod.creation_timestamp().is_some_and(|time| Timestamp::now().duration_since(time.0) < RECENT)
+        };
+        for pod in caches.pods.state().iter().filter(|pod| is_recent(pod)) {
+            let Some(decision) = admitted::decision(pod) else { continue };
+            let record = admitted::record(pod);
+            let namespace = pod.namespace().unwrap_or_default();
+            let mut subjects = pod_and_owner(pod);
+            let news = if record.values().all(|admitted| admitted.replaced.is_empty()) {
+                News::normal("Sized", decision)
+            } else {
+                let workloads = record.values().filter_map(|admitted| {
+                    caches.workloads.get(&ObjectRef::new(&admitted.workload).within(&namespace))
+                });
+                subjects.extend(workloads.map(|workload| workload.object_ref(&())));
+                News::warning("VariablesReplaced", decision)
+            };
+            self.events.tell(subjects, &news).await;
+        }
+        let mut layouts = HashMap::new();
+        for gpu_node in caches.gpu_nodes.state() {
+            let holder_is_recent = |namespace: &str, name: &str, uid: &str| {
+                caches.pod(namespace, name, uid).is_some_and(|pod| is_recent(&pod))
+            };
+            for news in self.news_of(&gpu_node, &mut layouts, holder_is_recent) {
+                self.events.tell(node_and_gpu_node(&gpu_node), &news).await;
+            }
+        }
+        self.layouts = layouts;
+        Ok(())
+    }
+}
+
+impl<'a> Announcer<'a> {
+    pub fn new(events: &'a Events) -> Self {
+        Self { events, layouts: HashMap::new() }
+    }
+
+    fn news_of(
+        &self,
+        gpu_node: &GpuNode,
+        layouts: &mut HashMap<String, String>,
+        is_recent: impl Fn(&str, &str, &str) -> bool,
+    ) -> Vec<News> {
+        let Some(status) = &gpu_node.status else { return Vec::new() };
+        let mut all = Vec::new();
+        if status.role == Role::Measuring && !status.message.is_empty() {
+            all.push(News::normal("OnlyMeasuring", format!("migfit only measures: {}", status.message)));
+        }
+        for card in &status.cards {
+            let layout = layout(card);
+            if self.layouts.get(&card.uuid).is_some_and(|before| *before != layout) {
+                let version = gpu_node.resource_version().unwrap_or_default();
+                all.push(News::normal("Carved", format!("gpu{} is now {layout}", card.index)).on(&version));
+            }
+            layouts.insert(card.uuid.clone(), layout);
+            all.extend(
+                card.problem
+                    .iter()
+                    .map(|problem| News::warning("DriverRefused", format!("gpu{}: {problem}", card.index))),
+            );
+        }
+        for (label, holder) in
+            status.holders().filter(|(_, holder)| is_recent(&holder.namespace, &holder.pod, &holder.pod_uid))
+        {
+            let news = holder
+                .decision
+                .as_ref()
+                .map(|decision| format!("{}/{} holds {label}. {decision}", holder.namespace, holder.pod));
+            all.extend(news.map(|message| News::normal("Holding", message).on(&holder.pod_uid)));
+        }
+        all
+    }
+}
+
+fn layout(card: &CardStatus) -> String {
+    let slices: Vec<_> =
+        card.devices.iter().flat_map(|device| &device.slice).map(ToString::to_string).collect();
+    match (card.mig_enabled, slices.is_empty()) {
+        (false, _) => "whole, with MIG off".into(),
+        (true, true) => "in MIG mode, with no slices".into(),
+        (true, false) => slices.join(" "),
+    }
+}

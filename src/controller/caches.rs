@@ -1,0 +1,145 @@
+//! The controller's copy of the cluster.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::batch::v1::{Job, JobSpec};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, ResourceQuota};
+use kube::runtime::reflector::{ObjectRef, Store};
+use kube::runtime::watcher;
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use crate::api::gpu_node::GpuNode;
+use crate::api::gpu_workload::GpuWorkload;
+use crate::api::names::MODE_LABEL;
+use crate::api::pods;
+use crate::api::watch::{Bell, follow, is_warm, trim_node};
+use crate::webhook::facts::{self, Facts};
+use crate::webhook::server::Source;
+
+pub struct Caches {
+    pub client: Client,
+    pub own_namespace: String,
+    pub bell: Bell,
+    pub pods: Store<Pod>,
+    pub nodes: Store<Node>,
+    pub gpu_nodes: Store<GpuNode>,
+    pub workloads: Store<GpuWorkload>,
+    namespaces: Store<Namespace>,
+    quotas: Store<ResourceQuota>,
+    jobs: Store<Job>,
+}
+
+fn follow_all<K>(client: &Client, trim: fn(&mut K), bell: Bell) -> Store<K>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+{
+    follow(Api::all(client.clone()), watcher::Config::default(), trim, move |_, _| bell.ring())
+}
+
+fn trim_job(job: &mut Job) {
+    let active_deadline_seconds = facts::deadline_of(job);
+    (job.metadata.annotations, job.metadata.labels, job.status) = (None, None, None);
+    job.spec = Some(JobSpec { active_deadline_seconds, ..JobSpec::default() });
+}
+
+impl Caches {
+    pub fn start(client: Client, own_namespace: String) -> Self {
+        let bell = Bell::default();
+        // Only the webhook reads the last four, so their changes wake no one.
+        let unheard = Bell::default;
+        Self {
+            pods: follow_all(&client, pods::trim, bell.clone()),
+            nodes: follow_all(&client, trim_node, bell.clone()),
+            gpu_nodes: follow_all(&client, |_| {}, bell.clone()),
+            workloads: follow_all(&client, |_| {}, unheard()),
+            namespaces: follow_all(&client, |_| {}, unheard()),
+            quotas: follow_all(&client, |_| {}, unheard()),
+            jobs: follow_all(&client, trim_job, unheard()),
+            client,
+            own_namespace,
+            bell,
+        }
+    }
+
+    pub fn is_warm(&self) -> bool {
+        is_warm(&self.pods)
+            && is_warm(&self.nodes)
+            && is_warm(&self.gpu_nodes)
+            && is_warm(&self.workloads)
+            && is_warm(&self.namespaces)
+            && is_warm(&self.quotas)
+            && is_warm(&self.jobs)
+    }
+
+    /// In order of name, so that equal choices fall the same way each time.
+    pub fn gpu_nodes_with_nodes(&self) -> Vec<(Arc<Node>, Arc<GpuNode>)> {
+        let mut gpu_nodes = self.gpu_nodes.state();
+        gpu_nodes.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+        let with_node =
+            |gpu_node: Arc<GpuNode>| Some((self.nodes.get(&ObjectRef::new(&gpu_node.name_any()))?, gpu_node));
+        gpu_nodes.into_iter().filter_map(with_node).collect()
+    }
+
+    pub fn pod(&self, namespace: &str, name: &str, uid: &str) -> Option<Arc<Pod>> {
+        self.pods
+            .get(&ObjectRef::new(name).within(namespace))
+            .filter(|pod| pod.metadata.uid.as_deref() == Some(uid))
+    }
+
+    pub fn is_managed(&self, pod: &Pod) -> bool {
+        let namespace = pod.namespace().and_then(|name| self.namespaces.get(&ObjectRef::new(&name)));
+        namespace.is_some_and(|namespace| namespace.labels().contains_key(MODE_LABEL))
+    }
+
+    /// The API server calls only for namespaces with the label, so a copy without it is behind.
+    async fn namespace(&self, name: &str) -> Result<Arc<Namespace>> {
+        match self.namespaces.get(&ObjectRef::new(name)) {
+            Some(namespace) if namespace.labels().contains_key(MODE_LABEL) => Ok(namespace),
+            _ => Ok(Arc::new(
+                Api::all(self.client.clone()).get(name).await.context("cannot read the namespace")?,
+            )),
+        }
+    }
+
+    /// A Job's first pod can arrive before the Job does.
+    async fn job_deadline(&self, namespace: &str, pod: &Pod) -> Result<Option<i64>> {
+        let Some(name) = facts::job_name(pod) else { return Ok(None) };
+        let is_owner = |job: &Arc<Job>| {
+            pod.owner_references().iter().any(|owner| Some(&owner.uid) == job.metadata.uid.as_ref())
+        };
+        if let Some(job) = self.jobs.get(&ObjectRef::new(name).within(namespace)).filter(is_owner) {
+            return Ok(facts::deadline_of(&job));
+        }
+        let job = Api::<Job>::namespaced(self.client.clone(), namespace).get_opt(name).await;
+        Ok(job.context("cannot read the pod's Job")?.as_ref().and_then(facts::deadline_of))
+    }
+}
+
+impl Source for Caches {
+    fn own_namespace(&self) -> &str {
+        &self.own_namespace
+    }
+
+    async fn facts(&self, namespace: &str, pod: &Pod) -> Result<Facts> {
+        ensure!(self.is_warm(), "migfit is still reading the cluster");
+        let (workloads, within) = (self.workloads.clone(), namespace.to_owned());
+        let mut quotas = self.quotas.state();
+        quotas.retain(|quota| quota.metadata.namespace.as_deref() == Some(namespace));
+        Ok(Facts {
+            namespace: self.namespace(namespace).await?,
+            config_maps: facts::read_config_maps(&self.client, namespace, pod).await?,
+            job_deadline_seconds: self.job_deadline(namespace, pod).await?,
+            nodes: self.gpu_nodes_with_nodes(),
+            quotas,
+            histories: Box::new(move |name, _| {
+                workloads
+                    .get(&ObjectRef::new(name).within(&within))
+                    .map(|workload| workload.history())
+                    .unwrap_or_default()
+            }),
+        })
+    }
+}

@@ -1,0 +1,135 @@
+//! Every replica serves the webhook from its caches. The leader alone writes.
+
+mod announce;
+mod caches;
+mod events;
+mod guard;
+mod history;
+mod planning;
+mod recording;
+mod results;
+mod tls;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::http::StatusCode;
+use axum::routing::get;
+use kube::Client;
+use kube_lease_manager::LeaseManagerBuilder;
+use tokio::sync::watch;
+
+use self::caches::Caches;
+use self::events::Events;
+use crate::webhook;
+
+pub struct Settings {
+    pub namespace: String,
+    /// Of the Service, the Secret, the Lease and the webhook configuration.
+    pub name: String,
+    pub identity: String,
+    pub webhook_address: SocketAddr,
+    pub health_address: SocketAddr,
+    pub certificate_lifetime: jiff::SignedDuration,
+}
+
+/// For the API server to learn that this replica is going, since a call that fails skips the webhook.
+const DRAIN: Duration = Duration::from_secs(3);
+
+/// One of the leader's jobs. It reads the caches, and writes only what differs.
+trait Reconciler {
+    const NAME: &str;
+    async fn pass(&mut self, caches: &Caches) -> Result<()>;
+}
+
+async fn reconcile<R: Reconciler>(mut reconciler: R, caches: &Caches) {
+    let mut changes = caches.bell.listen();
+    loop {
+        let started = std::time::Instant::now();
+        let pause = match reconciler.pass(caches).await {
+            // On a large cluster something always changes, and the webhook needs the processor too.
+            Ok(()) => started.elapsed().clamp(Duration::from_millis(50), Duration::from_secs(1)),
+            Err(error) => {
+                tracing::warn!(job = R::NAME, error = format!("{error:#}"), "trying again");
+                Duration::from_secs(1)
+            }
+        };
+        tokio::time::sleep(pause).await;
+        changes.wait(Duration::from_secs(30)).await;
+    }
+}
+
+/// Keeps the first error, so that one object that fails holds up no other.
+fn first_error(results: Vec<Result<()>>) -> Result<()> {
+    results.into_iter().collect()
+}
+
+async fn lead(caches: &Caches) {
+    while !caches.is_warm() {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    tracing::info!("leading");
+    let events = Events::new(caches.client.clone());
+    tokio::join!(
+        reconcile(planning::Planner::new(&events), caches),
+        reconcile(recording::Recorder::new(&events), caches),
+        reconcile(announce::Announcer::new(&events), caches),
+        reconcile(guard::Guard::default(), caches),
+        reconcile(history::Expiry, caches),
+    );
+}
+
+async fn lead_while_elected(caches: &Caches, mut is_leader: watch::Receiver<bool>) {
+    while is_leader.wait_for(|is_leader| *is_leader).await.is_ok() {
+        tokio::select! {
+            () = lead(caches) => {}
+            _ = is_leader.wait_for(|is_leader| !is_leader) => tracing::info!("no longer leading"),
+        }
+    }
+}
+
+pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<bool>) -> Result<()> {
+    let caches = Arc::new(Caches::start(client.clone(), settings.namespace.clone()));
+    let lease = LeaseManagerBuilder::new(client.clone(), &settings.name)
+        .with_namespace(&settings.namespace)
+        .with_identity(&settings.identity);
+    let lease =
+        lease.with_duration(15).with_grace(5).build().await.context("cannot reach the leader's Lease")?;
+    let (is_leader, election) = lease.watch().await;
+
+    let (publish, served) = watch::channel(None);
+    let keeper = tls::Keeper::new(client, &settings, is_leader.clone(), publish);
+    let webhook = tokio::spawn(tls::serve(
+        settings.webhook_address,
+        webhook::server::router(caches.clone()),
+        served.clone(),
+    ));
+
+    let ready = {
+        let caches = caches.clone();
+        async move || {
+            if caches.is_warm() && served.borrow().is_some() {
+                StatusCode::OK
+            } else {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+        }
+    };
+    let health =
+        axum::Router::new().route("/livez", get(async || StatusCode::OK)).route("/readyz", get(ready));
+    let listener = tokio::net::TcpListener::bind(settings.health_address).await;
+    let listener = listener.with_context(|| format!("cannot listen on {}", settings.health_address))?;
+
+    tokio::select! {
+        () = lead_while_elected(&caches, is_leader) => anyhow::bail!("the leader election ended"),
+        () = keeper.run() => {}
+        result = webhook => result??,
+        result = axum::serve(listener, health) => result?,
+        _ = stop.wait_for(|stop| *stop) => {}
+    }
+    // With its receivers gone, the election gives up the Lease.
+    let _ = tokio::join!(tokio::time::timeout(DRAIN, election), tokio::time::sleep(DRAIN));
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! Known models of card, for commands that run without one. On a node, NVML is asked instead.
+
+use serde::Deserialize;
+
+use super::{Model, Profile};
+use crate::units::Mib;
+
+#[derive(Deserialize)]
+struct Entry {
+    key: String,
+    name: String,
+    memory_mib: u64,
+    profiles: Vec<ProfileEntry>,
+}
+
+#[derive(Deserialize)]
+struct ProfileEntry {
+    name: String,
+    memory_mib: u64,
+    compute_slices: u32,
+    sm_count: u32,
+    max_instances: u32,
+    slots: u32,
+    starts: Vec<u32>,
+}
+
+/// Each model with its key, such as `a100-80gb`.
+pub fn models() -> Vec<(String, Model)> {
+    // A test reads the table, so this cannot fail in a build that passed.
+    let entries: Vec<Entry> = serde_json::from_str(include_str!("cards.json")).unwrap_or_default();
+    let model = |entry: Entry| {
+        let profiles = entry.profiles.into_iter().map(|profile| Profile {
+            name: Profile::name_from_nvml(&profile.name),
+            memory: Mib(profile.memory_mib),
+            compute_slices: profile.compute_slices,
+            sm_count: profile.sm_count,
+            max_instances: profile.max_instances,
+            slots: profile.slots,
+            starts: profile.starts,
+        });
+        (entry.key, Model { name: entry.name, memory: Mib(entry.memory_mib), profiles: profiles.collect() })
+    };
+    entries.into_iter().map(model).collect()
+}
+
+pub fn model(key: &str) -> Option<Model> {
+    models().into_iter().find_map(|(known, model)| (known == key).then_some(model))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_model_is_read_with_its_full_size_profile() {
+        assert_eq!(models().len(), 13);
+        let full = |key| Some(model(key)?.full_profile()?.name.clone());
+        assert_eq!(full("a100-80gb").as_deref(), Some("7g.80gb"));
+        assert_eq!(full("rtx-pro-6000-blackwell").as_deref(), Some("4g.96gb"));
+        assert_eq!(full("t4"), None);
+        assert!(model("a30").unwrap().profile("1g.6gb.me").is_some());
+    }
+}

@@ -1,0 +1,112 @@
+//! Names the workload that a container belongs to.
+//!
+//! Stored histories are found by these names, so a change to the hash orphans them.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Container, Pod};
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::annotations::Inputs;
+use super::program::{is_managed, mounted_config_maps};
+use crate::api::names::{is_object_name, short_hash};
+use crate::api::pods;
+use crate::frameworks::Program;
+
+/// These differ from run to run and do not change the work.
+const NOISY_VARIABLES: [&str; 6] =
+    ["ARGO_NODE_ID", "ARGO_DEADLINE", "JOB_COMPLETION_INDEX", "WANDB_NAME", "WANDB_RUN_ID", "MLFLOW_RUN_ID"];
+const CREDENTIAL_ENDINGS: [&str; 4] = ["_TOKEN", "_API_KEY", "_PASSWORD", "_SECRET"];
+const NOISY_FLAGS: [&str; 4] = ["--exp-name", "--exp_name", "--run-name", "--run_name"];
+
+pub const NEXTFLOW_PROCESS: &str = "nextflow.io/processName";
+
+pub fn workload_name(
+    pod: &Pod,
+    container: &Container,
+    program: &Program,
+    inputs: &Inputs,
+    config_maps: &BTreeMap<String, ConfigMap>,
+) -> String {
+    let Some(given) = &inputs.workload else {
+        let image_name = program.repository().rsplit('/').next().unwrap_or_default();
+        return match launcher_group(pod, program) {
+            Some(group) => {
+                hashed(&format!("{image_name}-{group}"), &json!([program.image, group]).to_string())
+            }
+            None => hashed(image_name, &fingerprint(pod, container, program, config_maps)),
+        };
+    };
+    let name = match pods::gpu_containers(pod).count() {
+        2.. if !inputs.workload_is_own => format!("{given}-{}", container.name),
+        _ => given.clone(),
+    };
+    if is_object_name(&name) { name } else { hashed(&name, &name) }
+}
+
+/// What a launcher calls the step, where each task's own spec is unique and hides its input.
+pub fn launcher_group(pod: &Pod, program: &Program) -> Option<String> {
+    let argo_step = || {
+        let template: serde_json::Value = serde_json::from_str(program.env.get("ARGO_TEMPLATE")?).ok()?;
+        template["inputs"]["artifacts"].get(0)?;
+        Some(template["name"].as_str()?.to_owned())
+    };
+    pod.labels().get(NEXTFLOW_PROCESS).cloned().or_else(argo_step)
+}
+
+fn fingerprint(
+    pod: &Pod,
+    container: &Container,
+    program: &Program,
+    config_maps: &BTreeMap<String, ConfigMap>,
+) -> String {
+    let env: BTreeMap<_, _> = program.env.iter().filter(|(name, _)| changes_the_work(name)).collect();
+    let keyed_secrets =
+        container.env.iter().flatten().filter(|variable| changes_the_work(&variable.name)).filter_map(
+            |variable| {
+                let secret = variable.value_from.as_ref()?.secret_key_ref.as_ref()?;
+                Some(format!("{}/{}", secret.name, secret.key))
+            },
+        );
+    let whole_secrets = container
+        .env_from
+        .iter()
+        .flatten()
+        .filter_map(|source| Some(source.secret_ref.as_ref()?.name.clone()));
+    let secrets: Vec<_> = keyed_secrets.chain(whole_secrets).collect();
+    let contents =
+        |name: &String| config_maps.get(name).map(|config_map| (&config_map.data, &config_map.binary_data));
+    let mounted: Vec<_> = mounted_config_maps(pod, container).iter().map(contents).collect();
+    json!([program.image, quiet_words(&program.command), container.working_dir, env, secrets, mounted])
+        .to_string()
+}
+
+fn changes_the_work(variable: &str) -> bool {
+    !(is_managed(variable)
+        || NOISY_VARIABLES.contains(&variable)
+        || CREDENTIAL_ENDINGS.iter().any(|ending| variable.ends_with(ending)))
+}
+
+fn quiet_words(command: &str) -> Vec<&str> {
+    let (mut words, mut kept) = (command.split_whitespace(), Vec::new());
+    while let Some(word) = words.next() {
+        match word.split_once('=') {
+            Some((flag, _)) if NOISY_FLAGS.contains(&flag) => {}
+            None if NOISY_FLAGS.contains(&word) => drop(words.next()),
+            _ => kept.push(word),
+        }
+    }
+    kept
+}
+
+fn hashed(readable: &str, identity: &str) -> String {
+    let lower = readable.to_ascii_lowercase();
+    let parts: Vec<_> =
+        lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|part| !part.is_empty()).collect();
+    let slug: String = parts.join("-").chars().take(40).collect();
+    match slug.trim_end_matches('-') {
+        "" => format!("workload-{}", short_hash(identity)),
+        slug => format!("{slug}-{}", short_hash(identity)),
+    }
+}

@@ -1,0 +1,25 @@
+//! From a pod to a decision, and from a decision to a JSON patch.
+
+mod annotations;
+pub mod assumed;
+pub mod certificate;
+mod changes;
+mod choice;
+mod decide;
+pub mod facts;
+mod identity;
+pub mod offers;
+mod patch;
+mod program;
+mod review;
+pub mod server;
+mod subject;
+mod treatment;
+
+pub use changes::ContainerDecision;
+pub use decide::Decision;
+pub use review::{Admission, admit, read_pod};
+pub use treatment::COMPLETION_INDEX;
+
+#[cfg(test)]
+mod tests;

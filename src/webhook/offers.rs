@@ -1,0 +1,209 @@
+//! The devices that a pod could be given, on the nodes that it may use.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Node, NodeSelectorRequirement, PodSpec};
+use kube::ResourceExt;
+
+use crate::api::gpu_node::{GpuNode, GpuNodeStatus};
+use crate::api::names::Resource;
+use crate::api::{pods, scheduling};
+use crate::layout::{Card, Host, Profile, Room};
+use crate::sizing::Candidate;
+use crate::units::Mib;
+
+/// Cards of one nominal size differ a little, and a full-size slice is a little smaller than its card.
+const SAME_SIZE: f64 = 0.95;
+
+#[derive(Clone)]
+struct Site<'a> {
+    node: &'a Node,
+    status: &'a GpuNodeStatus,
+    served: bool,
+    offers: Vec<Offer<'a>>,
+}
+
+#[derive(Clone)]
+struct Offer<'a> {
+    resource: Resource,
+    memory: Mib,
+    profile: Option<&'a Profile>,
+    is_full_card: bool,
+}
+
+#[derive(Clone)]
+pub struct Offers<'a>(Vec<Site<'a>>);
+
+/// A resource, and the least memory that it must have on the pod's node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pick {
+    pub resource: Resource,
+    pub memory: Mib,
+}
+
+impl<'a> Site<'a> {
+    /// A node that migfit serves can carve any profile. Another offers only what it advertises now.
+    fn new(node: &'a Node, status: &'a GpuNodeStatus) -> Self {
+        let (served, advertised) = (status.is_served(node), pods::node_gpus(node));
+        let mut offers = Vec::new();
+        for (card, model) in status.cards_with_models() {
+            if !card.mig_enabled {
+                offers.push(Offer {
+                    resource: Resource::Card,
+                    memory: model.memory,
+                    profile: None,
+                    is_full_card: true,
+                });
+                continue;
+            }
+            let exists = |profile: &Profile| {
+                card.devices
+                    .iter()
+                    .flat_map(|device| &device.slice)
+                    .any(|slice| slice.profile == profile.name)
+            };
+            offers.extend(model.profiles.iter().filter(|profile| served || exists(profile)).map(|profile| {
+                Offer {
+                    resource: Resource::Slice(profile.name.clone()),
+                    memory: profile.memory,
+                    profile: Some(profile),
+                    is_full_card: model.full_profile() == Some(profile),
+                }
+            }));
+        }
+        offers.retain(|offer| served || advertised.contains_key(&offer.resource));
+        Self { node, status, served, offers }
+    }
+
+    /// The kubelet may hand out any device of that name, so the smallest counts.
+    fn memory_of(&self, resource: &Resource) -> Option<Mib> {
+        self.offers.iter().filter(|offer| offer.resource == *resource).map(|offer| offer.memory).min()
+    }
+
+    fn can_supply(&self, pick: &Pick) -> bool {
+        self.memory_of(&pick.resource) >= Some(pick.memory)
+    }
+
+    fn can_hold(&self, counts: &pods::Counts) -> bool {
+        let whole = self.offers.iter().filter(|offer| offer.resource == Resource::Card).count();
+        if !self.served {
+            let advertised = pods::node_gpus(self.node);
+            return counts.iter().all(|(resource, count)| advertised.get(resource) >= Some(count));
+        }
+        let in_mig_mode = self.status.cards_with_models().filter(|(card, _)| card.mig_enabled);
+        let host =
+            Host { cards: in_mig_mode.map(|(_, model)| Card::empty(model)).collect(), room: Room::default() };
+        counts.get(&Resource::Card).is_none_or(|count| *count as usize <= whole)
+            && host.can_hold(&pods::profiles(counts))
+    }
+}
+
+impl<'a> Offers<'a> {
+    pub fn anywhere(nodes: &'a [(Arc<Node>, Arc<GpuNode>)]) -> Self {
+        let sites =
+            nodes.iter().filter_map(|(node, gpu_node)| Some(Site::new(node, gpu_node.status.as_ref()?)));
+        Self(sites.filter(|site| !site.offers.is_empty()).collect())
+    }
+
+    /// On the nodes that the pod may use, those that are cordoned or down included.
+    pub fn eventually(nodes: &'a [(Arc<Node>, Arc<GpuNode>)], spec: &PodSpec) -> Self {
+        let mut offers = Self::anywhere(nodes);
+        offers.0.retain(|site| scheduling::may_run_later(spec, site.node));
+        offers
+    }
+
+    /// A pod's request is for good, so where every node is cordoned or down it is sized for their return.
+    pub fn for_pod(nodes: &'a [(Arc<Node>, Arc<GpuNode>)], spec: &PodSpec) -> Self {
+        let mut offers = Self::eventually(nodes, spec);
+        offers.narrow(|site| scheduling::may_run_now(spec, site.node));
+        offers
+    }
+
+    /// Leaves all nodes where none would be left.
+    fn narrow(&mut self, keep: impl Fn(&Site) -> bool) {
+        if self.0.iter().any(&keep) {
+            self.0.retain(keep);
+        }
+    }
+
+    pub fn narrow_to(&mut self, pick: &Pick) {
+        self.narrow(|site| site.can_supply(pick));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Offer<'a>> {
+        self.0.iter().flat_map(|site| &site.offers)
+    }
+
+    pub fn smallest(&self, resource: &Resource) -> Option<Mib> {
+        self.0.iter().filter_map(|site| site.memory_of(resource)).min()
+    }
+
+    pub fn can_hold(&self, counts: &pods::Counts) -> bool {
+        self.0.iter().any(|site| site.can_hold(counts))
+    }
+
+    /// One for each name. Where a name has several sizes, the smallest is trusted.
+    pub fn slices(&self) -> Vec<Candidate> {
+        let mut by_name = BTreeMap::<&str, &Profile>::new();
+        for profile in self.all().filter_map(|offer| offer.profile).filter(|profile| profile.is_plain()) {
+            let known = by_name.entry(&profile.name).or_insert(profile);
+            if (profile.memory, profile.sm_count) < (known.memory, known.sm_count) {
+                *known = profile;
+            }
+        }
+        let candidate = |profile: &Profile| Candidate {
+            profile: profile.name.clone(),
+            memory: profile.memory,
+            compute_slices: profile.compute_slices,
+            sm_count: profile.sm_count,
+            per_card: profile.max_instances,
+        };
+        by_name.into_values().map(candidate).collect()
+    }
+
+    /// A card with MIG off or a full-size slice: the largest there is, or any that has `enough`.
+    /// Of two names that would do, the one that more cards answer to.
+    pub fn full_card(&self, enough: Option<Mib>) -> Option<Pick> {
+        let cards = self.0.iter().flat_map(|site| {
+            let full = site.offers.iter().filter(|offer| offer.is_full_card);
+            full.filter_map(|offer| Some((&offer.resource, site.memory_of(&offer.resource)?)))
+        });
+        let largest = cards.clone().map(|(_, memory)| memory).max()?;
+        let least = enough.filter(|enough| *enough <= largest).unwrap_or(largest.times(SAME_SIZE));
+        let mut by_name = BTreeMap::<&Resource, (usize, Mib)>::new();
+        for (resource, memory) in cards.filter(|(_, memory)| *memory >= least) {
+            let (count, smallest) = by_name.entry(resource).or_insert((0, memory));
+            (*count, *smallest) = (*count + 1, memory.min(*smallest));
+        }
+        let (resource, (_, memory)) = by_name.into_iter().rev().max_by_key(|(_, (count, _))| *count)?;
+        Some(Pick { resource: resource.clone(), memory })
+    }
+
+    /// A rule that keeps the pod off nodes where a picked name stands for a smaller device. It names the
+    /// nodes to avoid, not those to use, so that nodes which join later qualify.
+    pub fn affinity(&self, picks: &[&Pick]) -> Option<NodeSelectorRequirement> {
+        let too_small = |site: &&Site| {
+            picks.iter().any(|pick| site.memory_of(&pick.resource).is_some_and(|memory| memory < pick.memory))
+        };
+        let (avoid, keep): (Vec<_>, Vec<_>) = self.0.iter().partition(too_small);
+        ["nvidia.com/gpu.product", "kubernetes.io/hostname"].into_iter().find_map(|key| {
+            let values = avoid
+                .iter()
+                .map(|site| site.node.labels().get(key).cloned())
+                .collect::<Option<BTreeSet<_>>>()?;
+            let spares_the_rest = keep
+                .iter()
+                .all(|site| site.node.labels().get(key).is_none_or(|value| !values.contains(value)));
+            (spares_the_rest && !values.is_empty()).then(|| NodeSelectorRequirement {
+                key: key.into(),
+                operator: "NotIn".into(),
+                values: Some(values.into_iter().collect()),
+            })
+        })
+    }
+}

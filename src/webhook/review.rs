@@ -1,0 +1,37 @@
+//! One admission: the pod as it came, the pod as it should be, and what its creator is told.
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::Value;
+
+use super::annotations::BadInput;
+use super::decide::{Decision, decide};
+use super::facts::Facts;
+use super::patch;
+use crate::api::one_line;
+
+pub struct Admission {
+    pub pod: Value,
+    pub decision: Decision,
+}
+
+/// The pod, and a warning for any fields in it that this release does not know.
+pub fn read_pod(json: &Value) -> Result<(Pod, Option<String>)> {
+    let mut unknown = Vec::new();
+    let mut note = |path: serde_ignored::Path| unknown.push(path.to_string().replace(".?", ""));
+    let pod = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(json, &mut note));
+    // The library's own message would quote the value, which may be a secret.
+    let pod = pod
+        .map_err(|error| error.path().to_string())
+        .map_err(|path| anyhow::anyhow!("{} has the wrong type", one_line(&path, 120)));
+    let warning = (!unknown.is_empty())
+        .then(|| format!("unknown fields were left as they are: {}", one_line(&unknown.join(", "), 160)));
+    Ok((pod.context("cannot read the pod")?, warning))
+}
+
+pub fn admit(json: &Value, pod: &Pod, facts: &Facts) -> Result<Admission, BadInput> {
+    let decision = decide(pod, facts)?;
+    let mut changed = json.clone();
+    patch::apply(&mut changed, &decision);
+    Ok(Admission { pod: changed, decision })
+}

@@ -1,0 +1,164 @@
+//! Which containers may shrink. A wrong shrink costs someone a run, so it takes a reason to believe that
+//! the next pod is like the last.
+
+use k8s_openapi::api::core::v1::{Container, Pod};
+use kube::ResourceExt;
+
+use super::annotations::Inputs;
+use super::identity::launcher_group;
+use crate::api::names::Resource;
+use crate::api::pods;
+use crate::frameworks::{Framework, Program, wants_unified_memory};
+use crate::units::Mib;
+
+pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+
+/// Each text says why, as the end of a sentence.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Treatment {
+    /// Keeps its request and its device variables.
+    Keep(&'static str),
+    NamesProfile,
+    FullCard(&'static str),
+    Declared(Mib),
+    /// Only a declared need, or the namespace's default, can size it.
+    NeverFromHistory(&'static str),
+    AdviceOnly(&'static str),
+    FromHistory,
+}
+
+pub fn treatment(
+    pod: &Pod,
+    container: &Container,
+    program: &Program,
+    inputs: &Inputs,
+    framework: Option<Framework>,
+) -> Treatment {
+    if let Some(why) = must_keep(pod, container, program) {
+        Treatment::Keep(why)
+    } else if !pods::container_gpus(container).contains_key(&Resource::Card) {
+        Treatment::NamesProfile
+    } else if wants_unified_memory(program) {
+        Treatment::FullCard("it asks for unified memory")
+    } else if let Some(memory) = inputs.memory {
+        Treatment::Declared(memory)
+    } else if let Some(why) = has_no_typical_run(pod, container, program, framework) {
+        Treatment::NeverFromHistory(why)
+    } else {
+        let doubt =
+            may_differ_from_the_last(pod, container, program, inputs).filter(|_| inputs.workload.is_none());
+        doubt.map_or(Treatment::FromHistory, Treatment::AdviceOnly)
+    }
+}
+
+fn first(reasons: impl IntoIterator<Item = (bool, &'static str)>) -> Option<&'static str> {
+    reasons.into_iter().find_map(|(holds, why)| holds.then_some(why))
+}
+
+fn must_keep(pod: &Pod, container: &Container, program: &Program) -> Option<&'static str> {
+    let above_one = |name| program.value(name).and_then(|text| text.parse::<u32>().ok()) > Some(1);
+    let rank_owners = ["PyTorchJob", "MPIJob", "TFJob", "JAXJob", "PaddleJob", "XGBoostJob"];
+    let is_rank = pod.owner_references().iter().any(|owner| rank_owners.contains(&owner.kind.as_str()))
+        || ["WORLD_SIZE", "PET_NNODES", "JAX_NUM_PROCESSES", "LWS_GROUP_SIZE", "PADDLE_TRAINERS_NUM"]
+            .into_iter()
+            .any(above_one);
+    let is_egl = |name| program.value(name).is_some_and(|value| value.eq_ignore_ascii_case("egl"));
+    let capabilities = program.value("NVIDIA_DRIVER_CAPABILITIES").unwrap_or_default();
+    let draws = is_egl("MUJOCO_GL")
+        || is_egl("PYOPENGL_PLATFORM")
+        || capabilities.contains("graphics")
+        || capabilities.contains("display");
+    first([
+        (pods::container_gpus(container).values().sum::<u32>() > 1, "it asks for several GPUs"),
+        (is_rank, "it is a rank of a distributed job, and slices have no peer-to-peer links"),
+        (draws, "it needs graphics, which MIG slices do not offer"),
+        (
+            container.security_context.as_ref().and_then(|context| context.privileged) == Some(true),
+            "it is privileged, so it sees every GPU",
+        ),
+        (pods::node_name(pod).is_some(), "it names its node, so it would not wait for a slice to be carved"),
+    ])
+}
+
+fn has_no_typical_run(
+    pod: &Pod,
+    container: &Container,
+    program: &Program,
+    framework: Option<Framework>,
+) -> Option<&'static str> {
+    let labels = pod.labels();
+    let is_notebook =
+        ["jupyter", "jupyterhub", "jupyterlab", "code-server"].iter().any(|word| program.mentions(word))
+            || labels.contains_key("notebook-name")
+            || labels.get("component").is_some_and(|component| component == "singleuser-server");
+    let idles = ["sleep infinity", "sleep inf", "tail -f /dev/null", "sshd"]
+        .iter()
+        .any(|words| program.mentions(words));
+    first([
+        (is_notebook, "it is a notebook"),
+        (
+            idles || container.stdin == Some(true) && container.tty == Some(true),
+            "it is kept alive for a shell",
+        ),
+        (
+            labels.contains_key("ray.io/node-type") || program.mentions("ray start"),
+            "it is a Ray worker, which runs whatever it is sent",
+        ),
+        (framework.is_some_and(Framework::always_reserves), "it fills a share of any device with its cache"),
+    ])
+}
+
+fn may_differ_from_the_last(
+    pod: &Pod,
+    container: &Container,
+    program: &Program,
+    inputs: &Inputs,
+) -> Option<&'static str> {
+    let restart_policy = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref());
+    let is_init = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.init_containers.iter().flatten())
+        .any(|init| init.name == container.name);
+    let input_is_hidden =
+        pod.annotations().contains_key(COMPLETION_INDEX) || launcher_group(pod, program).is_some();
+    first([
+        (
+            restart_policy.is_none_or(|policy| policy == "Always") && !is_init,
+            "it is a server (restartPolicy Always), whose peak follows its traffic",
+        ),
+        (input_is_hidden && inputs.size.is_none(), "its input is hidden and it has no migfit.io/size"),
+        (has_moving_tag(&program.image), "its image tag can move, so earlier runs prove nothing"),
+    ])
+}
+
+fn has_moving_tag(image: &str) -> bool {
+    let name = image.rsplit('/').next().unwrap_or(image);
+    let tag = name.split_once(':').map_or("latest", |(_, tag)| tag);
+    let moves = |part: &str| ["latest", "main", "master", "nightly", "dev", "edge", "stable"].contains(&part);
+    let dated_or_hashed =
+        tag.split(['-', '_', '.']).any(|part| part.len() >= 7 && part.chars().all(|c| c.is_ascii_hexdigit()));
+    !name.contains('@') && !dated_or_hashed && tag.split(['-', '_']).any(moves)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tags_that_move() {
+        for image in ["tool", "host:5000/tool", "lab/tool:latest", "lab/tool:latest-gpu", "lab/tool:main"] {
+            assert!(has_moving_tag(image), "{image}");
+        }
+        for image in [
+            "tool:1.4",
+            "tool:12.4-devel",
+            "tool:main-3f2a9c1",
+            "tool:nightly-20300101",
+            "tool:latest@sha256:ab",
+            "tool@sha256:ab",
+        ] {
+            assert!(!has_moving_tag(image), "{image}");
+        }
+    }
+}
