@@ -24,6 +24,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// Reading every slice is slow under load, and only another tool's changes make it necessary.
 const REREAD: Duration = Duration::from_secs(30);
 const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(20);
+/// Each try takes the card off offer, and most refusals last until someone resets it.
+const RETRY_MIG_MODE: Duration = Duration::from_secs(600);
 /// Within the chart's termination grace period.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(40);
 
@@ -31,7 +33,7 @@ struct Refusal {
     text: String,
     until: Instant,
     /// Reported busy meanwhile, so that the planner looks elsewhere.
-    stuck: BTreeSet<DeviceId>,
+    stuck: Option<DeviceId>,
 }
 
 pub struct Carver {
@@ -45,7 +47,7 @@ pub struct Carver {
     read_at: Option<Instant>,
     /// By card index.
     refusals: BTreeMap<u32, Refusal>,
-    rival: Option<String>,
+    rivals: BTreeSet<String>,
 }
 
 impl Carver {
@@ -67,7 +69,7 @@ impl Carver {
             cards: BTreeMap::new(),
             read_at: None,
             refusals: BTreeMap::new(),
-            rival: None,
+            rivals: BTreeSet::new(),
         }
     }
 
@@ -97,7 +99,7 @@ impl Carver {
             self.read_at = Some(Instant::now());
         }
         if let Ok(healthy) = self.kubelet.healthy().await {
-            self.rival = healthy.rival;
+            self.rivals = healthy.rivals;
         }
         let bound = self.cluster.pods.state();
         let usage_known = self.offers.update_usage(&usage::requested(bound.iter().map(AsRef::as_ref))).await;
@@ -111,11 +113,8 @@ impl Carver {
                 usage_known?;
                 self.change_cards(policy).await
             }
-            Err(_) if self.rival.is_some() => {
-                self.offers.hang_up();
-                Ok(())
-            }
             Err(_) => {
+                self.offers.concede(&self.rivals);
                 self.offers.leave(LEAVE_PATIENCE).await;
                 Ok(())
             }
@@ -124,7 +123,7 @@ impl Carver {
 
     /// The policy by which to serve, or why the agent only measures.
     fn role(&self) -> Result<MigPolicy, String> {
-        if let Some(resource) = &self.rival {
+        if let Some(resource) = self.rivals.first() {
             return Err(format!("another device plugin serves {resource} here"));
         }
         let label = self.cluster.node().and_then(|node| node.labels().get(MIG_LABEL).cloned());
@@ -141,7 +140,7 @@ impl Carver {
                 self.sampler.watch(&card);
                 self.cards.insert(index, card);
             }
-            Err(error) => self.refuse(index, &error, BTreeSet::new()),
+            Err(error) => self.refuse(index, &error, None, RETRY_AFTER_REFUSAL),
         }
         self.offers.set_stock(devices::stock(&self.card_list()));
     }
@@ -150,17 +149,14 @@ impl Carver {
         self.cards.values().cloned().collect()
     }
 
-    fn refuse(&mut self, card: u32, error: &gpu::Error, stuck: BTreeSet<DeviceId>) {
+    fn refuse(&mut self, card: u32, error: &gpu::Error, stuck: Option<DeviceId>, pause: Duration) {
         tracing::warn!(card, %error, "the driver refused");
-        self.refusals.insert(
-            card,
-            Refusal { text: error.to_string(), until: Instant::now() + RETRY_AFTER_REFUSAL, stuck },
-        );
+        self.refusals.insert(card, Refusal { text: error.to_string(), until: Instant::now() + pause, stuck });
     }
 
     fn busy(&self) -> BTreeSet<DeviceId> {
         let mut busy = &self.offers.usage.held() | &self.sampler.occupied();
-        busy.extend(self.refusals.values().flat_map(|refusal| refusal.stuck.iter().cloned()));
+        busy.extend(self.refusals.values().flat_map(|refusal| refusal.stuck.clone()));
         for card in self.cards.values() {
             let divided = card.devices.iter().filter(|device| matches!(device.state, DeviceState::Divided));
             busy.extend(divided.map(|device| DeviceId::of(card, device)));
@@ -220,13 +216,15 @@ impl Carver {
             });
         }
         match blocking(|| apply(self.driver, index, change)) {
+            Ok(()) if change.enable_mig => tracing::info!(card = index, "turned MIG on"),
             Ok(()) => tracing::info!(
                 card = index,
                 destroyed = change.doomed.len(),
                 created = change.create.len(),
                 "changed"
             ),
-            Err((error, stuck)) => self.refuse(index, &error, stuck.into_iter().collect()),
+            Err((error, _)) if change.enable_mig => self.refuse(index, &error, None, RETRY_MIG_MODE),
+            Err((error, stuck)) => self.refuse(index, &error, stuck, RETRY_AFTER_REFUSAL),
         }
         self.read_card(index);
     }

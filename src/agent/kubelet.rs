@@ -1,5 +1,6 @@
 //! Calls to the kubelet.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -41,8 +42,8 @@ pub struct Allocation {
 /// The GPU devices that the kubelet holds healthy.
 pub struct Healthy {
     pub ours: Vec<DeviceId>,
-    /// A resource that another plugin serves.
-    pub rival: Option<String>,
+    /// The resources that another plugin serves.
+    pub rivals: BTreeSet<String>,
 }
 
 fn endpoint(socket: &Path, timeout: Duration) -> Result<Endpoint> {
@@ -72,14 +73,14 @@ impl Kubelet {
 
     pub async fn healthy(&self) -> Result<Healthy> {
         let answer = self.pod_resources.clone().get_allocatable_resources(Empty {}).await;
-        let mut healthy = Healthy { ours: Vec::new(), rival: None };
-        for devices in answer.context("cannot ask the kubelet for its devices")?.into_inner().devices {
-            for id in devices.ids.iter().filter(|_| {
-                Resource::parse(&devices.resource_name).is_some() || is_shared_gpu(&devices.resource_name)
-            }) {
+        let mut healthy = Healthy { ours: Vec::new(), rivals: BTreeSet::new() };
+        let mut all = answer.context("cannot ask the kubelet for its devices")?.into_inner().devices;
+        all.retain(|devices| is_gpu(&devices.resource_name));
+        for devices in all {
+            for id in &devices.ids {
                 match DeviceId::parse(id) {
                     Some(id) => healthy.ours.push(id),
-                    None => healthy.rival = healthy.rival.take().max(Some(devices.resource_name.clone())),
+                    None => drop(healthy.rivals.insert(devices.resource_name.clone())),
                 }
             }
         }
@@ -108,6 +109,6 @@ impl Kubelet {
 }
 
 /// NVIDIA's plugin renames a card that it time-slices.
-fn is_shared_gpu(resource_name: &str) -> bool {
-    resource_name == "nvidia.com/gpu.shared"
+fn is_gpu(resource_name: &str) -> bool {
+    Resource::parse(resource_name.trim_end_matches(".shared")).is_some()
 }

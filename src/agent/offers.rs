@@ -97,13 +97,16 @@ impl Offers {
             };
             self.plugins.entry(resource.clone()).or_insert_with(start);
         }
-        let shown = self.wait_for_kubelet(|shown| self.stock.keys().all(|id| shown.contains(id))).await;
+        let is_complete = |shown: &[DeviceId]| self.stock.keys().all(|id| shown.contains(id));
         // While the kubelet is away nothing counts, so that no pod is bound for it to fail when it is back.
-        let shown = shown.unwrap_or_default();
-        self.set_counts(usage::count(shown.iter().filter(|id| self.stock.contains_key(id)))).await
+        let shown = self.wait_for_kubelet(is_complete).await.unwrap_or_default();
+        self.set_counts(usage::count(shown.iter().filter(|id| self.stock.contains_key(id)))).await?;
+        ensure!(is_complete(&shown), "the kubelet does not show all the devices yet");
+        Ok(())
     }
 
     /// On success the devices are unlisted and no pod has them. Either way, [`Self::offer`] comes next.
+    /// It must have succeeded just before too, or the lowered count could be more than the kubelet holds.
     pub async fn withdraw(&mut self, doomed: &BTreeSet<DeviceId>) -> Result<()> {
         self.shelf.set_last_resort(doomed | &self.occupied);
         let result = self.unlist(doomed, Purpose::Destroy).await;
@@ -126,13 +129,17 @@ impl Offers {
             }
             sleep(Duration::from_millis(100)).await;
         }
-        self.hang_up();
-    }
-
-    /// Stops serving and leaves the counts, which are now another plugin's.
-    pub fn hang_up(&mut self) {
         self.plugins.clear();
         self.shelf.list(Stock::new());
+    }
+
+    /// Stops serving these resources and leaves their counts, which are now another plugin's.
+    pub fn concede(&mut self, resource_names: &BTreeSet<String>) {
+        let is_ours = |resource: &Resource| !resource_names.contains(&resource.to_string());
+        self.plugins.retain(|resource, _| is_ours(resource));
+        let mut listed = self.shelf.listed();
+        listed.retain(|id, _| is_ours(&id.resource()));
+        self.shelf.list(listed);
     }
 
     async fn unlist(&mut self, doomed: &BTreeSet<DeviceId>, purpose: Purpose) -> Result<()> {

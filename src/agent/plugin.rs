@@ -54,7 +54,7 @@ impl Plugin {
 /// One registration, until the kubelet drops it.
 async fn session(resource: &Resource, kubelet: &Kubelet, shelf: &Arc<Shelf>, bell: &Bell) -> Result<()> {
     // The newest registration wins, so registering would take the name from the other plugin.
-    if let Ok(Some(rival)) = kubelet.healthy().await.map(|healthy| healthy.rival) {
+    if let Ok(Some(rival)) = kubelet.healthy().await.map(|mut healthy| healthy.rivals.pop_first()) {
         bail!("another device plugin serves {rival}");
     }
     let file_name = format!("migfit-{}.sock", resource.profile().unwrap_or("gpu"));

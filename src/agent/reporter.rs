@@ -17,7 +17,7 @@ use crate::api::gpu_node::{GpuNode, GpuNodeSpec, GpuNodeStatus};
 use crate::api::{pods, refusal};
 
 /// Keeps the object small while the controller is away. The rest wait on disk.
-const MOST_RUNS_REPORTED: usize = 50;
+const MOST_RUNS_OF_A_NAMESPACE: usize = 10;
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Reporter {
@@ -77,7 +77,7 @@ impl Reporter {
         let api = Api::<GpuNode>::all(self.cluster.client.clone());
         let Some(current) = self.cluster.gpu_node() else { return self.create(&api).await };
 
-        let finished = self.runs.unrecorded(&current.spec.recorded_runs, MOST_RUNS_REPORTED);
+        let finished = self.runs.unrecorded(&current.spec.recorded_runs, MOST_RUNS_OF_A_NAMESPACE);
         let status =
             status(&snapshot, &self.cluster.pods.state(), &|run| self.sampler.observation(run), finished);
         let can_wait = |old: &GpuNodeStatus| {

@@ -1,5 +1,6 @@
 //! Keeps the ledger on the node's disk, so that a restart neither loses a run nor reports one twice.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -68,11 +69,17 @@ impl Runs {
         self.change(|ledger| ledger.absorb(self));
     }
 
-    /// The oldest runs that are not yet recorded.
-    pub fn unrecorded(&self, recorded: &[String], most: usize) -> Vec<FinishedRun> {
+    /// Each namespace's oldest runs that are not yet recorded, so that one that refuses them holds up no other.
+    pub fn unrecorded(&self, recorded: &[String], most_of_a_namespace: usize) -> Vec<FinishedRun> {
         self.change(|ledger| {
             ledger.forget(recorded);
-            ledger.finished().iter().take(most).cloned().collect()
+            let mut counts = HashMap::<&str, usize>::new();
+            let reported = ledger.finished().iter().filter(|run| {
+                let count = counts.entry(&run.namespace).or_default();
+                *count += 1;
+                *count <= most_of_a_namespace
+            });
+            reported.cloned().collect()
         })
     }
 

@@ -2,8 +2,9 @@
 //!
 //! The kubelet takes up to ten seconds to do so, and until then fails every pod that is bound for a device.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -14,10 +15,14 @@ use super::caches::Caches;
 use super::{Reconciler, first_error};
 use crate::api::pods;
 
+const KUBELET_CATCHES_UP: Duration = Duration::from_secs(15);
+
 /// Acts on changes only: a node that has had no agent for long may now be another plugin's.
 #[derive(Default)]
 pub struct Guard {
     last: Option<Seen>,
+    /// Nodes whose counts could not be zeroed, and when their trouble was seen.
+    owed: BTreeMap<String, Instant>,
 }
 
 struct Seen {
@@ -56,35 +61,39 @@ impl Reconciler for Guard {
             with_agent: nodes_with_agent(&pods, &caches.own_namespace),
             rejections: rejections(&pods),
         };
-        let mut troubled = BTreeSet::new();
+        self.owed.retain(|_, since| since.elapsed() < KUBELET_CATCHES_UP);
         if let Some(last) = &self.last {
-            troubled.extend(last.with_agent.difference(&now.with_agent).cloned());
-            troubled.extend(now.rejections.difference(&last.rejections).map(|(node, _)| node.clone()));
+            let rejected_on = now.rejections.difference(&last.rejections).map(|(node, _)| node);
+            let troubled = last.with_agent.difference(&now.with_agent).chain(rejected_on);
+            self.owed.extend(troubled.map(|node| (node.clone(), Instant::now())));
         }
         self.last = Some(now);
         let mut results = Vec::new();
-        for (node, gpu_node) in
-            caches.gpu_nodes_with_nodes().into_iter().filter(|(node, _)| troubled.contains(&node.name_any()))
-        {
-            let zeroes: pods::Counts =
-                pods::node_gpus(&node).into_keys().map(|resource| (resource, 0)).collect();
-            if zeroes.is_empty() || !gpu_node.status.as_ref().is_some_and(|status| status.is_served(&node)) {
-                continue;
+        for (node, gpu_node) in caches.gpu_nodes_with_nodes() {
+            let Some(since) = self.owed.remove(&node.name_any()) else { continue };
+            if gpu_node.status.as_ref().is_some_and(|status| status.is_served(&node)) {
+                results.push(zero_counts(caches, &node).await.inspect_err(|_| {
+                    self.owed.insert(node.name_any(), since);
+                }));
             }
-            tracing::warn!(
-                node = node.name_any(),
-                "the agent is gone or a pod was rejected; zeroing the device counts"
-            );
-            let (nodes, patch) =
-                (Api::<Node>::all(caches.client.clone()), Patch::Merge(pods::counts_patch(&zeroes)));
-            results.push(
-                nodes
-                    .patch_status(&node.name_any(), &PatchParams::default(), &patch)
-                    .await
-                    .map(drop)
-                    .context("cannot zero a node's counts"),
-            );
         }
         first_error(results)
     }
+}
+
+async fn zero_counts(caches: &Caches, node: &Node) -> Result<()> {
+    let zeroes: pods::Counts = pods::node_gpus(node).into_keys().map(|resource| (resource, 0)).collect();
+    if !zeroes.is_empty() {
+        tracing::warn!(
+            node = node.name_any(),
+            "the agent is gone or a pod was rejected; zeroing the device counts"
+        );
+        let (nodes, patch) =
+            (Api::<Node>::all(caches.client.clone()), Patch::Merge(pods::counts_patch(&zeroes)));
+        nodes
+            .patch_status(&node.name_any(), &PatchParams::default(), &patch)
+            .await
+            .context("cannot zero a node's counts")?;
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@ mod caches;
 mod events;
 mod guard;
 mod history;
+mod patience;
 mod planning;
 mod recording;
 mod results;
@@ -57,7 +58,7 @@ async fn reconcile<R: Reconciler>(mut reconciler: R, caches: &Caches) {
             }
         };
         tokio::time::sleep(pause).await;
-        changes.wait(Duration::from_secs(30)).await;
+        changes.wait(Duration::from_secs(5)).await;
     }
 }
 

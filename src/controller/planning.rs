@@ -1,7 +1,8 @@
 //! Turns waiting pods into GpuNode.spec.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -11,6 +12,7 @@ use serde_json::json;
 
 use super::caches::Caches;
 use super::events::{Events, News, pod_and_owner};
+use super::patience::Patience;
 use super::{Reconciler, first_error, guard};
 use crate::api::gpu_node::{CardStatus, GpuNode, WantedCard};
 use crate::api::names::{self, Resource};
@@ -20,11 +22,12 @@ use crate::webhook::offers::Offers;
 
 pub struct Planner<'a> {
     events: &'a Events,
+    patience: Patience,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(events: &'a Events) -> Self {
-        Self { events }
+        Self { events, patience: Patience::default() }
     }
 }
 
@@ -38,7 +41,7 @@ impl Reconciler for Planner<'_> {
             nodes.iter().filter(|(node, _)| with_agent.contains(&node.name_any())).cloned().collect();
         let api = Api::<GpuNode>::all(caches.client.clone());
         let mut results = Vec::new();
-        for (gpu_node, cards) in changed_layouts(&live, &pods) {
+        for (gpu_node, cards) in changed_layouts(&live, &pods, &mut self.patience, Instant::now()) {
             // A plan made from an older version could undo a newer one. The newer version's arrival wakes the planner.
             let patch = json!({"metadata": {"resourceVersion": gpu_node.resource_version()}, "spec": {"cards": cards}});
             results.push(
@@ -72,6 +75,8 @@ fn is_waiting(pod: &Pod) -> bool {
 fn changed_layouts<'a>(
     nodes: &'a [(Arc<Node>, Arc<GpuNode>)],
     pods: &[Arc<Pod>],
+    patience: &mut Patience,
+    now: Instant,
 ) -> Vec<(&'a GpuNode, Vec<WantedCard>)> {
     let mut bound = HashMap::<&str, Vec<&Pod>>::new();
     for pod in pods.iter().filter(|pod| !pods::is_finished(pod)) {
@@ -84,20 +89,26 @@ fn changed_layouts<'a>(
     let on = |node: &Node| bound.get(node.name_any().as_str()).map_or(&[][..], Vec::as_slice);
     let mut hosts: Vec<_> = served.iter().map(|(node, gpu_node)| host(node, gpu_node, on(node))).collect();
 
-    let mut queue: Vec<_> = pods.iter().filter(|pod| is_waiting(pod)).collect();
-    queue.sort_by_key(|pod| &pod.metadata.uid);
-    let waiting = queue.into_iter().filter_map(|pod| {
-        let spec = pod.spec.as_ref()?;
-        Some(Waiting {
+    let wanting_slices = pods.iter().filter(|pod| is_waiting(pod) && !pods::demand(pod).profiles.is_empty());
+    let queue: BTreeMap<_, _> =
+        wanting_slices.filter_map(|pod| Some((pod.uid()?, (pod, pod.spec.as_ref()?)))).collect();
+    let names: Vec<_> = served.iter().map(|(node, _)| node.name_any()).collect();
+    let waiting = queue.iter().map(|(uid, (pod, spec))| {
+        let may_try = |index: &usize| {
+            scheduling::may_run_now(spec, &served[*index].0) && patience.may_try(uid, &names[*index])
+        };
+        Waiting {
             priority: spec.priority.unwrap_or(0),
             created_second: pod.creation_timestamp().map_or(0, |time| time.0.as_second()),
-            demand: Some(pods::demand(pod)).filter(|demand| !demand.profiles.is_empty())?,
-            hosts: (0..served.len())
-                .filter(|index| scheduling::may_run_now(spec, &served[*index].0))
-                .collect(),
-        })
+            demand: pods::demand(pod),
+            hosts: (0..served.len()).filter(may_try).collect(),
+        }
     });
-    layout::plan(&mut hosts, &waiting.collect::<Vec<_>>());
+    let placed = layout::plan(&mut hosts, &waiting.collect::<Vec<_>>());
+    patience.note(
+        queue.into_keys().zip(placed.into_iter().map(|host| host.map(|index| names[index].clone()))),
+        now,
+    );
 
     let layouts = served.into_iter().zip(hosts).map(|((_, gpu_node), host)| {
         let cards = mig_cards(gpu_node)

@@ -46,9 +46,9 @@ impl Reconciler for Recorder<'_> {
                 };
                 results.push(result.map(|()| recorded.push(run.record.id.clone())));
             }
-            // Pods are annotated first, so that whoever sees a run acknowledged sees its peak too.
-            let annotated = annotate_pods(caches, gpu_node).await;
-            if annotated.is_ok() && recorded != gpu_node.spec.recorded_runs {
+            // An acknowledged run leaves the status, so its pod is annotated first.
+            results.push(annotate_pods(caches, gpu_node).await);
+            if recorded != gpu_node.spec.recorded_runs {
                 let (api, patch) = (
                     Api::<GpuNode>::all(caches.client.clone()),
                     Patch::Merge(json!({"spec": {"recordedRuns": recorded}})),
@@ -60,7 +60,6 @@ impl Reconciler for Recorder<'_> {
                         .context("cannot acknowledge runs"),
                 );
             }
-            results.push(annotated);
         }
         first_error(results)
     }

@@ -49,7 +49,7 @@ pub async fn annotate(client: &Client, pod: &Pod, usages: &[Usage<'_>]) -> Resul
     // With the UID in it, the patch cannot land on a later pod of the same name.
     let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid(), "annotations": changes}}));
     match api.patch(&pod.name_any(), &PatchParams::default(), &patch).await {
-        // The pod is gone, or some policy forbids the change. Neither may keep a run from being recorded.
+        // The pod is gone, or some policy forbids the change.
         Err(error) if !matches!(refusal(&error), Some(400 | 403 | 404 | 409 | 422)) => {
             Err(error).context("cannot annotate a pod")
         }

@@ -11,6 +11,8 @@ pub(super) const PREALLOCATE: &str = "XLA_PYTHON_CLIENT_PREALLOCATE";
 pub(super) const ALLOCATOR: &str = "XLA_PYTHON_CLIENT_ALLOCATOR";
 pub(super) const UNIFIED_MEMORY: &str = "TF_FORCE_UNIFIED_MEMORY";
 
+pub const DEFAULT_POOL_SHARE: f64 = 0.75;
+
 pub(super) const JAX: Signs = Signs {
     framework: Framework::Jax,
     name: "jax",

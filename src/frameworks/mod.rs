@@ -14,7 +14,9 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use jax::FractionName;
+pub use jax::{
+    DEFAULT_POOL_SHARE as JAX_DEFAULT_POOL_SHARE, FractionName, fixed_pool_share, wants_unified_memory,
+};
 pub use program::Program;
 
 use crate::units::Mib;
@@ -181,8 +183,6 @@ pub fn settings(
         None => vec![jax::grow(), tensorflow::grow()],
     }
 }
-
-pub use jax::{fixed_pool_share, wants_unified_memory};
 
 /// Whether a failed container's last words say that the GPU's memory ran out.
 pub fn says_out_of_memory(text: &str) -> bool {

@@ -36,6 +36,13 @@ impl Program {
         self.assigned(name).or(self.env.get(name).map(String::as_str))
     }
 
+    /// The value of `--flag=value` or `--flag value`.
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        let mut words =
+            self.command.split(|c: char| c.is_whitespace() || c == '=').filter(|word| !word.is_empty());
+        words.find(|word| *word == name).and(words.next())
+    }
+
     pub fn mentions(&self, word: &str) -> bool {
         has_word(&self.command, word)
     }

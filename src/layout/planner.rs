@@ -237,7 +237,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn plans_are_legal_and_stable_on_every_model(
+        fn plans_are_legal_and_settle_on_every_model(
             model in prop::sample::select(catalog::models()).prop_filter("has MIG", |m| !m.1.profiles.is_empty()),
             rounds in prop::collection::vec(prop::collection::vec(any::<prop::sample::Index>(), 1..9), 1..4),
         ) {
@@ -250,7 +250,8 @@ mod tests {
                     plan(&mut hosts, &waiting);
                     hosts[0].cards[0].slices().into_iter().collect::<BTreeSet<_>>()
                 };
-                carved = replan(&carved);
+                // A second look can find that the new slices let an older pod in, but it must not go on.
+                carved = (0..3).fold(carved, |carved, _| replan(&carved));
                 let mut slots = BTreeSet::new();
                 for slice in &carved {
                     let profile = model.profile(&slice.profile).unwrap();
@@ -259,7 +260,7 @@ mod tests {
                     let alike = carved.iter().filter(|other| other.profile == slice.profile).count();
                     prop_assert!(alike <= profile.max_instances as usize);
                 }
-                prop_assert_eq!(&replan(&carved), &carved, "the same pods must not change the layout again");
+                prop_assert_eq!(&replan(&carved), &carved, "the same pods must not keep changing the layout");
             }
         }
     }

@@ -133,7 +133,7 @@ pub fn forgettable(history: &[Run]) -> impl Iterator<Item = usize> {
 impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::NoRuns => write!(f, "no run has been measured yet"),
+            Self::NoRuns => write!(f, "it has no history"),
             Self::NoSuccess => write!(f, "no run has yet been measured from start to a successful end"),
             Self::NoSuccessAtSize => write!(f, "no measured run had an input known to be as large"),
             Self::OutOfMemory { on } => write!(f, "a run ran out of memory on {on}"),

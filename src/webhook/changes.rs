@@ -124,6 +124,16 @@ pub fn warnings(
     {
         all.push(format!("it declares {memory}, and the largest device has {}", pick.memory));
     }
+    if let Grant::Sized { pick, need } = &choice.grant
+        && subject.framework.is_none()
+        && subject.history.runs.is_empty()
+        && *need > pick.memory.times(frameworks::JAX_DEFAULT_POOL_SHARE)
+    {
+        all.push(format!(
+            "if it runs JAX, set {}: left alone, JAX uses too little of the slice",
+            names::FRAMEWORK
+        ));
+    }
     if mode == Mode::Enforce && !offers.is_empty() && offers.smallest(&decided.given).is_none() {
         all.push(format!(
             "it keeps {} ({}), which no node that it may use offers now",

@@ -37,6 +37,8 @@ pub struct Question<'a> {
     pub inputs: &'a Inputs,
     pub runs: &'a [Run],
     pub need: Need,
+    /// The part of a device that the program lets itself use.
+    pub pool_share: f64,
     pub default_memory: Option<Mib>,
     pub deadline_seconds: Option<u64>,
 }
@@ -64,9 +66,9 @@ impl Choice {
 }
 
 pub fn choose(question: &Question, offers: &Offers) -> Choice {
-    let Question { need, inputs, .. } = question;
+    let need = question.need;
     let by_default = |why: &str| {
-        let memory = question.default_memory?;
+        let memory = question.default_memory?.times(1.0 / question.pool_share);
         Some(fit(question, offers, memory, format!("{why}, so it gets the namespace's default")))
     };
     match question.treatment {
@@ -78,7 +80,8 @@ pub fn choose(question: &Question, offers: &Offers) -> Choice {
         _ if offers.is_empty() => Choice::unchanged("migfit knows of no GPU on a node that it may use"),
         Treatment::FullCard(why) => Choice::full_card(offers, why.into()),
         Treatment::Declared(memory) => {
-            fit(question, offers, memory, format!("it declares that in {}", names::MEMORY))
+            let why = format!("it declares {memory} in {}", names::MEMORY);
+            fit(question, offers, memory.times(1.0 / question.pool_share), why)
         }
         Treatment::NeverFromHistory(why) => by_default(why).unwrap_or_else(|| {
             Choice::full_card(offers, format!("{why}, so only {} can size it", names::MEMORY))
@@ -89,13 +92,10 @@ pub fn choose(question: &Question, offers: &Offers) -> Choice {
             });
             Choice::full_card(offers, format!("{why}{}", advice.unwrap_or_default()))
         }
-        Treatment::FromHistory => {
-            let of_named = inputs.workload.as_ref().map_or("of the same work", |_| "of its workload");
-            match need.memory {
-                Some(memory) => fit(question, offers, memory, format!("{} ({of_named})", need.evidence)),
-                None => Choice::full_card(offers, format!("this run measures it, as {}", need.evidence)),
-            }
-        }
+        Treatment::FromHistory => match need.memory {
+            Some(memory) => fit(question, offers, memory, need.evidence.to_string()),
+            None => Choice::full_card(offers, format!("{}, so this run measures it", need.evidence)),
+        },
     }
 }
 

@@ -30,16 +30,19 @@ pub fn decide(pod: &Pod, facts: &Facts) -> Result<Decision, BadInput> {
         return Ok(decision);
     }
     annotations::check_keys(pod)?;
-    // Only enforce changes requests, so only there can a copy be given back what its original asked for.
-    let earlier = if mode == Mode::Enforce { admitted::record(pod) } else { Record::new() };
+    let mut earlier = if mode == Mode::Observe { Record::new() } else { admitted::record(pod) };
+    // A copy that cannot be given another slice keeps the one that it has, and the variables for it.
+    let can_resize = mode == Mode::Enforce && pods::node_name(pod).is_none();
+    earlier.retain(|_, admitted| can_resize || admitted.request.is_none());
     let original = undo(pod, &earlier);
     let subjects = pods::containers(&original).filter_map(|container| {
         let asked = pods::container_gpus(container).into_keys().next()?;
         Some(subject(&original, container, asked, facts))
     });
     let subjects = subjects.collect::<Result<Vec<_>, _>>()?;
-    let offers = Offers::for_pod(&facts.nodes, &original.spec.clone().unwrap_or_default());
-    let choices = choose_all(&original, &subjects, &offers, facts)?;
+    let spec = original.spec.clone().unwrap_or_default();
+    let offers = Offers::eventually(&facts.nodes, &spec);
+    let choices = choose_all(&original, &subjects, &offers.preferring_ready(&spec), facts)?;
 
     if mode == Mode::Enforce {
         decision.affinity =
@@ -123,6 +126,7 @@ fn choose_all(
             inputs,
             runs,
             need,
+            pool_share,
             default_memory,
             deadline_seconds,
         };

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::annotations::Inputs;
-use super::program::{is_managed, mounted_config_maps};
+use super::program::{command_line, is_managed, mounted_config_maps};
 use crate::api::names::{is_object_name, short_hash};
 use crate::api::pods;
 use crate::frameworks::Program;
@@ -55,15 +55,25 @@ pub fn launcher_group(pod: &Pod, program: &Program) -> Option<String> {
     pod.labels().get(NEXTFLOW_PROCESS).cloned().or_else(argo_step)
 }
 
+/// Whether the command uses a variable whose value only the kubelet knows, such as the pod's name.
+pub fn command_uses_hidden_value(program: &Program) -> bool {
+    let mut hidden =
+        program.env.iter().filter(|(name, value)| *value == Program::HIDDEN && changes_the_work(name, value));
+    hidden.any(|(name, _)| {
+        ["$", "$(", "${"].iter().any(|opening| program.command.contains(&format!("{opening}{name}")))
+    })
+}
+
 fn fingerprint(
     pod: &Pod,
     container: &Container,
     program: &Program,
     config_maps: &BTreeMap<String, ConfigMap>,
 ) -> String {
-    let env: BTreeMap<_, _> = program.env.iter().filter(|(name, _)| changes_the_work(name)).collect();
+    let env: BTreeMap<_, _> =
+        program.env.iter().filter(|(name, value)| changes_the_work(name, value)).collect();
     let keyed_secrets =
-        container.env.iter().flatten().filter(|variable| changes_the_work(&variable.name)).filter_map(
+        container.env.iter().flatten().filter(|variable| env.contains_key(&variable.name)).filter_map(
             |variable| {
                 let secret = variable.value_from.as_ref()?.secret_key_ref.as_ref()?;
                 Some(format!("{}/{}", secret.name, secret.key))
@@ -78,14 +88,51 @@ fn fingerprint(
     let contents =
         |name: &String| config_maps.get(name).map(|config_map| (&config_map.data, &config_map.binary_data));
     let mounted: Vec<_> = mounted_config_maps(pod, container).iter().map(contents).collect();
-    json!([program.image, quiet_words(&program.command), container.working_dir, env, secrets, mounted])
-        .to_string()
+    let command = quiet_words(&program.command);
+    json!([
+        program.image,
+        command,
+        container.working_dir,
+        env,
+        secrets,
+        mounted,
+        data_sources(pod, container)
+    ])
+    .to_string()
 }
 
-fn changes_the_work(variable: &str) -> bool {
-    !(is_managed(variable)
-        || NOISY_VARIABLES.contains(&variable)
-        || CREDENTIAL_ENDINGS.iter().any(|ending| variable.ends_with(ending)))
+/// One command can be given other input by another volume, or by an init container that fetches it.
+fn data_sources(pod: &Pod, container: &Container) -> Vec<String> {
+    let volumes = container.volume_mounts.iter().flatten().filter_map(|mount| {
+        let volume = pod.spec.as_ref()?.volumes.as_ref()?.iter().find(|volume| volume.name == mount.name)?;
+        let claim = volume.persistent_volume_claim.as_ref().map(|source| &source.claim_name);
+        let source = claim
+            .or(volume.host_path.as_ref().map(|source| &source.path))
+            .or(volume.nfs.as_ref().map(|source| &source.path))?;
+        Some(format!(
+            "{source}/{}",
+            mount.sub_path.as_deref().or(mount.sub_path_expr.as_deref()).unwrap_or_default()
+        ))
+    });
+    let mounts_of = |container: &Container| {
+        container.volume_mounts.iter().flatten().map(|mount| mount.name.clone()).collect::<Vec<_>>()
+    };
+    // The API server mounts its token in every container.
+    let shares_a_volume = |init: &&Container| {
+        mounts_of(init)
+            .iter()
+            .any(|name| !name.starts_with("kube-api-access") && mounts_of(container).contains(name))
+    };
+    let inits =
+        pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten()).filter(shares_a_volume);
+    volumes.chain(inits.map(|init| quiet_words(&command_line(init)).join(" "))).collect()
+}
+
+fn changes_the_work(variable: &str, value: &str) -> bool {
+    // MAX_TOKEN=512 is no credential.
+    let is_credential =
+        CREDENTIAL_ENDINGS.iter().any(|ending| variable.ends_with(ending)) && value.parse::<u32>().is_err();
+    !(is_managed(variable) || NOISY_VARIABLES.contains(&variable) || is_credential)
 }
 
 fn quiet_words(command: &str) -> Vec<&str> {

@@ -114,8 +114,8 @@ impl<'a> Offers<'a> {
     }
 
     /// A pod's request is for good, so where every node is cordoned or down it is sized for their return.
-    pub fn for_pod(nodes: &'a [(Arc<Node>, Arc<GpuNode>)], spec: &PodSpec) -> Self {
-        let mut offers = Self::eventually(nodes, spec);
+    pub fn preferring_ready(&self, spec: &PodSpec) -> Self {
+        let mut offers = self.clone();
         offers.narrow(|site| scheduling::may_run_now(spec, site.node));
         offers
     }

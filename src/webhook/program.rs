@@ -62,9 +62,12 @@ pub fn program(pod: &Pod, container: &Container, config_maps: &BTreeMap<String, 
             value(pod, variable, config_maps).unwrap_or(Program::HIDDEN).to_owned(),
         );
     }
-    let words: Vec<_> =
-        [&container.command, &container.args].into_iter().flatten().flatten().map(String::as_str).collect();
-    Program { image: container.image.clone().unwrap_or_default(), command: words.join(" "), env }
+    Program { image: container.image.clone().unwrap_or_default(), command: command_line(container), env }
+}
+
+pub fn command_line(container: &Container) -> String {
+    let words = [&container.command, &container.args].into_iter().flatten().flatten();
+    words.map(String::as_str).collect::<Vec<_>>().join(" ")
 }
 
 fn value<'a>(

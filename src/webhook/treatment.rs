@@ -5,8 +5,8 @@ use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
 
 use super::annotations::Inputs;
-use super::identity::launcher_group;
-use crate::api::names::Resource;
+use super::identity::{command_uses_hidden_value, launcher_group};
+use crate::api::names::{NVIDIA_VISIBLE_DEVICES, Resource};
 use crate::api::pods;
 use crate::frameworks::{Framework, Program, wants_unified_memory};
 use crate::units::Mib;
@@ -61,7 +61,12 @@ fn must_keep(pod: &Pod, container: &Container, program: &Program) -> Option<&'st
     let is_rank = pod.owner_references().iter().any(|owner| rank_owners.contains(&owner.kind.as_str()))
         || ["WORLD_SIZE", "PET_NNODES", "JAX_NUM_PROCESSES", "LWS_GROUP_SIZE", "PADDLE_TRAINERS_NUM"]
             .into_iter()
-            .any(above_one);
+            .any(above_one)
+        || ["--nnodes", "--num_machines", "--num_nodes"]
+            .into_iter()
+            .any(|flag| program.flag(flag).is_some_and(|count| count != "1"));
+    let inherits_devices = program.env.contains_key(NVIDIA_VISIBLE_DEVICES)
+        && container.env.iter().flatten().all(|variable| variable.name != NVIDIA_VISIBLE_DEVICES);
     let is_egl = |name| program.value(name).is_some_and(|value| value.eq_ignore_ascii_case("egl"));
     let capabilities = program.value("NVIDIA_DRIVER_CAPABILITIES").unwrap_or_default();
     let draws = is_egl("MUJOCO_GL")
@@ -72,6 +77,10 @@ fn must_keep(pod: &Pod, container: &Container, program: &Program) -> Option<&'st
         (pods::container_gpus(container).values().sum::<u32>() > 1, "it asks for several GPUs"),
         (is_rank, "it is a rank of a distributed job, and slices have no peer-to-peer links"),
         (draws, "it needs graphics, which MIG slices do not offer"),
+        (
+            inherits_devices,
+            "its envFrom sets NVIDIA_VISIBLE_DEVICES, which could reach other people's slices",
+        ),
         (
             container.security_context.as_ref().and_then(|context| context.privileged) == Some(true),
             "it is privileged, so it sees every GPU",
@@ -120,8 +129,9 @@ fn may_differ_from_the_last(
         .iter()
         .flat_map(|spec| spec.init_containers.iter().flatten())
         .any(|init| init.name == container.name);
-    let input_is_hidden =
-        pod.annotations().contains_key(COMPLETION_INDEX) || launcher_group(pod, program).is_some();
+    let input_is_hidden = pod.annotations().contains_key(COMPLETION_INDEX)
+        || launcher_group(pod, program).is_some()
+        || command_uses_hidden_value(program);
     first([
         (
             restart_policy.is_none_or(|policy| policy == "Always") && !is_init,

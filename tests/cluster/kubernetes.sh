@@ -98,6 +98,7 @@ authentication:
   anonymous: {enabled: true}
   webhook: {enabled: false}
 authorization: {mode: AlwaysAllow}
+clusterDNS: [${API_SERVICE%.*}.10] # Nothing serves it. Without one, every pod gets a warning.
 cgroupDriver: cgroupfs
 cgroupRoot: /$(cgroup_of "$node")
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock

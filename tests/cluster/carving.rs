@@ -1,0 +1,84 @@
+//! Layouts change, and no pod pays for it.
+
+use serde_json::json;
+
+use crate::harness::*;
+
+#[test]
+#[ignore = "needs root"]
+fn a_mixed_queue_on_two_nodes_finishes_without_a_failure() {
+    let cluster = Cluster::start("mixed", "a100-80gb:mig h100-80gb:mig", "");
+    cluster.run("gpu node-2 fault nvmlGpuInstanceDestroy --delay-ms 300");
+    cluster.run("gpu node-2 fault nvmlDeviceCreateGpuInstanceWithPlacement --delay-ms 300");
+    cluster.kubectl("label nodes --all migfit.io/mig=keep");
+    let profiles = ["1g.10gb", "7g.80gb", "1g.10gb", "3g.40gb", "2g.20gb", "1g.10gb", "4g.40gb", "1g.20gb"];
+    let pods = profiles.iter().cycle().take(40).enumerate();
+    cluster.create(pods.map(|(number, profile)| {
+        pod(&format!("p{number}"), &format!("nvidia.com/mig-{profile}"), "--seconds=1")
+    }));
+    cluster.until_pods("Succeeded", 40);
+    cluster.until_recorded(40);
+    for pod in cluster.list("pods") {
+        let (slice, peak) = (
+            text(&pod["metadata"]["annotations"]["migfit.io/slice"]),
+            text(&pod["metadata"]["annotations"]["migfit.io/peak"]),
+        );
+        assert!(slice.contains(resource_of(&pod).trim_start_matches("nvidia.com/mig-")), "{slice}");
+        let mib: u32 = peak.trim_end_matches("Mi").parse().unwrap();
+        assert!((6300..6800).contains(&mib), "{peak}");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_slice_that_only_a_finished_init_container_holds_is_kept() {
+    let cluster = Cluster::with_one_a100("init", "");
+    let idle = json!({"name": "main", "image": "busybox:test"});
+    let spec = json!({"initContainers": [container("init", SMALL, "--seconds=1")], "containers": [idle], "terminationGracePeriodSeconds": 0});
+    cluster.create([merged(pod("holder", SMALL, ""), json!({"spec": spec}))]);
+    cluster.until_recorded(1);
+    cluster.restart_agents();
+
+    // The second pod shows that the planner and the agent have acted since the first began to wait.
+    cluster.create([pod("large", FULL, ""), pod("medium", "nvidia.com/mig-4g.40gb", "")]);
+    cluster.until_pods("Succeeded", 1);
+    assert_eq!(cluster.layout("node-1"), "4g.40gb@0 1g.10gb@6");
+    cluster.kubectl("delete pod holder");
+    cluster.until_pods("Succeeded", 2);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn what_the_driver_refuses_is_reported_and_tried_again() {
+    let cluster = Cluster::start("refused", "h100-80gb:mig,h100-80gb", "");
+    cluster.run("gpu node-1 carve 0 1g.20gb 6");
+    cluster.restart_agents();
+    cluster.run("gpu node-1 fault nvmlDeviceSetMigMode --code 16");
+    cluster.kubectl("label node node-1 migfit.io/mig=enable");
+    cluster.until("the half-made slice is offered", 1, || cluster.count("node-1", "nvidia.com/mig-1g.20gb"));
+    assert_eq!(cluster.driver("node-1")["cards"][0]["instances"][0]["compute"]["sm_count"], 26);
+    cluster.until_event("DriverRefused", "gpu1: cannot turn MIG on");
+    cluster.until("the card that refused is offered whole", 1, || cluster.count("node-1", GPU));
+
+    cluster.run("gpu node-1 fault nvmlComputeInstanceDestroy --code 19 --times 1");
+    cluster.run("gpu node-1 fault nvmlGpuInstanceCreateComputeInstance --code 999 --times 1");
+    cluster.create([pod("large", FULL, "")]);
+    cluster.until_event("DriverRefused", "cannot destroy 1g.20gb@6: it is in use");
+    cluster.until_event("DriverRefused", "cannot create 7g.80gb@0");
+    cluster.until_pods("Succeeded", 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_pod_that_cannot_be_scheduled_is_told_or_gives_way() {
+    let cluster = Cluster::with_one_a100("stuck", "");
+    cluster.create([pod("absent", "nvidia.com/mig-1g.5gb", "")]);
+    cluster.until_event("NoSuchGpu", "can supply 1 x nvidia.com/mig-1g.5gb. Ask for nvidia.com/gpu");
+
+    let no_claim =
+        json!({"spec": {"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "missing"}}]}});
+    cluster.create([merged(pod("older", FULL, ""), no_claim)]);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    cluster.create([pod("younger", SMALL, "")]);
+    cluster.until_pods("Succeeded", 1);
+}

@@ -1,0 +1,124 @@
+//! Runs are recorded once, as what they were, and the next pod learns from them.
+
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+fn run_of(cluster: &Cluster, pod: &str) -> Value {
+    let runs: Vec<_> =
+        cluster.history().into_iter().filter(|run| text(&run["pod"]).starts_with(pod)).collect();
+    assert_eq!(runs.len(), 1, "{runs:?}");
+    runs[0].clone()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_run_is_recorded_once_though_its_pod_is_gone_and_the_controller_was_down() {
+    let cluster = Cluster::with_one_a100("once", "");
+    cluster.run("gpu node-1 hold");
+    let polite = "--exit-code-on-sigterm=0";
+    cluster.create([job(pod("brief", SMALL, ""), json!({"ttlSecondsAfterFinished": 0}))]);
+    cluster.create([pod("stays", SMALL, ""), pod("stopped", SMALL, polite), pod("forced", SMALL, polite)]);
+    cluster.until_pods("Running", 4);
+
+    cluster.scale_controller(0);
+    cluster.kubectl("delete pod stopped");
+    cluster.kubectl("delete pod forced --force");
+    cluster.run("gpu node-1 release");
+    cluster.until("only one pod is left", 1, || cluster.list("pods").len());
+    cluster.until("all runs are reported", Some(4), || {
+        cluster.gpu_node("node-1")["finishedRuns"].as_array().map(Vec::len)
+    });
+    let reported = cluster.gpu_node("node-1")["finishedRuns"].clone();
+    // The new agent can know of them only from its disk.
+    cluster.kubectl("delete gpunode node-1");
+    cluster.restart_agents();
+    cluster.scale_controller(2);
+    cluster.until_recorded(4);
+    for (pod, outcome) in
+        [("brief", "Succeeded"), ("stays", "Succeeded"), ("stopped", "CutShort"), ("forced", "CutShort")]
+    {
+        let run = run_of(&cluster, pod);
+        assert_eq!(
+            (text(&run["outcome"]), text(&run["peak"]), &run["partlyWatched"]),
+            (outcome, "6340Mi", &Value::Null),
+            "{pod}"
+        );
+    }
+
+    // As if a leader had died between recording the runs and acknowledging them.
+    cluster.run("install --set agent.nodeSelector.absent=label");
+    cluster.until("the agents are gone", 0, || {
+        cluster.list("-n migfit-system pods -l app.kubernetes.io/component=agent").len()
+    });
+    let patch = json!({"status": {"finishedRuns": reported}}).to_string();
+    cluster.run_with(
+        "kubectl patch gpunode node-1 --subresource=status --type=merge --patch-file=/dev/stdin",
+        &patch,
+    );
+    cluster.until("they are acknowledged", Some(4), || {
+        cluster.get("gpunode node-1")["spec"]["recordedRuns"].as_array().map(Vec::len)
+    });
+    cluster.run("install");
+    cluster.until_recorded(4);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_next_pod_learns_the_images_fraction_name_and_recovers_from_too_small_a_slice() {
+    let cluster = Cluster::with_one_a100("learn", "");
+    let baked = |name, args| {
+        let mut pod = annotated(pod(name, GPU, args), "workload", "fold");
+        pod["spec"]["containers"][0]["image"] = "stand-in-baked:1.0".into();
+        pod
+    };
+    cluster.create([baked("first", "")]);
+    cluster.until_recorded(1);
+    cluster.create([baked("second", "")]);
+    cluster.until_recorded(2);
+    let logs = cluster.kubectl("logs second");
+    assert!(logs.contains("GPU of 9728 MiB with Options { preallocate: false, fraction: 0.89 }"), "{logs}");
+
+    let explain = format!("on control {} explain -f -", env!("CARGO_BIN_EXE_migfit"));
+    let report = cluster.run_with(&explain, &baked("third", "").to_string()).stdout;
+    let (admitted, _) = cluster.dry_run("default", &baked("third", ""));
+    assert!(report.contains(text(&admitted["metadata"]["annotations"]["migfit.io/decision"])), "{report}");
+    assert!(report.contains("2 earlier runs"), "{report}");
+
+    cluster.create([job(baked("larger", "--activations-mib=12000"), json!({"backoffLimit": 1}))]);
+    cluster.until_recorded(4);
+    let tries: Vec<_> = cluster.history()[2..]
+        .iter()
+        .map(|run| format!("{} {}", text(&run["outcome"]), text(&run["slice"])))
+        .collect();
+    assert_eq!(tries, ["OutOfMemory gpu0/1g.10gb@6", "Succeeded gpu0/7g.80gb@0"]);
+    cluster.until_event("OutOfGpuMemory", "job/larger");
+    assert_eq!(resource_of(&cluster.dry_run("default", &baked("last", "")).0), "nvidia.com/mig-3g.40gb");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_reservation_or_a_gap_in_sampling_shrinks_nothing() {
+    let cluster = Cluster::with_one_a100("weak", "");
+    let observed = json!({"metadata": {"labels": {"migfit.io/mode": "observe"}}});
+    cluster.create([merged(pod("observed", FULL, "--seconds=1"), observed)]);
+    cluster.until_recorded(1);
+    let run = run_of(&cluster, "observed");
+    assert_eq!((&run["reserved"], text(&run["peak"])), (&json!(true), "61120Mi"));
+
+    cluster.run("gpu node-1 hold");
+    cluster.create([pod("blind", GPU, "")]);
+    cluster.until("it is measured", "6592Mi", || {
+        cluster.get("pod blind")["metadata"]["annotations"]["migfit.io/peak"].clone()
+    });
+    cluster.run("gpu node-1 fault nvmlDeviceGetMemoryInfo_v2 --code 999 --times 50");
+    cluster.until("the fault is over", 0, || {
+        cluster.driver("node-1")["faults"]["nvmlDeviceGetMemoryInfo_v2"]["times"].clone()
+    });
+    cluster.run("gpu node-1 release");
+    cluster.until_recorded(2);
+    assert_eq!(run_of(&cluster, "blind")["partlyWatched"], true);
+    for args in ["--seconds=1", ""] {
+        assert_eq!(resource_of(&cluster.dry_run("default", &pod("next", GPU, args)).0), FULL);
+    }
+}

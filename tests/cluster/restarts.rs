@@ -1,0 +1,71 @@
+//! The agent and the kubelet come and go.
+
+use crate::harness::*;
+
+fn backlog(name: &str, count: usize) -> impl Iterator<Item = serde_json::Value> {
+    (0..count).map(move |number| pod(&format!("{name}-{number}"), SMALL, "--seconds=2"))
+}
+
+#[test]
+#[ignore = "needs root"]
+fn restarting_the_agent_under_a_backlog_fails_no_pod() {
+    let cluster = Cluster::with_one_a100("upgrade", "");
+    cluster.create(backlog("p", 45));
+    cluster.until("the queue moves", true, || !cluster.history().is_empty());
+    cluster.restart_agents();
+    assert!(
+        !cluster.list("pods --field-selector status.phase=Pending").is_empty(),
+        "the backlog ran out too soon"
+    );
+    cluster.until_pods("Succeeded", 45);
+    cluster.until_recorded(45);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_agent_registers_again_when_the_kubelet_restarts() {
+    let cluster = Cluster::with_one_a100("kubelet", "");
+    cluster.run("gpu node-1 hold");
+    cluster.create(backlog("p", 14));
+    cluster.until_pods("Running", 7);
+    cluster.run("restart-kubelet node-1");
+    cluster.run("gpu node-1 release");
+    cluster.until_pods("Succeeded", 14);
+    cluster.until_recorded(14);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_crashed_agents_counts_are_zeroed_and_a_label_hands_the_node_back() {
+    let cluster = Cluster::with_one_a100("crash", "");
+    let agent = &cluster.list(
+        "-n migfit-system pods -l app.kubernetes.io/component=agent --field-selector spec.nodeName=node-1",
+    )[0];
+    let container =
+        text(&agent["status"]["containerStatuses"][0]["containerID"]).trim_start_matches("containerd://");
+
+    cluster.run(&format!("on node-1 ctr --namespace k8s.io tasks kill --signal SIGKILL {container}"));
+    let name = text(&agent["metadata"]["name"]);
+    cluster.until("the agent is back", 1, || cluster.get(&format!("-n migfit-system pod {name}"))["status"]["containerStatuses"][0]["restartCount"].clone());
+    cluster.until("the card is offered again", 1, || cluster.count("node-1", FULL));
+
+    cluster.run("gpu node-1 hold");
+    cluster.create([pod("holder", FULL, "")]);
+    cluster.until_pods("Running", 1);
+    // A rejected pod is the only sign of a crash that the controller is sure to see.
+    cluster.create([merged(pod("rejected", FULL, ""), serde_json::json!({"spec": {"nodeName": "node-1"}}))]);
+    let logs =
+        || cluster.kubectl("-n migfit-system logs -l app.kubernetes.io/component=controller --tail=-1");
+    cluster.until("the controller acts", true, || logs().contains("zeroing the device counts"));
+    cluster.kubectl("delete pod rejected");
+    cluster.until("the live agent restores the count", 1, || cluster.count("node-1", FULL));
+
+    cluster.kubectl("label node node-1 migfit.io/mig-");
+    cluster.until("nothing is offered", 0, || cluster.count("node-1", FULL));
+    cluster.run("gpu node-1 release");
+    cluster.until_pods("Succeeded", 1);
+    assert_eq!(
+        (text(&cluster.gpu_node("node-1")["role"]), &*cluster.layout("node-1")),
+        ("Measuring", "7g.80gb@0")
+    );
+}

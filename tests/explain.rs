@@ -1,0 +1,168 @@
+//! `migfit explain`, run as users run it.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+const JOB: &str = include_str!("../examples/jax-job.yaml");
+const MEASURED: &str = "--gpu a100-80gb --peak 6Gi";
+
+/// Standard output on success, or else standard error.
+fn explain(input: impl AsRef<[u8]>, args: &str) -> Result<String, String> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_migfit"));
+    command.args(["explain", "-f", "-"]).args(args.split_whitespace());
+    command.env("KUBECONFIG", "/nonexistent").env_remove("KUBERNETES_SERVICE_HOST");
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // It does not read its input when it refuses its arguments.
+    let _ = child.stdin.take().unwrap().write_all(input.as_ref());
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+fn mutated(input: impl AsRef<[u8]>, args: &str) -> Value {
+    serde_json::from_str(&explain(input, &format!("{args} -o json")).unwrap()).unwrap()
+}
+
+fn template() -> Value {
+    json!({
+        "metadata": {"annotations": {"migfit.io/workload": "w"}},
+        "spec": {"containers": [{"name": "main", "image": "jax:1", "resources": {"limits": {"nvidia.com/gpu": 1}}}]},
+    })
+}
+
+#[test]
+fn shows_the_decision() {
+    let expected = r#"Job fit-
+  Mode: enforce
+  Container train
+    Request:   nvidia.com/gpu -> nvidia.com/mig-1g.10gb
+    Decision:  Chose nvidia.com/mig-1g.10gb (9.5 GiB) for a need of 7.0 GiB: 1 earlier run peaked at 6.0 GiB.
+    Workload:  stand-in-11bf8e01c4
+    Framework: not yet known
+    Sets:      XLA_PYTHON_CLIENT_PREALLOCATE="false"
+    Sets:      TF_FORCE_GPU_ALLOW_GROWTH="true"
+    Sets:      CUDA_VISIBLE_DEVICES="0"
+"#;
+    assert_eq!(explain(JOB, MEASURED).unwrap(), expected);
+    assert!(explain(JOB, "--gpu h200-141gb").unwrap().contains("-> nvidia.com/mig-7g.141gb"));
+    assert!(explain(JOB, "--gpu t4 --peak 6Gi").unwrap().contains("nvidia.com/gpu (unchanged)"));
+}
+
+#[test]
+fn mutates_the_pod_in_every_built_in_kind() {
+    let in_spec = json!({"spec": {"template": template()}});
+    let workloads = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"]
+        .map(|kind| ("apps/v1", kind, in_spec.clone(), "/spec/template"));
+    for (version, kind, mut object, pointer) in workloads.into_iter().chain([
+        ("v1", "Pod", template(), ""),
+        ("v1", "PodTemplate", json!({"template": template()}), "/template"),
+        ("v1", "ReplicationController", in_spec.clone(), "/spec/template"),
+        ("batch/v1", "Job", in_spec.clone(), "/spec/template"),
+        ("batch/v1", "CronJob", json!({"spec": {"jobTemplate": in_spec}}), "/spec/jobTemplate/spec/template"),
+    ]) {
+        (object["apiVersion"], object["kind"]) = (version.into(), kind.into());
+        let output = mutated(object.to_string(), MEASURED);
+        let resources = &output.pointer(pointer).unwrap()["spec"]["containers"][0]["resources"];
+        assert_eq!(*resources, json!({"limits": {"nvidia.com/mig-1g.10gb": 1}}), "{kind}");
+    }
+}
+
+#[test]
+fn its_yaml_reads_back_as_the_same_object() {
+    let mut pod = template();
+    pod["kind"] = "Pod".into();
+    pod["spec"]["containers"][0]["args"] = json!([
+        "no",
+        "on",
+        "y",
+        "null",
+        "0644",
+        "1e3",
+        "1_000",
+        "0x1f",
+        "a: b",
+        " x\n\n",
+        "~",
+        "",
+        "2030-01-01"
+    ]);
+    let yaml = explain(pod.to_string(), &format!("{MEASURED} -o yaml")).unwrap();
+    assert_eq!(mutated(yaml, MEASURED), mutated(pod.to_string(), MEASURED));
+}
+
+#[test]
+fn manifests_read_the_same_however_they_were_saved() {
+    let expected = mutated(JOB, MEASURED);
+    let utf16 = [0xff, 0xfe].into_iter().chain(JOB.encode_utf16().flat_map(u16::to_le_bytes));
+    let list = json!({"kind": "List", "items": [expected]}).to_string();
+    for input in [
+        JOB.replace('\n', "\r\n").into(),
+        format!("\u{feff}{JOB}").into(),
+        format!("---\n{JOB}---\n").into(),
+        list.into(),
+        utf16.collect::<Vec<u8>>(),
+    ] {
+        assert_eq!(mutated(&input, MEASURED), expected, "{}", String::from_utf8_lossy(&input));
+    }
+}
+
+#[test]
+fn other_objects_pass_through_and_octal_modes_keep_their_value() {
+    let output = mutated(format!("kind: Thing\nmode: 0644\n---\n{JOB}"), MEASURED);
+    assert_eq!(output["items"][0], json!({"kind": "Thing", "mode": 420}));
+    assert_eq!(output["items"][1], mutated(JOB, MEASURED));
+}
+
+#[test]
+fn an_indexed_jobs_input_is_hidden_and_its_selectors_are_assumed_to_match() {
+    let job = JOB.replace(
+        "spec:\n  template:\n    spec:",
+        "spec:\n  completionMode: Indexed\n  template:\n    spec:\n      nodeSelector: {pool: a}",
+    );
+    let output = mutated(job, MEASURED).to_string();
+    assert!(
+        output.contains("mig-7g.80gb")
+            && output.contains("its input is hidden")
+            && !output.contains("completion-index"),
+        "{output}"
+    );
+}
+
+#[test]
+fn bad_input_fails_and_names_the_cause() {
+    for (input, args, expected) in [
+        (JOB, "--gpu a100", "the known cards are a30, a100-40gb"),
+        (JOB, "--gpu a30 --peak 6", "such as 8Gi"),
+        (JOB, "", "no usable kubeconfig (--gpu KEY needs no cluster)"),
+        ("", MEASURED, "there is no Pod, Job"),
+        ("kind: Service", MEASURED, "there is no Pod, Job"),
+        ("just words", MEASURED, "has no kind"),
+        ("kind: Pod\n spec: [", MEASURED, "line 2"),
+        ("kind: Job\nspec: {}", MEASURED, "it has no spec.template.spec.containers"),
+        (
+            "kind: Pod\nspec: {containers: [{env: [{value: 1}]}]}",
+            MEASURED,
+            "spec.containers[0].env[0].value has the wrong type",
+        ),
+    ] {
+        let error = explain(input, args).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn the_examples_are_admitted_without_a_warning() {
+    for (example, profile) in [
+        (include_str!("../examples/sized-inputs.yaml"), "1g.10gb"),
+        (include_str!("../examples/declared-memory.yaml"), "2g.20gb"),
+    ] {
+        let report = explain(example, MEASURED).unwrap();
+        assert!(
+            report.contains(&format!("-> nvidia.com/mig-{profile}")) && !report.contains("Warning"),
+            "{report}"
+        );
+    }
+}
