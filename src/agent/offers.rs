@@ -42,6 +42,8 @@ pub struct Offers {
     kubelet: Kubelet,
     shelf: Arc<Shelf>,
     plugins: BTreeMap<Resource, Plugin>,
+    /// Muted, and kept while their names are another plugin's.
+    conceded: BTreeMap<Resource, Plugin>,
     stock: Stock,
     /// Devices that a process uses, which the kubelet may think free.
     occupied: BTreeSet<DeviceId>,
@@ -55,6 +57,7 @@ impl Offers {
             kubelet,
             shelf: Arc::default(),
             plugins: BTreeMap::new(),
+            conceded: BTreeMap::new(),
             stock: Stock::new(),
             occupied: BTreeSet::new(),
             usage: Usage::default(),
@@ -79,6 +82,7 @@ impl Offers {
 
     /// Lists the stock, and raises each count once the kubelet shows the devices.
     pub async fn offer(&mut self) -> Result<()> {
+        self.conceded.clear();
         let before = self.shelf.listed();
         if before.keys().any(|id| !self.stock.contains_key(id)) {
             // Something else destroyed a slice. Listing it any longer could only fail a pod, so errors wait.
@@ -136,7 +140,8 @@ impl Offers {
     /// Stops serving these resources and leaves their counts, which are now another plugin's.
     pub fn concede(&mut self, resource_names: &BTreeSet<String>) {
         let is_ours = |resource: &Resource| !resource_names.contains(&resource.to_string());
-        self.plugins.retain(|resource, _| is_ours(resource));
+        self.conceded.extend(self.plugins.extract_if(.., |resource, _| !is_ours(resource)));
+        self.conceded.values().for_each(Plugin::mute);
         let mut listed = self.shelf.listed();
         listed.retain(|id, _| is_ours(&id.resource()));
         self.shelf.list(listed);

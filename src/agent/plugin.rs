@@ -1,9 +1,10 @@
 //! The device plugin for one resource: its socket, its registration and its answers.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context as _, Result, bail};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::net::UnixListener;
@@ -23,36 +24,57 @@ use crate::api::watch::Bell;
 const RETRY: Duration = Duration::from_millis(100);
 
 /// Serves until it is dropped.
-pub struct Plugin(JoinHandle<()>);
+pub struct Plugin {
+    task: JoinHandle<()>,
+    is_muted: Arc<AtomicBool>,
+}
 
 impl Drop for Plugin {
     fn drop(&mut self) {
-        self.0.abort();
+        self.task.abort();
     }
 }
 
 impl Plugin {
     pub fn start(resource: Resource, kubelet: Kubelet, shelf: Arc<Shelf>, bell: Bell) -> Self {
-        Self(tokio::spawn(async move {
+        let is_muted = Arc::<AtomicBool>::default();
+        let context = Context { resource, shelf, bell, is_muted: is_muted.clone() };
+        let task = tokio::spawn(async move {
             let mut last_error = String::new();
-            loop {
-                let error = match session(&resource, &kubelet, &shelf, &bell).await {
+            while !context.is_muted.load(Ordering::SeqCst) {
+                let error = match session(&context, &kubelet).await {
                     Ok(()) => "the kubelet hung up".to_owned(),
                     Err(error) => format!("{error:#}"),
                 };
                 if error != last_error {
-                    tracing::warn!(%resource, error, "registering again");
+                    tracing::warn!(resource = %context.resource, error, "not registered");
                     last_error = error;
-                    bell.ring();
+                    context.bell.ring();
                 }
                 tokio::time::sleep(RETRY).await;
             }
-        }))
+        });
+        Self { task, is_muted }
+    }
+
+    /// For a name that another plugin has taken. A list sent now would replace that plugin's, and if the
+    /// stream ended the kubelet would disconnect it.
+    pub fn mute(&self) {
+        self.is_muted.store(true, Ordering::SeqCst);
     }
 }
 
+#[derive(Clone)]
+struct Context {
+    resource: Resource,
+    shelf: Arc<Shelf>,
+    bell: Bell,
+    is_muted: Arc<AtomicBool>,
+}
+
 /// One registration, until the kubelet drops it.
-async fn session(resource: &Resource, kubelet: &Kubelet, shelf: &Arc<Shelf>, bell: &Bell) -> Result<()> {
+async fn session(context: &Context, kubelet: &Kubelet) -> Result<()> {
+    let Context { resource, bell, .. } = context;
     // The newest registration wins, so registering would take the name from the other plugin.
     if let Ok(Some(rival)) = kubelet.healthy().await.map(|mut healthy| healthy.rivals.pop_first()) {
         bail!("another device plugin serves {rival}");
@@ -66,13 +88,7 @@ async fn session(resource: &Resource, kubelet: &Kubelet, shelf: &Arc<Shelf>, bel
     // Connections outlive the server's future, so the device stream ends when this sender is dropped.
     let (_in_session, session) = watch::channel(());
     let hung_up = Arc::new(Notify::new());
-    let service = Service {
-        resource: resource.clone(),
-        shelf: shelf.clone(),
-        session,
-        hung_up: hung_up.clone(),
-        bell: bell.clone(),
-    };
+    let service = Service { context: context.clone(), session, hung_up: hung_up.clone() };
     let server = tonic::transport::Server::builder()
         .serve_with_incoming(DevicePluginServer::new(service), UnixListenerStream::new(listener));
     let registered = async {
@@ -92,11 +108,9 @@ async fn session(resource: &Resource, kubelet: &Kubelet, shelf: &Arc<Shelf>, bel
 }
 
 struct Service {
-    resource: Resource,
-    shelf: Arc<Shelf>,
+    context: Context,
     session: watch::Receiver<()>,
     hung_up: Arc<Notify>,
-    bell: Bell,
 }
 
 struct NotifyOnDrop(Arc<Notify>);
@@ -133,11 +147,15 @@ impl DevicePlugin for Service {
         &self,
         _: Request<api::Empty>,
     ) -> Result<Response<Self::ListAndWatchStream>, Status> {
-        let (resource, mut session) = (self.resource.clone(), self.session.clone());
+        let (Context { resource, shelf, is_muted, .. }, mut session) =
+            (self.context.clone(), self.session.clone());
         let guard = NotifyOnDrop(self.hung_up.clone());
-        let lists = WatchStream::new(self.shelf.subscribe()).map(move |stock| {
+        let mut sent = None;
+        let lists = WatchStream::new(shelf.subscribe()).filter_map(move |stock| {
             let _lives_with_the_stream = &guard;
-            Ok(device_list(&stock, &resource))
+            let list = device_list(&stock, &resource);
+            let is_news = sent.replace(list.clone()).as_ref() != Some(&list);
+            std::future::ready((is_news && !is_muted.load(Ordering::SeqCst)).then_some(Ok(list)))
         });
         Ok(Response::new(lists.take_until(async move { session.changed().await }).boxed()))
     }
@@ -147,7 +165,11 @@ impl DevicePlugin for Service {
         request: Request<api::PreferenceRequest>,
     ) -> Result<Response<api::PreferenceResponse>, Status> {
         let containers = request.into_inner().containers.into_iter().map(|asked| api::DeviceIds {
-            ids: self.shelf.prefer(asked.available, asked.must_include, asked.count.try_into().unwrap_or(0)),
+            ids: self.context.shelf.prefer(
+                asked.available,
+                asked.must_include,
+                asked.count.try_into().unwrap_or(0),
+            ),
         });
         Ok(Response::new(api::PreferenceResponse { containers: containers.collect() }))
     }
@@ -159,7 +181,8 @@ impl DevicePlugin for Service {
         let mut containers = Vec::new();
         for asked in request.into_inner().containers {
             let uuid = |id: &String| {
-                self.shelf
+                self.context
+                    .shelf
                     .hand_out(id)
                     .ok_or_else(|| Status::not_found(format!("this node has no device {id}")))
             };
@@ -168,7 +191,7 @@ impl DevicePlugin for Service {
                 envs: [(NVIDIA_VISIBLE_DEVICES.to_owned(), uuids.join(","))].into(),
             });
         }
-        self.bell.ring();
+        self.context.bell.ring();
         Ok(Response::new(api::AllocateResponse { containers }))
     }
 }

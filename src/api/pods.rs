@@ -128,6 +128,11 @@ pub fn node_gpus(node: &Node) -> Counts {
     gpus(&allocatable(node))
 }
 
+/// Unhealthy devices too, as all are while their plugin restarts.
+pub fn node_gpu_capacity(node: &Node) -> Counts {
+    gpus(&amounts(node.status.iter().flat_map(|status| status.capacity.iter().flatten())))
+}
+
 pub fn node_room(node: &Node) -> Room {
     room(&allocatable(node))
 }

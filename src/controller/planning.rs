@@ -156,7 +156,7 @@ fn starting_point<'a>(card: &CardStatus, model: &'a Model, wanted: Option<&[Slic
 fn why_never(pod: &Pod, gpu_nodes: &[(Arc<Node>, Arc<GpuNode>)], all_nodes: &[Arc<Node>]) -> Option<String> {
     let (spec, asked) = (pod.spec.as_ref()?, pods::pod_gpus(pod));
     let advertises = |node: &Arc<Node>| {
-        let counts = pods::node_gpus(node);
+        let counts = pods::node_gpu_capacity(node);
         asked.iter().all(|(resource, count)| counts.get(resource) >= Some(count))
             && scheduling::may_run_later(spec, node)
     };

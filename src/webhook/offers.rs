@@ -45,7 +45,7 @@ pub struct Pick {
 impl<'a> Site<'a> {
     /// A node that migfit serves can carve any profile. Another offers only what it advertises now.
     fn new(node: &'a Node, status: &'a GpuNodeStatus) -> Self {
-        let (served, advertised) = (status.is_served(node), pods::node_gpus(node));
+        let (served, advertised) = (status.is_served(node), pods::node_gpu_capacity(node));
         let mut offers = Vec::new();
         for (card, model) in status.cards_with_models() {
             if !card.mig_enabled {
@@ -88,7 +88,7 @@ impl<'a> Site<'a> {
     fn can_hold(&self, counts: &pods::Counts) -> bool {
         let whole = self.offers.iter().filter(|offer| offer.resource == Resource::Card).count();
         if !self.served {
-            let advertised = pods::node_gpus(self.node);
+            let advertised = pods::node_gpu_capacity(self.node);
             return counts.iter().all(|(resource, count)| advertised.get(resource) >= Some(count));
         }
         let in_mig_mode = self.status.cards_with_models().filter(|(card, _)| card.mig_enabled);

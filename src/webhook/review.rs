@@ -1,6 +1,6 @@
 //! One admission: the pod as it came, the pod as it should be, and what its creator is told.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
@@ -8,7 +8,9 @@ use super::annotations::BadInput;
 use super::decide::{Decision, decide};
 use super::facts::Facts;
 use super::patch;
-use crate::api::one_line;
+use crate::api::names::Resource;
+use crate::api::{one_line, pods};
+use crate::units::parse_quantity;
 
 pub struct Admission {
     pub pod: Value,
@@ -26,7 +28,26 @@ pub fn read_pod(json: &Value) -> Result<(Pod, Option<String>)> {
         .map_err(|path| anyhow::anyhow!("{} has the wrong type", one_line(&path, 120)));
     let warning = (!unknown.is_empty())
         .then(|| format!("unknown fields were left as they are: {}", one_line(&unknown.join(", "), 160)));
-    Ok((pod.context("cannot read the pod")?, warning))
+    let pod = pod.context("cannot read the pod")?;
+    check_counts(&pod)?;
+    Ok((pod, warning))
+}
+
+/// A count that cannot be read would otherwise pass for no request at all.
+fn check_counts(pod: &Pod) -> Result<()> {
+    for container in pods::containers(pod) {
+        let lists = container.resources.iter().flat_map(|resources| [&resources.limits, &resources.requests]);
+        for (name, count) in lists.flatten().flatten().filter(|(name, _)| Resource::parse(name).is_some()) {
+            let is_whole = parse_quantity(&count.0).is_some_and(|count| count.fract() == 0.0);
+            ensure!(
+                is_whole,
+                "container {:?} asks for {:?} of {name:?}, which is no whole number",
+                container.name,
+                count.0
+            );
+        }
+    }
+    Ok(())
 }
 
 pub fn admit(json: &Value, pod: &Pod, facts: &Facts) -> Result<Admission, BadInput> {

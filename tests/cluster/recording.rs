@@ -89,9 +89,9 @@ fn the_next_pod_learns_the_images_fraction_name_and_recovers_from_too_small_a_sl
     cluster.until_recorded(4);
     let tries: Vec<_> = cluster.history()[2..]
         .iter()
-        .map(|run| format!("{} {}", text(&run["outcome"]), text(&run["slice"])))
+        .map(|run| format!("{} {}", text(&run["outcome"]), text(&run["capacity"])))
         .collect();
-    assert_eq!(tries, ["OutOfMemory gpu0/1g.10gb@6", "Succeeded gpu0/7g.80gb@0"]);
+    assert_eq!(tries, ["OutOfMemory 9728Mi", "Succeeded 80896Mi"]);
     cluster.until_event("OutOfGpuMemory", "job/larger");
     assert_eq!(resource_of(&cluster.dry_run("default", &baked("last", "")).0), "nvidia.com/mig-3g.40gb");
 }

@@ -17,7 +17,7 @@ fn pods_of_every_shape_are_admitted_and_run() {
     let env = json!([from_config, {"name": "CUDA_VISIBLE_DEVICES", "value": "3"}, {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]);
     let spec = json!({
         "initContainers": [container("init", GPU, ""), merged(container("sidecar", GPU, "--seconds=600"), json!({"restartPolicy": "Always"}))],
-        "containers": [merged(container("main", GPU, ""), json!({"env": env}))],
+        "containers": [merged(container("main", GPU, "--seconds=3"), json!({"env": env}))],
     });
     let crowded = merged(declared("crowded"), json!({"spec": spec}));
     let (_, warnings) = cluster.dry_run("default", &crowded);

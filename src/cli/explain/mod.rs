@@ -6,7 +6,7 @@ mod world;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 
 use self::manifest::Template;
@@ -83,7 +83,11 @@ pub fn run(args: &Args) -> Result<()> {
         }
         Ok(())
     })?;
-    ensure!(!reports.is_empty(), "{}: there is no {} in it", in_file(), manifest::kinds());
+    if reports.is_empty() {
+        let found =
+            objects.first().map(|object| format!(", only {}", manifest::title(object))).unwrap_or_default();
+        bail!("{}: there is no {} in it{found}", in_file(), manifest::kinds());
+    }
     super::print(&match args.output {
         None => reports.join("\n"),
         Some(Format::Yaml) => super::to_yaml(&objects)?,

@@ -174,7 +174,7 @@ fn where_one_name_has_several_sizes_the_smallest_is_trusted() {
 #[test]
 fn beside_another_plugin_only_advertised_slices_are_chosen() {
     let (mut node, mut gpu_node) = node("a", "a100-80gb", 1, true);
-    node.status = from_json(&json!({"allocatable": {"nvidia.com/mig-3g.40gb": "1"}}));
+    node.status = from_json(&json!({"capacity": {"nvidia.com/mig-3g.40gb": "1"}, "allocatable": {}}));
     let status = gpu_node.status.as_mut().unwrap();
     status.role = crate::api::gpu_node::Role::Measuring;
     status.cards[0].devices = from_json(&json!([{"slice": "1g.10gb@0"}, {"slice": "3g.40gb@4"}]));
