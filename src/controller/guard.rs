@@ -31,6 +31,17 @@ struct Seen {
     rejections: BTreeSet<(String, String)>,
 }
 
+impl Seen {
+    fn in_pods(pods: &[Arc<Pod>], own_namespace: &str) -> Self {
+        Self { with_agent: nodes_with_agent(pods, own_namespace), rejections: rejections(pods) }
+    }
+
+    fn troubled_since<'a>(&'a self, last: &'a Self) -> impl Iterator<Item = &'a String> {
+        let rejected_on = self.rejections.difference(&last.rejections).map(|(node, _)| node);
+        last.with_agent.difference(&self.with_agent).chain(rejected_on)
+    }
+}
+
 pub fn nodes_with_agent(pods: &[Arc<Pod>], own_namespace: &str) -> BTreeSet<String> {
     let is_agent = |pod: &&Arc<Pod>| {
         pod.metadata.namespace.as_deref() == Some(own_namespace)
@@ -56,16 +67,10 @@ impl Reconciler for Guard {
     const NAME: &'static str = "guard";
 
     async fn pass(&mut self, caches: &Caches) -> Result<()> {
-        let pods = caches.pods.state();
-        let now = Seen {
-            with_agent: nodes_with_agent(&pods, &caches.own_namespace),
-            rejections: rejections(&pods),
-        };
+        let now = Seen::in_pods(&caches.pods.state(), &caches.own_namespace);
         self.owed.retain(|_, since| since.elapsed() < KUBELET_CATCHES_UP);
         if let Some(last) = &self.last {
-            let rejected_on = now.rejections.difference(&last.rejections).map(|(node, _)| node);
-            let troubled = last.with_agent.difference(&now.with_agent).chain(rejected_on);
-            self.owed.extend(troubled.map(|node| (node.clone(), Instant::now())));
+            self.owed.extend(now.troubled_since(last).map(|node| (node.clone(), Instant::now())));
         }
         self.last = Some(now);
         let mut results = Vec::new();
@@ -96,4 +101,28 @@ async fn zero_counts(caches: &Caches, node: &Node) -> Result<()> {
             .context("cannot zero a node's counts")?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn seen(state: &str) -> Seen {
+        let agent = json!({
+            "metadata": {"namespace": "own", "labels": {"app.kubernetes.io/component": "agent"}},
+            "spec": {"nodeName": "a", "containers": []},
+            "status": {"containerStatuses": [{"state": {state: {}}}]},
+        });
+        Seen::in_pods(&[Arc::new(serde_json::from_value(agent).unwrap())], "own")
+    }
+
+    #[test]
+    fn a_node_is_troubled_when_its_agent_stops_and_not_for_ever_after() {
+        let troubled = |last, now| seen(now).troubled_since(&seen(last)).cloned().collect::<Vec<_>>();
+        assert_eq!(troubled("running", "terminated"), ["a"]);
+        assert!(troubled("terminated", "waiting").is_empty());
+        assert!(troubled("running", "running").is_empty());
+    }
 }

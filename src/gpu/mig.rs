@@ -56,7 +56,8 @@ pub fn profiles(card: &Handle) -> Result<Vec<KnownProfile>> {
             continue;
         }
         let placements = placements(card, info.id)?;
-        let Some(first) = placements.first() else { continue };
+        let is_new = profiles.iter().all(|known: &KnownProfile| known.id != info.id);
+        let Some(first) = placements.first().filter(|_| is_new) else { continue };
         let name: String =
             info.name.iter().take_while(|c| **c != 0).map(|c| char::from(c.to_ne_bytes()[0])).collect();
         let profile = Profile {
@@ -137,6 +138,9 @@ impl<'a> Instance<'a> {
                 profiles.push(info);
             }
         }
+        // Nothing promises that two constants never stand for one profile.
+        profiles.sort_by_key(|info| info.id);
+        profiles.dedup_by_key(|info| info.id);
         Ok(profiles)
     }
 

@@ -36,7 +36,7 @@ fn the_agent_registers_again_when_the_kubelet_restarts() {
 
 #[test]
 #[ignore = "needs root"]
-fn a_crashed_agents_counts_are_zeroed_and_a_label_hands_the_node_back() {
+fn counts_recover_from_a_crash_or_a_rejected_pod_and_a_label_hands_the_node_back() {
     let cluster = Cluster::with_one_a100("crash", "");
     let agent = &cluster.list(
         "-n migfit-system pods -l app.kubernetes.io/component=agent --field-selector spec.nodeName=node-1",
@@ -52,11 +52,12 @@ fn a_crashed_agents_counts_are_zeroed_and_a_label_hands_the_node_back() {
     cluster.run("gpu node-1 hold");
     cluster.create([pod("holder", FULL, "")]);
     cluster.until_pods("Running", 1);
-    // A rejected pod is the only sign of a crash that the controller is sure to see.
-    cluster.create([merged(pod("rejected", FULL, ""), serde_json::json!({"spec": {"nodeName": "node-1"}}))]);
     let logs =
         || cluster.kubectl("-n migfit-system logs -l app.kubernetes.io/component=controller --tail=-1");
-    cluster.until("the controller acts", true, || logs().contains("zeroing the device counts"));
+    let zeroings = || logs().matches("zeroing the device counts").count();
+    let before = zeroings();
+    cluster.create([merged(pod("rejected", FULL, ""), serde_json::json!({"spec": {"nodeName": "node-1"}}))]);
+    cluster.until("the controller acts", before + 1, zeroings);
     cluster.kubectl("delete pod rejected");
     cluster.until("the live agent restores the count", 1, || cluster.count("node-1", FULL));
 
