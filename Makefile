@@ -39,8 +39,9 @@ lint: build
 	tests/cluster/fetch-tools lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
-	ruff check tests
-	ruff format --check tests
+	ruff check scripts tests
+	ruff format --check scripts tests
+	PYTHONPATH=.tools/python python3 -m mypy --strict --ignore-missing-imports scripts
 	shellcheck --external-sources $(SCRIPTS)
 	helm lint --strict --kube-version 1.34.0 charts/migfit
 	@$(MIGFIT) crds | diff -u charts/migfit/crds/crds.yaml - || { echo "Run make generate." >&2; exit 1; }

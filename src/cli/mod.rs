@@ -5,6 +5,7 @@ mod controller;
 mod crds;
 mod daemon;
 mod explain;
+mod tokens;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -18,6 +19,8 @@ use clap::Parser;
 enum Command {
     /// Show what the webhook would do with a Pod or a workload
     Explain(explain::Args),
+    /// Count the tokens of AlphaFold 3 inputs, for migfit.io/size
+    Tokens(tokens::Args),
     /// Run a node's agent: device plugin, carving and sampling
     Agent(agent::Args),
     /// Run the controller and the webhook
@@ -29,6 +32,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Explain(args) => explain::run(&args),
+        Command::Tokens(args) => tokens::run(&args),
         Command::Agent(args) => agent::run(args),
         Command::Controller(args) => controller::run(args),
         Command::Crds => crds::run(),

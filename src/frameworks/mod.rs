@@ -1,6 +1,7 @@
 //! How to recognise each framework, what to set for it, and how it reports running out of memory.
 //! No I/O, no clock, no Kubernetes types.
 
+pub mod alphafold3;
 mod jax;
 mod paddle;
 mod program;

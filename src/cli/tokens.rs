@@ -1,0 +1,135 @@
+//! `migfit tokens`: the size of AlphaFold 3 inputs.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use comfy_table::{Table, presets};
+use ruzstd::decoding::StreamingDecoder;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::api::one_line;
+use crate::frameworks::alphafold3::{self, DEFAULT_BUCKETS, Dictionary, Job};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Inputs in either dialect, or folders of *.json; - is standard input
+    #[arg(required = true, value_name = "FILE|DIR")]
+    paths: Vec<PathBuf>,
+    /// Print each job's tokens and bucket, not only the largest count
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+    /// The sizes that inputs are padded to, as for run_alphafold.py [default: those of version 3.0.4]
+    #[arg(long, value_name = "N,N,...", value_delimiter = ',', default_values_t = DEFAULT_BUCKETS, hide_default_value = true)]
+    buckets: Vec<u64>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Serialize)]
+struct Row {
+    file: String,
+    name: String,
+    tokens: u64,
+    bucket: u64,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    ensure!(args.buckets.is_sorted_by(|a, b| a < b), "--buckets must rise from each to the next");
+    let mut rows = Vec::new();
+    for path in &args.paths {
+        for file in inputs(path).with_context(|| path.display().to_string())? {
+            rows.extend(count(&file, &args.buckets).with_context(|| file.display().to_string())?);
+        }
+    }
+    let largest = rows.iter().map(|row| row.tokens).max().unwrap_or(0);
+    super::print(&match args.output {
+        None => format!("{largest}\n"),
+        Some(Format::Json) => format!("{:#}\n", json!({"largest": largest, "jobs": rows})),
+        Some(Format::Table) => table(&rows),
+    })
+}
+
+/// A folder is read as `--input_dir` reads it: its own `*.json`, and no subfolders.
+fn inputs(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "json") && !file.is_dir());
+    ensure!(!files.is_empty(), "the folder has no *.json");
+    files.sort();
+    Ok(files)
+}
+
+fn count(file: &Path, buckets: &[u64]) -> Result<Vec<Row>> {
+    let source: Box<dyn Read> =
+        if file == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(File::open(file)?) };
+    let mut json = BufReader::new(source);
+    match json.fill_buf()? {
+        [] => bail!("it is empty"),
+        [0xef, 0xbb, 0xbf, ..] => json.consume(3),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+            bail!("it is in UTF-16, which AlphaFold 3 cannot read: save it as UTF-8")
+        }
+        _ => {}
+    }
+    let jobs = alphafold3::read_jobs(json)?;
+    ensure!(!jobs.is_empty(), "its list of jobs is empty");
+    let row = |job: Job| {
+        let tokens = alphafold3::count_tokens(&job, &dictionary(&job, file)?)?;
+        Ok(Row {
+            file: file.display().to_string(),
+            name: job.name,
+            tokens,
+            bucket: alphafold3::bucket(tokens, buckets),
+        })
+    };
+    jobs.into_iter().map(row).collect()
+}
+
+fn dictionary(job: &Job, file: &Path) -> Result<Dictionary> {
+    match [&job.user_ccd, &job.user_ccd_path].map(|field| field.as_deref().filter(|text| !text.is_empty())) {
+        [None, None] => Ok(Dictionary::default()),
+        [Some(text), None] => {
+            Dictionary::with_user_ccd(text).with_context(|| format!("{}userCCD", job.place))
+        }
+        [None, Some(path)] => {
+            let dictionary =
+                read_unpacked(&file.with_file_name(path)).and_then(|text| Dictionary::with_user_ccd(&text));
+            dictionary.with_context(|| format!("{}userCCDPath {path:?}", job.place))
+        }
+        [Some(_), Some(_)] => bail!("{}userCCD: it cannot stand beside userCCDPath", job.place),
+    }
+}
+
+/// AlphaFold 3 tells gzip, xz and zstd by their first bytes, whatever the file's name.
+fn read_unpacked(path: &Path) -> Result<String> {
+    let (packed, mut bytes) = (fs::read(path)?, Vec::new());
+    let mut source = &packed[..];
+    match source {
+        [0x1f, 0x8b, ..] => _ = flate2::read::MultiGzDecoder::new(source).read_to_end(&mut bytes)?,
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => lzma_rs::xz_decompress(&mut source, &mut bytes)?,
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => _ = StreamingDecoder::new(source)?.read_to_end(&mut bytes)?,
+        _ => bytes = packed,
+    }
+    String::from_utf8(bytes).context("it is not text")
+}
+
+fn table(rows: &[Row]) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(["FILE", "JOB", "TOKENS", "BUCKET"]);
+    table.add_rows(rows.iter().map(|row| {
+        [one_line(&row.file, 200), one_line(&row.name, 80), row.tokens.to_string(), row.bucket.to_string()]
+    }));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    format!("{}\n", table.trim_fmt())
+}

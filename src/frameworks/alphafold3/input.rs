@@ -1,0 +1,112 @@
+//! AlphaFold 3's input, in its own dialect (an object) and in the server's (an array of jobs).
+//!
+//! Keys that do not bear on the count are skipped unread, so inline MSAs take no memory. For that, nothing
+//! here may be `untagged` or `flatten`, which buffer.
+
+use std::fmt;
+use std::io::Read;
+
+use anyhow::{Result, anyhow};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an AlphaFold 3 job")]
+pub struct Job {
+    #[serde(default)]
+    pub name: String,
+    pub(super) sequences: Vec<Entity>,
+    /// Each end is a chain's ID, a residue's number and an atom's name.
+    pub(super) bonded_atom_pairs: Option<Vec<[(String, usize, String); 2]>>,
+    #[serde(rename = "userCCD")]
+    pub user_ccd: Option<String>,
+    #[serde(rename = "userCCDPath")]
+    pub user_ccd_path: Option<String>,
+    /// Where it lies in its file, as the start of a path: nothing, or `[2].`
+    #[serde(skip)]
+    pub place: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Entity {
+    #[serde(alias = "proteinChain")]
+    Protein(Polymer),
+    #[serde(alias = "rnaSequence")]
+    Rna(Polymer),
+    #[serde(alias = "dnaSequence")]
+    Dna(Polymer),
+    #[serde(alias = "ion")]
+    Ligand(Ligand),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "id must be a string or a list of strings")]
+pub(super) enum Ids {
+    One(String),
+    Many(Vec<String>),
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with a sequence")]
+pub(super) struct Polymer {
+    pub id: Option<Ids>,
+    pub count: Option<u32>,
+    pub sequence: String,
+    pub modifications: Option<Vec<Modification>>,
+    pub glycans: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with a type and a position")]
+pub(super) struct Modification {
+    #[serde(rename = "ptmType", alias = "modificationType")]
+    pub code: String,
+    #[serde(rename = "ptmPosition", alias = "basePosition")]
+    pub position: usize,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object that names a ligand")]
+pub(super) struct Ligand {
+    pub id: Option<Ids>,
+    pub count: Option<u32>,
+    pub ccd_codes: Option<Vec<String>>,
+    pub smiles: Option<String>,
+    /// The server's single code.
+    #[serde(alias = "ion")]
+    pub ligand: Option<String>,
+}
+
+struct Jobs(Vec<Job>);
+
+impl<'de> Deserialize<'de> for Jobs {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Jobs(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Jobs {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an AlphaFold 3 job, or a list of jobs")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
+        Ok(Self(vec![Job::deserialize(MapAccessDeserializer::new(map))?]))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self, A::Error> {
+        let jobs = Vec::<Job>::deserialize(SeqAccessDeserializer::new(list))?.into_iter().enumerate();
+        Ok(Self(jobs.map(|(index, job)| Job { place: format!("[{index}]."), ..job }).collect()))
+    }
+}
+
+pub fn read_jobs(json: impl Read) -> Result<Vec<Job>> {
+    let mut reader = serde_json::Deserializer::from_reader(json);
+    let Jobs(jobs) = serde_path_to_error::deserialize(&mut reader).map_err(|error| anyhow!("{error}"))?;
+    reader.end()?;
+    Ok(jobs)
+}
