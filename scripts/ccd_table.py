@@ -27,7 +27,9 @@ def main() -> None:
         if element not in ("H", "D"):
             heavy_atoms[code].add(atom)
 
-    print(f"# From the wwPDB Chemical Component Dictionary (CC0), as biotite {biotite.__version__} bundles it.")
+    print(
+        f"# From the wwPDB Chemical Component Dictionary (CC0), as biotite {biotite.__version__} bundles it."
+    )
     print("# Made by scripts/ccd_table.py. Code, heavy atoms, then which of OXT, OP3, O1 and sugar apply.")
     for code, kind in sorted(zip(column("chem_comp", "id"), column("chem_comp", "type"), strict=True)):
         atoms = heavy_atoms[code]
