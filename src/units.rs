@@ -27,6 +27,10 @@ impl Mib {
         Self(self.0.saturating_add(other.0))
     }
 
+    pub fn less(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
     pub fn quantity(self) -> String {
         format!("{}Mi", self.0)
     }

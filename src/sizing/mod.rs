@@ -6,4 +6,4 @@ mod run;
 
 pub use choose::{Candidate, Limits, choose};
 pub use need::{CONTEXT_RESERVE, Evidence, Need, forgettable, need, work_in_sm_seconds};
-pub use run::{Outcome, Run};
+pub use run::{Outcome, Probed, Run};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::run::{Bound, Outcome, Run};
+use super::run::{Bound, Outcome, Probed, Run};
 use crate::units::Mib;
 
 /// Room outside a framework's pool, for the CUDA context and libraries (0.3 to 1 GiB in public reports).
@@ -24,10 +24,13 @@ pub enum Evidence {
     OutOfMemory { on: Mib },
     Reserved { on: Mib },
     Peak { peak: Mib, runs: usize },
+    Probed(Probed),
 }
 
 /// The largest peak plus a margin. `pool_share` is the part of a slice that the program will let itself use.
 pub fn need(history: &[Run], size: Option<f64>, pool_share: f64) -> Need {
+    let standing: Vec<_> = history.iter().filter(|run| !run.is_superseded(history)).cloned().collect();
+    let history = &standing[..];
     let unproved = |evidence| Need { memory: None, evidence };
     let Some((proofs, smaller)) = relevant(history, size) else {
         return unproved(match history {
@@ -61,7 +64,10 @@ pub fn need(history: &[Run], size: Option<f64>, pool_share: f64) -> Need {
     }
     let (from_peaks, peak) = peaks.iter().copied().max().unwrap_or_default();
     let (proved, evidence) = match (measured, enough) {
-        (Some(measured), _) => (measured, Evidence::Peak { peak, runs: peaks.len() }),
+        (Some(measured), _) => {
+            let probed = history.iter().filter_map(|run| run.probed).find(|probed| probed.demand() == peak);
+            (measured, probed.map_or(Evidence::Peak { peak, runs: peaks.len() }, Evidence::Probed))
+        }
         (None, Some(on)) => (on, Evidence::Reserved { on }),
         (None, None) => return unproved(Evidence::NoSuccess),
     };
@@ -109,7 +115,7 @@ pub fn work_in_sm_seconds(history: &[Run], size: Option<f64>, unknown_sm_count: 
 /// Indices of the runs that may be dropped, oldest first. Those that hold the need up, or prove it, stay.
 pub fn forgettable(history: &[Run]) -> impl Iterator<Item = usize> {
     let largest = |key: fn(Bound) -> Option<Mib>| {
-        let keyed = history.iter().enumerate();
+        let keyed = history.iter().enumerate().filter(|(_, run)| !run.is_superseded(history));
         let keyed = keyed.filter_map(|(index, run)| Some((key(run.bound()?)?, index)));
         keyed.max().map(|(_, index)| index)
     };
@@ -139,6 +145,12 @@ impl fmt::Display for Evidence {
             Self::OutOfMemory { on } => write!(f, "a run ran out of memory on {on}"),
             Self::Reserved { on } => {
                 write!(f, "earlier runs reserved memory up front, and show only that {on} is enough")
+            }
+            Self::Probed(Probed { live_peak, outside_pool, .. }) => {
+                write!(
+                    f,
+                    "the probe saw up to {live_peak} of live data, with {outside_pool} outside the pool"
+                )
             }
             Self::Peak { peak, runs: 1 } => write!(f, "1 earlier run peaked at {peak}"),
             Self::Peak { peak, runs } => write!(f, "{runs} earlier runs peaked at up to {peak}"),
@@ -233,6 +245,30 @@ mod tests {
     fn the_largest_peak_and_floor_are_not_forgotten() {
         let history = [ok(9000), run(Outcome::OutOfMemory, 1, SMALL), ok(1000), ok(2000)];
         assert_eq!(forgettable(&history).collect::<Vec<_>>(), [2, 3]);
+    }
+
+    fn probed(live: u64, pool: u64) -> Run {
+        Run { probed: Some(Probed::new(Mib(live), Mib(pool), Mib(pool + 400))), ..ok(pool + 400) }
+    }
+
+    #[test]
+    fn the_probe_explains_a_pool_as_large_as_its_own_and_no_larger() {
+        assert_eq!(mib(&[ok(10700), probed(5500, 10240)], None), Some(6924));
+        assert_eq!(mib(&[ok(20000), probed(5500, 10240)], None), Some(23000));
+        assert_eq!(mib(&[sized(9.0, ok(10000)), sized(8.0, probed(5500, 10240))], Some(9.0)), Some(11500));
+        assert_eq!(forgettable(&[ok(10700), probed(5500, 10240)]).collect::<Vec<_>>(), [0]);
+    }
+
+    #[test]
+    fn the_probe_sees_through_preallocation_but_a_preallocated_pool_explains_no_other() {
+        let preallocated = Run { reserved: true, ..probed(5500, 70000) };
+        assert_eq!(mib(std::slice::from_ref(&preallocated), None), Some(6924));
+        assert_eq!(mib(&[ok(20000), preallocated], None), Some(23000));
+    }
+
+    #[test]
+    fn a_run_that_could_spill_proves_nothing() {
+        assert_eq!(mib(&[Run { reserved: true, unified: true, ..ok(80000) }], None), None);
     }
 
     fn any_run() -> impl Strategy<Value = Run> {
