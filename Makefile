@@ -4,7 +4,7 @@ MIGFIT := $(or $(CARGO_TARGET_DIR),target)/debug/migfit
 SCRIPTS := .ci/run tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh tests/demo
 RENDER := helm template migfit charts/migfit --namespace migfit-system --include-crds --kube-version 1.34.0
 
-.PHONY: build demo demo-down test test-unit test-cluster lint generate
+.PHONY: build demo demo-down test test-unit test-frameworks test-cluster bench lint generate
 
 build:
 	cargo build --workspace --locked
@@ -18,11 +18,15 @@ demo:
 demo-down:
 	@tests/cluster/cluster down
 
-test: test-unit test-cluster
+test: test-unit test-frameworks test-cluster
 
 test-unit: build
 	tests/cluster/fetch-tools pynvml
 	cargo test --workspace --locked
+
+test-frameworks: build
+	tests/cluster/fetch-tools frameworks
+	MIGFIT=$(MIGFIT) python3 -m unittest discover --start-directory tests/frameworks
 
 # make test-cluster ONLY=webhook runs the tests with that in their name.
 test-cluster: build
@@ -35,13 +39,17 @@ test-cluster: build
 		echo "SKIPPED: the cluster tests." >&2; \
 	fi
 
+bench:
+	tests/cluster/fetch-tools frameworks
+	python3 benches/probe_start.py .tools/frameworks/*/bin/python
+
 lint: build
 	tests/cluster/fetch-tools lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
-	ruff check scripts tests
-	ruff format --check scripts tests
-	PYTHONPATH=.tools/python python3 -m mypy --strict --ignore-missing-imports scripts
+	ruff check benches scripts src tests
+	ruff format --check benches scripts src tests
+	PYTHONPATH=.tools/python python3 -m mypy --strict --ignore-missing-imports benches scripts src/agent/probe
 	shellcheck --external-sources $(SCRIPTS)
 	helm lint --strict --kube-version 1.34.0 charts/migfit
 	@$(MIGFIT) crds | diff -u charts/migfit/crds/crds.yaml - || { echo "Run make generate." >&2; exit 1; }

@@ -14,7 +14,7 @@ agent:
   runtimeClassName: ""
   # The kubelet's --root-dir.
   kubeletDir: /var/lib/kubelet
-  # Where finished runs wait on each node until they are recorded.
+  # Where finished runs wait on each node until they are recorded, and where the probe is mounted from.
   stateDir: /var/lib/migfit
   # The least time between reports of running containers' peaks.
   peakInterval: 2m

@@ -12,6 +12,7 @@ use super::devices::{self, DeviceId};
 use super::kubelet::Kubelet;
 use super::offers::Offers;
 use super::sampler::Sampler;
+use super::shelf::Shelf;
 use super::status::Snapshot;
 use super::{Cluster, blocking, usage};
 use crate::api::names::{MIG_LABEL, MigPolicy};
@@ -55,10 +56,11 @@ impl Carver {
         driver: Driver,
         cluster: Cluster,
         kubelet: Kubelet,
+        shelf: Shelf,
         sampler: Sampler,
         publish: watch::Sender<Option<Snapshot>>,
     ) -> Self {
-        let offers = Offers::new(cluster.clone(), kubelet.clone());
+        let offers = Offers::new(cluster.clone(), kubelet.clone(), shelf);
         Self {
             driver,
             cluster,

@@ -13,8 +13,11 @@ use crate::api::admitted::{self, Admitted};
 use crate::api::gpu_node::FinishedRun;
 use crate::api::gpu_workload::RunRecord;
 use crate::api::pods;
-use crate::frameworks::says_out_of_memory;
+use crate::frameworks::{Framework, says_no_gpu, says_out_of_memory};
 use crate::sizing::{Outcome, Run};
+
+/// A program that is stopped sooner may only have been loading its data.
+const LONGEST_START_SECONDS: u32 = 600;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -39,7 +42,7 @@ impl Ledger {
     }
 
     pub fn see(&mut self, pod: &Pod, observer: &impl Observer) {
-        let record = admitted::record(pod);
+        let record = admitted::with_gpus(pod);
         for status in pods::container_statuses(pod) {
             let Some(admitted) = record.get(&status.name) else { continue };
             for (id, started, ended) in runs_of(status) {
@@ -60,6 +63,8 @@ impl Ledger {
                         .zip(at)
                         .and_then(|(started, at)| (at.as_second() - started.as_second()).try_into().ok());
                     run.record.ended = at;
+                    absorb(&mut run.record, observer);
+                    run.record.fell_back_to_cpu = fell_back(&run.record, ended);
                     self.close(&id, observer);
                 }
             }
@@ -130,6 +135,7 @@ fn new_run(id: RunId, pod: &Pod, container: &str, admitted: &Admitted) -> Finish
             container: container.to_owned(),
             node: pods::node_name(pod).unwrap_or_default().to_owned(),
             decision: admitted::decision(pod),
+            setup: admitted.setup.clone(),
             run: Run { size: admitted.size, ..Run::default() },
             ..RunRecord::default()
         },
@@ -140,12 +146,25 @@ fn absorb(record: &mut RunRecord, observer: &impl Observer) {
     let Some(observation) = observer.observation(&record.id) else { return };
     let Some(largest) = observation.devices.values().max_by_key(|reading| reading.peak) else { return };
     record.slice = Some(observation.devices.keys().cloned().collect::<Vec<_>>().join(" "));
-    record.seen = record.seen.and(observation.seen);
+    let insight = observation.insight(record.run.outcome == Outcome::Succeeded);
+    record.seen =
+        record.seen.and(observation.seen).and(insight.map(|insight| insight.seen).unwrap_or_default());
+    record.python_path = observation.python_path.clone().filter(|_| !record.setup.hides_python_path);
     let run = &mut record.run;
+    run.probed = insight.map(|insight| insight.probed);
+    run.unified |= observation.unified;
     run.peak = run.peak.max(Some(largest.peak));
     (run.capacity, run.sm_count) = (Some(largest.capacity), largest.sm_count);
     run.reserved |= observation.reserved;
     run.partly_watched |= observation.partly_watched;
+}
+
+/// JAX says so only in its log, which shows only after a failure. But it takes the GPU at its first array.
+fn fell_back(record: &RunRecord, ended: &ContainerStateTerminated) -> bool {
+    let run = &record.run;
+    let did_work = run.outcome == Outcome::Succeeded || run.seconds > Some(LONGEST_START_SECONDS);
+    let is_unseen = record.setup.framework.is_some_and(Framework::is_jax) && did_work && !run.partly_watched;
+    run.peak.is_none() && (is_unseen || says_no_gpu(ended.message.as_deref().unwrap_or_default()))
 }
 
 fn outcome(pod: &Pod, ended: &ContainerStateTerminated, at: Option<Timestamp>) -> Outcome {
@@ -181,6 +200,7 @@ mod tests {
 
     use super::*;
     use crate::agent::sampler::Reading;
+    use crate::api::admitted::Setup;
     use crate::units::Mib;
 
     struct Saw(u64);
@@ -272,6 +292,27 @@ mod tests {
             let mut ledger = Ledger::default();
             ledger.see(&pod(state.clone(), extra), &Saw(1));
             assert_eq!(ledger.finished()[0].record.run.outcome, expected, "{state}");
+        }
+    }
+
+    #[test]
+    fn jax_that_worked_without_the_gpu_fell_back_and_one_that_crashed_at_once_did_not() {
+        let jax = Setup { framework: Some(Framework::Jax), ..Setup::default() };
+        let conflict = "ValueError: XLA_CLIENT_MEM_FRACTION is specified together with";
+        for (setup, outcome, peak, message, expected) in [
+            (&jax, Outcome::Succeeded, None, "", true),
+            (&jax, Outcome::Succeeded, Some(Mib(1)), "", false),
+            (&jax, Outcome::Failed, None, "No such file", false),
+            (&Setup::default(), Outcome::Succeeded, None, "", false),
+            (&Setup::default(), Outcome::Failed, None, conflict, true),
+        ] {
+            let record = RunRecord {
+                setup: setup.clone(),
+                run: Run { outcome, peak, ..Run::default() },
+                ..RunRecord::default()
+            };
+            let ended = ContainerStateTerminated { message: Some(message.into()), ..Default::default() };
+            assert_eq!(fell_back(&record, &ended), expected, "{record:?}");
         }
     }
 

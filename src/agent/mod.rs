@@ -8,10 +8,14 @@ mod kubelet;
 mod ledger;
 mod offers;
 mod plugin;
+mod probe;
+mod process;
 mod reporter;
 mod sampler;
 mod shelf;
+pub mod standalone;
 mod status;
+mod stints;
 mod store;
 mod usage;
 
@@ -36,6 +40,7 @@ pub struct Settings {
     pub device_plugin_dir: PathBuf,
     pub pod_resources_socket: PathBuf,
     pub state_dir: PathBuf,
+    pub host_state_dir: PathBuf,
     pub peak_interval: Duration,
 }
 
@@ -98,6 +103,13 @@ pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<b
     let bell = Bell::default();
     let sampler = sampler::Sampler::start(bell.clone())?;
     let runs = store::Runs::open(&settings.state_dir, sampler.clone())?;
+    let listening = sampler.clone();
+    let probe =
+        probe::serve(&settings.state_dir.join("probe"), move |pid, report| listening.report(pid, report))
+            .inspect_err(|error| {
+                tracing::warn!(error = format!("{error:#}"), "measuring through NVML alone")
+            });
+    let shelf = shelf::Shelf::new(probe.ok().map(|()| settings.host_state_dir.join("probe")));
     let cluster = watch_cluster(client, &settings.node_name, runs.clone(), bell);
     tokio::select! {
         warm = async {
@@ -116,7 +128,7 @@ pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<b
         settings.peak_interval,
     );
     tokio::spawn(reporter.run());
-    carver::Carver::new(driver, cluster, kubelet, sampler, publish).run(stop).await;
+    carver::Carver::new(driver, cluster, kubelet, shelf, sampler, publish).run(stop).await;
     runs.checkpoint();
     Ok(())
 }

@@ -51,11 +51,11 @@ pub struct Offers {
 }
 
 impl Offers {
-    pub fn new(cluster: Cluster, kubelet: Kubelet) -> Self {
+    pub fn new(cluster: Cluster, kubelet: Kubelet, shelf: Shelf) -> Self {
         Self {
             cluster,
             kubelet,
-            shelf: Arc::default(),
+            shelf: Arc::new(shelf),
             plugins: BTreeMap::new(),
             conceded: BTreeMap::new(),
             stock: Stock::new(),
@@ -77,6 +77,7 @@ impl Offers {
     pub async fn update_usage(&mut self, requested: &Counts) -> Result<()> {
         let allocations = self.kubelet.allocations().await?;
         self.usage.update(&self.stock, allocations, requested, self.shelf.take_handed_out(), Instant::now());
+        self.shelf.free_all_but(&self.usage.held());
         Ok(())
     }
 

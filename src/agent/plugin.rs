@@ -17,7 +17,7 @@ use super::devices::Stock;
 use super::kubelet::plugin_api::device_plugin_server::{DevicePlugin, DevicePluginServer};
 use super::kubelet::{Kubelet, OPTIONS, plugin_api as api};
 use super::shelf::Shelf;
-use crate::api::names::{NVIDIA_VISIBLE_DEVICES, Resource};
+use crate::api::names::{NVIDIA_VISIBLE_DEVICES, PROBE_FOLDER, Resource};
 use crate::api::watch::Bell;
 
 /// A restarted kubelet fails the pods that it admits before their plugin is back, so this is short.
@@ -187,8 +187,15 @@ impl DevicePlugin for Service {
                     .ok_or_else(|| Status::not_found(format!("this node has no device {id}")))
             };
             let uuids = asked.ids.iter().map(uuid).collect::<Result<Vec<_>, _>>()?;
+            // The kubelet does not say which pod this is for, so every one gets the probe. PYTHONPATH turns it on.
+            let probe = self.context.shelf.probe.iter().map(|folder| api::Mount {
+                container_path: PROBE_FOLDER.into(),
+                host_path: folder.to_string_lossy().into(),
+                read_only: true,
+            });
             containers.push(api::allocate_response::Container {
                 envs: [(NVIDIA_VISIBLE_DEVICES.to_owned(), uuids.join(","))].into(),
+                mounts: probe.collect(),
             });
         }
         self.context.bell.ring();

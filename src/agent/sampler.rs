@@ -4,16 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::cgroup::{self, RunId};
+use super::cgroup::RunId;
 use super::devices::DeviceId;
 use super::lock;
+use super::probe::Report;
+use super::process::{self, Process, inspect};
+use super::stints::{Insight, Stints};
 use crate::api::gpu_node::device_label;
 use crate::api::watch::Bell;
-use crate::frameworks::{Env, OBSERVED_VARIABLES, Sighting};
+use crate::frameworks::{Framework, Sighting};
 use crate::gpu::{self, Card, DeviceState, Meter};
 use crate::units::Mib;
 
-const SAMPLE_EVERY: Duration = Duration::from_millis(100);
+pub const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 /// Listing processes takes the driver's lock for milliseconds, so it follows changes in memory.
 const LIST_AFTER_CHANGE: Duration = Duration::from_millis(500);
 const LIST_WHEN_STEADY: Duration = Duration::from_secs(5);
@@ -27,7 +30,32 @@ pub struct Observation {
     pub devices: BTreeMap<String, Reading>,
     pub seen: Sighting,
     pub reserved: bool,
+    pub unified: bool,
     pub partly_watched: bool,
+    pub python_path: Option<String>,
+    pub stints: Stints,
+}
+
+impl Observation {
+    pub fn add(&mut self, processes: &[(u32, &Process)], memory: Mib) {
+        for (_, process) in processes {
+            self.seen = self.seen.and(process.seen);
+            self.reserved |= process.reserves;
+            self.unified |= process.spills;
+            if self.python_path.is_none() {
+                self.python_path.clone_from(&process.python_path);
+            }
+        }
+        self.stints.sample(&processes.iter().map(|(pid, _)| *pid).collect::<Vec<_>>(), memory);
+    }
+
+    /// A server's cache counts as live data, and the probe does not say which of several devices it means.
+    pub fn insight(&self, as_upper_bound: bool) -> Option<Insight> {
+        let is_moot = self.unified
+            || self.seen.framework.is_some_and(Framework::always_reserves)
+            || self.devices.len() > 1;
+        self.stints.insight(as_upper_bound).filter(|_| !is_moot)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -37,19 +65,11 @@ pub struct Reading {
     pub sm_count: Option<u32>,
 }
 
-#[derive(Clone, Default)]
-struct Process {
-    run: Option<RunId>,
-    memory: Mib,
-    seen: Sighting,
-    reserves: bool,
-}
-
 struct Target {
     label: String,
     meter: Meter,
     blank: Reading,
-    processes: BTreeMap<u32, Process>,
+    processes: BTreeMap<u32, (Process, Mib)>,
     /// When processes were last listed, and the memory in use then.
     listed: Option<(Instant, Mib)>,
     sampled_at: Option<Instant>,
@@ -125,6 +145,13 @@ impl Sampler {
         Some(Observation { partly_watched: observation.partly_watched || stalled, ..observation.clone() })
     }
 
+    pub fn report(&self, pid: u32, report: Report) {
+        let run = process::run_of(pid);
+        if let Some((_, observation)) = lock(&self.findings).runs.get_mut(&run.unwrap_or_default()) {
+            observation.stints.report(pid, report);
+        }
+    }
+
     /// Forgets containers that are off the GPU and that no pod names. A new one may precede its pod's status.
     pub fn forget_all_but(&self, named: &BTreeSet<RunId>) {
         lock(&self.findings)
@@ -146,10 +173,10 @@ impl Sampler {
                 let reading = observation.devices.entry(target.label.clone()).or_insert(target.blank);
                 reading.peak = reading.peak.max(memory);
                 observation.partly_watched |= !watched;
-                for process in target.processes.values().filter(|process| process.run.as_ref() == Some(run)) {
-                    observation.seen = observation.seen.and(process.seen);
-                    observation.reserved |= process.reserves;
-                }
+                let processes = target.processes.iter().map(|(pid, (process, _))| (*pid, process));
+                let own: Vec<_> =
+                    processes.filter(|(_, process)| process.run.as_ref() == Some(run)).collect();
+                observation.add(&own, memory);
             }
         }
         let occupied = targets.iter().filter(|(_, target)| !target.processes.is_empty());
@@ -158,7 +185,7 @@ impl Sampler {
         findings.present = targets
             .values()
             .flat_map(|target| target.processes.values())
-            .filter_map(|process| process.run.clone())
+            .filter_map(|(process, _)| process.run.clone())
             .collect();
         std::mem::replace(&mut findings.occupied, occupied) != findings.occupied
     }
@@ -177,7 +204,7 @@ impl Target {
             let listed = self.meter.processes()?;
             let mut known = std::mem::take(&mut self.processes);
             let process = |(pid, memory)| {
-                (pid, Process { memory, ..known.remove(&pid).unwrap_or_else(|| inspect(pid)) })
+                (pid, (known.remove(&pid).map_or_else(|| inspect(pid), |(process, _)| process), memory))
             };
             self.processes = listed.into_iter().map(process).collect();
             self.listed = Some((Instant::now(), used));
@@ -188,30 +215,14 @@ impl Target {
 }
 
 /// A container that has the device to itself is charged all of it, since managed memory shows only there.
-fn shares<'a>(used: Mib, processes: impl Iterator<Item = &'a Process>) -> Vec<(&'a RunId, Mib)> {
+fn shares<'a>(used: Mib, processes: impl Iterator<Item = &'a (Process, Mib)>) -> Vec<(&'a RunId, Mib)> {
     let mut sums = BTreeMap::<Option<&RunId>, Mib>::new();
-    for process in processes {
+    for (process, memory) in processes {
         let sum = sums.entry(process.run.as_ref()).or_default();
-        *sum = sum.plus(process.memory);
+        *sum = sum.plus(*memory);
     }
     let least = if sums.len() == 1 { used } else { Mib(0) };
     sums.into_iter().filter_map(|(run, sum)| Some((run?, sum.max(least)))).collect()
-}
-
-/// By the time that a process has GPU memory it has loaded its framework, so one look is enough.
-fn inspect(pid: u32) -> Process {
-    let read = |file| {
-        String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default())
-            .into_owned()
-    };
-    let environ = read("environ");
-    let allowed = environ
-        .split('\0')
-        .filter_map(|pair| pair.split_once('='))
-        .filter(|(name, _)| OBSERVED_VARIABLES.contains(name));
-    let env: Env = allowed.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-    let seen = Sighting::of(&read("maps"), &env);
-    Process { run: cgroup::run_id(&read("cgroup")), memory: Mib(0), seen, reserves: seen.reserves(&env) }
 }
 
 #[cfg(test)]
@@ -219,10 +230,8 @@ mod tests {
     use super::*;
 
     fn charged(used: u64, processes: &[(Option<&str>, u64)]) -> Vec<(String, u64)> {
-        let process = |(run, mib): &(Option<&str>, u64)| Process {
-            run: run.map(String::from),
-            memory: Mib(*mib),
-            ..Process::default()
+        let process = |(run, mib): &(Option<&str>, u64)| {
+            (Process { run: run.map(String::from), ..Process::default() }, Mib(*mib))
         };
         let processes: Vec<_> = processes.iter().map(process).collect();
         shares(Mib(used), processes.iter()).into_iter().map(|(run, memory)| (run.clone(), memory.0)).collect()

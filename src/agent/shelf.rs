@@ -1,6 +1,7 @@
 //! What the device plugin lists and hands out. It answers from memory, since the kubelet waits on it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Instant;
 
@@ -13,6 +14,8 @@ use super::lock;
 pub struct Shelf {
     listed: watch::Sender<Stock>,
     state: Mutex<State>,
+    /// The probe's folder on the host.
+    pub probe: Option<PathBuf>,
 }
 
 #[derive(Default)]
@@ -21,9 +24,15 @@ struct State {
     existing: Stock,
     last_resort: BTreeSet<DeviceId>,
     handed_out: BTreeMap<DeviceId, Instant>,
+    /// Handed out, and not yet known to be free again.
+    taken: BTreeMap<DeviceId, Instant>,
 }
 
 impl Shelf {
+    pub fn new(probe: Option<PathBuf>) -> Self {
+        Self { probe, ..Self::default() }
+    }
+
     pub fn list(&self, stock: Stock) {
         self.listed.send_if_modified(|listed| std::mem::replace(listed, stock) != *listed);
     }
@@ -45,13 +54,21 @@ impl Shelf {
         lock(&self.state).last_resort = ids;
     }
 
+    pub fn free_all_but(&self, held: &BTreeSet<DeviceId>) {
+        let State { taken, handed_out, .. } = &mut *lock(&self.state);
+        taken.retain(|id, _| held.contains(id) || handed_out.contains_key(id));
+    }
+
+    /// A kubelet that clears away a finished pod in the middle of an Allocate call forgets the device in that
+    /// call, and offers it again. So the device that was handed out last comes last.
     pub fn prefer(&self, available: Vec<String>, must_include: Vec<String>, count: usize) -> Vec<String> {
         let state = lock(&self.state);
         let mut others: Vec<_> = available.into_iter().filter(|id| !must_include.contains(id)).collect();
         // In order of card, so that pods gather on few cards and others come free.
         others.sort_by_cached_key(|text| {
             let id = DeviceId::parse(text);
-            (id.as_ref().is_none_or(|id| state.last_resort.contains(id)), id)
+            let taken = id.as_ref().and_then(|id| state.taken.get(id)).copied();
+            (taken, id.as_ref().is_none_or(|id| state.last_resort.contains(id)), id)
         });
         let wanted = count.max(must_include.len());
         must_include.into_iter().chain(others).take(wanted).collect()
@@ -62,6 +79,7 @@ impl Shelf {
         let id = DeviceId::parse(id)?;
         let mut state = lock(&self.state);
         let uuid = state.existing.get(&id)?.uuid.clone();
+        state.taken.insert(id.clone(), Instant::now());
         state.handed_out.insert(id, Instant::now());
         Some(uuid)
     }
@@ -74,6 +92,20 @@ impl Shelf {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_device_that_the_kubelet_offers_twice_is_passed_over_until_it_is_free() {
+        let shelf = Shelf::default();
+        let ids = [0, 2].map(|start| format!("GPU-a/1g.20gb@{start}")).to_vec();
+        let ready = crate::agent::devices::Ready { uuid: "MIG-a".into(), numa_node: None };
+        shelf.set_existing(ids.iter().map(|id| (DeviceId::parse(id).unwrap(), ready.clone())).collect());
+        shelf.hand_out(&ids[0]).unwrap();
+        shelf.free_all_but(&BTreeSet::new());
+        assert_eq!(shelf.prefer(ids.clone(), vec![], 1), ids[1..]);
+        shelf.take_handed_out();
+        shelf.free_all_but(&BTreeSet::new());
+        assert_eq!(shelf.prefer(ids.clone(), vec![], 1), ids[..1]);
+    }
 
     #[test]
     fn a_doomed_device_is_preferred_last() {

@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::names::{self, Resource};
+use crate::frameworks::Framework;
 
 /// By container name.
 pub type Record = BTreeMap<String, Admitted>;
@@ -28,12 +30,41 @@ pub struct Admitted {
     /// Variables of the pod's own that were changed or dropped. Their values could be secret.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<String>,
+    /// Variables of the pod's own that were extended, with what was put in front.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub prefixed: BTreeMap<String, String>,
+    pub setup: Setup,
+}
+
+/// What the webhook knew and did, against which a run is read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Setup {
+    /// A hash of the image's name.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub image: String,
+    /// The framework that it was taken for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub framework: Option<Framework>,
+    /// The JAX fraction that it was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fraction: Option<f64>,
+    /// The pod's PYTHONPATH hid the image's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hides_python_path: bool,
+}
+
+impl Setup {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rewrite {
     pub from: Resource,
-    pub to: Resource,
+    /// Absent where the request was dropped.
+    pub to: Option<Resource>,
 }
 
 /// A pod's owner can edit the annotation, so what is unusable in it is left out.
@@ -41,6 +72,13 @@ pub fn record(pod: &Pod) -> Record {
     let text = pod.annotations().get(names::ADMITTED);
     let mut record: Record = text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     record.retain(|_, admitted| names::is_object_name(&admitted.workload));
+    record
+}
+
+/// As [`record`], without the containers that were left no GPU.
+pub fn with_gpus(pod: &Pod) -> Record {
+    let mut record = record(pod);
+    record.retain(|_, admitted| admitted.request.as_ref().is_none_or(|rewrite| rewrite.to.is_some()));
     record
 }
 

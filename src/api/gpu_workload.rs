@@ -5,6 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::admitted::Setup;
 use crate::frameworks::{Framework, Sighting};
 use crate::sizing::Run;
 use crate::units::Mib;
@@ -36,6 +37,9 @@ pub struct GpuWorkloadStatus {
     pub advice: Advice,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub framework: Option<Framework>,
+    /// A run fell back to the CPU after it was given a JAX fraction, so none is given any more.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub leaves_fraction: bool,
     /// All runs ever recorded, those that the history has dropped included.
     pub total_runs: u64,
     /// The latest runs and the largest, oldest first.
@@ -73,28 +77,12 @@ pub struct RunRecord {
     pub run: Run,
     #[serde(flatten)]
     pub seen: Sighting,
-}
-
-/// What sizing takes from a workload's records.
-#[derive(Clone, Debug, Default)]
-pub struct History {
-    pub runs: Vec<Run>,
-    /// From the latest run whose framework was recognised.
-    pub seen: Sighting,
-}
-
-impl GpuWorkloadStatus {
-    pub fn to_history(&self) -> History {
-        let mut sightings = self.history.iter().map(|record| record.seen);
-        History {
-            runs: self.history.iter().map(|record| record.run.clone()).collect(),
-            seen: sightings.rfind(|seen| seen.framework.is_some()).unwrap_or_default(),
-        }
-    }
-}
-
-impl GpuWorkload {
-    pub fn history(&self) -> History {
-        self.status.as_ref().map(GpuWorkloadStatus::to_history).unwrap_or_default()
-    }
+    #[serde(skip_serializing_if = "Setup::is_empty")]
+    pub setup: Setup,
+    /// The image's, which the probe must extend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub python_path: Option<String>,
+    /// A JAX program that ran, and never reached the GPU.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fell_back_to_cpu: bool,
 }

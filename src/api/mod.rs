@@ -3,7 +3,9 @@
 pub mod admitted;
 pub mod gpu_node;
 pub mod gpu_workload;
+pub mod history;
 pub mod names;
+pub mod owner;
 pub mod pods;
 pub mod scheduling;
 pub mod watch;

@@ -9,6 +9,7 @@ pub const PREFIX: &str = "migfit.io/";
 pub const MIG_LABEL: &str = "migfit.io/mig";
 pub const MODE_LABEL: &str = "migfit.io/mode";
 pub const DEFAULT_MEMORY: &str = "migfit.io/default-memory";
+pub const JAX_CACHE: &str = "migfit.io/jax-cache";
 
 pub const WORKLOAD: &str = "migfit.io/workload";
 pub const SIZE: &str = "migfit.io/size";
@@ -24,6 +25,10 @@ pub const ADMITTED: &str = "migfit.io/admitted";
 
 pub const CUDA_VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 pub const NVIDIA_VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
+pub const PYTHONPATH: &str = "PYTHONPATH";
+
+/// Where the device plugin mounts the probe. At the root, no read-only volume of the pod's can lie above it.
+pub const PROBE_FOLDER: &str = "/migfit-probe";
 
 /// Each mode does all that the ones before it do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -102,6 +102,10 @@ pub fn container_gpus(container: &Container) -> Counts {
     gpus(&requests(container))
 }
 
+pub fn memory_limit(container: &Container) -> Option<Mib> {
+    container.resources.as_ref()?.limits.as_ref()?.get("memory")?.0.parse().ok()
+}
+
 pub fn pod_gpus(pod: &Pod) -> Counts {
     gpus(&pod_requests(pod))
 }

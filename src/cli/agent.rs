@@ -16,17 +16,22 @@ pub struct Args {
     /// Where runs wait until the controller has recorded them
     #[arg(long, value_name = "DIR", default_value = "/var/lib/migfit")]
     state_dir: PathBuf,
+    /// The state folder as the kubelet sees it, which mounts the probe from there [default: the same path]
+    #[arg(long, value_name = "DIR")]
+    host_state_dir: Option<PathBuf>,
     /// The least time between reports of running containers' peaks
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = super::positive_duration)]
     peak_interval: jiff::SignedDuration,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let Args { node_name, device_plugin_dir, pod_resources_socket, state_dir, peak_interval } = args;
+    let Args { node_name, device_plugin_dir, pod_resources_socket, state_dir, host_state_dir, peak_interval } =
+        args;
     let settings = Settings {
         node_name,
         device_plugin_dir,
         pod_resources_socket,
+        host_state_dir: host_state_dir.unwrap_or_else(|| state_dir.clone()),
         state_dir,
         peak_interval: peak_interval.unsigned_abs(),
     };

@@ -5,6 +5,10 @@ mod controller;
 mod crds;
 mod daemon;
 mod explain;
+mod fold;
+mod manifest;
+mod measure;
+mod table;
 mod tokens;
 
 use std::io::{ErrorKind, Write};
@@ -21,6 +25,10 @@ enum Command {
     Explain(explain::Args),
     /// Count the tokens of AlphaFold 3 inputs, for migfit.io/size
     Tokens(tokens::Args),
+    /// Print the Jobs of an AlphaFold 3 campaign: a search on CPUs, and inference by bucket
+    Fold(fold::Args),
+    /// Run a command on this machine's GPU, and say which slice it needs
+    Measure(measure::Args),
     /// Run a node's agent: device plugin, carving and sampling
     Agent(agent::Args),
     /// Run the controller and the webhook
@@ -33,6 +41,11 @@ pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Explain(args) => explain::run(&args),
         Command::Tokens(args) => tokens::run(&args),
+        Command::Fold(args) => fold::run(&args),
+        Command::Measure(args) => match measure::run(&args) {
+            Ok(code) => return code,
+            Err(error) => Err(error),
+        },
         Command::Agent(args) => agent::run(args),
         Command::Controller(args) => controller::run(args),
         Command::Crds => crds::run(),

@@ -5,13 +5,12 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use comfy_table::{Table, presets};
 use ruzstd::decoding::StreamingDecoder;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::api::one_line;
-use crate::frameworks::alphafold3::{self, DEFAULT_BUCKETS, Dictionary, Job};
+use crate::frameworks::alphafold3::{self, DEFAULT_BUCKETS, Job};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,20 +32,18 @@ enum Format {
 }
 
 #[derive(Serialize)]
-struct Row {
-    file: String,
-    name: String,
+pub struct Row {
+    pub file: String,
+    pub name: String,
     tokens: u64,
-    bucket: u64,
+    pub bucket: u64,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     ensure!(args.buckets.is_sorted_by(|a, b| a < b), "--buckets must rise from each to the next");
     let mut rows = Vec::new();
     for path in &args.paths {
-        for file in inputs(path).with_context(|| path.display().to_string())? {
-            rows.extend(count(&file, &args.buckets).with_context(|| file.display().to_string())?);
-        }
+        rows.extend(count_all(path, &args.buckets)?);
     }
     let largest = rows.iter().map(|row| row.tokens).max().unwrap_or(0);
     super::print(&match args.output {
@@ -54,6 +51,14 @@ pub fn run(args: &Args) -> Result<()> {
         Some(Format::Json) => format!("{:#}\n", json!({"largest": largest, "jobs": rows})),
         Some(Format::Table) => table(&rows),
     })
+}
+
+pub fn count_all(path: &Path, buckets: &[u64]) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for file in inputs(path).with_context(|| path.display().to_string())? {
+        rows.extend(count(&file, buckets).with_context(|| file.display().to_string())?);
+    }
+    Ok(rows)
 }
 
 /// A folder is read as `--input_dir` reads it: its own `*.json`, and no subfolders.
@@ -83,7 +88,7 @@ fn count(file: &Path, buckets: &[u64]) -> Result<Vec<Row>> {
     let jobs = alphafold3::read_jobs(json)?;
     ensure!(!jobs.is_empty(), "its list of jobs is empty");
     let row = |job: Job| {
-        let tokens = alphafold3::count_tokens(&job, &dictionary(&job, file)?)?;
+        let tokens = alphafold3::count_tokens(&job, |path| read_unpacked(&file.with_file_name(path)))?;
         Ok(Row {
             file: file.display().to_string(),
             name: job.name,
@@ -92,21 +97,6 @@ fn count(file: &Path, buckets: &[u64]) -> Result<Vec<Row>> {
         })
     };
     jobs.into_iter().map(row).collect()
-}
-
-fn dictionary(job: &Job, file: &Path) -> Result<Dictionary> {
-    match [&job.user_ccd, &job.user_ccd_path].map(|field| field.as_deref().filter(|text| !text.is_empty())) {
-        [None, None] => Ok(Dictionary::default()),
-        [Some(text), None] => {
-            Dictionary::with_user_ccd(text).with_context(|| format!("{}userCCD", job.place))
-        }
-        [None, Some(path)] => {
-            let dictionary =
-                read_unpacked(&file.with_file_name(path)).and_then(|text| Dictionary::with_user_ccd(&text));
-            dictionary.with_context(|| format!("{}userCCDPath {path:?}", job.place))
-        }
-        [Some(_), Some(_)] => bail!("{}userCCD: it cannot stand beside userCCDPath", job.place),
-    }
 }
 
 /// AlphaFold 3 tells gzip, xz and zstd by their first bytes, whatever the file's name.
@@ -123,13 +113,8 @@ fn read_unpacked(path: &Path) -> Result<String> {
 }
 
 fn table(rows: &[Row]) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(["FILE", "JOB", "TOKENS", "BUCKET"]);
-    table.add_rows(rows.iter().map(|row| {
+    let cells = |row: &Row| {
         [one_line(&row.file, 200), one_line(&row.name, 80), row.tokens.to_string(), row.bucket.to_string()]
-    }));
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    format!("{}\n", table.trim_fmt())
+    };
+    super::table::table(["FILE", "JOB", "TOKENS", "BUCKET"], rows.iter().map(cells))
 }

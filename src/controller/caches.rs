@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::batch::v1::{Job, JobSpec};
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod, ResourceQuota};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher;
@@ -13,7 +13,9 @@ use serde::de::DeserializeOwned;
 
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::GpuWorkload;
+use crate::api::history::History;
 use crate::api::names::MODE_LABEL;
+use crate::api::owner::{self, Owner};
 use crate::api::pods;
 use crate::api::watch::{Bell, follow, is_warm, trim_node};
 use crate::webhook::facts::{self, Facts};
@@ -40,9 +42,8 @@ where
 }
 
 fn trim_job(job: &mut Job) {
-    let active_deadline_seconds = facts::deadline_of(job);
-    (job.metadata.annotations, job.metadata.labels, job.status) = (None, None, None);
-    job.spec = Some(JobSpec { active_deadline_seconds, ..JobSpec::default() });
+    (job.metadata.annotations, job.metadata.labels) = (None, None);
+    job.spec.iter_mut().for_each(|spec| spec.template = Default::default());
 }
 
 impl Caches {
@@ -105,16 +106,16 @@ impl Caches {
     }
 
     /// A Job's first pod can arrive before the Job does.
-    async fn job_deadline(&self, namespace: &str, pod: &Pod) -> Result<Option<i64>> {
-        let Some(name) = facts::job_name(pod) else { return Ok(None) };
+    async fn owner(&self, namespace: &str, pod: &Pod) -> Result<Owner> {
+        let Some(name) = owner::job_name(pod) else { return Ok(Owner::of(pod, None)) };
         let is_owner = |job: &Arc<Job>| {
             pod.owner_references().iter().any(|owner| Some(&owner.uid) == job.metadata.uid.as_ref())
         };
         if let Some(job) = self.jobs.get(&ObjectRef::new(name).within(namespace)).filter(is_owner) {
-            return Ok(facts::deadline_of(&job));
+            return Ok(Owner::of(pod, Some(&job)));
         }
         let job = Api::<Job>::namespaced(self.client.clone(), namespace).get_opt(name).await;
-        Ok(job.context("cannot read the pod's Job")?.as_ref().and_then(facts::deadline_of))
+        Ok(Owner::of(pod, job.context("cannot read the pod's Job")?.as_ref()))
     }
 }
 
@@ -128,17 +129,19 @@ impl Source for Caches {
         let (workloads, within) = (self.workloads.clone(), namespace.to_owned());
         let mut quotas = self.quotas.state();
         quotas.retain(|quota| quota.metadata.namespace.as_deref() == Some(namespace));
+        let found = self.namespace(namespace).await?;
         Ok(Facts {
-            namespace: self.namespace(namespace).await?,
+            jax_cache: facts::read_jax_cache(&self.client, &found).await?,
+            namespace: found,
             config_maps: facts::read_config_maps(&self.client, namespace, pod).await?,
-            job_deadline_seconds: self.job_deadline(namespace, pod).await?,
+            owner: self.owner(namespace, pod).await?,
             nodes: self.gpu_nodes_with_nodes(),
             quotas,
-            histories: Box::new(move |name, _| {
-                workloads
-                    .get(&ObjectRef::new(name).within(&within))
-                    .map(|workload| workload.history())
-                    .unwrap_or_default()
+            histories: Box::new(move |lookup| {
+                let own = workloads.get(&ObjectRef::new(lookup.workload).within(&within));
+                History::of(own.as_deref(), lookup.image, || {
+                    workloads.state_filter(|workload| workload.metadata.namespace.as_ref() == Some(&within))
+                })
             }),
         })
     }

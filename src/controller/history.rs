@@ -34,7 +34,8 @@ pub fn with_run(
     }
     status.history.push(record.clone());
     status.total_runs += 1;
-    let runs = status.to_history().runs;
+    status.leaves_fraction |= record.fell_back_to_cpu && record.setup.fraction.is_some();
+    let runs = status.runs();
     let droppable =
         sizing::forgettable(&runs).filter(|index| !reported.contains(status.history[*index].id.as_str()));
     let dropped: Vec<_> = droppable.take(runs.len().saturating_sub(MOST_RUNS)).collect();
@@ -47,9 +48,13 @@ pub fn with_run(
     let slice = need.memory.and_then(|memory| {
         Some(Resource::Slice(sizing::choose(memory, Limits::default(), &offers.slices())?.profile.clone()))
     });
-    status.framework = history.seen.framework;
+    status.framework = history.learned.seen.framework;
     status.advice = Advice {
-        peak: if let Evidence::Peak { peak, .. } = need.evidence { Some(peak) } else { None },
+        peak: match need.evidence {
+            Evidence::Peak { peak, .. } => Some(peak),
+            Evidence::Probed(probed) => Some(probed.demand()),
+            _ => None,
+        },
         need: need.memory,
         resource: slice.or_else(|| Some(offers.full_card(need.memory)?.resource)).map(String::from),
         reason: need.evidence.to_string(),

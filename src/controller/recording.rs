@@ -18,7 +18,7 @@ use crate::api::gpu_node::{FinishedRun, GpuNode};
 use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadSpec, RunRecord};
 use crate::api::names::is_object_name;
 use crate::api::refusal;
-use crate::sizing::Outcome;
+use crate::sizing::{Outcome, Probed};
 use crate::webhook::offers::Offers;
 
 pub struct Recorder<'a> {
@@ -163,12 +163,32 @@ fn news(record: &RunRecord, pod: &str) -> News {
     let news = match (&record.slice, run.peak.zip(run.capacity)) {
         (Some(slice), Some((peak, capacity))) => {
             let used = if run.reserved { "reserved" } else { "peaked at" };
-            let message = format!("{pod} {ending} on {slice}, and {used} {peak} of {capacity}");
+            let inside = run.probed.map(|Probed { live_peak, pool, fragmentation, .. }| {
+                let gap = if run.reserved { "unused" } else { "fragmentation" };
+                format!("; its pool of {pool} held {live_peak} of live data, and {fragmentation} was {gap}")
+            });
+            let message = format!(
+                "{pod} {ending} on {slice}, and {used} {peak} of {capacity}{}",
+                inside.unwrap_or_default()
+            );
             if run.outcome == Outcome::OutOfMemory {
                 News::warning("OutOfGpuMemory", message)
             } else {
                 News::normal("Measured", message)
             }
+        }
+        _ if record.fell_back_to_cpu => {
+            let remedy = match record.setup.fraction {
+                Some(_) => "Its script may set the other fraction variable, so later pods are given neither",
+                None => "Look in its log for a Jax plugin configuration error",
+            };
+            let container = &record.container;
+            News::warning(
+                "CpuFallback",
+                format!(
+                    "{pod} {ending} without using its GPU: JAX in {container} seems to have run on the CPU. {remedy}"
+                ),
+            )
         }
         _ => News::warning(
             "NotMeasured",

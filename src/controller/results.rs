@@ -19,7 +19,7 @@ pub struct Usage<'a> {
 
 /// The annotations that differ from the pod's. With several GPU containers, each holds `name=value` pairs.
 fn changes(pod: &Pod, usages: &[Usage]) -> BTreeMap<&'static str, String> {
-    let record = admitted::record(pod);
+    let record = admitted::with_gpus(pod);
     let merged = |key: &'static str, value: &dyn Fn(&Usage) -> Option<String>| {
         let old = pod.annotations().get(key);
         let new = usages

@@ -1,19 +1,22 @@
-//! JAX, and programs built on it.
+//! JAX, whose settings the programs built on it share.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Env, Framework, Program, Sighting, Signs};
+use super::{Env, Framework, Known, Learned, Program, Settings, Situation};
 use crate::sizing::CONTEXT_RESERVE;
 use crate::units::Mib;
 
 pub(super) const PREALLOCATE: &str = "XLA_PYTHON_CLIENT_PREALLOCATE";
 pub(super) const ALLOCATOR: &str = "XLA_PYTHON_CLIENT_ALLOCATOR";
 pub(super) const UNIFIED_MEMORY: &str = "TF_FORCE_UNIFIED_MEMORY";
+pub const COMPILATION_CACHE: &str = "JAX_COMPILATION_CACHE_DIR";
 
 pub const DEFAULT_POOL_SHARE: f64 = 0.75;
+/// Beyond what the probe found outside the pool.
+const SLACK_OUTSIDE_POOL: Mib = Mib(512);
 
-pub(super) const JAX: Signs = Signs {
+pub(super) const JAX: Known = Known {
     framework: Framework::Jax,
     name: "jax",
     words: &["jax", "flax", "maxtext"],
@@ -23,22 +26,8 @@ pub(super) const JAX: Signs = Signs {
         "RESOURCE_EXHAUSTED: Failed to allocate request for",
         "ran out of memory trying to instantiate",
     ],
-};
-
-pub(super) const ALPHAFOLD3: Signs = Signs {
-    framework: Framework::Alphafold3,
-    name: "alphafold3",
-    words: &["run_alphafold.py", "alphafold3"],
-    files: &["/alphafold3/cpp"],
-    out_of_memory: &[],
-};
-
-pub(super) const OPENPI: Signs = Signs {
-    framework: Framework::Openpi,
-    name: "openpi",
-    words: &["openpi"],
-    files: &[],
-    out_of_memory: &[],
+    reserves,
+    adjust: |situation, settings| adjust(situation, FractionName::PythonClient, settings),
 };
 
 /// With both names set and not empty, JAX logs an error and runs on the CPU.
@@ -51,7 +40,7 @@ pub enum FractionName {
 }
 
 impl FractionName {
-    const BOTH: [Self; 2] = [Self::Client, Self::PythonClient];
+    pub const BOTH: [Self; 2] = [Self::Client, Self::PythonClient];
 
     pub const fn variable(self) -> &'static str {
         match self {
@@ -69,50 +58,73 @@ impl FractionName {
     }
 }
 
+pub(super) fn parse_fraction(text: &str) -> Option<f64> {
+    text.trim().parse().ok().filter(|fraction: &f64| fraction.is_finite() && *fraction > 0.0)
+}
+
+fn fraction_in<'a>(value: impl Fn(&str) -> Option<&'a str>) -> Option<f64> {
+    parse_fraction(value(FractionName::find(&value)?.variable())?)
+}
+
+pub fn given_fraction(settings: &Settings) -> Option<f64> {
+    fraction_in(|name| settings.value(name))
+}
+
 pub(super) fn is_configured(program: &Program) -> bool {
     program.value(PREALLOCATE).is_some() || FractionName::find(|name| program.value(name)).is_some()
 }
 
-pub(super) fn grow() -> (&'static str, String) {
-    (PREALLOCATE, "false".into())
+pub(super) fn adjust(situation: Situation, default_name: FractionName, settings: &mut Settings) {
+    let Situation { program, learned, device, .. } = situation;
+    settings.set(PREALLOCATE, device.is_some_and(|device| device.may_preallocate).to_string());
+    if FractionName::BOTH
+        .iter()
+        .all(|name| program.assigned(name.variable()).is_some_and(|own| !own.is_empty()))
+    {
+        settings.warn("its command sets both of JAX's fraction variables, and JAX then runs on the CPU");
+    }
+    let Some(device) = device else { return };
+    if learned.fell_back {
+        settings.warn("an earlier run never reached the GPU, so JAX's fraction is left to the program");
+        return;
+    }
+    let outside = learned.jax_pool.map(|probed| probed.outside_pool.plus(SLACK_OUTSIDE_POOL));
+    let share = device.share_without(outside.unwrap_or_default().max(CONTEXT_RESERVE));
+    set_fraction(situation, default_name, &share, settings);
 }
 
-/// Sets one name to the device less the context's reserve, and blanks the other, which the image may hold.
-pub(super) fn fractions(
-    framework: Framework,
-    program: &Program,
-    seen: Sighting,
-    device: Mib,
-) -> [(&'static str, String); 2] {
-    let default = match framework {
-        Framework::Alphafold3 => FractionName::Client,
-        _ => FractionName::PythonClient,
-    };
+/// Sets one name and blanks the other, which the image may hold.
+pub(super) fn set_fraction(
+    situation: Situation,
+    default_name: FractionName,
+    value: &str,
+    settings: &mut Settings,
+) {
+    let Situation { program, learned, .. } = situation;
     let used = FractionName::find(|name| program.assigned(name))
+        .or(learned.seen.fraction_name.filter(|_| learned.own_fraction.is_some()))
         .or(FractionName::set_in(&program.env))
-        .or(seen.fraction_name)
-        .unwrap_or(default);
-    let percent = device.0.saturating_sub(CONTEXT_RESERVE.0).saturating_mul(100) / device.0.max(1);
-    FractionName::BOTH
-        .map(|name| (name.variable(), if name == used { format!("0.{percent:02}") } else { String::new() }))
+        .or(learned.seen.fraction_name)
+        .unwrap_or(default_name);
+    for name in FractionName::BOTH {
+        settings.set(name.variable(), if name == used { value } else { "" });
+    }
 }
 
-/// The fraction that the command sets itself, which no variable of the pod can change.
-pub fn fixed_pool_share(program: &Program) -> Option<f64> {
-    let name = FractionName::find(|name| program.assigned(name))?;
-    let share: f64 = program.assigned(name.variable())?.parse().ok()?;
-    (share > 0.0 && share <= 1.0).then_some(share)
+/// The fraction that no variable of the pod can change: the command's, or one that a script seems to set.
+pub(super) fn pool_share(program: &Program, learned: &Learned) -> Option<f64> {
+    let in_spec = fraction_in(|name| program.env.get(name).map(String::as_str));
+    let fixed = fraction_in(|name| program.assigned(name));
+    if learned.fell_back {
+        return fixed.or(learned.own_fraction).or(in_spec).or(Some(DEFAULT_POOL_SHARE));
+    }
+    fixed.or(learned.own_fraction.filter(|seen| Some(*seen) != in_spec))
 }
 
-fn is_unified<'a>(value: impl Fn(&str) -> Option<&'a str>) -> bool {
+pub(super) fn is_unified<'a>(value: impl Fn(&str) -> Option<&'a str>) -> bool {
     let off = |text: &str| ["", "0", "false"].contains(&text.to_ascii_lowercase().as_str());
-    let above_one =
-        |name: FractionName| value(name.variable()).and_then(|text| text.parse().ok()) > Some(1.0);
+    let above_one = |name: FractionName| value(name.variable()).and_then(parse_fraction) > Some(1.0);
     value(UNIFIED_MEMORY).is_some_and(|text| !off(text)) || FractionName::BOTH.into_iter().any(above_one)
-}
-
-pub fn wants_unified_memory(program: &Program) -> bool {
-    is_unified(|name| program.value(name))
 }
 
 pub(super) fn reserves(env: &Env) -> bool {
@@ -120,45 +132,94 @@ pub(super) fn reserves(env: &Env) -> bool {
     // JAX knows only these spellings: FALSE and off leave preallocation on.
     let grows = matches!(value(PREALLOCATE), Some("false" | "False" | "0"));
     let has_no_pool = value(ALLOCATOR).is_some_and(|name| name.eq_ignore_ascii_case("platform"));
-    is_unified(value) || !(grows || has_no_pool)
+    !(grows || has_no_pool)
+}
+
+/// Whether a container's last words say that JAX found no GPU.
+pub fn says_no_gpu(text: &str) -> bool {
+    let signs = [
+        "Jax plugin configuration error",
+        "is specified together with",
+        "Falling back to cpu",
+        "Unknown backend: 'gpu'",
+        "Unknown backend gpu",
+        "Unable to initialize backend 'cuda'",
+    ];
+    signs.iter().any(|sign| text.contains(sign))
 }
 
 #[cfg(test)]
 mod tests {
     use super::FractionName::{Client, PythonClient};
     use super::*;
+    use crate::frameworks::{Sighting, settings};
+    use crate::sizing::Probed;
 
-    fn env(pairs: &[(&str, &str)]) -> Env {
-        pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+    const OLD: &str = PythonClient.variable();
+
+    fn fractions(framework: Framework, program: &Program, learned: &Learned) -> [Option<String>; 2] {
+        let settings = settings(Some(framework), Situation::on(9728, program, learned));
+        FractionName::BOTH.map(|name| settings.value(name.variable()).map(String::from))
     }
 
-    fn values(
-        framework: Framework,
-        command: &str,
-        pairs: &[(&str, &str)],
-        seen: Option<FractionName>,
-    ) -> [String; 2] {
-        let program = Program { command: command.into(), env: env(pairs), ..Program::default() };
-        let seen = Sighting { framework: None, fraction_name: seen };
-        fractions(framework, &program, seen, Mib(9728)).map(|(_, value)| value)
+    fn saw(name: FractionName, own_fraction: Option<f64>) -> Learned {
+        Learned {
+            seen: Sighting { fraction_name: Some(name), ..Sighting::default() },
+            own_fraction,
+            ..Learned::default()
+        }
     }
 
     #[test]
     fn one_fraction_is_set_and_the_other_blanked() {
         let (new, old) = (["0.89", ""], ["", "0.89"]);
-        assert_eq!(values(Framework::Jax, "", &[], None), old);
-        assert_eq!(values(Framework::Alphafold3, "", &[], None), new);
-        assert_eq!(values(Framework::Jax, "", &[], Some(Client)), new);
-        assert_eq!(values(Framework::Alphafold3, "", &[(PythonClient.variable(), "0.5")], Some(Client)), old);
-        let shell = "sh -c XLA_PYTHON_CLIENT_MEM_FRACTION=0.9 train";
-        assert_eq!(values(Framework::Jax, shell, &[(Client.variable(), "0.5")], None), old);
+        for (framework, command, env, learned, expected) in [
+            (Framework::Jax, "", &[][..], Learned::default(), old),
+            (Framework::Alphafold3, "", &[], Learned::default(), new),
+            (Framework::Jax, "", &[], saw(Client, None), new),
+            (Framework::Alphafold3, "", &[(OLD, "0.5")], saw(Client, None), old),
+            (Framework::Jax, "", &[(OLD, "0.5")], saw(Client, Some(0.9)), new),
+            (
+                Framework::Jax,
+                "sh -c XLA_PYTHON_CLIENT_MEM_FRACTION=0.9 x",
+                &[(Client.variable(), "0.5")],
+                Learned::default(),
+                old,
+            ),
+        ] {
+            let found = fractions(framework, &Program::of(command, env), &learned);
+            assert_eq!(found, expected.map(|value| Some(value.into())), "{framework} {command} {env:?}");
+        }
+    }
+
+    #[test]
+    fn the_fraction_leaves_room_for_what_lay_outside_the_pool() {
+        let learned =
+            Learned { jax_pool: Some(Probed::new(Mib(1000), Mib(2000), Mib(5000))), ..Learned::default() };
+        assert_eq!(fractions(Framework::Jax, &Program::default(), &learned)[1].as_deref(), Some("0.63"));
+    }
+
+    #[test]
+    fn after_a_fall_to_the_cpu_no_fraction_is_set_and_the_default_is_allowed_for() {
+        let learned = Learned { fell_back: true, ..Learned::default() };
+        assert_eq!(fractions(Framework::Jax, &Program::default(), &learned), [None, None]);
+        assert_eq!(pool_share(&Program::default(), &learned), Some(0.75));
+    }
+
+    #[test]
+    fn a_fraction_that_the_spec_does_not_explain_is_a_scripts() {
+        let learned = saw(PythonClient, Some(0.5));
+        assert_eq!(pool_share(&Program::default(), &learned), Some(0.5));
+        assert_eq!(pool_share(&Program::of("", &[(OLD, "0.5")]), &learned), None);
     }
 
     #[test]
     fn preallocation_and_unified_memory_are_reservations() {
-        assert!(reserves(&env(&[(PREALLOCATE, "FALSE")])));
-        assert!(reserves(&env(&[(PREALLOCATE, "false"), (UNIFIED_MEMORY, "true")])));
-        assert!(!reserves(&env(&[(PREALLOCATE, "false"), (UNIFIED_MEMORY, "False")])));
-        assert!(!reserves(&env(&[(ALLOCATOR, "Platform")])));
+        let jax = Sighting { framework: Some(Framework::Jax), ..Sighting::default() };
+        let reserves = |env| jax.reserves(&Program::of("", env).env);
+        assert!(reserves(&[(PREALLOCATE, "FALSE")]));
+        assert!(reserves(&[(PREALLOCATE, "false"), (UNIFIED_MEMORY, "true")]));
+        assert!(!reserves(&[(PREALLOCATE, "false"), (UNIFIED_MEMORY, "False")]));
+        assert!(!reserves(&[(ALLOCATOR, "Platform")]));
     }
 }

@@ -3,24 +3,29 @@
 
 pub mod alphafold3;
 mod jax;
+pub mod openpi;
 mod paddle;
 mod program;
 mod pytorch;
-mod servers;
+mod settings;
+mod sglang;
+mod shell;
+mod sighting;
 mod tensorflow;
+mod vllm;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 pub use jax::{
-    DEFAULT_POOL_SHARE as JAX_DEFAULT_POOL_SHARE, FractionName, fixed_pool_share, wants_unified_memory,
+    COMPILATION_CACHE, DEFAULT_POOL_SHARE as JAX_DEFAULT_POOL_SHARE, FractionName, given_fraction,
+    says_no_gpu,
 };
 pub use program::Program;
-
-use crate::units::Mib;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+pub use settings::{Device, Learned, Settings, Situation};
+pub use sighting::{OBSERVED_VARIABLES, Sighting};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -36,7 +41,7 @@ pub enum Framework {
     None,
 }
 
-struct Signs {
+struct Known {
     framework: Framework,
     name: &'static str,
     /// Whole words of the command, or of the image's name.
@@ -44,50 +49,53 @@ struct Signs {
     /// Parts of the paths of files that its process maps.
     files: &'static [&'static str],
     out_of_memory: &'static [&'static str],
+    /// Whether a process with this environment takes memory before it needs it.
+    reserves: fn(&Env) -> bool,
+    adjust: fn(Situation, &mut Settings),
 }
 
 /// A program comes before the framework that it is built on. JAX comes before the other frameworks, which
 /// its programs often load only to read data.
-const KNOWN: [&Signs; 8] = [
-    &jax::ALPHAFOLD3,
-    &jax::OPENPI,
-    &servers::SGLANG,
-    &servers::VLLM,
+const KNOWN: [&Known; 8] = [
+    &alphafold3::ALPHAFOLD3,
+    &openpi::OPENPI,
+    &sglang::SGLANG,
+    &vllm::VLLM,
     &jax::JAX,
     &paddle::PADDLE,
     &tensorflow::TENSORFLOW,
     &pytorch::PYTORCH,
 ];
 
-/// Every variable that [`settings`] can set.
-pub const MANAGED_VARIABLES: [&str; 4] = [
+/// Every variable that [`settings`] can replace.
+pub const MANAGED_VARIABLES: [&str; 8] = [
     jax::PREALLOCATE,
-    FractionName::Client.variable(),
-    FractionName::PythonClient.variable(),
-    tensorflow::ALLOW_GROWTH,
-];
-
-/// The only variables that are read from a running process.
-pub const OBSERVED_VARIABLES: [&str; 7] = [
-    jax::PREALLOCATE,
-    jax::ALLOCATOR,
     jax::UNIFIED_MEMORY,
     FractionName::Client.variable(),
     FractionName::PythonClient.variable(),
     tensorflow::ALLOW_GROWTH,
     paddle::STRATEGY,
+    paddle::LIMIT,
+    paddle::FRACTION,
 ];
+
+/// Makes any framework take memory only as it needs it.
+pub const GROWTH: [(&str, &str); 2] = [(jax::PREALLOCATE, "false"), (tensorflow::ALLOW_GROWTH, "true")];
 
 pub type Env = BTreeMap<String, String>;
 
 impl Framework {
+    fn known(self) -> Option<&'static Known> {
+        KNOWN.into_iter().find(|known| known.framework == self)
+    }
+
     pub fn names() -> impl Iterator<Item = &'static str> {
-        KNOWN.iter().map(|signs| signs.name).chain(["none"])
+        KNOWN.iter().map(|known| known.name).chain(["none"])
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
-        let known = KNOWN.iter().find(|signs| signs.name == name);
-        known.map(|signs| signs.framework).or((name == "none").then_some(Self::None))
+        let known = KNOWN.iter().find(|known| known.name == name);
+        known.map(|known| known.framework).or((name == "none").then_some(Self::None))
     }
 
     pub fn is_jax(self) -> bool {
@@ -102,60 +110,24 @@ impl Framework {
 
 impl fmt::Display for Framework {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let known = KNOWN.iter().find(|signs| signs.framework == *self);
-        f.write_str(known.map_or("none", |signs| signs.name))
-    }
-}
-
-/// What the agent saw of a GPU process.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Sighting {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub framework: Option<Framework>,
-    /// Which of JAX's two names for its memory fraction was set.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fraction_name: Option<FractionName>,
-}
-
-impl Sighting {
-    pub fn of(mapped_files: &str, env: &Env) -> Self {
-        let mapped = |signs: &&&Signs| signs.files.iter().any(|part| mapped_files.contains(part));
-        Self {
-            framework: KNOWN.iter().find(mapped).map(|signs| signs.framework),
-            fraction_name: FractionName::set_in(env),
-        }
-    }
-
-    /// Joins what was seen of two processes.
-    pub fn and(self, other: Self) -> Self {
-        let seen = |framework: &Framework| [self.framework, other.framework].contains(&Some(*framework));
-        Self {
-            framework: KNOWN.iter().map(|signs| signs.framework).find(seen),
-            fraction_name: self.fraction_name.or(other.fraction_name),
-        }
-    }
-
-    /// Whether a process with this environment takes memory before it needs it.
-    pub fn reserves(self, env: &Env) -> bool {
-        match self.framework {
-            Some(framework) if framework.is_jax() => jax::reserves(env),
-            Some(Framework::Tensorflow) => tensorflow::reserves(env),
-            Some(Framework::Paddle) => paddle::reserves(env),
-            other => other.is_some_and(Framework::always_reserves),
-        }
+        f.write_str(self.known().map_or("none", |known| known.name))
     }
 }
 
 /// What an earlier run loaded outranks a name, unless the name says which program of that framework it is.
 pub fn recognise(program: &Program, seen: Sighting) -> Option<Framework> {
     let named_in = |text: &str| {
-        let named = |signs: &&&Signs| signs.words.iter().any(|word| program::has_word(text, word));
-        KNOWN.iter().find(named).map(|signs| signs.framework)
+        let named = |known: &&&Known| known.words.iter().any(|word| program::has_word(text, word));
+        KNOWN.iter().find(named).map(|known| known.framework)
     };
-    let named = named_in(&program.command)
-        .or_else(|| named_in(program.repository()))
-        .or_else(|| jax::is_configured(program).then_some(Framework::Jax));
+    let named = match (named_in(&program.command), named_in(program.repository())) {
+        _ if alphafold3::is_version_2(program) => Some(Framework::Jax),
+        (Some(Framework::Jax), Some(image)) if image.is_jax() => Some(image),
+        (command, image) => command.or(image),
+    };
+    let named = named
+        .or_else(|| jax::is_configured(program).then_some(Framework::Jax))
+        .or_else(|| paddle::is_configured(program).then_some(Framework::Paddle));
     match (named, seen.framework) {
         (Some(named), Some(Framework::Jax)) if named.is_jax() => Some(named),
         (Some(named), Some(Framework::Pytorch)) if named.always_reserves() => Some(named),
@@ -163,31 +135,40 @@ pub fn recognise(program: &Program, seen: Sighting) -> Option<Framework> {
     }
 }
 
-/// Variables that make the allocator grow on demand and, where the device's size is given, use all of it.
-pub fn settings(
-    framework: Option<Framework>,
-    program: &Program,
-    seen: Sighting,
-    device: Option<Mib>,
-) -> Vec<(&'static str, String)> {
-    if wants_unified_memory(program) {
-        return Vec::new();
-    }
+pub fn wants_unified_memory(program: &Program, learned: &Learned) -> bool {
+    let value = |name: &str| program.value(name);
+    learned.spills || jax::is_unified(value) || paddle::is_unified(value)
+}
+
+/// The part of any device that the program will let itself use, whatever migfit sets.
+pub fn pool_share(framework: Option<Framework>, program: &Program, learned: &Learned) -> f64 {
+    let share = match framework {
+        Some(Framework::Pytorch) => pytorch::pool_share(program),
+        Some(framework) if !framework.is_jax() => None,
+        _ => jax::pool_share(program, learned),
+    };
+    share.filter(|share| *share > 0.0 && *share <= 1.0).unwrap_or(1.0)
+}
+
+/// Variables that let the need be measured and, where the device is given, let the allocator use all of it.
+pub fn settings(framework: Option<Framework>, situation: Situation) -> Settings {
+    let mut settings = Settings::default();
     match framework {
-        Some(framework) if framework.is_jax() => {
-            let fractions = device.map(|memory| jax::fractions(framework, program, seen, memory));
-            [jax::grow()].into_iter().chain(fractions.into_iter().flatten()).collect()
+        Some(framework) => {
+            framework.known().into_iter().for_each(|known| (known.adjust)(situation, &mut settings))
         }
-        Some(Framework::Tensorflow) => vec![tensorflow::grow()],
-        Some(_) => Vec::new(),
         // No fraction is safe here: the image may hold the other name, and JAX would then run on the CPU.
-        None => vec![jax::grow(), tensorflow::grow()],
+        None => GROWTH.into_iter().for_each(|(name, value)| settings.set(name, value)),
     }
+    if wants_unified_memory(situation.program, situation.learned) {
+        settings.set.retain(|(name, _)| !MANAGED_VARIABLES.contains(name));
+    }
+    settings
 }
 
 /// Whether a failed container's last words say that the GPU's memory ran out.
 pub fn says_out_of_memory(text: &str) -> bool {
-    KNOWN.iter().flat_map(|signs| signs.out_of_memory).any(|part| text.contains(part))
+    KNOWN.iter().flat_map(|known| known.out_of_memory).any(|part| text.contains(part))
 }
 
 #[cfg(test)]
@@ -199,13 +180,18 @@ mod tests {
     }
 
     fn seen(framework: Framework) -> Sighting {
-        Sighting { framework: Some(framework), fraction_name: None }
+        Sighting { framework: Some(framework), ..Sighting::default() }
     }
 
     #[test]
     fn programs_are_recognised_by_whole_words() {
         for (image, command, expected) in [
             ("lab/tools:1", "bash -c python run_alphafold.py --json_path=a", Some(Framework::Alphafold3)),
+            ("lab/tools:1", "--norun_data_pipeline --json_path=a", Some(Framework::Alphafold3)),
+            ("lab/tools:1", "python run_alphafold.py --fasta_paths=a", Some(Framework::Jax)),
+            ("lab/alphafold3:1", "sh -c ls /cache/jax && fold", Some(Framework::Alphafold3)),
+            ("lab/tools:1", "argoexec emissary -- uv run scripts/serve_policy.py", Some(Framework::Openpi)),
+            ("lab/tools:1", "python3 -m sglang.launch_server", Some(Framework::Sglang)),
             ("lab/openpi:1", "uv run scripts/train.py", Some(Framework::Openpi)),
             ("lab/jax-embed:1", "", Some(Framework::Jax)),
             ("lab/pytorch:1", "sh -c vllm serve", Some(Framework::Vllm)),
@@ -227,26 +213,14 @@ mod tests {
     }
 
     #[test]
-    fn jax_beside_pytorch_is_jax_and_reserves_by_default() {
-        let sighting = Sighting::of("/env/torch/lib/libtorch_cuda.so\n/env/jaxlib/_jax.so", &Env::new());
-        assert_eq!(sighting, seen(Framework::Jax));
-        assert!(sighting.reserves(&Env::new()));
-        assert!(!seen(Framework::Pytorch).reserves(&Env::new()));
-        assert!(seen(Framework::Vllm).reserves(&Env::new()));
-    }
-
-    #[test]
     fn an_unknown_framework_gets_no_fraction() {
-        let set = settings(None, &Program::default(), Sighting::default(), Some(Mib(9728)));
+        let set = settings(None, Situation::on(9728, &Program::default(), &Learned::default())).set;
         assert!(set.iter().all(|(name, _)| !name.contains("FRACTION")), "{set:?}");
     }
 
     #[test]
     fn warnings_are_not_taken_for_running_out_of_memory() {
         assert!(says_out_of_memory("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes."));
-        assert!(says_out_of_memory(
-            "RuntimeError: NVML_SUCCESS == r INTERNAL ASSERT FAILED at CUDACachingAllocator"
-        ));
         assert!(!says_out_of_memory(
             "Allocator (GPU_0_bfc) ran out of memory trying to allocate; this is not a failure"
         ));

@@ -1,6 +1,6 @@
 //! What a container's spec tells of the program in it.
 
-use super::Env;
+use super::{Env, shell};
 
 #[derive(Clone, Debug, Default)]
 pub struct Program {
@@ -36,11 +36,23 @@ impl Program {
         self.assigned(name).or(self.env.get(name).map(String::as_str))
     }
 
-    /// The value of `--flag=value` or `--flag value`.
-    pub fn flag(&self, name: &str) -> Option<&str> {
-        let mut words =
-            self.command.split(|c: char| c.is_whitespace() || c == '=').filter(|word| !word.is_empty());
-        words.find(|word| *word == name).and(words.next())
+    /// The last value of `--flag=value` or `--flag value`.
+    pub fn flag(&self, name: &str) -> Option<String> {
+        let commands = self.commands();
+        commands.iter().rev().find_map(|words| shell::flag(words, |word| word == name)).map(String::from)
+    }
+
+    /// The words of each command in turn, with the variables that the spec shows filled in.
+    pub fn commands(&self) -> Vec<Vec<String>> {
+        let known =
+            |name: &str| self.env.get(name).map(String::as_str).filter(|value| *value != Self::HIDDEN);
+        shell::commands(&shell::expand(&self.command, known))
+    }
+
+    #[cfg(test)]
+    pub fn of(command: &str, env: &[(&str, &str)]) -> Self {
+        let env = env.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        Self { command: command.into(), env, ..Self::default() }
     }
 
     pub fn mentions(&self, word: &str) -> bool {

@@ -1,8 +1,8 @@
-//! PyTorch grows on demand and needs no settings.
+//! PyTorch grows on demand. Nothing is set: an option that an older version lacks would stop it.
 
-use super::{Framework, Signs};
+use super::{Framework, Known, Program, Settings, Situation};
 
-pub(super) const PYTORCH: Signs = Signs {
+pub(super) const PYTORCH: Known = Known {
     framework: Framework::Pytorch,
     name: "pytorch",
     words: &["pytorch", "torch", "torchrun"],
@@ -13,4 +13,47 @@ pub(super) const PYTORCH: Signs = Signs {
         // On a slice, the NVML call that would describe the failure fails first.
         "NVML_SUCCESS == r INTERNAL ASSERT FAILED",
     ],
+    reserves: |_| false,
+    adjust,
 };
+
+/// The older name is read first, and the two are not merged.
+fn option<'a>(program: &'a Program, name: &str) -> Option<&'a str> {
+    let options = program.value("PYTORCH_CUDA_ALLOC_CONF").or_else(|| program.value("PYTORCH_ALLOC_CONF"))?;
+    options.split(',').find_map(|option| Some(option.trim().strip_prefix(name)?.strip_prefix(':')?.trim()))
+}
+
+pub(super) fn pool_share(program: &Program) -> Option<f64> {
+    option(program, "per_process_memory_fraction")?.parse().ok()
+}
+
+fn adjust(Situation { program, device, .. }: Situation, settings: &mut Settings) {
+    if device.is_some_and(|device| device.is_slice) && option(program, "expandable_segments") == Some("True")
+    {
+        settings.warn("expandable_segments is reported to fail on slices, with an NVML assert");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::frameworks::{Learned, says_out_of_memory, settings};
+
+    #[test]
+    fn its_own_options_are_allowed_for_and_left_alone() {
+        let options = "expandable_segments:True, per_process_memory_fraction:0.5";
+        let program = Program::of("", &[("PYTORCH_ALLOC_CONF", options)]);
+        let settings = settings(Some(Framework::Pytorch), Situation::on(9728, &program, &Learned::default()));
+        assert_eq!((settings.set.len(), settings.warnings.len(), pool_share(&program)), (0, 1, Some(0.5)));
+    }
+
+    #[test]
+    fn on_a_slice_its_error_reads_as_an_assert() {
+        assert!(says_out_of_memory(
+            "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+        ));
+        assert!(says_out_of_memory(
+            "RuntimeError: NVML_SUCCESS == r INTERNAL ASSERT FAILED at CUDACachingAllocator"
+        ));
+    }
+}

@@ -1,21 +1,30 @@
 //! TensorFlow takes nearly all memory unless growth is on.
 
-use super::{Env, Framework, Signs};
+use super::{Framework, Known};
 
 pub(super) const ALLOW_GROWTH: &str = "TF_FORCE_GPU_ALLOW_GROWTH";
 
-pub(super) const TENSORFLOW: Signs = Signs {
+pub(super) const TENSORFLOW: Known = Known {
     framework: Framework::Tensorflow,
     name: "tensorflow",
     words: &["tensorflow"],
     files: &["/libtensorflow_"],
     out_of_memory: &["OOM when allocating tensor"],
+    reserves: |env| env.get(ALLOW_GROWTH).is_none_or(|value| value != "true"),
+    adjust: |_, settings| settings.set(ALLOW_GROWTH, "true"),
 };
 
-pub(super) fn grow() -> (&'static str, String) {
-    (ALLOW_GROWTH, "true".into())
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::frameworks::{Learned, Program, Situation, says_out_of_memory, settings};
 
-pub(super) fn reserves(env: &Env) -> bool {
-    env.get(ALLOW_GROWTH).is_none_or(|value| value != "true")
+    #[test]
+    fn growth_is_turned_on_in_the_one_spelling_that_counts() {
+        let (program, learned) = (Program::of("", &[(ALLOW_GROWTH, "True")]), Learned::default());
+        assert!((TENSORFLOW.reserves)(&program.env));
+        let set = settings(Some(Framework::Tensorflow), Situation::on(9728, &program, &learned)).set;
+        assert!(!(TENSORFLOW.reserves)(&set.into_iter().map(|(name, value)| (name.into(), value)).collect()));
+        assert!(says_out_of_memory("ResourceExhaustedError: OOM when allocating tensor with shape[8,64]"));
+    }
 }

@@ -97,6 +97,10 @@ impl Driver {
             let model = Model {
                 name: card.name()?,
                 memory: Mib::from_bytes(card.memory_info()?.total),
+                compute_capability: card
+                    .cuda_compute_capability()
+                    .ok()
+                    .and_then(|found| found.major.try_into().ok()),
                 profiles: profiles.iter().map(|known| known.profile.clone()).collect(),
             };
             let (uuid, numa_node) = (card.uuid()?, numa_node(&card));

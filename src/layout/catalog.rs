@@ -9,6 +9,7 @@ use crate::units::Mib;
 struct Entry {
     key: String,
     name: String,
+    compute_capability: (u32, u32),
     memory_mib: u64,
     profiles: Vec<ProfileEntry>,
 }
@@ -38,7 +39,8 @@ pub fn models() -> Vec<(String, Model)> {
             slots: profile.slots,
             starts: profile.starts,
         });
-        (entry.key, Model { name: entry.name, memory: Mib(entry.memory_mib), profiles: profiles.collect() })
+        let (memory, compute_capability) = (Mib(entry.memory_mib), Some(entry.compute_capability.0));
+        (entry.key, Model { name: entry.name, memory, compute_capability, profiles: profiles.collect() })
     };
     entries.into_iter().map(model).collect()
 }

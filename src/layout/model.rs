@@ -14,6 +14,9 @@ use crate::units::Mib;
 pub struct Model {
     pub name: String,
     pub memory: Mib,
+    /// The major number: 7 for a V100 or a T4.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compute_capability: Option<u32>,
     pub profiles: Vec<Profile>,
 }
 

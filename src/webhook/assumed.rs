@@ -38,7 +38,8 @@ pub fn facts(model: &Model, pod: &Pod) -> Facts {
         nodes: vec![(Arc::new(node), Arc::new(gpu_node))],
         quotas: Vec::new(),
         config_maps: Default::default(),
-        job_deadline_seconds: None,
-        histories: Box::new(|_, _| Default::default()),
+        jax_cache: None,
+        owner: Default::default(),
+        histories: Box::new(|_| Default::default()),
     }
 }

@@ -3,80 +3,89 @@
 use std::collections::BTreeSet;
 
 use super::choice::{Choice, Grant};
+use super::environment::Environment;
+use super::jax_cache::CacheMount;
 use super::offers::Offers;
 use super::program::is_managed;
 use super::subject::Subject;
 use super::treatment::Treatment;
 use crate::api::admitted::{Admitted, Rewrite};
-use crate::api::names::{self, CUDA_VISIBLE_DEVICES, Mode, NVIDIA_VISIBLE_DEVICES, Resource};
-use crate::frameworks::{self, Framework};
+use crate::api::names::{self, Mode, NVIDIA_VISIBLE_DEVICES, Resource};
+use crate::frameworks::{self, Framework, Settings};
 
 #[derive(Debug)]
 pub struct ContainerDecision {
     pub name: String,
     pub framework: Option<Framework>,
     pub asked: Resource,
-    pub given: Resource,
-    pub set: Vec<(&'static str, String)>,
+    /// Absent where the request is dropped.
+    pub given: Option<Resource>,
+    pub set: Vec<(String, String)>,
     pub unset: Vec<String>,
-    /// Whether migfit chose a device that could turn out too small.
-    pub is_shrunk: bool,
+    pub cache: Option<CacheMount>,
+    /// Whether migfit must learn why it fails, having chosen its device or set its allocator for one.
+    pub needs_last_words: bool,
     pub admitted: Admitted,
     pub sentence: String,
+    notes: Vec<String>,
 }
 
 /// The changes, as far as the mode allows them.
-pub fn settle(subject: &Subject, choice: &Choice, mode: Mode, earlier: &Admitted) -> ContainerDecision {
-    let grant = if mode == Mode::Enforce { &choice.grant } else { &Grant::Unchanged };
-    let device_memory = match grant {
-        Grant::AsNamed(memory) => *memory,
-        other => other.pick().map(|pick| pick.memory),
-    };
-    let mut set = Vec::new();
-    if mode >= Mode::Measure {
-        set = frameworks::settings(subject.framework, &subject.program, subject.history.seen, device_memory);
-    }
+pub fn settle(
+    subject: &Subject,
+    choice: &Choice,
+    mode: Mode,
+    earlier: &Admitted,
+    environment: Environment,
+) -> ContainerDecision {
+    let grant = choice.grant.within(mode);
+    let Environment { settings: Settings { set, mut prefixes, warnings }, cache, setup } = environment;
+    let mut set: Vec<_> = set.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+    let is_set = |name: &str| set.iter().any(|(other, _)| other == name);
     let is_own = |name: &str| subject.container.env.iter().flatten().any(|variable| variable.name == name);
+    prefixes.retain(|name, _| is_own(name) && is_set(name));
+
     let mut replaced: BTreeSet<_> =
         earlier.replaced.iter().filter(|name| is_managed(name)).cloned().collect();
-    let mut unset = Vec::new();
-    if *grant != Grant::Unchanged {
-        // An index, because a MIG UUID crashes vLLM.
-        set.push((CUDA_VISIBLE_DEVICES, "0".into()));
-        // The pod's value would beat the device plugin's, and could reach other people's slices.
-        if is_own(NVIDIA_VISIBLE_DEVICES) {
-            unset.push(NVIDIA_VISIBLE_DEVICES.to_owned());
-            replaced.insert(NVIDIA_VISIBLE_DEVICES.to_owned());
-        }
+    let differs = |(name, value): &&(String, String)| {
+        is_managed(name) && subject.program.env.get(name).is_some_and(|own| own != value)
+    };
+    replaced.extend(set.iter().filter(differs).map(|(name, _)| name.clone()));
+    let mut unset: Vec<_> =
+        earlier.added.keys().filter(|name| !is_own(name) && !is_set(name)).cloned().collect();
+    // The pod's value would beat the device plugin's, and could reach other people's slices.
+    if *grant != Grant::Unchanged && is_own(NVIDIA_VISIBLE_DEVICES) && !is_set(NVIDIA_VISIBLE_DEVICES) {
+        unset.push(NVIDIA_VISIBLE_DEVICES.to_owned());
+        replaced.insert(NVIDIA_VISIBLE_DEVICES.to_owned());
     }
-    let differs =
-        |(name, value): &&(&str, String)| subject.program.env.get(*name).is_some_and(|own| own != value);
-    replaced.extend(set.iter().filter(differs).map(|(name, _)| (*name).to_owned()));
-    let is_stale =
-        |name: &&String| is_managed(name) && !is_own(name) && set.iter().all(|(other, _)| other != name);
-    unset.extend(earlier.added.keys().filter(is_stale).cloned());
 
-    let given = grant.pick().map_or(&subject.asked, |pick| &pick.resource).clone();
+    let given = grant.resource(&subject.asked).cloned();
     let admitted = Admitted {
         workload: subject.workload.clone(),
         size: subject.inputs.size,
-        request: (given != subject.asked).then(|| Rewrite { from: subject.asked.clone(), to: given.clone() }),
-        added: set
-            .iter()
-            .filter(|(name, _)| !is_own(name))
-            .map(|(name, value)| ((*name).to_owned(), value.clone()))
-            .collect(),
+        request: (given.as_ref() != Some(&subject.asked))
+            .then(|| Rewrite { from: subject.asked.clone(), to: given.clone() }),
+        added: set.iter().filter(|(name, _)| !is_own(name)).cloned().collect(),
         replaced: replaced.into_iter().collect(),
+        prefixed: prefixes,
+        setup,
     };
+    let no_longer_extended = earlier.prefixed.keys().filter(|name| !is_set(name)).filter_map(|name| {
+        let variable = subject.container.env.iter().flatten().rfind(|variable| variable.name == *name)?;
+        Some((name.clone(), variable.value.clone()?))
+    });
+    set.extend(no_longer_extended.collect::<Vec<_>>());
     ContainerDecision {
         name: subject.container.name.clone(),
         framework: subject.framework,
         asked: subject.asked.clone(),
-        is_shrunk: matches!(grant, Grant::Sized { .. }),
+        needs_last_words: !matches!(grant, Grant::Unchanged | Grant::NoGpu),
         sentence: sentence(&subject.asked, choice, mode, &admitted.replaced),
+        notes: warnings,
         given,
         set,
         unset,
+        cache,
         admitted,
     }
 }
@@ -84,6 +93,10 @@ pub fn settle(subject: &Subject, choice: &Choice, mode: Mode, earlier: &Admitted
 fn sentence(asked: &Resource, choice: &Choice, mode: Mode, replaced: &[String]) -> String {
     let picked = match &choice.grant {
         Grant::Unchanged | Grant::AsNamed(_) => None,
+        Grant::NoGpu => Some("no GPU".into()),
+        Grant::Spill { pick, need } => {
+            Some(format!("a full card, {}, with unified memory for a need of {need}", pick.resource))
+        }
         Grant::FullCard(pick) => Some(format!("a full card, {}", pick.resource)),
         Grant::Sized { pick, need } => {
             Some(format!("{} ({}) for a need of {need}", pick.resource, pick.memory))
@@ -107,16 +120,17 @@ pub fn warnings(
     mode: Mode,
     offers: &Offers,
 ) -> Vec<String> {
-    let mut all = Vec::new();
+    let mut all = [&subject.warnings[..], &decided.notes].concat();
     if !decided.admitted.replaced.is_empty() {
         all.push(format!("replaced its own {}", decided.admitted.replaced.join(", ")));
     }
-    let overridden = decided
-        .set
-        .iter()
-        .filter(|(name, value)| subject.program.assigned(name).is_some_and(|own| own != value));
+    let overridden = decided.set.iter().filter(|(name, value)| {
+        is_managed(name) && subject.program.assigned(name).is_some_and(|own| own != value)
+    });
     all.extend(overridden.map(|(name, _)| format!("its command sets {name}, and that value wins")));
-    if decided.is_shrunk && subject.framework.is_some_and(Framework::always_reserves) {
+    if matches!(choice.grant.within(mode), Grant::Sized { .. })
+        && subject.framework.is_some_and(Framework::always_reserves)
+    {
         all.push("its KV cache and throughput shrink with the slice".into());
     }
     if let (Treatment::Declared(memory), Grant::FullCard(pick)) = (subject.treatment, &choice.grant)
@@ -134,14 +148,10 @@ pub fn warnings(
             names::FRAMEWORK
         ));
     }
-    if mode == Mode::Enforce && !offers.is_empty() && offers.smallest(&decided.given).is_none() {
-        all.push(format!(
-            "it keeps {} ({}), which no node that it may use offers now",
-            decided.given, choice.why
-        ));
-    }
-    if subject.inputs.probe == Some(true) {
-        all.push(format!("{} has no effect: this release measures through NVML alone", names::PROBE));
+    let unoffered =
+        decided.given.as_ref().filter(|given| !offers.is_empty() && offers.smallest(given).is_none());
+    if let Some(given) = unoffered.filter(|_| mode == Mode::Enforce) {
+        all.push(format!("it keeps {given} ({}), which no node that it may use offers now", choice.why));
     }
     all.into_iter().map(|text| format!("container {}: {text}", subject.container.name)).collect()
 }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::ResourceExt;
 
-use super::annotations::Inputs;
+use super::alphafold3;
 use super::offers::{Offers, Pick};
+use super::subject::Subject;
 use super::treatment::Treatment;
-use crate::api::names::{self, Resource};
-use crate::sizing::{self, Limits, Need, Run};
+use crate::api::names::{self, Mode, Resource};
+use crate::frameworks::{Framework, openpi};
+use crate::sizing::{self, Limits, Need};
 use crate::units::{Mib, parse_quantity};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +25,12 @@ pub enum Grant {
         pick: Pick,
         need: Mib,
     },
+    /// A full card that is too small, with unified memory.
+    Spill {
+        pick: Pick,
+        need: Mib,
+    },
+    NoGpu,
 }
 
 #[derive(Clone, Debug)]
@@ -32,11 +40,9 @@ pub struct Choice {
 }
 
 pub struct Question<'a> {
-    pub asked: &'a Resource,
-    pub treatment: Treatment,
-    pub inputs: &'a Inputs,
-    pub runs: &'a [Run],
+    pub subject: &'a Subject<'a>,
     pub need: Need,
+    pub will_retry: bool,
     /// The part of a device that the program lets itself use.
     pub pool_share: f64,
     pub default_memory: Option<Mib>,
@@ -46,9 +52,18 @@ pub struct Question<'a> {
 impl Grant {
     pub fn pick(&self) -> Option<&Pick> {
         match self {
-            Self::FullCard(pick) | Self::Sized { pick, .. } => Some(pick),
-            Self::Unchanged | Self::AsNamed(_) => None,
+            Self::FullCard(pick) | Self::Sized { pick, .. } | Self::Spill { pick, .. } => Some(pick),
+            Self::Unchanged | Self::AsNamed(_) | Self::NoGpu => None,
         }
+    }
+
+    /// Only enforce mode changes a device.
+    pub fn within(&self, mode: Mode) -> &Self {
+        if mode == Mode::Enforce { self } else { &Self::Unchanged }
+    }
+
+    pub fn resource<'a>(&'a self, asked: &'a Resource) -> Option<&'a Resource> {
+        (*self != Self::NoGpu).then(|| self.pick().map_or(asked, |pick| &pick.resource))
     }
 }
 
@@ -66,15 +81,23 @@ impl Choice {
 }
 
 pub fn choose(question: &Question, offers: &Offers) -> Choice {
-    let need = question.need;
+    let Question { subject, need, .. } = *question;
+    let published = || {
+        let need =
+            openpi::published_need(&subject.program).filter(|_| subject.framework == Some(Framework::Openpi));
+        need.map(|need| format!("; OpenPI's authors give more than {need}")).unwrap_or_default()
+    };
     let by_default = |why: &str| {
         let memory = question.default_memory?.times(1.0 / question.pool_share);
         Some(fit(question, offers, memory, format!("{why}, so it gets the namespace's default")))
     };
-    match question.treatment {
+    match subject.treatment {
         Treatment::Keep(why) => Choice::unchanged(why),
+        Treatment::NeedsNoGpu => {
+            Choice { grant: Grant::NoGpu, why: "AlphaFold 3 runs no inference on a GPU here".into() }
+        }
         Treatment::NamesProfile => Choice {
-            grant: Grant::AsNamed(offers.smallest(question.asked)),
+            grant: Grant::AsNamed(offers.smallest(&subject.asked)),
             why: "it names that profile".into(),
         },
         _ if offers.is_empty() => Choice::unchanged("migfit knows of no GPU on a node that it may use"),
@@ -90,22 +113,28 @@ pub fn choose(question: &Question, offers: &Offers) -> Choice {
             let advice = need.memory.map(|memory| {
                 format!("; {}, which suggests {}: {}", need.evidence, names::MEMORY, memory.quantity())
             });
-            Choice::full_card(offers, format!("{why}{}", advice.unwrap_or_default()))
+            Choice::full_card(offers, format!("{why}{}", advice.unwrap_or_else(published)))
         }
         Treatment::FromHistory => match need.memory {
             Some(memory) => fit(question, offers, memory, need.evidence.to_string()),
-            None => Choice::full_card(offers, format!("{}, so this run measures it", need.evidence)),
+            None => alphafold3::choose_unproved(question, offers).unwrap_or_else(|| {
+                Choice::full_card(
+                    offers,
+                    format!("{}, so this run measures it{}", need.evidence, published()),
+                )
+            }),
         },
     }
 }
 
-fn fit(question: &Question, offers: &Offers, need: Mib, mut why: String) -> Choice {
+pub fn fit(question: &Question, offers: &Offers, need: Mib, mut why: String) -> Choice {
+    let Subject { history, inputs, .. } = question.subject;
     let slices = offers.slices();
     let most_sms = slices.iter().map(|slice| slice.sm_count).max().unwrap_or(0);
-    let work = sizing::work_in_sm_seconds(question.runs, question.inputs.size, most_sms);
+    let work = sizing::work_in_sm_seconds(&history.runs, inputs.size, most_sms);
     let sms_for_deadline =
         work.zip(question.deadline_seconds).map_or(0, |(work, seconds)| work.div_ceil(seconds.max(1)));
-    let by_compute = Limits { compute_slices: question.inputs.min_compute.unwrap_or(0), sm_count: 0 };
+    let by_compute = Limits { compute_slices: inputs.min_compute.unwrap_or(0), sm_count: 0 };
     let by_deadline = Limits { sm_count: sms_for_deadline.try_into().unwrap_or(u32::MAX), ..by_compute };
     let [smallest, with_compute, chosen] =
         [Limits::default(), by_compute, by_deadline].map(|least| sizing::choose(need, least, &slices));
@@ -119,10 +148,12 @@ fn fit(question: &Question, offers: &Offers, need: Mib, mut why: String) -> Choi
         chosen.map(|slice| Pick { resource: Resource::Slice(slice.profile.clone()), memory: slice.memory });
     match slice.or_else(|| offers.full_card(Some(need))) {
         Some(pick) if pick.memory >= need => Choice { grant: Grant::Sized { pick, need }, why },
-        _ => Choice::full_card(
-            offers,
-            format!("no device that it may use has the {need} that it needs ({why})"),
-        ),
+        _ => alphafold3::spill(question.subject, offers, need, &why).unwrap_or_else(|| {
+            Choice::full_card(
+                offers,
+                format!("no device that it may use has the {need} that it needs ({why})"),
+            )
+        }),
     }
 }
 

@@ -1,17 +1,21 @@
 //! Decides what to do with a pod.
 
-use k8s_openapi::api::core::v1::{Container, NodeSelectorRequirement, Pod};
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, Pod};
 
 use super::annotations::{self, BadInput};
 use super::changes::{ContainerDecision, settle, warnings};
-use super::choice::{Choice, Question, choose, quota_objection};
+use super::choice::{Choice, Grant, Question, choose, quota_objection};
+use super::environment::environment;
 use super::facts::Facts;
 use super::offers::{Offers, Pick};
 use super::subject::{Subject, subject};
 use super::treatment::Treatment;
-use crate::api::admitted::{self, Record, Rewrite};
-use crate::api::names::{Mode, Resource};
+use super::undo::{change_request, undo};
+use super::{alphafold3, jax_cache};
+use crate::api::admitted::{self, Record};
+use crate::api::names::Mode;
 use crate::api::pods;
+use crate::frameworks::Framework;
 use crate::units::Mib;
 use crate::{frameworks, sizing};
 
@@ -29,20 +33,32 @@ pub fn decide(pod: &Pod, facts: &Facts) -> Result<Decision, BadInput> {
     if mode == Mode::Off {
         return Ok(decision);
     }
-    annotations::check_keys(pod)?;
     let mut earlier = if mode == Mode::Observe { Record::new() } else { admitted::record(pod) };
     // A copy that cannot be given another slice keeps the one that it has, and the variables for it.
     let can_resize = mode == Mode::Enforce && pods::node_name(pod).is_none();
     earlier.retain(|_, admitted| can_resize || admitted.request.is_none());
     let original = undo(pod, &earlier);
+    annotations::check_keys(&original)?;
     let subjects = pods::containers(&original).filter_map(|container| {
         let asked = pods::container_gpus(container).into_keys().next()?;
         Some(subject(&original, container, asked, facts))
     });
     let subjects = subjects.collect::<Result<Vec<_>, _>>()?;
     let spec = original.spec.clone().unwrap_or_default();
-    let offers = Offers::eventually(&facts.nodes, &spec);
-    let choices = choose_all(&original, &subjects, &offers.preferring_ready(&spec), facts)?;
+    let mut offers = Offers::eventually(&facts.nodes, &spec);
+    let folds = |subject: &Subject| {
+        subject.framework == Some(Framework::Alphafold3) && subject.treatment != Treatment::NeedsNoGpu
+    };
+    if subjects.iter().any(folds) {
+        offers.shun_capability_7();
+        if alphafold3::holds_gpu_through_search(&original, &facts.config_maps) {
+            decision.warnings.push(
+                "its GPU idles through AlphaFold 3's search: run that in a pod of its own, with --norun_inference".into(),
+            );
+        }
+    }
+    let ready = offers.preferring_ready(&spec);
+    let choices = choose_all(&original, &subjects, &ready, facts)?;
 
     if mode == Mode::Enforce {
         decision.affinity =
@@ -50,46 +66,13 @@ pub fn decide(pod: &Pod, facts: &Facts) -> Result<Decision, BadInput> {
     }
     for (subject, choice) in subjects.iter().zip(&choices) {
         let earlier = earlier.get(&subject.container.name).cloned().unwrap_or_default();
-        let container = settle(subject, choice, mode, &earlier);
+        let environment =
+            environment(subject, choice, mode, &ready, jax_cache::cache_mount(&original, facts));
+        let container = settle(subject, choice, mode, &earlier, environment);
         decision.warnings.extend(warnings(subject, choice, &container, mode, &offers));
         decision.containers.push(container);
     }
     Ok(decision)
-}
-
-/// Takes back what an earlier admission added, unless someone has edited it since.
-fn undo(pod: &Pod, earlier: &Record) -> Pod {
-    let mut pod = pod.clone();
-    for container in pods::containers_mut(&mut pod) {
-        let Some(admitted) = earlier.get(&container.name) else { continue };
-        if let Some(env) = &mut container.env {
-            // The API server drops an empty value.
-            env.retain(|variable| {
-                let value = variable.value.as_deref().unwrap_or_default();
-                variable.value_from.is_some()
-                    || admitted.added.get(&variable.name).is_none_or(|added| added != value)
-            });
-        }
-        let untouched =
-            |rewrite: &&Rewrite| pods::container_gpus(container) == [(rewrite.to.clone(), 1)].into();
-        if let Some(rewrite) = admitted.request.as_ref().filter(untouched) {
-            rename_request(container, &rewrite.to, &rewrite.from);
-        }
-    }
-    pod
-}
-
-fn rename_request(container: &mut Container, from: &Resource, to: &Resource) {
-    for list in container
-        .resources
-        .iter_mut()
-        .flat_map(|resources| [&mut resources.limits, &mut resources.requests])
-        .flatten()
-    {
-        if let Some(count) = list.remove(&from.to_string()) {
-            list.insert(to.to_string(), count);
-        }
-    }
 }
 
 /// Each container is sized alone, but one node must be able to supply them all.
@@ -101,7 +84,7 @@ fn choose_all(
 ) -> Result<Vec<Choice>, BadInput> {
     let default_memory = annotations::default_memory(&facts.namespace)?;
     let deadlines =
-        [pod.spec.as_ref().and_then(|spec| spec.active_deadline_seconds), facts.job_deadline_seconds];
+        [pod.spec.as_ref().and_then(|spec| spec.active_deadline_seconds), facts.owner.deadline_seconds];
     let deadline_seconds = deadlines.into_iter().flatten().min().and_then(|seconds| seconds.try_into().ok());
     let is_fixed =
         |subject: &&Subject| matches!(subject.treatment, Treatment::Keep(_) | Treatment::NamesProfile);
@@ -117,15 +100,12 @@ fn choose_all(
     let mut narrowed = shared.clone();
     let mut choices = Vec::new();
     for subject in subjects {
-        let pool_share = frameworks::fixed_pool_share(&subject.program).unwrap_or(1.0);
-        let (runs, inputs) = (&subject.history.runs, &subject.inputs);
-        let need = sizing::need(runs, inputs.size, pool_share);
+        let pool_share =
+            frameworks::pool_share(subject.framework, &subject.program, &subject.history.learned);
         let question = Question {
-            asked: &subject.asked,
-            treatment: subject.treatment,
-            inputs,
-            runs,
-            need,
+            subject,
+            need: sizing::need(&subject.history.runs, subject.inputs.size, pool_share),
+            will_retry: facts.owner.will_retry,
             pool_share,
             default_memory,
             deadline_seconds,
@@ -153,8 +133,8 @@ fn requested_with(pod: &Pod, subjects: &[Subject], choices: &[Choice]) -> pods::
     for (subject, choice) in subjects.iter().zip(choices) {
         let container =
             pods::containers_mut(&mut pod).find(|container| container.name == subject.container.name);
-        if let Some((container, pick)) = container.zip(choice.grant.pick()) {
-            rename_request(container, &subject.asked, &pick.resource);
+        if let Some(container) = container.filter(|_| choice.grant != Grant::Unchanged) {
+            change_request(container, Some(&subject.asked), choice.grant.resource(&subject.asked));
         }
     }
     pods::pod_gpus(&pod)

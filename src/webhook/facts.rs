@@ -4,17 +4,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Pod, ResourceQuota};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, PersistentVolumeClaim, Pod, ResourceQuota};
 use kube::{Api, Client, ResourceExt};
 
 use super::program::config_map_names;
 use crate::api::gpu_node::GpuNode;
-use crate::api::gpu_workload::History;
-use crate::api::pods;
+use crate::api::history::History;
+use crate::api::owner::Owner;
+use crate::api::{names, pods};
 
-/// Finds the history of a workload in the pod's namespace, for a pod of the given size.
-pub type Histories = Box<dyn Fn(&str, Option<f64>) -> History + Send + Sync>;
+#[derive(Clone, Copy)]
+pub struct Lookup<'a> {
+    pub workload: &'a str,
+    /// As hashed in a run's record.
+    pub image: &'a str,
+    pub size: Option<f64>,
+}
+
+/// Finds a history in the pod's namespace.
+pub type Histories = Box<dyn Fn(Lookup) -> History + Send + Sync>;
 
 pub struct Facts {
     pub namespace: Arc<Namespace>,
@@ -22,8 +30,8 @@ pub struct Facts {
     pub quotas: Vec<Arc<ResourceQuota>>,
     /// Those that the pod's GPU containers read, and that exist.
     pub config_maps: BTreeMap<String, ConfigMap>,
-    /// The `activeDeadlineSeconds` of the pod's Job.
-    pub job_deadline_seconds: Option<i64>,
+    pub jax_cache: Option<PersistentVolumeClaim>,
+    pub owner: Owner,
     pub histories: Histories,
 }
 
@@ -43,13 +51,10 @@ pub async fn read_config_maps(
     Ok(found.into_iter().flatten().map(|config_map| (config_map.name_any(), config_map)).collect())
 }
 
-pub fn job_name(pod: &Pod) -> Option<&str> {
-    let mut owners = pod.owner_references().iter();
-    owners
-        .find(|owner| owner.kind == "Job" && owner.api_version == "batch/v1")
-        .map(|owner| owner.name.as_str())
-}
-
-pub fn deadline_of(job: &Job) -> Option<i64> {
-    job.spec.as_ref()?.active_deadline_seconds
+/// The claim that the namespace names for JAX's compilation cache.
+pub async fn read_jax_cache(client: &Client, namespace: &Namespace) -> Result<Option<PersistentVolumeClaim>> {
+    let name = namespace.annotations().get(names::JAX_CACHE).map(|name| name.trim());
+    let Some(name) = name.filter(|name| name.split('.').all(names::is_object_name)) else { return Ok(None) };
+    let api = Api::namespaced(client.clone(), &namespace.name_any());
+    api.get_opt(name).await.with_context(|| format!("cannot read the claim {name:?}"))
 }

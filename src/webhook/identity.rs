@@ -22,20 +22,25 @@ const NOISY_FLAGS: [&str; 4] = ["--exp-name", "--exp_name", "--run-name", "--run
 
 pub const NEXTFLOW_PROCESS: &str = "nextflow.io/processName";
 
+/// With a `shape`, the program's memory follows from that and its size, whatever else differs.
 pub fn workload_name(
     pod: &Pod,
     container: &Container,
     program: &Program,
     inputs: &Inputs,
+    shape: Option<&str>,
     config_maps: &BTreeMap<String, ConfigMap>,
 ) -> String {
     let Some(given) = &inputs.workload else {
         let image_name = program.repository().rsplit('/').next().unwrap_or_default();
-        return match launcher_group(pod, program) {
-            Some(group) => {
+        return match (shape, launcher_group(pod, program)) {
+            (Some(shape), _) => {
+                hashed(image_name, &json!({"image": program.image, "shape": shape}).to_string())
+            }
+            (None, Some(group)) => {
                 hashed(&format!("{image_name}-{group}"), &json!([program.image, group]).to_string())
             }
-            None => hashed(image_name, &fingerprint(pod, container, program, config_maps)),
+            (None, None) => hashed(image_name, &fingerprint(pod, container, program, config_maps)),
         };
     };
     let name = match pods::gpu_containers(pod).count() {

@@ -1,13 +1,17 @@
 //! From a pod to a decision, and from a decision to a JSON patch.
 
+mod alphafold3;
 mod annotations;
 pub mod assumed;
 pub mod certificate;
 mod changes;
 mod choice;
 mod decide;
+mod environment;
 pub mod facts;
 mod identity;
+mod jax_cache;
+mod mounted;
 pub mod offers;
 mod patch;
 mod program;
@@ -15,6 +19,7 @@ mod review;
 pub mod server;
 mod subject;
 mod treatment;
+mod undo;
 
 pub use changes::ContainerDecision;
 pub use decide::Decision;

@@ -14,7 +14,7 @@ use crate::sizing::Candidate;
 use crate::units::Mib;
 
 /// Cards of one nominal size differ a little, and a full-size slice is a little smaller than its card.
-const SAME_SIZE: f64 = 0.95;
+pub const SAME_SIZE: f64 = 0.95;
 
 #[derive(Clone)]
 struct Site<'a> {
@@ -30,6 +30,7 @@ struct Offer<'a> {
     memory: Mib,
     profile: Option<&'a Profile>,
     is_full_card: bool,
+    is_capability_7: bool,
 }
 
 #[derive(Clone)]
@@ -54,6 +55,7 @@ impl<'a> Site<'a> {
                     memory: model.memory,
                     profile: None,
                     is_full_card: true,
+                    is_capability_7: model.compute_capability == Some(7),
                 });
                 continue;
             }
@@ -69,6 +71,7 @@ impl<'a> Site<'a> {
                     memory: profile.memory,
                     profile: Some(profile),
                     is_full_card: model.full_profile() == Some(profile),
+                    is_capability_7: false,
                 }
             }));
         }
@@ -79,6 +82,10 @@ impl<'a> Site<'a> {
     /// The kubelet may hand out any device of that name, so the smallest counts.
     fn memory_of(&self, resource: &Resource) -> Option<Mib> {
         self.offers.iter().filter(|offer| offer.resource == *resource).map(|offer| offer.memory).min()
+    }
+
+    fn has_memory(&self) -> bool {
+        self.offers.iter().any(|offer| self.memory_of(&offer.resource) > Some(Mib(0)))
     }
 
     fn can_supply(&self, pick: &Pick) -> bool {
@@ -116,8 +123,34 @@ impl<'a> Offers<'a> {
     /// A pod's request is for good, so where every node is cordoned or down it is sized for their return.
     pub fn preferring_ready(&self, spec: &PodSpec) -> Self {
         let mut offers = self.clone();
-        offers.narrow(|site| scheduling::may_run_now(spec, site.node));
+        offers.narrow(|site| site.has_memory() && scheduling::may_run_now(spec, site.node));
         offers
+    }
+
+    /// Unless nothing else would be left, such cards count as having no memory. No pod is then sized for them,
+    /// and [`Self::affinity`] keeps it off their nodes.
+    pub fn shun_capability_7(&mut self) {
+        let mut without = self.clone();
+        let offers = without.0.iter_mut().flat_map(|site| &mut site.offers);
+        offers.filter(|offer| offer.is_capability_7).for_each(|offer| offer.memory = Mib(0));
+        if without.0.iter().any(Site::has_memory) {
+            *self = without;
+        }
+    }
+
+    pub fn may_be_capability_7(&self, pick: &Pick) -> bool {
+        let offers = self.0.iter().filter(|site| site.can_supply(pick)).flat_map(|site| &site.offers);
+        offers.into_iter().any(|offer| offer.is_capability_7 && offer.resource == pick.resource)
+    }
+
+    /// Only migfit's own device plugin mounts the probe.
+    pub fn any_is_served(&self) -> bool {
+        self.0.iter().any(|site| site.served)
+    }
+
+    /// Another plugin may give one card to several pods.
+    pub fn all_are_served(&self) -> bool {
+        self.0.iter().all(|site| site.served)
     }
 
     /// Leaves all nodes where none would be left.

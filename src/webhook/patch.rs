@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use super::annotations::OUTPUTS;
 use super::changes::ContainerDecision;
 use super::decide::Decision;
+use super::jax_cache;
 use crate::api::admitted::Record;
 use crate::api::names::{self, Mode, Resource};
 
@@ -36,6 +37,13 @@ pub fn apply(pod: &mut Value, decision: &Decision) {
             }
         }
     }
+    if decision.mode == Mode::Enforce {
+        let mut caches = decision.containers.iter().filter_map(|decided| decided.cache.as_ref());
+        let volume = caches.find(|cache| cache.mount.name == jax_cache::VOLUME).map(
+            |cache| json!({"name": jax_cache::VOLUME, "persistentVolumeClaim": {"claimName": cache.claim}}),
+        );
+        replace_item(at(pod, &["spec"]), "volumes", |volume| volume["name"] == jax_cache::VOLUME, volume);
+    }
     if let Some(rule) = &decision.affinity {
         require(pod, json!(rule));
     }
@@ -59,9 +67,21 @@ fn edit_array(value: &mut Value, path: &[&str], edit: impl FnOnce(&mut Vec<Value
     *place = items.into();
 }
 
+/// Puts `new` in the place of the item that is migfit's, or at the end.
+fn replace_item(object: &mut Value, key: &str, is_ours: impl Fn(&Value) -> bool, new: Option<Value>) {
+    let place = object[key].as_array().and_then(|items| items.iter().position(is_ours));
+    if place.is_some() || new.is_some() {
+        edit_array(object, &[key], |items| {
+            drop(items.splice(place.map_or(items.len()..items.len(), |index| index..index + 1), new));
+        });
+    }
+}
+
 fn change_container(container: &mut Value, decided: &ContainerDecision, mode: Mode) {
     if mode == Mode::Enforce {
-        rename_request(container, &decided.given);
+        change_request(container, decided.given.as_ref());
+        let mount = decided.cache.as_ref().map(|cache| json!(cache.mount));
+        replace_item(container, "volumeMounts", |mount| mount["mountPath"] == jax_cache::FOLDER, mount);
     }
     if !(decided.set.is_empty() && decided.unset.is_empty()) {
         edit_array(container, &["env"], |env| {
@@ -69,22 +89,22 @@ fn change_container(container: &mut Value, decided: &ContainerDecision, mode: Mo
             decided.set.iter().for_each(|(name, value)| set_variable(env, name, value));
         });
     }
-    if decided.is_shrunk {
-        // The end of a failed container's log is the only sign that the slice was too small.
+    if decided.needs_last_words {
+        // The end of a failed container's log is the only sign that its device was too small, or was not used.
         *at(container, &["terminationMessagePolicy"]) = "FallbackToLogsOnError".into();
     }
 }
 
-/// Only a request for exactly one device is ever renamed.
-fn rename_request(container: &mut Value, given: &Resource) {
+/// Only a request for exactly one device is ever renamed or dropped.
+fn change_request(container: &mut Value, given: Option<&Resource>) {
     let Ok(typed) = serde_json::from_value(container.clone()) else { return };
     let asked: Vec<_> = crate::api::pods::container_gpus(&typed).into_iter().collect();
     let [(asked, 1)] = &asked[..] else { return };
-    for list in ["/resources/limits", "/resources/requests"].into_iter().filter(|_| asked != given) {
+    for list in ["/resources/limits", "/resources/requests"].into_iter().filter(|_| Some(asked) != given) {
         if let Some(list) = container.pointer_mut(list).and_then(Value::as_object_mut)
             && let Some(count) = list.shift_remove(&asked.to_string())
         {
-            list.insert(given.to_string(), count);
+            list.extend(given.map(|given| (given.to_string(), count)));
         }
     }
 }

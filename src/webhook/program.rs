@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvVar, Pod, Volume};
 use kube::ResourceExt;
 
+use super::mounted;
 use crate::api::names::{CUDA_VISIBLE_DEVICES, NVIDIA_VISIBLE_DEVICES, is_object_name};
 use crate::frameworks::{Env, MANAGED_VARIABLES, Program};
 
@@ -21,11 +22,7 @@ pub fn mounted_config_maps(pod: &Pod, container: &Container) -> BTreeSet<String>
     let is_mounted =
         |volume: &&Volume| container.volume_mounts.iter().flatten().any(|mount| mount.name == volume.name);
     let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).filter(is_mounted);
-    let names = volumes.flat_map(|volume| {
-        let sources = volume.projected.iter().flat_map(|projected| projected.sources.iter().flatten());
-        let projected = sources.filter_map(|source| Some(&source.config_map.as_ref()?.name));
-        projected.chain(volume.config_map.iter().map(|source| &source.name))
-    });
+    let names = volumes.flat_map(mounted::sources).map(|(name, _)| name);
     names.filter(|name| *name != CLUSTER_CA).cloned().collect()
 }
 

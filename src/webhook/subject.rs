@@ -2,25 +2,29 @@
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 
+use super::alphafold3;
 use super::annotations::{self, BadInput, Inputs};
-use super::facts::Facts;
+use super::facts::{Facts, Lookup};
 use super::identity::workload_name;
 use super::program::program;
 use super::treatment::{Treatment, treatment};
-use crate::api::gpu_workload::History;
-use crate::api::names::Resource;
-use crate::frameworks::{self, Framework, Program};
+use crate::api::history::History;
+use crate::api::names::{Resource, short_hash};
+use crate::frameworks::alphafold3::Command;
+use crate::frameworks::{self, Framework, Program, Sighting};
 
 /// One GPU container, as it was before any earlier admission.
 pub struct Subject<'a> {
     pub container: &'a Container,
     pub asked: Resource,
     pub program: Program,
+    /// AlphaFold 3's size is its padded bucket.
     pub inputs: Inputs,
     pub workload: String,
     pub history: History,
     pub framework: Option<Framework>,
     pub treatment: Treatment,
+    pub warnings: Vec<String>,
 }
 
 pub fn subject<'a>(
@@ -29,11 +33,33 @@ pub fn subject<'a>(
     asked: Resource,
     facts: &Facts,
 ) -> Result<Subject<'a>, BadInput> {
-    let inputs = annotations::inputs(pod, &container.name)?;
+    let mut inputs = annotations::inputs(pod, &container.name)?;
     let program = program(pod, container, &facts.config_maps);
-    let workload = workload_name(pod, container, &program, &inputs, &facts.config_maps);
-    let history = (facts.histories)(&workload, inputs.size);
-    let framework = inputs.framework.or_else(|| frameworks::recognise(&program, history.seen));
-    let treatment = treatment(pod, container, &program, &inputs, framework);
-    Ok(Subject { container, asked, program, inputs, workload, history, framework, treatment })
+    let mut warnings = Vec::new();
+    let told = inputs.framework;
+    let recognise = |seen| told.or_else(|| frameworks::recognise(&program, seen));
+
+    // The history is found by the workload's name, so only what the spec shows can go into that.
+    let command =
+        (recognise(Sighting::default()) == Some(Framework::Alphafold3)).then(|| Command::of(&program));
+    if let Some(command) = command.as_ref().filter(|_| inputs.size.is_none()) {
+        let counted = alphafold3::count_tokens(pod, container, command, &facts.config_maps);
+        inputs.size = counted
+            .inspect_err(|error| warnings.push(format!("{error:#}")))
+            .ok()
+            .flatten()
+            .map(|tokens| tokens as f64);
+    }
+    let shape = command.as_ref().filter(|_| inputs.size.is_some()).map(Command::shape);
+    let workload = workload_name(pod, container, &program, &inputs, shape.as_deref(), &facts.config_maps);
+    let padded = |command: &Command| inputs.size.map(|tokens| alphafold3::padded(tokens, command));
+    let size = command.as_ref().map_or(inputs.size, padded);
+    let history = (facts.histories)(Lookup { workload: &workload, image: &short_hash(&program.image), size });
+
+    let framework = recognise(history.learned.seen);
+    if framework == Some(Framework::Alphafold3) {
+        inputs.size = padded(&command.unwrap_or_else(|| Command::of(&program)));
+    }
+    let treatment = treatment(pod, container, &program, &inputs, framework, &history.learned);
+    Ok(Subject { container, asked, program, inputs, workload, history, framework, treatment, warnings })
 }

@@ -8,7 +8,8 @@ use super::annotations::Inputs;
 use super::identity::{command_uses_hidden_value, launcher_group};
 use crate::api::names::{NVIDIA_VISIBLE_DEVICES, Resource};
 use crate::api::pods;
-use crate::frameworks::{Framework, Program, wants_unified_memory};
+use crate::frameworks::alphafold3::Command;
+use crate::frameworks::{Framework, Learned, Program, openpi, wants_unified_memory};
 use crate::units::Mib;
 
 pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
@@ -18,6 +19,7 @@ pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 pub enum Treatment {
     /// Keeps its request and its device variables.
     Keep(&'static str),
+    NeedsNoGpu,
     NamesProfile,
     FullCard(&'static str),
     Declared(Mib),
@@ -33,20 +35,24 @@ pub fn treatment(
     program: &Program,
     inputs: &Inputs,
     framework: Option<Framework>,
+    learned: &Learned,
 ) -> Treatment {
+    let is_alphafold3 = framework == Some(Framework::Alphafold3);
     if let Some(why) = must_keep(pod, container, program) {
         Treatment::Keep(why)
+    } else if is_alphafold3 && Command::of(program).needs_no_gpu() {
+        Treatment::NeedsNoGpu
     } else if !pods::container_gpus(container).contains_key(&Resource::Card) {
         Treatment::NamesProfile
-    } else if wants_unified_memory(program) {
+    } else if wants_unified_memory(program, learned) {
         Treatment::FullCard("it asks for unified memory")
     } else if let Some(memory) = inputs.memory {
         Treatment::Declared(memory)
     } else if let Some(why) = has_no_typical_run(pod, container, program, framework) {
         Treatment::NeverFromHistory(why)
     } else {
-        let doubt =
-            may_differ_from_the_last(pod, container, program, inputs).filter(|_| inputs.workload.is_none());
+        let is_vouched_for = inputs.workload.is_some() || is_alphafold3 && inputs.size.is_some();
+        let doubt = may_differ_from_the_last(pod, container, program, inputs).filter(|_| !is_vouched_for);
         doubt.map_or(Treatment::FromHistory, Treatment::AdviceOnly)
     }
 }
@@ -75,6 +81,7 @@ fn must_keep(pod: &Pod, container: &Container, program: &Program) -> Option<&'st
         || capabilities.contains("display");
     first([
         (pods::container_gpus(container).values().sum::<u32>() > 1, "it asks for several GPUs"),
+        (openpi::fsdp_devices(program) > 1, "it shards its model over several GPUs (fsdp_devices)"),
         (is_rank, "it is a rank of a distributed job, and slices have no peer-to-peer links"),
         (draws, "it needs graphics, which MIG slices do not offer"),
         (
@@ -142,7 +149,7 @@ fn may_differ_from_the_last(
     ])
 }
 
-fn has_moving_tag(image: &str) -> bool {
+pub fn has_moving_tag(image: &str) -> bool {
     let name = image.rsplit('/').next().unwrap_or(image);
     let tag = name.split_once(':').map_or("latest", |(_, tag)| tag);
     let moves = |part: &str| ["latest", "main", "master", "nightly", "dev", "edge", "stable"].contains(&part);

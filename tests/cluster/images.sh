@@ -53,3 +53,23 @@ load_images() {
         "{\"Env\": [$path, \"XLA_PYTHON_CLIENT_PREALLOCATE=true\", \"XLA_CLIENT_MEM_FRACTION=0.95\"], \"Entrypoint\": [\"train\"]}"
     rm -r "$work"
 }
+
+# This machine's Python with the stand-in for JAX, which it finds only through the image's own PYTHONPATH.
+load_python_image() {
+    local root=$STATE/images/python program library module
+    program=$(python3 -c 'import os, sys; print(os.path.realpath(sys.executable))')
+    library=$(python3 -c 'import os; print(os.path.dirname(os.path.realpath(os.__file__)))')
+    add_busybox "$root"
+    add_program "$root" "$program" "$program"
+    ln -s "$program" "$root/bin/python"
+    for module in "$library"/lib-dynload/_{ctypes,socket,struct}.*; do
+        [ ! -e "$module" ] || add_program "$root" "$module" "$module"
+    done
+    mkdir -p "$root$library/lib-dynload" "$root/opt"
+    cp -rL "$library"/{*.py,collections,ctypes,encodings,importlib,json} "$root$library"
+    [ ! -d "$library/re" ] || cp -r "$library/re" "$root$library"
+    cp -r "$REPO/tests/sim/python" "$root/opt/lab"
+    add_program "$root" "$BUILD/libnvidia_ml.so" /opt/lab/jaxlib/backend.so
+    import_image stand-in-python:1.0 "$root" '{"Env": ["PATH=/bin", "PYTHONPATH=/opt/lab"], "Entrypoint": ["python", "-m", "train"]}'
+    rm -r "$STATE/images"
+}

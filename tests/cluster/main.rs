@@ -1,6 +1,7 @@
 //! The real binary and chart on a real Kubernetes, with only the GPU simulated. `make test` runs these.
 
 mod carving;
+mod frameworks;
 mod harness;
 mod neighbours;
 mod recording;

@@ -25,7 +25,10 @@ spec:
       containers:
         - name: agent
           {{- include "migfit.image" . | nindent 10 }}
-          args: [agent, {{ printf "--peak-interval=%s" .Values.agent.peakInterval | quote }}]
+          args:
+            - agent
+            - {{ printf "--peak-interval=%s" .Values.agent.peakInterval | quote }}
+            - {{ printf "--host-state-dir=%s" .Values.agent.stateDir | quote }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: RUST_LOG, value: {{ printf "warn,migfit=%s" .Values.logLevel | quote }}}

@@ -14,8 +14,10 @@ rules:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   # To tell whether a pod repeats earlier work.
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+  # To check a namespace's claim for JAX's compilation cache before a pod is made to depend on it.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  # For deadlines.
+  # For deadlines and retries.
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
   - {apiGroups: [migfit.io], resources: [gpunodes], verbs: [list, watch, patch]}
   - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [get, list, watch, create, delete]}

@@ -1,6 +1,5 @@
 //! `migfit explain`: the webhook's own decision, on a file.
 
-mod manifest;
 mod report;
 mod world;
 
@@ -9,8 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 
-use self::manifest::Template;
 use self::world::World;
+use super::manifest::{self, Template};
 use crate::api::pods;
 use crate::layout::{Model, catalog};
 use crate::units::Mib;

@@ -23,9 +23,10 @@ pub fn describe(decision: &Decision) -> String {
 }
 
 fn container(decided: &ContainerDecision) -> String {
-    let request = match decided.given == decided.asked {
-        true => format!("{} (unchanged)", decided.asked),
-        false => format!("{} -> {}", decided.asked, decided.given),
+    let request = match &decided.given {
+        Some(given) if *given == decided.asked => format!("{given} (unchanged)"),
+        Some(given) => format!("{} -> {given}", decided.asked),
+        None => format!("{} (dropped)", decided.asked),
     };
     let framework = decided.framework.map_or("not yet known".into(), |framework| framework.to_string());
     let mut rows = vec![
@@ -34,6 +35,13 @@ fn container(decided: &ContainerDecision) -> String {
         ("Workload", decided.admitted.workload.clone()),
         ("Framework", framework),
     ];
+    rows.extend(decided.admitted.size.map(|size| ("Size", size.to_string())));
+    rows.extend(
+        decided
+            .cache
+            .iter()
+            .map(|cache| ("Mounts", format!("the claim {} at {}", cache.claim, cache.mount.mount_path))),
+    );
     rows.extend(decided.set.iter().map(|(name, value)| ("Sets", format!("{name}={value:?}"))));
     rows.extend(decided.unset.iter().map(|name| ("Drops", name.clone())));
     let lines: String = rows

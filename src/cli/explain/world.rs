@@ -11,9 +11,11 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use super::Args;
-use super::manifest::Template;
 use crate::api::gpu_node::GpuNode;
-use crate::api::gpu_workload::{GpuWorkload, History};
+use crate::api::gpu_workload::GpuWorkload;
+use crate::api::history::History;
+use crate::api::owner::Owner;
+use crate::cli::manifest::Template;
 use crate::layout::Model;
 use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
@@ -58,12 +60,12 @@ impl<'a> World<'a> {
                 facts.with_context(|| format!("cannot ask the cluster ({OR_ASSUME})"))?
             }
         };
-        facts.job_deadline_seconds = template.job_deadline_seconds;
+        facts.owner = Owner::of(pod, template.job.as_ref());
         if let Some(peak) = self.args.peak {
             let recorded = facts.histories;
-            facts.histories = Box::new(move |name, size| History {
-                runs: vec![peaked_at(peak, size)],
-                ..recorded(name, size)
+            facts.histories = Box::new(move |lookup| History {
+                runs: vec![peaked_at(peak, lookup.size)],
+                ..recorded(lookup)
             });
         }
         Ok(facts)
@@ -102,6 +104,7 @@ async fn read(client: &Client, namespace: &str, pod: &Pod) -> Result<Facts> {
     let gpu_nodes = list(Api::<GpuNode>::all(client.clone())).await.context("is migfit installed?")?;
     let workloads = list(Api::<GpuWorkload>::namespaced(client.clone(), namespace)).await?;
     Ok(Facts {
+        jax_cache: facts::read_jax_cache(client, &found).await?,
         namespace: Arc::new(found),
         nodes: gpu_nodes
             .into_iter()
@@ -109,9 +112,10 @@ async fn read(client: &Client, namespace: &str, pod: &Pod) -> Result<Facts> {
             .collect(),
         quotas: list(Api::namespaced(client.clone(), namespace)).await?.into_values().collect(),
         config_maps: facts::read_config_maps(client, namespace, pod).await?,
-        job_deadline_seconds: None,
-        histories: Box::new(move |name, _| {
-            workloads.get(name).map(|workload| workload.history()).unwrap_or_default()
+        owner: Owner::default(),
+        histories: Box::new(move |lookup| {
+            let own = workloads.get(lookup.workload).map(Arc::as_ref);
+            History::of(own, lookup.image, || workloads.values().cloned().collect())
         }),
     })
 }

@@ -20,9 +20,9 @@ pub struct Job {
     /// Each end is a chain's ID, a residue's number and an atom's name.
     pub(super) bonded_atom_pairs: Option<Vec<[(String, usize, String); 2]>>,
     #[serde(rename = "userCCD")]
-    pub user_ccd: Option<String>,
+    pub(super) user_ccd: Option<String>,
     #[serde(rename = "userCCDPath")]
-    pub user_ccd_path: Option<String>,
+    pub(super) user_ccd_path: Option<String>,
     /// Where it lies in its file, as the start of a path: nothing, or `[2].`
     #[serde(skip)]
     pub place: String,

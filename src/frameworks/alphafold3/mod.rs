@@ -1,20 +1,33 @@
-//! Counts the tokens of an AlphaFold 3 input, which decide how much memory it needs.
+//! AlphaFold 3, a JAX program whose memory follows the padded token count of its input.
 
 mod ccd;
+mod command;
 mod input;
+mod memory;
 mod mmcif;
 mod smiles;
 mod tokens;
 
-pub use ccd::Dictionary;
+pub use command::{Command, Input, SCRIPT};
 pub use input::{Job, read_jobs};
+pub use memory::{DEFAULT_BUCKETS, bucket, estimate, may_spill};
 pub use tokens::count_tokens;
 
-/// AlphaFold 3's own, up to version 3.0.4.
-pub const DEFAULT_BUCKETS: [u64; 13] =
-    [256, 512, 768, 1024, 1280, 1536, 2048, 2560, 3072, 3584, 4096, 4608, 5120];
+use super::{Framework, Known, Program, jax};
 
-/// The size that an input is padded to. Above the last bucket there is no padding.
-pub fn bucket(tokens: u64, buckets: &[u64]) -> u64 {
-    buckets.iter().copied().filter(|bucket| *bucket >= tokens).min().unwrap_or(tokens)
+pub const XLA_FLAGS: &str = "XLA_FLAGS";
+
+pub(super) const ALPHAFOLD3: Known = Known {
+    framework: Framework::Alphafold3,
+    name: "alphafold3",
+    words: &[SCRIPT, "alphafold3", "norun_inference", "norun_data_pipeline", "run_data_pipeline"],
+    files: &["/alphafold3/cpp"],
+    out_of_memory: &[],
+    reserves: jax::reserves,
+    adjust: memory::adjust,
+};
+
+/// AlphaFold 2's script has the same name.
+pub(super) fn is_version_2(program: &Program) -> bool {
+    program.mentions(SCRIPT) && program.mentions("fasta_paths")
 }

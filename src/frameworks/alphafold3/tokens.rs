@@ -23,7 +23,9 @@ const ONE_TOKEN_IN_PROTEIN: &str =
     "ALA ARG ASN ASP CYS GLN GLU GLY HIS ILE LEU LYS MET PHE PRO SER THR TRP TYR VAL UNK MSE";
 const ONE_TOKEN_IN_NUCLEIC_ACID: &str = "A C G U N DA DC DG DT DN";
 
-pub fn count_tokens(job: &Job, dictionary: &Dictionary) -> Result<u64> {
+/// `read` gives the text of a file that the input names.
+pub fn count_tokens(job: &Job, read: impl Fn(&str) -> Result<String>) -> Result<u64> {
+    let dictionary = &dictionary(job, read)?;
     let mut total = 0u64;
     for (index, entity) in job.sequences.iter().enumerate() {
         let tokens = match entity {
@@ -36,6 +38,20 @@ pub fn count_tokens(job: &Job, dictionary: &Dictionary) -> Result<u64> {
     }
     ensure!(total > 0, "{}sequences: there is nothing to fold", job.place);
     Ok(total)
+}
+
+fn dictionary(job: &Job, read: impl Fn(&str) -> Result<String>) -> Result<Dictionary> {
+    match [&job.user_ccd, &job.user_ccd_path].map(|field| field.as_deref().filter(|text| !text.is_empty())) {
+        [None, None] => Ok(Dictionary::default()),
+        [Some(text), None] => {
+            Dictionary::with_user_ccd(text).with_context(|| format!("{}userCCD", job.place))
+        }
+        [None, Some(path)] => {
+            let dictionary = read(path).and_then(|text| Dictionary::with_user_ccd(&text));
+            dictionary.with_context(|| format!("{}userCCDPath {path:?}", job.place))
+        }
+        [Some(_), Some(_)] => bail!("{}userCCD: it cannot stand beside userCCDPath", job.place),
+    }
 }
 
 impl Ids {

@@ -57,9 +57,71 @@ fn a_fraction_in_the_command_is_allowed_for() {
 
 #[test]
 fn other_frameworks_get_no_jax_variables() {
-    for framework in ["pytorch", "paddle", "vllm", "none"] {
+    for framework in ["pytorch", "vllm", "sglang", "none"] {
         let admitted = measured(6000).admit(&annotated(json!({"migfit.io/framework": framework})));
         assert_eq!(admitted.env(), [("CUDA_VISIBLE_DEVICES", "0")].into(), "{framework}");
+    }
+}
+
+#[test]
+fn paddle_gets_its_own_variables_alone() {
+    let admitted = measured(6000).admit(&annotated(json!({"migfit.io/framework": "paddle"})));
+    let expected = [
+        ("CUDA_VISIBLE_DEVICES", "0"),
+        ("FLAGS_allocator_strategy", "auto_growth"),
+        ("FLAGS_gpu_memory_limit_mb", "8704"),
+    ];
+    assert_eq!(admitted.env(), expected.into());
+}
+
+#[test]
+fn openpi_sees_one_gpu_and_is_never_sliced_when_it_shards() {
+    let train = |flag: &str| {
+        let container = json!({"image": "lab/openpi:1", "args": ["scripts/train.py", "towel_lora", flag]});
+        pod(json!({}), merged(container, env(&[("NVIDIA_VISIBLE_DEVICES", "all")])))
+    };
+    let alone = fresh().admit(&train("--fsdp-devices=1"));
+    assert_eq!((alone.env()["CUDA_VISIBLE_DEVICES"], alone.env().get("NVIDIA_VISIBLE_DEVICES")), ("0", None));
+    assert!(alone.annotation("decision").contains("more than 22.5 GB"));
+    let sharded = measured(6000).admit(&train("--fsdp-devices=2"));
+    assert_eq!(sharded.resource(), GPU);
+    assert!(sharded.warnings.contains("ask for 2 GPUs"));
+}
+
+#[test]
+fn a_compilation_cache_is_mounted_only_where_it_cannot_hold_the_pod_up() {
+    let with_claim = |status: Value| {
+        let mut cluster =
+            Cluster { jax_cache: json!({"metadata": {"name": "c"}, "status": status}), ..measured(6000) };
+        cluster.namespace["metadata"]["annotations"] = json!({"migfit.io/jax-cache": "c"});
+        cluster
+    };
+    let usable = with_claim(json!({"phase": "Bound", "accessModes": ["ReadWriteMany"]}));
+    let admitted = usable.admit(&plain());
+    let mount = &admitted.pod["spec"]["containers"][0]["volumeMounts"][0];
+    assert_eq!(
+        (&mount["mountPath"], &mount["subPath"]),
+        (&json!(admitted.env()["JAX_COMPILATION_CACHE_DIR"]), &json!("jax-cache-lab"))
+    );
+    assert_eq!(
+        admitted.pod["spec"]["volumes"],
+        json!([{"name": mount["name"], "persistentVolumeClaim": {"claimName": "c"}}])
+    );
+    assert!(
+        !measured(6000).admit(&admitted.pod).pod.to_string().contains("jax-cache"),
+        "a copy in another namespace"
+    );
+
+    let own = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "c"}}]);
+    assert_eq!(usable.admit(&pod(json!({"spec": {"volumes": own}}), json!({}))).pod["spec"]["volumes"], own);
+    for unusable in [
+        Cluster { jax_cache: Value::Null, ..usable },
+        with_claim(json!({"phase": "Pending"})),
+        with_claim(json!({"phase": "Bound", "accessModes": ["ReadWriteOnce"]})),
+    ] {
+        let admitted = unusable.admit(&plain());
+        assert_eq!((admitted.resource(), &admitted.pod["spec"]["volumes"]), (SMALL, &Value::Null));
+        assert!(admitted.warnings.contains("no compilation cache"));
     }
 }
 

@@ -1,6 +1,8 @@
 //! AdmissionReviews go into the router, and the patches that come out are applied as the API server would.
 
+mod alphafold3;
 mod environment;
+mod probe;
 mod protocol;
 mod sizing;
 mod workloads;
@@ -20,8 +22,9 @@ use super::assumed;
 use super::facts::Facts;
 use super::server::{Source, router};
 use crate::api::gpu_node::GpuNode;
-use crate::api::gpu_workload::History;
-use crate::frameworks::{Framework, Sighting};
+use crate::api::history::History;
+use crate::api::owner::Owner;
+use crate::frameworks::{Framework, Learned, Sighting};
 use crate::layout::catalog;
 use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
@@ -37,7 +40,8 @@ struct Cluster {
     nodes: Vec<(Node, GpuNode)>,
     quotas: Value,
     config_maps: Value,
-    job_deadline_seconds: Option<i64>,
+    jax_cache: Value,
+    owner: Owner,
     /// Of every workload.
     history: History,
 }
@@ -50,11 +54,12 @@ fn node(name: &str, key: &str, cards: u32, mig_enabled: bool) -> (Node, GpuNode)
 fn fresh() -> Cluster {
     Cluster {
         is_warm: true,
-        namespace: json!({"metadata": {"labels": {"migfit.io/mode": "enforce"}}}),
+        namespace: json!({"metadata": {"name": "lab", "labels": {"migfit.io/mode": "enforce"}}}),
         nodes: vec![node("a", "a100-80gb", 2, true)],
         quotas: json!([]),
         config_maps: json!({}),
-        job_deadline_seconds: None,
+        jax_cache: Value::Null,
+        owner: Owner::default(),
         history: History::default(),
     }
 }
@@ -69,8 +74,11 @@ fn measured(peak_mib: u64) -> Cluster {
         sm_count: Some(98),
         ..Run::default()
     };
-    let seen = Sighting { framework: Some(Framework::Jax), fraction_name: None };
-    Cluster { history: History { runs: vec![run], seen }, ..fresh() }
+    let seen = Sighting { framework: Some(Framework::Jax), ..Sighting::default() };
+    Cluster {
+        history: History { runs: vec![run], learned: Learned { seen, ..Learned::default() } },
+        ..fresh()
+    }
 }
 
 fn from_json<T: serde::de::DeserializeOwned>(value: &Value) -> T {
@@ -94,8 +102,9 @@ impl Source for Cluster {
                 .collect(),
             quotas: from_json(&self.quotas),
             config_maps: from_json(&self.config_maps),
-            job_deadline_seconds: self.job_deadline_seconds,
-            histories: Box::new(move |_, _| history.clone()),
+            jax_cache: from_json(&self.jax_cache),
+            owner: self.owner,
+            histories: Box::new(move |_| history.clone()),
         })
     }
 }

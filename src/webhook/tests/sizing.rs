@@ -37,7 +37,12 @@ fn no_slice_on_which_it_would_miss_its_deadline() {
     let with_deadline = |seconds| pod(json!({"spec": {"activeDeadlineSeconds": seconds}}), json!({}));
     assert_eq!(measured(6000).admit(&with_deadline(700)).resource(), SMALL);
     assert_eq!(measured(6000).admit(&with_deadline(699)).resource(), "nvidia.com/mig-2g.20gb");
-    assert_eq!(Cluster { job_deadline_seconds: Some(50), ..measured(6000) }.admit(&plain()).resource(), FULL);
+    assert_eq!(
+        Cluster { owner: Owner { deadline_seconds: Some(50), will_retry: false }, ..measured(6000) }
+            .admit(&plain())
+            .resource(),
+        FULL
+    );
 }
 
 #[test]
@@ -119,7 +124,7 @@ fn some_pods_get_the_namespaces_default_and_never_history() {
             json!({"command": ["sh", "-c", command]}),
         );
         let unseen = |cluster: &Cluster| Cluster {
-            history: History { seen: Sighting::default(), ..cluster.history.clone() },
+            history: History { learned: Learned::default(), ..cluster.history.clone() },
             ..cluster.clone()
         };
         assert_eq!(unseen(&measured(6000)).admit(&pod).resource(), FULL, "{command}");

@@ -2,7 +2,8 @@
 //!
 //! It shares only the table of cards with the product, so that a mistake in one shows in the other.
 
-pub mod jax;
+pub mod backend;
+mod jax;
 mod models;
 mod nvml;
 pub mod store;

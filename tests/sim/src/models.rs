@@ -9,6 +9,7 @@ pub struct Model {
     pub key: String,
     pub name: String,
     pub architecture: String,
+    pub compute_capability: (i32, i32),
     pub memory_mib: u64,
     pub profiles: Vec<Profile>,
 }

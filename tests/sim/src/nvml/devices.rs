@@ -1,6 +1,6 @@
 //! Identity, memory and processes, of cards and of MIG devices.
 
-use std::ffi::{c_char, c_uint, c_ulong};
+use std::ffi::{c_char, c_int, c_uint, c_ulong};
 
 use nvml_wrapper_sys::bindings::{nvmlMemory_v2_t, nvmlProcessInfo_t};
 
@@ -21,6 +21,12 @@ export! {
 
     fn nvmlDeviceGetName(world, device: Handle, buffer: *mut c_char, length: c_uint) {
         put_text(buffer, length, &device.device(world)?.0.model().name)
+    }
+
+    fn nvmlDeviceGetCudaComputeCapability(world, device: Handle, major: Option<&mut c_int>, minor: Option<&mut c_int>) {
+        let capability = device.card(Kind::Card, world)?.model().compute_capability;
+        put(major, capability.0)?;
+        put(minor, capability.1)
     }
 
     fn nvmlDeviceGetUUID(world, device: Handle, buffer: *mut c_char, length: c_uint) {

@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use k8s_openapi::api::batch::v1::Job;
 use serde_json::{Value, json};
 
 use crate::api::one_line;
@@ -79,9 +80,16 @@ pub fn title(object: &Value) -> String {
 pub struct Template {
     pub pod: Value,
     pub namespace: Option<String>,
-    pub job_deadline_seconds: Option<i64>,
+    pub job: Option<Job>,
     pointer: &'static str,
     is_indexed: bool,
+}
+
+/// Without the pod, whose errors could quote a secret.
+fn job_settings(spec: &Value) -> Result<Job> {
+    let mut job = json!({"spec": spec});
+    json_patch::merge(&mut job, &json!({"spec": {"template": null}}));
+    serde_path_to_error::deserialize(job).map_err(|error| anyhow!("{error}"))
 }
 
 impl Template {
@@ -112,7 +120,7 @@ impl Template {
         Ok(Some(Self {
             pod,
             namespace: object["metadata"]["namespace"].as_str().map(String::from),
-            job_deadline_seconds: job.and_then(|job| job["activeDeadlineSeconds"].as_i64()),
+            job: job.map(job_settings).transpose()?,
             pointer,
             is_indexed,
         }))

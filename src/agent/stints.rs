@@ -1,0 +1,125 @@
+//! Joins the probe's reports with the samples, process by process.
+//!
+//! A report is of one process, and a sample is of them all. So reports count only where processes took turns.
+
+use std::collections::BTreeMap;
+
+use super::probe::Report;
+use crate::frameworks::Sighting;
+use crate::sizing::{CONTEXT_RESERVE, Probed};
+use crate::units::Mib;
+
+const MOST_PROCESSES: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stints {
+    by_pid: BTreeMap<u32, Stint>,
+    overlapped: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Stint {
+    peak: Mib,
+    report: Option<Report>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Insight {
+    pub probed: Probed,
+    pub seen: Sighting,
+}
+
+impl Stints {
+    pub fn sample(&mut self, pids: &[u32], memory: Mib) {
+        match pids {
+            [pid] if self.by_pid.len() < MOST_PROCESSES => {
+                let stint = self.by_pid.entry(*pid).or_default();
+                stint.peak = stint.peak.max(memory);
+            }
+            [] => {}
+            _ => self.overlapped = true,
+        }
+    }
+
+    /// A process that was never sampled is not heard.
+    pub fn report(&mut self, pid: u32, report: Report) {
+        self.by_pid.entry(pid).and_modify(|stint| stint.report = Some(report));
+    }
+
+    /// Of the process that needed most. To bound the need from above, its report must be its last.
+    pub fn insight(&self, as_upper_bound: bool) -> Option<Insight> {
+        let of = |stint: &Stint| {
+            let report =
+                stint.report.as_ref().filter(|report| report.is_exact && (report.is_last || !as_upper_bound));
+            (stint.peak, report.map(|report| insight(report, stint.peak)))
+        };
+        let demand = |(peak, insight): &(Mib, Option<Insight>)| {
+            insight.map_or(*peak, |insight| insight.probed.demand())
+        };
+        self.by_pid.values().map(of).max_by_key(demand).filter(|_| !self.overlapped)?.1
+    }
+}
+
+/// A report comes from inside the container, so it is held to what the driver showed.
+fn insight(report: &Report, sampled: Mib) -> Insight {
+    let live = Mib::from_bytes(report.live_bytes).min(sampled);
+    let pool = report.pool_bytes.map_or(sampled.less(CONTEXT_RESERVE), Mib::from_bytes).clamp(live, sampled);
+    Insight {
+        probed: Probed::new(live, pool, sampled),
+        seen: Sighting { pool_of: Some(report.framework), ..Sighting::of("", &report.env) },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::frameworks::Framework;
+
+    fn report(live_mib: u64, pool_mib: u64) -> Report {
+        let (live_bytes, pool_bytes) = (live_mib << 20, Some(pool_mib << 20));
+        Report {
+            framework: Framework::Jax,
+            live_bytes,
+            pool_bytes,
+            is_last: true,
+            is_exact: true,
+            env: [].into(),
+        }
+    }
+
+    fn after(report: Report) -> Stints {
+        let mut stints = Stints::default();
+        stints.sample(&[1], Mib(10640));
+        stints.report(1, report);
+        stints
+    }
+
+    fn demand(stints: &Stints) -> Option<u64> {
+        stints.insight(true).map(|insight| insight.probed.demand().0)
+    }
+
+    #[test]
+    fn the_need_is_the_live_peak_and_what_lay_outside_the_pool() {
+        let probed = after(report(5500, 10240)).insight(true).unwrap().probed;
+        assert_eq!((probed.fragmentation, probed.demand()), (Mib(4740), Mib(5900)));
+        assert_eq!(demand(&after(Report { pool_bytes: None, ..report(5500, 0) })), Some(6524));
+        assert_eq!(demand(&after(report(1 << 40, 1))), Some(10640), "no more than the driver showed");
+    }
+
+    #[test]
+    fn a_report_that_could_miss_a_peak_bounds_nothing_from_above() {
+        let early = after(Report { is_last: false, ..report(5500, 10240) });
+        assert_eq!((demand(&early), early.insight(false).is_some()), (None, true));
+        assert_eq!(demand(&after(Report { is_exact: false, ..report(5500, 10240) })), None);
+    }
+
+    #[test]
+    fn other_processes_must_take_turns_and_need_less() {
+        for (pids, mib, expected) in [(&[2][..], 3000, Some(5900)), (&[2], 7000, None), (&[1, 2], 3000, None)]
+        {
+            let mut stints = after(report(5500, 10240));
+            stints.sample(pids, Mib(mib));
+            assert_eq!(demand(&stints), expected, "{pids:?} {mib}");
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What a decision takes from recorded runs.
+
+use std::sync::Arc;
+
+use super::gpu_workload::{GpuWorkload, GpuWorkloadStatus, RunRecord};
+use crate::frameworks::{Framework, Learned};
+use crate::sizing::{Outcome, Run};
+
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    pub runs: Vec<Run>,
+    pub learned: Learned,
+}
+
+impl History {
+    /// `in_namespace` lists the workloads that may tell of the image, and is called only if this one cannot.
+    pub fn of(
+        own: Option<&GpuWorkload>,
+        image: &str,
+        in_namespace: impl FnOnce() -> Vec<Arc<GpuWorkload>>,
+    ) -> Self {
+        let own = own.and_then(|workload| workload.status.as_ref());
+        let mut history = own.map(GpuWorkloadStatus::to_history).unwrap_or_default();
+        let has_run_it =
+            |status: &&GpuWorkloadStatus| status.history.iter().any(|record| record.setup.image == image);
+        let others = if own.iter().any(has_run_it) { Vec::new() } else { in_namespace() };
+        let statuses = own.into_iter().chain(others.iter().filter_map(|workload| workload.status.as_ref()));
+        let witnesses: Vec<_> = statuses.filter(has_run_it).collect();
+        history.learned.fell_back |= witnesses.iter().any(|status| status.leaves_fraction);
+        let records = witnesses.iter().flat_map(|status| &status.history);
+        history.learned.python_path = python_path(records.filter(|record| record.setup.image == image));
+        history
+    }
+}
+
+/// After a failure the path is learnt anew: the tag may have been pushed again, with another path.
+fn python_path<'a>(records: impl Iterator<Item = &'a RunRecord>) -> Option<String> {
+    let has_failed =
+        |record: &RunRecord| record.run.outcome == Outcome::Failed && !record.setup.hides_python_path;
+    let latest = records
+        .filter(|record| record.python_path.is_some() || has_failed(record))
+        .max_by_key(|record| record.ended)?;
+    latest.python_path.clone().filter(|_| !has_failed(latest))
+}
+
+impl GpuWorkloadStatus {
+    pub fn runs(&self) -> Vec<Run> {
+        self.history.iter().map(|record| record.run.clone()).collect()
+    }
+
+    pub fn to_history(&self) -> History {
+        let recognised = self.history.iter().rfind(|record| record.seen.framework.is_some());
+        let mut successes = self.history.iter().filter(|record| record.run.outcome == Outcome::Succeeded);
+        let learned = Learned {
+            seen: recognised.map(|record| record.seen).unwrap_or_default(),
+            own_fraction: recognised
+                .and_then(|record| record.seen.fraction.filter(|seen| Some(*seen) != record.setup.fraction)),
+            spills: recognised.is_some_and(|record| record.run.unified && record.setup.fraction <= Some(1.0)),
+            fell_back: self.leaves_fraction,
+            python_path: None,
+            probe_reports: successes.clone().next_back().is_some_and(|record| record.run.probed.is_some()),
+            jax_pool: successes
+                .rfind(|record| record.run.probed.is_some())
+                .and_then(|record| record.run.probed.filter(|_| record.seen.pool_of == Some(Framework::Jax))),
+        };
+        History { runs: self.runs(), learned }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn workload(history: Value) -> GpuWorkload {
+        serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": {"history": history}})).unwrap()
+    }
+
+    fn ran(image: &str, outcome: &str, path: Option<&str>) -> Value {
+        json!({"setup": {"image": image}, "outcome": outcome, "pythonPath": path})
+    }
+
+    #[test]
+    fn the_path_comes_from_any_run_of_the_image_until_one_fails() {
+        let path = |own: Value, other: Value| {
+            History::of(Some(&workload(own)), "a", || vec![Arc::new(workload(other))]).learned.python_path
+        };
+        let good = ran("a", "Succeeded", Some("/a"));
+        assert_eq!(path(json!([good, ran("b", "Succeeded", Some("/b"))]), json!([])).as_deref(), Some("/a"));
+        assert_eq!(path(json!([]), json!([good])).as_deref(), Some("/a"));
+        assert_eq!(path(json!([good, ran("a", "Failed", None)]), json!([good])), None);
+    }
+
+    #[test]
+    fn only_what_migfit_did_not_set_is_the_programs_own() {
+        let learned = |seen: f64, given: Option<f64>| {
+            let record = json!({"framework": "jax", "fraction": seen, "unified": seen > 1.0, "setup": {"fraction": given}});
+            let learned = History::of(Some(&workload(json!([record]))), "a", Vec::new).learned;
+            (learned.own_fraction, learned.spills)
+        };
+        assert_eq!(learned(0.89, Some(0.89)), (None, false));
+        assert_eq!(learned(0.5, Some(0.89)), (Some(0.5), false));
+        assert_eq!(learned(3.2, Some(3.2)), (None, false));
+        assert_eq!(learned(3.2, None), (Some(3.2), true));
+    }
+}

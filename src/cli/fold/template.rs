@@ -1,0 +1,133 @@
+//! The Job that a campaign's Jobs are made from.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::{Value, json};
+
+use crate::api::names::is_object_name;
+use crate::api::pods;
+use crate::frameworks::Program;
+use crate::frameworks::alphafold3::{Command, SCRIPT};
+use crate::webhook;
+
+/// Each stage sets these itself.
+const PATH_FLAGS: [&str; 3] = ["input_dir", "json_path", "output_dir"];
+const STAGE_FLAGS: [&str; 4] =
+    ["run_inference", "norun_inference", "run_data_pipeline", "norun_data_pipeline"];
+/// A pod's host name is its Job's, with the stage, the bucket and the index.
+const LONGEST_NAME: usize = 36;
+const DEFAULT_RETRIES: u64 = 2;
+
+pub struct Template {
+    job: Value,
+    name: String,
+    /// The index of the container that asks for a GPU.
+    pub container: usize,
+    words: Vec<String>,
+    pub input_dir: Option<String>,
+    pub output_dir: String,
+    pub buckets: Vec<u64>,
+}
+
+impl Template {
+    pub fn new(objects: Vec<Value>) -> Result<Self> {
+        let [job] = <[Value; 1]>::try_from(objects)
+            .map_err(|all| anyhow!("it has {} objects, not one Job", all.len()))?;
+        ensure!(
+            job["kind"] == "Job" && job["spec"]["template"].is_object(),
+            "it is no Job with a spec.template"
+        );
+        let name =
+            job["metadata"]["name"].as_str().or(job["metadata"]["generateName"].as_str()).unwrap_or_default();
+        let name = name.trim_end_matches('-').to_owned();
+        ensure!(
+            is_object_name(&name) && name.len() <= LONGEST_NAME,
+            "its name must be up to {LONGEST_NAME} lower-case letters, digits and dashes"
+        );
+        let (pod, _) = webhook::read_pod(&job["spec"]["template"])?;
+        let containers = pod.spec.iter().flat_map(|spec| spec.containers.iter().enumerate());
+        let with_gpus: Vec<_> =
+            containers.filter(|(_, container)| !pods::container_gpus(container).is_empty()).collect();
+        let [(index, container)] = with_gpus[..] else {
+            anyhow::bail!("exactly one of its containers must ask for a GPU")
+        };
+
+        let mut given: Vec<_> =
+            [&container.command, &container.args].into_iter().flatten().flatten().cloned().collect();
+        if given.first().is_some_and(|word| word.starts_with('-')) {
+            given.splice(0..0, ["python".to_owned(), SCRIPT.to_owned()]);
+        }
+        ensure!(
+            given.iter().any(|word| word.ends_with(SCRIPT) && !word.contains(' ')),
+            "its command must run {SCRIPT} with each flag as an argument of its own, not inside a shell string"
+        );
+        let command = Command::of(&Program { command: given.join(" "), ..Program::default() });
+        let buckets = command.buckets().context("its --buckets is no list of numbers")?;
+        let (words, [input_dir, _, output_dir]) = take_stage_flags(given);
+        let output_dir = output_dir.context("its command has no --output_dir")?;
+        Ok(Self { job, name, container: index, words, input_dir, output_dir, buckets })
+    }
+
+    /// An Indexed Job in which `script` runs the command on one of the files.
+    pub fn job(
+        &self,
+        stage: &str,
+        ending: &str,
+        script: &str,
+        flags: &[String],
+        folder: &str,
+        files: &[String],
+    ) -> Value {
+        let (mut job, spec) = (self.job.clone(), &self.job["spec"]);
+        let retries = spec["backoffLimitPerIndex"]
+            .as_u64()
+            .or(spec["backoffLimit"].as_u64())
+            .unwrap_or(DEFAULT_RETRIES);
+        let labels = json!({"migfit.io/campaign": self.name, "migfit.io/stage": stage});
+        let changes = json!({
+            "metadata": {"name": format!("{}-{stage}{ending}", self.name), "generateName": null, "labels": labels},
+            "spec": {
+                "completionMode": "Indexed",
+                "completions": files.len(),
+                "parallelism": spec["parallelism"].as_u64().unwrap_or(u64::MAX).min(files.len() as u64),
+                // One bad input must not end the rest.
+                "backoffLimit": null,
+                "backoffLimitPerIndex": retries,
+                "template": {"spec": {"restartPolicy": "Never"}},
+            },
+        });
+        json_patch::merge(&mut job, &changes);
+        let command =
+            json!({"command": ["sh", "-c", script, stage], "args": ([&self.words, flags].concat())});
+        json_patch::merge(self.container_in(&mut job), &command);
+        self.set_variable(&mut job, "FOLD_FOLDER", folder);
+        self.set_variable(&mut job, "FOLD_INPUTS", &files.join("\n").replace('$', "$$"));
+        job
+    }
+
+    fn container_in<'a>(&self, job: &'a mut Value) -> &'a mut Value {
+        &mut job["spec"]["template"]["spec"]["containers"][self.container]
+    }
+
+    pub fn set_variable(&self, job: &mut Value, name: &str, value: &str) {
+        let container = self.container_in(job);
+        let others =
+            container["env"].as_array().into_iter().flatten().filter(|variable| variable["name"] != name);
+        container["env"] = others.cloned().chain([json!({"name": name, "value": value})]).collect();
+    }
+}
+
+/// The other words, and the values of [`PATH_FLAGS`].
+fn take_stage_flags(given: Vec<String>) -> (Vec<String>, [Option<String>; 3]) {
+    let (mut given, mut kept, mut values) = (given.into_iter(), Vec::new(), [None, None, None]);
+    while let Some(word) = given.next() {
+        let (flag, value) =
+            word.split_once('=').map_or((&word[..], None), |(flag, value)| (flag, Some(value.to_owned())));
+        let name = flag.strip_prefix('-').unwrap_or_default().trim_start_matches('-');
+        match PATH_FLAGS.iter().position(|known| *known == name) {
+            Some(index) => values[index] = value.or_else(|| given.next()),
+            None if STAGE_FLAGS.contains(&name) => {}
+            None => kept.push(word),
+        }
+    }
+    (kept, values)
+}

@@ -1,0 +1,202 @@
+//! What a container's command asks of `run_alphafold.py`, which reads its flags with absl.
+
+use super::DEFAULT_BUCKETS;
+use crate::frameworks::{Program, shell};
+
+pub const SCRIPT: &str = "run_alphafold.py";
+
+/// Programs that prepare and tidy up, and surely use no GPU.
+const CHORES: &str = "[ aws cat cd chmod cp date done echo exit export fi find for gcloud gsutil gzip ln ls mkdir \
+    mv rm rsync set tar tee test touch";
+/// These change the memory that an input of one size takes.
+const SHAPING_VALUES: [&str; 2] = ["flash_attention_implementation", "num_diffusion_samples"];
+const SHAPING_SWITCHES: [&str; 2] = ["save_embeddings", "save_distogram"];
+const DEFAULT_SAMPLES: u32 = 5;
+
+pub struct Command {
+    calls: Vec<Call>,
+    /// Some other program runs too, which could use the GPU.
+    does_more: bool,
+}
+
+pub enum Input {
+    File(String),
+    Folder(String),
+}
+
+struct Call(Vec<String>);
+
+fn flag_name(word: &str) -> Option<&str> {
+    let flag = word.strip_prefix("--").or_else(|| word.strip_prefix('-'))?;
+    flag.split('=').next()
+}
+
+impl Call {
+    /// A wrapper, or the image's entry point, is known by the flags that it is given.
+    fn is_one(words: &[String]) -> bool {
+        let is_ours = |name: &str| {
+            ["run_inference", "run_data_pipeline", "json_path", "input_dir"]
+                .contains(&name.trim_start_matches("no"))
+        };
+        let names_script = words.iter().any(|word| word.ends_with(SCRIPT) || word == "run_alphafold");
+        names_script || words.iter().filter_map(|word| flag_name(word)).any(is_ours)
+    }
+
+    fn value(&self, name: &str) -> Option<&str> {
+        shell::flag(&self.0, |word| flag_name(word) == Some(name))
+    }
+
+    /// The last mention wins. Absent where a flag file or a variable has the last word.
+    fn switch(&self, name: &str, default: bool) -> Option<bool> {
+        let is_path = |word: &str| !word.contains('=') && (word.ends_with("_path") || word.ends_with("_dir"));
+        for (index, word) in self.0.iter().enumerate().rev() {
+            let value = word.split_once('=').map(|(_, value)| value.to_ascii_lowercase());
+            match (flag_name(word), value.as_deref()) {
+                (Some("flagfile"), _) => return None,
+                (Some(flag), None | Some("true" | "t" | "1")) if flag == name => return Some(true),
+                (Some(flag), Some("false" | "f" | "0")) if flag == name => return Some(false),
+                (Some(flag), _) if flag == name => return None,
+                (Some(flag), None) if flag.strip_prefix("no") == Some(name) => return Some(false),
+                (None, _) if word.starts_with('$') && index > 0 && !is_path(&self.0[index - 1]) => {
+                    return None;
+                }
+                _ => {}
+            }
+        }
+        Some(default)
+    }
+
+    fn may_use_gpu(&self) -> bool {
+        // Some forks search on the GPU.
+        let mut flags = self.0.iter().filter_map(|word| flag_name(word));
+        flags.any(|name| name.contains("gpu") && name != "gpu_device")
+            || self.switch("run_inference", true) != Some(false) && self.value("jax_backend") != Some("cpu")
+    }
+}
+
+impl Command {
+    pub fn of(program: &Program) -> Self {
+        let (calls, others): (Vec<_>, Vec<_>) =
+            program.commands().into_iter().partition(|words| Call::is_one(words));
+        let is_chore = |name: &str| CHORES.split(' ').any(|chore| chore == name);
+        Self {
+            calls: calls.into_iter().map(Call).collect(),
+            does_more: !others.iter().filter_map(|words| shell::program_name(words)).all(is_chore),
+        }
+    }
+
+    fn inferences(&self) -> impl Iterator<Item = &Call> {
+        self.calls.iter().filter(|call| call.may_use_gpu())
+    }
+
+    pub fn needs_no_gpu(&self) -> bool {
+        !self.calls.is_empty() && !self.does_more && self.inferences().next().is_none()
+    }
+
+    pub fn searches(&self) -> bool {
+        self.calls.iter().any(|call| call.switch("run_data_pipeline", true) == Some(true))
+    }
+
+    /// Whether all that it does on the GPU follows from its input's size, as with the default flags.
+    pub fn is_typical(&self) -> bool {
+        let usual = |text: &str| text.parse().is_ok_and(|samples: u32| samples <= DEFAULT_SAMPLES);
+        self.inferences().all(|call| call.value("num_diffusion_samples").is_none_or(usual))
+    }
+
+    pub fn has_xla_attention(&self) -> bool {
+        !self.calls.is_empty()
+            && self.inferences().all(|call| call.value("flash_attention_implementation") == Some("xla"))
+    }
+
+    /// Absent where `--buckets` cannot be read, or differs between calls.
+    pub fn buckets(&self) -> Option<Vec<u64>> {
+        let mut lists = self.inferences().map(|call| call.value("buckets"));
+        let first = lists.next().flatten();
+        match first {
+            _ if lists.any(|other| other != first) => None,
+            None => Some(DEFAULT_BUCKETS.to_vec()),
+            Some(list) => list.split(',').map(|bucket| bucket.parse().ok()).collect(),
+        }
+    }
+
+    /// Absent unless every input is named, and nothing else runs that could change it.
+    pub fn inputs(&self) -> Option<Vec<Input>> {
+        let input = |call: &Call| {
+            let file = call.value("json_path").map(|path| Input::File(path.into()));
+            file.or_else(|| call.value("input_dir").map(|path| Input::Folder(path.into())))
+        };
+        self.inferences()
+            .map(input)
+            .collect::<Option<Vec<_>>>()
+            .filter(|inputs| !inputs.is_empty() && !self.does_more)
+    }
+
+    /// Runs that agree in this take the same memory for the same bucket.
+    pub fn shape(&self) -> String {
+        let of = |call: &Call| {
+            let values = SHAPING_VALUES.map(|name| call.value(name).unwrap_or_default().to_owned());
+            let switches = SHAPING_SWITCHES.map(|name| (call.switch(name, false) == Some(true)).to_string());
+            [values, switches].concat().join(" ")
+        };
+        self.inferences().map(of).collect::<Vec<_>>().join(";")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn command(text: &str) -> Command {
+        Command::of(&Program::of(text, &[("OFF", "false"), ("SECRET", Program::HIDDEN)]))
+    }
+
+    #[test]
+    fn every_spelling_of_no_inference_needs_no_gpu() {
+        for flags in [
+            "--norun_inference",
+            "-norun_inference",
+            "--run_inference=false",
+            "-run_inference=False",
+            "--run_inference=0",
+            "--run_inference='F'",
+            "--run_inference=$(OFF)",
+            "--run_inference --norun_inference --json_path $SECRET",
+            "--flagfile=f --norun_inference",
+            "--jax_backend cpu",
+        ] {
+            for text in [
+                flags.to_owned(),
+                format!("python /app/{SCRIPT} {flags}"),
+                format!("bash -c mkdir -p /o && uv run {SCRIPT} \\\n {flags} 2>&1 | tee log"),
+            ] {
+                let is_named = text.contains(SCRIPT) || text.contains("run_inference");
+                assert_eq!(command(&text).needs_no_gpu(), is_named, "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn any_doubt_keeps_the_gpu() {
+        for rest in [
+            "",
+            "--run_inference false",
+            "--norun_inference --run_inference",
+            "--norun_inference --flagfile f",
+            "--norun_inference $MORE",
+            "--run_inference=$(SECRET)",
+            "--norun_inference --use_mmseqs_gpu",
+            "# --norun_inference",
+            "--norun_inference; python run_alphafold.py --norun_data_pipeline",
+            "--norun_inference && bash infer.sh",
+        ] {
+            assert!(!command(&format!("sh -c python {SCRIPT} {rest}")).needs_no_gpu(), "{rest}");
+        }
+    }
+
+    #[test]
+    fn buckets_are_the_commands_or_unknown() {
+        assert_eq!(command("run_alphafold.py --buckets 300,900").buckets(), Some(vec![300, 900]));
+        assert_eq!(command("run_alphafold.py").buckets(), Some(DEFAULT_BUCKETS.to_vec()));
+        assert_eq!(command("run_alphafold.py --buckets=$(SECRET)").buckets(), None);
+    }
+}

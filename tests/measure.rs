@@ -1,0 +1,128 @@
+//! `migfit measure`, on the simulated driver with the stand-in for JAX.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+struct Machine(tempfile::TempDir);
+
+fn built(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_BIN_EXE_migfit")).with_file_name(name);
+    assert!(path.exists(), "run `make build` first");
+    path
+}
+
+impl Machine {
+    fn new() -> Self {
+        let machine = Self(tempfile::tempdir().unwrap());
+        let folder = machine.0.path();
+        fs::create_dir_all(folder.join("jax")).and(fs::create_dir_all(folder.join("jaxlib"))).unwrap();
+        for name in ["libnvidia-ml.so.1", "jaxlib/backend.so"] {
+            fs::copy(built("libnvidia_ml.so"), folder.join(name)).unwrap();
+        }
+        for name in ["train.py", "jax/__init__.py"] {
+            fs::copy(
+                Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sim/python").join(name),
+                folder.join(name),
+            )
+            .unwrap();
+        }
+        machine.control("init machine a100-80gb");
+        machine
+    }
+
+    fn control(&self, args: &str) -> Vec<u8> {
+        let mut command = Command::new(built("sim-control"));
+        let output = command.args(args.split(' ')).env("NVIDIA_SIM_DIR", self.0.path()).output().unwrap();
+        assert!(output.status.success());
+        output.stdout
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        let world: Value = serde_json::from_slice(&self.control("show")).unwrap();
+        let mut command = Command::new(built("migfit"));
+        command.arg("measure").args(args).current_dir(&self.0);
+        command.envs(["NVIDIA_SIM_DIR", "LD_LIBRARY_PATH", "PYTHONPATH"].map(|name| (name, self.0.path())));
+        command.env("NVIDIA_VISIBLE_DEVICES", world["cards"][0]["uuid"].as_str().unwrap());
+        command
+    }
+
+    /// The exit code, standard output, and standard error with single spaces.
+    fn measure(&self, args: &str) -> (i32, String, String) {
+        let output = self.command(&args.split(' ').collect::<Vec<_>>()).output().unwrap();
+        let errors = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
+        (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap(), errors)
+    }
+
+    fn trace(&self) -> PathBuf {
+        self.0.path().join("trace.csv")
+    }
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in {text}"));
+}
+
+#[test]
+fn prints_the_live_peak_the_slices_and_the_annotation() {
+    let (code, output, report) = Machine::new().measure("-- python3 -m train");
+    assert_eq!(code, 0, "{report}");
+    assert_eq!(
+        output,
+        "running on a GPU of 81920 MiB with Options { preallocate: false, fraction: 0.75 }\ndone\n"
+    );
+    assert_has(&report, &["Peak: 10.4 GiB on gpu0", "Live peak: 5.4 GiB", "Fragmentation: 4.6 GiB"]);
+    assert_has(&report, &["a100-80gb 1g.10gb, 7 to a card", "t4 the whole card", "migfit.io/memory: 6996Mi"]);
+}
+
+#[test]
+fn where_the_driver_lists_no_process_the_rise_in_memory_counts() {
+    let machine = Machine::new();
+    machine.control("fault nvmlDeviceGetComputeRunningProcesses_v3 --code 4");
+    assert_has(&machine.measure("python3 train.py").2, &["the rise in", "migfit.io/memory: 6996Mi"]);
+}
+
+#[test]
+fn builds_a_curve_from_successful_runs_alone() {
+    let machine = Machine::new();
+    let job = built("sim-job").display().to_string();
+    machine.measure("--size 8 --append trace.csv -- python3 train.py");
+    machine.measure(&format!("--append trace.csv --workload =a,b -- {job} --seconds=1"));
+    let (code, _, report) = machine.measure("--size 16 --append trace.csv -- python3 train.py 3");
+    assert_eq!(code, 3);
+    assert_has(&report, &["unknown: the command failed", "nothing was added"]);
+    let text = fs::read_to_string(machine.trace()).unwrap();
+    let rows: Vec<_> = text.lines().map(|line| line.rsplitn(3, ',').last().unwrap()).collect();
+    assert_eq!(rows, ["workload,size,peak_mib", "train,8,5972", "\"'=a,b\",,6586"]);
+}
+
+#[test]
+fn what_cannot_work_is_refused_before_the_command_runs() {
+    let machine = Machine::new();
+    fs::write(machine.trace(), "name;age\n").unwrap();
+    let (code, output, error) = machine.measure("--append trace.csv -- echo ran");
+    assert_eq!((code, &*output, &*fs::read_to_string(machine.trace()).unwrap()), (1, "", "name;age\n"));
+    assert_has(&error, &["trace.csv: its first line is not"]);
+    assert_eq!(machine.measure("no-such-program").0, 127);
+    assert_has(&machine.measure("true").2, &["no process of the command was seen on a GPU"]);
+
+    machine.control("fault nvmlInit_v2 --code 9");
+    let (code, output, error) = machine.measure("echo ran");
+    assert_eq!((code, &*output), (1, ""));
+    assert_has(&error, &["no usable NVIDIA driver"]);
+}
+
+#[test]
+fn a_request_to_stop_reaches_the_command() {
+    let machine = Machine::new();
+    let mut child =
+        machine.command(&["sh", "-c", "echo up; exec sleep 600"]).stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    rustix::process::kill_process(rustix::process::Pid::from_child(&child), rustix::process::Signal::TERM)
+        .unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(143));
+}
