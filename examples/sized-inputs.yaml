@@ -1,5 +1,4 @@
-# Runs with different arguments share one history by its name. A run is given a slice once one with the
-# same size or a larger one has succeeded.
+# Runs with different arguments share one history by its name, and each says how large its input is.
 apiVersion: batch/v1
 kind: Job
 metadata:

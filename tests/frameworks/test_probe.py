@@ -61,7 +61,7 @@ class Harmless(WithProbe):
 
     def test_at_start_it_loads_no_library_starts_no_thread_and_leaves_the_path(self):
         code = """import os, sys
-print(sys.path, len(os.listdir("/proc/self/task")), sorted(set(sys.modules) - {"atexit", "sitecustomize"}))"""
+print(sys.path, len(os.listdir("/proc/self/task")), sorted(set(sys.modules) - {"__future__", "atexit", "sitecustomize"}))"""
         for python in [OLDEST, CURRENT]:
             self.assertEqual(self.unchanged(python, code)[0], 0)
 

@@ -160,7 +160,6 @@ spec:
                         container: ""
                         node: ""
                         outcome: CutShort
-                      description: What the agent saw of a GPU process.
                       properties:
                         capacity:
                           description: The memory of the slice or card.
@@ -177,6 +176,14 @@ spec:
                           format: date-time
                           nullable: true
                           type: string
+                        fellBackToCpu:
+                          description: A JAX program that ran, and never reached the GPU.
+                          type: boolean
+                        fraction:
+                          description: The value under that name.
+                          format: double
+                          nullable: true
+                          type: number
                         fractionName:
                           description: Which of JAX's two names for its memory fraction was set.
                           enum:
@@ -226,6 +233,50 @@ spec:
                         pod:
                           default: ""
                           type: string
+                        poolOf:
+                          description: The framework whose pool the probe reported.
+                          enum:
+                          - jax
+                          - alphafold3
+                          - openpi
+                          - pytorch
+                          - tensorflow
+                          - paddle
+                          - vllm
+                          - sglang
+                          - none
+                          - null
+                          nullable: true
+                          type: string
+                        probed:
+                          description: What the framework's own counters said.
+                          nullable: true
+                          properties:
+                            fragmentation:
+                              default: 0Mi
+                              description: The pool less the live peak. A preallocated pool leaves this much unused.
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                              type: string
+                            livePeak:
+                              default: 0Mi
+                              description: The most that the program's data took at once.
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                              type: string
+                            outsidePool:
+                              default: 0Mi
+                              description: The CUDA context and libraries.
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                              type: string
+                            pool:
+                              default: 0Mi
+                              description: What the framework's allocator held.
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                              type: string
+                          type: object
+                        pythonPath:
+                          description: The image's, which the probe must extend.
+                          nullable: true
+                          type: string
                         reserved:
                           description: Memory was taken up front, so the peak is not a need.
                           type: boolean
@@ -234,6 +285,36 @@ spec:
                           minimum: 0.0
                           nullable: true
                           type: integer
+                        setup:
+                          description: What the webhook knew and did, against which a run is read.
+                          properties:
+                            fraction:
+                              description: The JAX fraction that it was given.
+                              format: double
+                              nullable: true
+                              type: number
+                            framework:
+                              description: The framework that it was taken for.
+                              enum:
+                              - jax
+                              - alphafold3
+                              - openpi
+                              - pytorch
+                              - tensorflow
+                              - paddle
+                              - vllm
+                              - sglang
+                              - none
+                              - null
+                              nullable: true
+                              type: string
+                            hidesPythonPath:
+                              description: The pod's PYTHONPATH hid the image's.
+                              type: boolean
+                            image:
+                              description: A hash of the image's name.
+                              type: string
+                          type: object
                         size:
                           description: The pod's migfit.io/size.
                           format: double
@@ -248,6 +329,11 @@ spec:
                           minimum: 0.0
                           nullable: true
                           type: integer
+                        unified:
+                          description: >-
+                            Unified memory let it spill to the host, so the device showed nothing of its
+                            need.
+                          type: boolean
                       type: object
                     workload:
                       default: ""
@@ -263,6 +349,12 @@ spec:
                 description: What each model of card can be carved into, as the driver reports it.
                 items:
                   properties:
+                    computeCapability:
+                      description: "The major number: 7 for a V100 or a T4."
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     memory:
                       default: 0Mi
                       pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
@@ -433,7 +525,6 @@ spec:
                 default: []
                 description: The latest runs and the largest, oldest first.
                 items:
-                  description: What the agent saw of a GPU process.
                   properties:
                     capacity:
                       description: The memory of the slice or card.
@@ -450,6 +541,14 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    fellBackToCpu:
+                      description: A JAX program that ran, and never reached the GPU.
+                      type: boolean
+                    fraction:
+                      description: The value under that name.
+                      format: double
+                      nullable: true
+                      type: number
                     fractionName:
                       description: Which of JAX's two names for its memory fraction was set.
                       enum:
@@ -499,6 +598,50 @@ spec:
                     pod:
                       default: ""
                       type: string
+                    poolOf:
+                      description: The framework whose pool the probe reported.
+                      enum:
+                      - jax
+                      - alphafold3
+                      - openpi
+                      - pytorch
+                      - tensorflow
+                      - paddle
+                      - vllm
+                      - sglang
+                      - none
+                      - null
+                      nullable: true
+                      type: string
+                    probed:
+                      description: What the framework's own counters said.
+                      nullable: true
+                      properties:
+                        fragmentation:
+                          default: 0Mi
+                          description: The pool less the live peak. A preallocated pool leaves this much unused.
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        livePeak:
+                          default: 0Mi
+                          description: The most that the program's data took at once.
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        outsidePool:
+                          default: 0Mi
+                          description: The CUDA context and libraries.
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        pool:
+                          default: 0Mi
+                          description: What the framework's allocator held.
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                      type: object
+                    pythonPath:
+                      description: The image's, which the probe must extend.
+                      nullable: true
+                      type: string
                     reserved:
                       description: Memory was taken up front, so the peak is not a need.
                       type: boolean
@@ -507,6 +650,36 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    setup:
+                      description: What the webhook knew and did, against which a run is read.
+                      properties:
+                        fraction:
+                          description: The JAX fraction that it was given.
+                          format: double
+                          nullable: true
+                          type: number
+                        framework:
+                          description: The framework that it was taken for.
+                          enum:
+                          - jax
+                          - alphafold3
+                          - openpi
+                          - pytorch
+                          - tensorflow
+                          - paddle
+                          - vllm
+                          - sglang
+                          - none
+                          - null
+                          nullable: true
+                          type: string
+                        hidesPythonPath:
+                          description: The pod's PYTHONPATH hid the image's.
+                          type: boolean
+                        image:
+                          description: A hash of the image's name.
+                          type: string
+                      type: object
                     size:
                       description: The pod's migfit.io/size.
                       format: double
@@ -521,8 +694,18 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    unified:
+                      description: >-
+                        Unified memory let it spill to the host, so the device showed nothing of its
+                        need.
+                      type: boolean
                   type: object
                 type: array
+              leavesFraction:
+                description: >-
+                  A run fell back to the CPU after it was given a JAX fraction, so none is given
+                  any more.
+                type: boolean
               totalRuns:
                 default: 0
                 description: All runs ever recorded, those that the history has dropped included.

@@ -5,6 +5,8 @@ context, prints nothing and raises nothing. Only built-in modules are loaded at 
 `socket` and `typing` would each cost milliseconds.
 """
 
+from __future__ import annotations
+
 import _thread
 import atexit
 import os
@@ -13,16 +15,16 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Dict, List, Optional, Tuple
+    from collections.abc import Callable
+    from typing import Any
 
     # For each device: the live peak and, where the framework tells it, the pool's peak, in bytes.
-    Peaks = List[Tuple[int, Optional[int]]]
+    Peaks = list[tuple[int, int | None]]
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 POLL_SECONDS = 0.5
 PATIENCE_SECONDS = 1.0
-# JAX looks for its plugins as it starts a backend, which is after it has registered its own exit hook.
-TRIGGERS = frozenset(["jax", "jax_plugins", "torch", "paddle", "tensorflow"])
+PACKAGES = frozenset(["jax", "torch", "paddle", "tensorflow"])
 PADDLE_DEVICES = 16
 FRACTIONS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 
@@ -30,7 +32,7 @@ FRACTIONS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 start_thread, new_lock, sleep = _thread.start_new_thread, _thread.allocate_lock, time.sleep
 
 
-def read_jax() -> "Peaks":
+def read_jax() -> Peaks:
     backends = dict(sys.modules["jax._src.xla_bridge"]._backends)
     devices = [device for name in backends if name != "cpu" for device in backends[name].local_devices()]
     stats = [device.memory_stats() for device in devices]
@@ -39,7 +41,7 @@ def read_jax() -> "Peaks":
     ]
 
 
-def read_pytorch() -> "Peaks":
+def read_pytorch() -> Peaks:
     cuda = sys.modules["torch.cuda"]
     stats = (
         [cuda.memory_stats(index) for index in range(cuda.device_count())] if cuda.is_initialized() else []
@@ -47,20 +49,20 @@ def read_pytorch() -> "Peaks":
     return [(each["allocated_bytes.all.peak"], each["reserved_bytes.all.peak"]) for each in stats if each]
 
 
-def read_paddle() -> "Peaks":
+def read_paddle() -> Peaks:
     core = sys.modules.get("paddle.base.core") or sys.modules["paddle.fluid.core"]
     peak = core.device_memory_stat_peak_value
     return [(peak("Allocated", index), peak("Reserved", index)) for index in range(PADDLE_DEVICES)]
 
 
-def read_tensorflow() -> "Peaks":
+def read_tensorflow() -> Peaks:
     context = sys.modules["tensorflow.python.eager.context"]._context
     # Any question would start a context that is not yet started.
     devices = context.list_logical_devices("GPU") if context._initialized else []
     return [(context.get_memory_info(device.name)["peak"], None) for device in devices]
 
 
-READERS: "Dict[str, Callable[[], Peaks]]" = {
+READERS: dict[str, Callable[[], Peaks]] = {
     "jax": read_jax,
     "pytorch": read_pytorch,
     "paddle": read_paddle,
@@ -68,17 +70,17 @@ READERS: "Dict[str, Callable[[], Peaks]]" = {
 }
 
 
-def harmless(function: "Callable[..., Any]") -> "Callable[..., Any]":
-    def call(*args: "Any") -> "Any":
+def harmless(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
         try:
             return function(*args)
-        except Exception:
+        except Exception:  # noqa: BLE001 - no fault of the probe's may reach the program
             return None
 
     return call
 
 
-def send(report: "Dict[str, object]") -> None:
+def send(report: dict[str, object]) -> None:
     import _socket
     import json
 
@@ -97,22 +99,23 @@ class Probe:
     """Sits on sys.meta_path, where it finds nothing but learns when a framework is imported."""
 
     def __init__(self) -> None:
-        self.peaks: "Dict[str, Tuple[int, Optional[int]]]" = {}
+        self.peaks: dict[str, tuple[int, int | None]] = {}
         self.was_reset = False
-        self.sent: "Optional[Dict[str, object]]" = None
+        self.sent: dict[str, object] | None = None
         self.is_wanted = False
         self.is_over = False
-        self.stop_signal: "Any" = None
-        self.ended: "Any" = None
+        self.stop_signal: Any = None
+        self.ended: Any = None
         self.task = ""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name in TRIGGERS:
+        if name in PACKAGES or name.startswith("jax."):
             self.arm()
 
     @harmless
     def arm(self) -> None:
-        # Exit hooks run last first, and JAX's own clears its backends.
+        # Exit hooks run last first, and one that JAX registers while it loads clears its backends.
+        atexit.unregister(self.finish)
         atexit.register(self.finish)
         if not self.is_wanted:
             self.is_wanted = True
@@ -131,7 +134,7 @@ class Probe:
             self.stop_signal, self.ended = stop_signal, ended
 
     @harmless
-    def poll(self, stop_signal: "Any", ended: "Any") -> None:
+    def poll(self, stop_signal: Any, ended: Any) -> None:
         try:
             self.task = harmless(os.readlink)("/proc/thread-self") or ""
             while not stop_signal.acquire(timeout=POLL_SECONDS):
@@ -175,7 +178,7 @@ class Probe:
             # Another framework's memory then counts as lying outside the pool.
             name = max(self.peaks, key=lambda name: self.peaks[name][1] or self.peaks[name][0])
             live, pool = self.peaks[name]
-            report: "Dict[str, object]" = {"framework": name, "live": live, "pool": pool, "last": is_last}
+            report: dict[str, object] = {"framework": name, "live": live, "pool": pool, "last": is_last}
             report["exact"] = not self.was_reset and (pool is not None or len(self.peaks) == 1)
             # What the program put into os.environ shows nowhere else.
             report["env"] = {name: os.environ[name][:20] for name in FRACTIONS if name in os.environ}

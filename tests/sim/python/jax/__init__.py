@@ -20,8 +20,9 @@ stats = {"peak_bytes_in_use": 0, "peak_pool_bytes": 0}
 
 
 def start():
+    # The real package loads more of itself after it has registered its exit hook.
     with contextlib.suppress(ImportError):
-        import jax_plugins  # noqa: F401
+        import jax.numpy  # noqa: F401
     if library.sim_backend_start():
         device = types.SimpleNamespace(memory_stats=stats.copy)
         bridge._backends["cuda"] = types.SimpleNamespace(local_devices=lambda: [device])
