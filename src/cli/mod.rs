@@ -8,6 +8,7 @@ mod explain;
 mod fold;
 mod manifest;
 mod measure;
+mod replay;
 mod table;
 mod tokens;
 
@@ -23,6 +24,8 @@ use clap::Parser;
 enum Command {
     /// Show what the webhook would do with a Pod or a workload
     Explain(explain::Args),
+    /// Size the runs of a trace, and compare the cost with that of simpler rules
+    Replay(replay::Args),
     /// Count the tokens of AlphaFold 3 inputs, for migfit.io/size
     Tokens(tokens::Args),
     /// Print the Jobs of an AlphaFold 3 campaign: a search on CPUs, and inference by bucket
@@ -40,6 +43,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Explain(args) => explain::run(&args),
+        Command::Replay(args) => replay::run(&args),
         Command::Tokens(args) => tokens::run(&args),
         Command::Fold(args) => fold::run(&args),
         Command::Measure(args) => match measure::run(&args) {

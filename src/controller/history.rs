@@ -13,10 +13,9 @@ use super::{Reconciler, first_error};
 use crate::api::gpu_workload::{Advice, GpuWorkload, GpuWorkloadStatus, RunRecord};
 use crate::api::names::Resource;
 use crate::api::refusal;
-use crate::sizing::{self, Evidence, Limits};
+use crate::sizing::{self, Evidence, Limits, MOST_RUNS};
 use crate::webhook::offers::Offers;
 
-const MOST_RUNS: usize = 20;
 const MOST_WORKLOADS_IN_A_NAMESPACE: usize = 500;
 const EXPIRE_AFTER: SignedDuration = SignedDuration::from_hours(90 * 24);
 
@@ -44,7 +43,8 @@ pub fn with_run(
     }
 
     let history = status.to_history();
-    let need = sizing::need(&history.runs, record.run.size, 1.0);
+    let query = sizing::Query { size: record.run.size, pool_share: 1.0, is_retried: false, margin: None };
+    let need = sizing::need(&history.runs, &query);
     let slice = need.memory.and_then(|memory| {
         Some(Resource::Slice(sizing::choose(memory, Limits::default(), &offers.slices())?.profile.clone()))
     });
@@ -135,14 +135,14 @@ mod tests {
     fn history_is_bounded_and_keeps_the_largest_and_the_still_reported() {
         let (offers, reported) = (Offers::anywhere(&[]), BTreeSet::from(["1"]));
         let mut status = GpuWorkloadStatus::default();
-        for number in 0..50 {
+        for number in 0..100 {
             status =
                 with_run(status, &record(number, if number == 0 { 20000 } else { 1000 }), &reported, &offers)
                     .unwrap();
         }
         assert_eq!(
             (status.total_runs, status.history.len(), status.advice.need),
-            (50, MOST_RUNS, Some(Mib(23000)))
+            (100, MOST_RUNS, Some(Mib(23000)))
         );
         assert_eq!(with_run(status, &record(1, 1000), &reported, &offers), None);
     }

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
+use crate::sizing::Candidate;
 use crate::units::Mib;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -57,6 +58,16 @@ impl Profile {
     /// The others add or remove media or graphics engines, and are carved only for pods that name them.
     pub fn is_plain(&self) -> bool {
         self.name.ends_with("gb")
+    }
+
+    pub fn to_candidate(&self) -> Candidate {
+        Candidate {
+            profile: self.name.clone(),
+            memory: self.memory,
+            compute_slices: self.compute_slices,
+            sm_count: self.sm_count,
+            per_card: self.max_instances,
+        }
     }
 
     pub fn at(&self, start: u32) -> Slice {

@@ -28,6 +28,9 @@ pub struct Run {
     /// The memory of the slice or card.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capacity: Option<Mib>,
+    /// The size of the allocation that ran out of memory, where the framework's message gives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_allocation: Option<Mib>,
     /// Memory was taken up front, so the peak is not a need.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub reserved: bool,
@@ -80,12 +83,82 @@ pub enum Bound {
     Above(Mib),
 }
 
+/// What one run of a history still says.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Fact<'a> {
+    /// The run's place in the history, which is oldest first.
+    pub index: usize,
+    /// No size sorts below every size.
+    pub size: Option<f64>,
+    pub bound: Bound,
+    pub run: &'a Run,
+}
+
+pub(super) fn facts(history: &[Run]) -> Vec<Fact<'_>> {
+    let probed: Vec<_> = history.iter().filter(|run| run.probed.is_some()).collect();
+    let standing =
+        history.iter().enumerate().filter(|(_, run)| probed.is_empty() || !run.is_superseded(&probed));
+    let mut facts = Vec::with_capacity(history.len());
+    facts.extend(standing.filter_map(|(index, run)| {
+        Some(Fact { index, size: usable_size(run.size), bound: run.bound()?, run })
+    }));
+    facts
+}
+
+/// Sizes are compared by their ratio, so only positive ones mean anything.
+pub(super) fn usable_size(size: Option<f64>) -> Option<f64> {
+    size.filter(|size| size.is_finite() && *size > 0.0)
+}
+
+impl Fact<'_> {
+    /// The peak and the device's memory, of a run that showed at least part of its need.
+    pub fn peak(&self) -> Option<(Mib, Mib)> {
+        match self.bound {
+            Bound::AtMost { peak, capacity } | Bound::AtLeast { peak, capacity } => Some((peak, capacity)),
+            Bound::Enough(_) | Bound::Above(_) => None,
+        }
+    }
+
+    /// The peak of a success that was watched throughout.
+    pub fn measured(&self) -> Option<Mib> {
+        if let Bound::AtMost { peak, .. } = self.bound { Some(peak) } else { None }
+    }
+
+    pub fn succeeded_on(&self) -> Option<Mib> {
+        match self.bound {
+            Bound::AtMost { capacity, .. } | Bound::Enough(capacity) => Some(capacity),
+            Bound::AtLeast { .. } | Bound::Above(_) => None,
+        }
+    }
+
+    pub fn ran_out_on(&self) -> Option<Mib> {
+        if let Bound::Above(capacity) = self.bound { Some(capacity) } else { None }
+    }
+
+    /// Whether it can raise the need at this size. A pod without a size could have any.
+    pub fn bears_on(&self, size: Option<f64>) -> bool {
+        size.is_none() || self.size <= size
+    }
+}
+
+/// The largest device that proved too small for this size or a smaller one, and the latest run to show it.
+pub(super) fn floor(facts: &[Fact], size: Option<f64>) -> Option<(Mib, usize)> {
+    facts
+        .iter()
+        .filter_map(|fact| Some((fact.ran_out_on().filter(|_| fact.bears_on(size))?, fact.index)))
+        .max()
+}
+
 impl Run {
-    pub(super) fn bound(&self) -> Option<Bound> {
-        let (peak, capacity) = (self.probed.map(Probed::demand).or(self.peak)?, self.capacity?);
+    fn bound(&self) -> Option<Bound> {
+        let capacity = self.capacity?;
+        // A run can be out of memory before its first sample.
+        if self.outcome == Outcome::OutOfMemory {
+            return Some(Bound::Above(capacity));
+        }
+        let peak = self.probed.map(Probed::demand).or(self.peak)?;
         let is_hidden = self.reserved && self.probed.is_none();
         match self.outcome {
-            Outcome::OutOfMemory => Some(Bound::Above(capacity)),
             _ if self.unified => None,
             Outcome::Succeeded if is_hidden => Some(Bound::Enough(capacity)),
             _ if is_hidden => None,
@@ -95,10 +168,9 @@ impl Run {
     }
 
     /// Whether the probe has looked inside a pool as large as this run's, which was only seen from outside.
-    pub(super) fn is_superseded(&self, history: &[Run]) -> bool {
-        let explains = |other: &Run| {
-            other.probed.is_some()
-                && !other.reserved
+    fn is_superseded(&self, probed: &[&Run]) -> bool {
+        let explains = |other: &&Run| {
+            !other.reserved
                 && matches!(other.bound(), Some(Bound::AtMost { .. }))
                 && other.size >= self.size
                 && other.size.is_some() == self.size.is_some()
@@ -106,6 +178,6 @@ impl Run {
         };
         self.probed.is_none()
             && matches!(self.bound(), Some(Bound::AtMost { .. } | Bound::AtLeast { .. }))
-            && history.iter().any(explains)
+            && probed.iter().any(explains)
     }
 }

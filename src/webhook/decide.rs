@@ -102,9 +102,10 @@ fn choose_all(
     for subject in subjects {
         let pool_share =
             frameworks::pool_share(subject.framework, &subject.program, &subject.history.learned);
+        let query = sizing::Query { size: subject.inputs.size, pool_share, is_retried: false, margin: None };
         let question = Question {
             subject,
-            need: sizing::need(&subject.history.runs, subject.inputs.size, pool_share),
+            need: sizing::need(&subject.history.runs, &query),
             will_retry: facts.owner.will_retry,
             pool_share,
             default_memory,

@@ -189,14 +189,7 @@ impl<'a> Offers<'a> {
                 *known = profile;
             }
         }
-        let candidate = |profile: &Profile| Candidate {
-            profile: profile.name.clone(),
-            memory: profile.memory,
-            compute_slices: profile.compute_slices,
-            sm_count: profile.sm_count,
-            per_card: profile.max_instances,
-        };
-        by_name.into_values().map(candidate).collect()
+        by_name.into_values().map(Profile::to_candidate).collect()
     }
 
     /// A card with MIG off or a full-size slice: the largest there is, or any that has `enough`.

@@ -40,7 +40,7 @@ enum Format {
     Yaml,
 }
 
-fn known_model(key: &str) -> Result<Model> {
+pub(super) fn known_model(key: &str) -> Result<Model> {
     let keys = || catalog::models().into_iter().map(|(key, _)| key).collect::<Vec<_>>().join(", ");
     catalog::model(&key.to_ascii_lowercase()).ok_or_else(|| anyhow!("the known cards are {}", keys()))
 }

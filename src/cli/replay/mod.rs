@@ -1,0 +1,68 @@
+//! `migfit replay`: the product's sizing over a trace, beside simpler rules.
+
+mod card;
+mod number;
+mod policies;
+mod report;
+mod score;
+mod sheet;
+mod trace;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use self::card::Card;
+use self::policies::{Floor, LargestSeen, Migfit, Vpa, WholeCard};
+use self::report::Report;
+use self::score::Schedule;
+use crate::layout::Model;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// CSV with the columns workload, peak_mib and seconds, and optionally size and start_s; - is standard input
+    #[arg(value_name = "TRACE.csv")]
+    trace: PathBuf,
+    /// The card to replay on, such as a100-80gb
+    #[arg(long, value_name = "KEY", value_parser = super::explain::known_model)]
+    gpu: Model,
+    /// JSON also has the profiles that each run tried
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let card = Card::new(&args.gpu)?;
+    let trace = read(&args.trace).and_then(|bytes| trace::parse(&bytes));
+    let trace = trace.with_context(|| args.trace.display().to_string())?;
+    let schedule = Schedule::new(&trace);
+    let report = Report {
+        card: &card,
+        trace: &trace,
+        whole_card: schedule.replay::<WholeCard>(&card),
+        vpa: schedule.replay::<Vpa>(&card),
+        largest_seen: schedule.replay::<LargestSeen>(&card),
+        migfit: schedule.replay::<Migfit>(&card),
+        floor: schedule.replay::<Floor>(&card),
+    };
+    super::print(&match args.output {
+        Format::Table => report.table(),
+        Format::Json => report.json()?,
+    })
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    if path != Path::new("-") {
+        return Ok(std::fs::read(path)?);
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,110 @@
+//! A replay's scores, as a table or as JSON.
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::card::Card;
+use super::score::Score;
+use super::trace::Trace;
+
+pub struct Report<'a> {
+    pub card: &'a Card<'a>,
+    pub trace: &'a Trace,
+    pub whole_card: Score<'a>,
+    pub vpa: Score<'a>,
+    pub largest_seen: Score<'a>,
+    pub migfit: Score<'a>,
+    pub floor: Score<'a>,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    gpu: &'a str,
+    policies: Map<String, Value>,
+    does_not_fit: usize,
+    runs: Vec<Run<'a>>,
+}
+
+#[derive(Serialize)]
+struct Run<'a> {
+    workload: &'a str,
+    size: Option<f64>,
+    peak_mib: u64,
+    tried: Vec<&'a str>,
+}
+
+impl Report<'_> {
+    fn scores(&self) -> [(&'static str, &Score<'_>); 5] {
+        [
+            ("whole_card", &self.whole_card),
+            ("vpa", &self.vpa),
+            ("largest_seen", &self.largest_seen),
+            ("migfit", &self.migfit),
+            ("floor", &self.floor),
+        ]
+    }
+
+    fn waste(&self, score: &Score) -> f64 {
+        score.cost - self.floor.cost
+    }
+
+    fn oom(&self, score: &Score) -> f64 {
+        score.oom_runs as f64 / self.trace.rows.len() as f64
+    }
+
+    pub fn table(&self) -> String {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).set_header(["POLICY", "COST", "WASTE", "OOM", "OOM RUNS"]);
+        table.add_rows(self.scores().map(|(name, score)| {
+            [
+                name.replace('_', " "),
+                format!("{:.3}", score.cost),
+                format!("{:.3}", self.waste(score)),
+                format!("{:.2}%", 100.0 * self.oom(score)),
+                score.oom_runs.to_string(),
+            ]
+        }));
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 2));
+        }
+        let (runs, workloads) =
+            (count(self.trace.rows.len(), "run"), count(self.trace.workloads.len(), "workload"));
+        let mut text =
+            format!("{runs} of {workloads} on {}\n\n{}\n\n", self.card.model.name, table.trim_fmt());
+        text += "Cost is a share of what whole cards cost, and waste is cost less the floor's.\n";
+        text += "A smaller slice also runs slower, which a replay cannot show.\n";
+        if self.whole_card.oom_runs > 0 {
+            text += &format!("The whole card is too small for {}.\n", count(self.whole_card.oom_runs, "run"));
+        }
+        text
+    }
+
+    pub fn json(&self) -> Result<String> {
+        let policies = self.scores().into_iter().map(|(name, score)| {
+            let (waste, oom) = (self.waste(score), self.oom(score));
+            (
+                name.to_owned(),
+                json!({"cost": score.cost, "waste": waste, "oom": oom, "oom_runs": score.oom_runs}),
+            )
+        });
+        let runs = self.trace.rows.iter().enumerate().map(|(index, row)| Run {
+            workload: &self.trace.workloads[row.workload],
+            size: row.size,
+            peak_mib: row.peak.0,
+            tried: self.migfit.tried(index).iter().map(|slice| slice.name.as_str()).collect(),
+        });
+        let document = Document {
+            gpu: &self.card.model.name,
+            policies: policies.collect(),
+            does_not_fit: self.whole_card.oom_runs,
+            runs: runs.collect(),
+        };
+        Ok(serde_json::to_string(&document)? + "\n")
+    }
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
