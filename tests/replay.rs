@@ -117,7 +117,8 @@ fn a_trace_saved_by_a_spreadsheet_reads_the_same() {
     let plain = format!("{HEADER}café,1.5,6000,10.25,0\ncafé,3,12000.5,1.125,20\n");
     let semicolons = plain.replace(',', ";").replace('.', ",");
     let utf16 = format!("\u{feff}{}", plain.replace(',', "\t"));
-    let forms: [Vec<u8>; 9] = [
+    let forms: [Vec<u8>; 10] = [
+        format!("{plain}Total,4.5,18000.5,11.375,20\n").into(),
         format!("\u{feff}{}", plain.replace('\n', "\r\n")).into(),
         plain.replace('\n', "\r").into(),
         format!("sep=;\nGPU runs, by workload;;;;\n;;;;\n\n{semicolons};;;;\n").into(),

@@ -71,10 +71,26 @@ pub fn parse(bytes: &[u8]) -> Result<Trace> {
         trace.rows.push(row);
         Ok(())
     })?;
+    drop_total(&mut trace);
     ensure!(!trace.rows.is_empty(), "it has no runs under its header");
     let total: f64 = trace.rows.iter().map(|row| row.seconds).sum();
     ensure!(total.is_normal(), "its runs take {total} seconds in all, so there is no cost to compare");
     Ok(trace)
+}
+
+/// A last row that is called a total, and adds up like one, is no run.
+fn drop_total(trace: &mut Trace) {
+    let Some((last, others)) = trace.rows.split_last() else { return };
+    let name = trace.workloads[last.workload].to_lowercase();
+    let sum: f64 = others.iter().map(|row| row.seconds).sum();
+    if (name.contains("total") || name.starts_with("sum"))
+        && others.iter().all(|row| row.workload != last.workload)
+        && (last.seconds - sum).abs() < 1.0
+        && others.len() > 1
+    {
+        trace.rows.pop();
+        trace.workloads.pop();
+    }
 }
 
 fn not_negative(value: f64) -> Result<f64> {
