@@ -18,6 +18,8 @@ agent:
   stateDir: /var/lib/migfit
   # The least time between reports of running containers' peaks.
   peakInterval: 2m
+  # How long a server's peak must stand before it counts as measured.
+  steadyAfter: 24h
   # On a node with no driver the agent idles.
   nodeSelector: {}
   tolerations:

@@ -12,9 +12,10 @@ use super::sampler::Observation;
 use crate::api::admitted::{self, Admitted};
 use crate::api::gpu_node::FinishedRun;
 use crate::api::gpu_workload::RunRecord;
-use crate::api::pods;
-use crate::frameworks::{Framework, says_no_gpu, says_out_of_memory};
-use crate::sizing::{Outcome, Run};
+use crate::api::{failures, pods};
+use crate::frameworks::{Framework, says_no_gpu};
+use crate::sizing::{Outcome, Probed, Run};
+use crate::units::Mib;
 
 /// A program that is stopped sooner may only have been loading its data.
 const LONGEST_START_SECONDS: u32 = 600;
@@ -28,6 +29,9 @@ pub struct Ledger {
     finished: Vec<FinishedRun>,
     /// With its pod's UID. A finished pod goes on showing its run, which must not be reported again.
     closed: BTreeMap<RunId, String>,
+    /// Each server's peak, and since when it has stood. No time means that it has been reported.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    peaks: BTreeMap<RunId, (Mib, Option<Timestamp>)>,
 }
 
 pub trait Observer {
@@ -59,6 +63,11 @@ impl Ledger {
                 if let Some(ended) = ended {
                     let at = ended.finished_at.as_ref().map(|time| time.0);
                     measured.outcome = outcome(pod, ended, at);
+                    if let Some(failure) = failures::out_of_memory(ended, admitted) {
+                        (measured.outcome, measured.failed_allocation) =
+                            (failure.outcome, failure.failed_allocation);
+                        measured.capacity = measured.capacity.or(failure.capacity);
+                    }
                     measured.seconds = started
                         .zip(at)
                         .and_then(|(started, at)| (at.as_second() - started.as_second()).try_into().ok());
@@ -85,6 +94,26 @@ impl Ledger {
         self.open.values_mut().for_each(|run| absorb(&mut run.record, observer));
     }
 
+    /// A server never ends, so a peak that has stood for long is reported as a run of its own.
+    pub fn note_steady_servers(&mut self, now: Timestamp, after: SignedDuration) {
+        self.peaks.retain(|id, _| self.open.contains_key(id));
+        for (id, run) in self.open.iter().filter(|(_, run)| run.record.setup.is_server) {
+            let Some(peak) = run.record.run.probed.map(Probed::demand).or(run.record.run.peak) else {
+                continue;
+            };
+            let (known, since) = self.peaks.entry(id.clone()).or_insert((peak, Some(now)));
+            if peak > *known {
+                (*known, *since) = (peak, Some(now));
+            } else if since.take_if(|since| now.duration_since(*since) >= after).is_some() {
+                let mut steady = run.clone();
+                (steady.record.id, steady.record.ended) = (format!("{id}-{}", peak.0), Some(now));
+                // A pool keeps its size, so an old gap in the samples hides nothing.
+                (steady.record.run.outcome, steady.record.run.partly_watched) = (Outcome::Steady, false);
+                self.finished.push(steady);
+            }
+        }
+    }
+
     pub fn forget(&mut self, recorded: &[String]) {
         self.finished.retain(|run| !recorded.contains(&run.record.id));
     }
@@ -92,6 +121,7 @@ impl Ledger {
     /// For a ledger that an earlier agent left.
     pub fn mark_gap(&mut self) {
         self.open.values_mut().for_each(|run| run.record.run.partly_watched = true);
+        self.peaks.retain(|_, (_, since)| since.is_none());
     }
 
     fn close_where(&mut self, ended: impl Fn(&FinishedRun) -> bool, observer: &impl Observer) {
@@ -168,14 +198,7 @@ fn fell_back(record: &RunRecord, ended: &ContainerStateTerminated) -> bool {
 }
 
 fn outcome(pod: &Pod, ended: &ContainerStateTerminated, at: Option<Timestamp>) -> Outcome {
-    let on_the_host = ended.reason.as_deref() == Some("OOMKilled");
     match ended.exit_code {
-        code if code != 0
-            && !on_the_host
-            && says_out_of_memory(ended.message.as_deref().unwrap_or_default()) =>
-        {
-            Outcome::OutOfMemory
-        }
         // A program that is told to stop may well exit with 0, before it has reached its peak.
         _ if was_stopped(pod, at) => Outcome::CutShort,
         0 => Outcome::Succeeded,
@@ -201,7 +224,6 @@ mod tests {
     use super::*;
     use crate::agent::sampler::Reading;
     use crate::api::admitted::Setup;
-    use crate::units::Mib;
 
     struct Saw(u64);
 
@@ -313,6 +335,31 @@ mod tests {
             };
             let ended = ContainerStateTerminated { message: Some(message.into()), ..Default::default() };
             assert_eq!(fell_back(&record, &ended), expected, "{record:?}");
+        }
+    }
+
+    #[test]
+    fn a_servers_peak_is_reported_once_it_has_stood_for_a_day_and_a_jobs_never() {
+        for (is_server, expected) in [(true, &[(54, 200), (100, 300)][..]), (false, &[])] {
+            let record = json!({"main": {"workload": "w", "setup": {"isServer": is_server}}}).to_string();
+            let mut ledger = Ledger::default();
+            ledger.see(
+                &pod(running(), json!({"metadata": {"annotations": {"migfit.io/admitted": record}}})),
+                &Saw(0),
+            );
+            for (hour, peak) in
+                [(0, 100), (23, 100), (30, 200), (53, 200), (54, 200), (70, 200), (71, 300), (100, 300)]
+            {
+                ledger.absorb(&Saw(peak));
+                ledger.note_steady_servers(
+                    Timestamp::UNIX_EPOCH + SignedDuration::from_hours(hour),
+                    SignedDuration::from_hours(24),
+                );
+            }
+            let of = |run: &FinishedRun| {
+                (run.record.ended.unwrap().as_second() / 3600, run.record.run.peak.unwrap().0)
+            };
+            assert_eq!(ledger.finished().iter().map(of).collect::<Vec<_>>(), expected);
         }
     }
 

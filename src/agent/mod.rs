@@ -42,6 +42,7 @@ pub struct Settings {
     pub state_dir: PathBuf,
     pub host_state_dir: PathBuf,
     pub peak_interval: Duration,
+    pub steady_after: jiff::SignedDuration,
 }
 
 /// The agent's view of its own node in the API server.
@@ -120,13 +121,8 @@ pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<b
 
     let kubelet = kubelet::Kubelet::new(&settings.device_plugin_dir, &settings.pod_resources_socket)?;
     let (publish, snapshots) = watch::channel(None);
-    let reporter = reporter::Reporter::new(
-        cluster.clone(),
-        snapshots,
-        sampler.clone(),
-        runs.clone(),
-        settings.peak_interval,
-    );
+    let reporter =
+        reporter::Reporter::new(cluster.clone(), snapshots, sampler.clone(), runs.clone(), settings);
     tokio::spawn(reporter.run());
     carver::Carver::new(driver, cluster, kubelet, shelf, sampler, publish).run(stop).await;
     runs.checkpoint();

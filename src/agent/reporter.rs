@@ -3,16 +3,17 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use jiff::SignedDuration;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Resource};
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::Cluster;
 use super::cgroup::run_id;
 use super::sampler::Sampler;
 use super::status::{Snapshot, same_but_for_peaks, status};
 use super::store::Runs;
+use super::{Cluster, Settings};
 use crate::api::gpu_node::{GpuNode, GpuNodeSpec, GpuNodeStatus};
 use crate::api::{pods, refusal};
 
@@ -26,6 +27,7 @@ pub struct Reporter {
     sampler: Sampler,
     runs: Runs,
     peak_interval: Duration,
+    steady_after: SignedDuration,
     written_at: Instant,
 }
 
@@ -35,9 +37,9 @@ impl Reporter {
         snapshots: watch::Receiver<Option<Snapshot>>,
         sampler: Sampler,
         runs: Runs,
-        peak_interval: Duration,
+        Settings { peak_interval, steady_after, .. }: Settings,
     ) -> Self {
-        Self { cluster, snapshots, sampler, runs, peak_interval, written_at: Instant::now() }
+        Self { cluster, snapshots, sampler, runs, peak_interval, steady_after, written_at: Instant::now() }
     }
 
     pub async fn run(mut self) {
@@ -65,6 +67,7 @@ impl Reporter {
 
     fn checkpoint(&self) {
         self.runs.checkpoint();
+        self.runs.note_steady_servers(self.steady_after);
         let pods = self.cluster.pods.state();
         let statuses = pods.iter().flat_map(|pod| pods::container_statuses(pod));
         self.sampler

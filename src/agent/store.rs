@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +67,10 @@ impl Runs {
 
     pub fn checkpoint(&self) {
         self.change(|ledger| ledger.absorb(self));
+    }
+
+    pub fn note_steady_servers(&self, after: SignedDuration) {
+        self.change(|ledger| ledger.note_steady_servers(Timestamp::now(), after));
     }
 
     /// Each namespace's oldest runs that are not yet recorded, so that one that refuses them holds up no other.

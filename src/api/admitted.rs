@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::names::{self, Resource};
 use crate::frameworks::Framework;
+use crate::units::Mib;
 
 /// By container name.
 pub type Record = BTreeMap<String, Admitted>;
@@ -34,6 +35,8 @@ pub struct Admitted {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub prefixed: BTreeMap<String, String>,
     pub setup: Setup,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// What the webhook knew and did, against which a run is read.
@@ -49,6 +52,12 @@ pub struct Setup {
     /// The JAX fraction that it was given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fraction: Option<f64>,
+    /// The least memory that its device could have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<Mib>,
+    /// It is started again whenever it ends.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_server: bool,
     /// The pod's PYTHONPATH hid the image's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub hides_python_path: bool,

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::admitted::Setup;
 use crate::frameworks::{Framework, Sighting};
-use crate::sizing::Run;
+use crate::sizing::{Query, Run};
 use crate::units::Mib;
 
-/// Holds no settings: a pod's annotations steer its size.
+/// The owner's limits. A pod that declares its memory is bound only by maxSlowdown.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "migfit.io",
@@ -28,13 +28,50 @@ use crate::units::Mib;
     printcolumn = r#"{"name": "Reason", "type": "string", "jsonPath": ".status.advice.reason", "priority": 1}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
 )]
-pub struct GpuWorkloadSpec {}
+#[serde(rename_all = "camelCase", default)]
+pub struct GpuWorkloadSpec {
+    /// The least need that is assumed, such as 12Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_memory: Option<Mib>,
+    /// No slice larger than this is given, even to measure, or after running out of memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_memory: Option<Mib>,
+    /// What is added to a peak, in place of the margin that migfit learns. It is never less than 1 GiB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 1000))]
+    pub margin_percent: Option<u32>,
+    /// How many times slower than on a full card a run may be, if time grows as SMs shrink.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_slowdown: Option<f64>,
+    /// A profile, such as 2g.20gb, that is given whatever the history says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = r"^[0-9]{1,2}g\.[0-9]{1,4}gb[a-z.-]{0,12}$"))]
+    pub profile: Option<String>,
+}
+
+impl GpuWorkloadSpec {
+    pub fn query(&self, size: Option<f64>, pool_share: f64, is_retried: bool) -> Query {
+        Query {
+            size,
+            pool_share,
+            is_retried,
+            margin: self.margin_percent.map(|percent| f64::from(percent) / 100.0),
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct GpuWorkloadStatus {
     /// For an input as large as the latest run's.
     pub advice: Advice,
+    /// For each size in the history, smallest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sizes: Vec<SizeStatus>,
+    /// The generation of the spec that the advice follows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub framework: Option<Framework>,
     /// A run fell back to the CPU after it was given a JAX fraction, so none is given any more.
@@ -59,9 +96,30 @@ pub struct Advice {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SizeStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<f64>,
+    pub runs: u32,
+    /// For a pod that is not retried. One that is may be given less.
+    pub advice: Advice,
+    /// The median time of its successful runs on each profile.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub times: Vec<RunTime>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RunTime {
+    /// `whole` is a card with MIG off.
+    pub profile: String,
+    pub seconds: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RunRecord {
-    /// The start of the container's ID.
+    /// The start of the container's ID. A server's Steady runs add their peak.
     pub id: String,
     pub pod: String,
     pub container: String,

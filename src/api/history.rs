@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::gpu_workload::{GpuWorkload, GpuWorkloadStatus, RunRecord};
+use super::gpu_workload::{GpuWorkload, GpuWorkloadSpec, GpuWorkloadStatus, RunRecord};
 use crate::frameworks::{Framework, Learned};
 use crate::sizing::{Outcome, Run};
 
@@ -10,6 +10,7 @@ use crate::sizing::{Outcome, Run};
 pub struct History {
     pub runs: Vec<Run>,
     pub learned: Learned,
+    pub limits: GpuWorkloadSpec,
 }
 
 impl History {
@@ -19,8 +20,9 @@ impl History {
         image: &str,
         in_namespace: impl FnOnce() -> Vec<Arc<GpuWorkload>>,
     ) -> Self {
+        let limits = own.map(|workload| workload.spec.clone()).unwrap_or_default();
         let own = own.and_then(|workload| workload.status.as_ref());
-        let mut history = own.map(GpuWorkloadStatus::to_history).unwrap_or_default();
+        let mut history = Self { limits, ..own.map(GpuWorkloadStatus::to_history).unwrap_or_default() };
         let has_run_it =
             |status: &&GpuWorkloadStatus| status.history.iter().any(|record| record.setup.image == image);
         let others = if own.iter().any(has_run_it) { Vec::new() } else { in_namespace() };
@@ -30,6 +32,16 @@ impl History {
         let records = witnesses.iter().flat_map(|status| &status.history);
         history.learned.python_path = python_path(records.filter(|record| record.setup.image == image));
         history
+    }
+
+    /// Adds a run that was out of memory, unless a recorded one says as much.
+    pub fn add_failure(&mut self, failure: &Run) {
+        let says_as_much = |run: &Run| {
+            run.outcome == failure.outcome && run.size == failure.size && run.capacity >= failure.capacity
+        };
+        if !self.runs.iter().any(says_as_much) {
+            self.runs.push(failure.clone());
+        }
     }
 }
 
@@ -50,7 +62,7 @@ impl GpuWorkloadStatus {
 
     pub fn to_history(&self) -> History {
         let recognised = self.history.iter().rfind(|record| record.seen.framework.is_some());
-        let mut successes = self.history.iter().filter(|record| record.run.outcome == Outcome::Succeeded);
+        let mut successes = self.history.iter().filter(|record| record.run.outcome.is_success());
         let learned = Learned {
             seen: recognised.map(|record| record.seen).unwrap_or_default(),
             own_fraction: recognised
@@ -63,7 +75,7 @@ impl GpuWorkloadStatus {
                 .rfind(|record| record.run.probed.is_some())
                 .and_then(|record| record.run.probed.filter(|_| record.seen.pool_of == Some(Framework::Jax))),
         };
-        History { runs: self.runs(), learned }
+        History { runs: self.runs(), learned, limits: GpuWorkloadSpec::default() }
     }
 }
 

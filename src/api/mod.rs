@@ -1,6 +1,7 @@
 //! Custom resources, the names of labels, annotations and resources, and readers of Kubernetes objects.
 
 pub mod admitted;
+pub mod failures;
 pub mod gpu_node;
 pub mod gpu_workload;
 pub mod history;

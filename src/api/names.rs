@@ -23,6 +23,11 @@ pub const SLICE: &str = "migfit.io/slice";
 pub const PEAK: &str = "migfit.io/peak";
 pub const ADMITTED: &str = "migfit.io/admitted";
 
+/// On a Job: migfit has suspended it, and owes it a resumption.
+pub const RESUME: &str = "migfit.io/resume";
+/// On a Job: how often its waiting pods have been made again.
+pub const REMADE: &str = "migfit.io/remade";
+
 pub const CUDA_VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 pub const NVIDIA_VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 pub const PYTHONPATH: &str = "PYTHONPATH";

@@ -43,6 +43,16 @@ pub fn is_finished(pod: &Pod) -> bool {
     matches!(phase, Some("Succeeded" | "Failed"))
 }
 
+/// For the scheduler to find it GPUs.
+pub fn is_waiting(pod: &Pod) -> bool {
+    let gated = pod.spec.iter().any(|spec| spec.scheduling_gates.iter().flatten().next().is_some());
+    node_name(pod).is_none()
+        && !is_finished(pod)
+        && pod.metadata.deletion_timestamp.is_none()
+        && !gated
+        && !pod_gpus(pod).is_empty()
+}
+
 fn amounts<'a>(quantities: impl IntoIterator<Item = (&'a String, &'a Quantity)>) -> Amounts {
     let parsed =
         quantities.into_iter().map(|(name, quantity)| Some((name.clone(), parse_quantity(&quantity.0)?)));

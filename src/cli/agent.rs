@@ -22,11 +22,21 @@ pub struct Args {
     /// The least time between reports of running containers' peaks
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = super::positive_duration)]
     peak_interval: jiff::SignedDuration,
+    /// How long a server's peak must stand before it counts as measured
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = super::positive_duration)]
+    steady_after: jiff::SignedDuration,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let Args { node_name, device_plugin_dir, pod_resources_socket, state_dir, host_state_dir, peak_interval } =
-        args;
+    let Args {
+        node_name,
+        device_plugin_dir,
+        pod_resources_socket,
+        state_dir,
+        host_state_dir,
+        peak_interval,
+        steady_after,
+    } = args;
     let settings = Settings {
         node_name,
         device_plugin_dir,
@@ -34,6 +44,7 @@ pub fn run(args: Args) -> Result<()> {
         host_state_dir: host_state_dir.unwrap_or_else(|| state_dir.clone()),
         state_dir,
         peak_interval: peak_interval.unsigned_abs(),
+        steady_after,
     };
     super::daemon::run(async |client, stop| agent::run(client, settings, stop).await)
 }

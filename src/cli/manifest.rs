@@ -5,9 +5,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use crate::api::one_line;
+use crate::api::owner::Owner;
 use crate::webhook::COMPLETION_INDEX;
 
 /// API group, kind, and where the pod's template lies.
@@ -80,14 +82,15 @@ pub fn title(object: &Value) -> String {
 pub struct Template {
     pub pod: Value,
     pub namespace: Option<String>,
-    pub job: Option<Job>,
+    job: Option<Job>,
+    is_replicated: bool,
     pointer: &'static str,
     is_indexed: bool,
 }
 
 /// Without the pod, whose errors could quote a secret.
-fn job_settings(spec: &Value) -> Result<Job> {
-    let mut job = json!({"spec": spec});
+fn job_settings(object: &Value, spec: &Value) -> Result<Job> {
+    let mut job = json!({"metadata": {"labels": object["metadata"]["labels"]}, "spec": spec});
     json_patch::merge(&mut job, &json!({"spec": {"template": null}}));
     serde_path_to_error::deserialize(job).map_err(|error| anyhow!("{error}"))
 }
@@ -120,10 +123,16 @@ impl Template {
         Ok(Some(Self {
             pod,
             namespace: object["metadata"]["namespace"].as_str().map(String::from),
-            job: job.map(job_settings).transpose()?,
+            job: job.map(|spec| job_settings(object, spec)).transpose()?,
+            is_replicated: ["Deployment", "ReplicaSet"].iter().any(|kind| object["kind"] == *kind),
             pointer,
             is_indexed,
         }))
+    }
+
+    pub fn owner(&self, pod: &Pod) -> Owner {
+        let owner = Owner::of(pod, self.job.as_ref());
+        Owner { will_retry: owner.will_retry || self.is_replicated, ..owner }
     }
 
     pub fn write_back(&self, mut pod: Value, object: &mut Value) {

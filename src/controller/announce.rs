@@ -10,11 +10,16 @@ use kube::{Resource, ResourceExt};
 use super::Reconciler;
 use super::caches::Caches;
 use super::events::{Events, News, node_and_gpu_node, pod_and_owner};
-use crate::api::admitted;
-use crate::api::gpu_node::{CardStatus, GpuNode, Role};
+use crate::api::admitted::{self, Admitted, Setup};
+use crate::api::gpu_node::{CardStatus, GpuNode, Holder, Role};
+use crate::frameworks::Framework;
+use crate::sizing::CONTEXT_RESERVE;
 
 /// A new leader does not tell again of older pods, whose Events may have expired.
 const RECENT: SignedDuration = SignedDuration::from_mins(10);
+
+/// Of one container. They are read from an annotation, which the pod's owner can edit.
+const MOST_WARNINGS: usize = 8;
 
 pub struct Announcer<'a> {
     events: &'a Events,
@@ -44,9 +49,28 @@ impl Reconciler for Announcer<'_> {
                 News::warning("VariablesReplaced", decision)
             };
             self.events.tell(subjects, &news).await;
+            for (container, admitted) in &record {
+                for text in admitted.warnings.iter().take(MOST_WARNINGS) {
+                    self.events
+                        .tell(
+                            pod_and_owner(pod),
+                            &News::warning("Advice", format!("container {container}: {text}")),
+                        )
+                        .await;
+                }
+            }
         }
         let mut layouts = HashMap::new();
         for gpu_node in caches.gpu_nodes.state() {
+            for (_, holder) in gpu_node.status.iter().flat_map(|status| status.holders()) {
+                let Some(pod) = caches.pod(&holder.namespace, &holder.pod, &holder.pod_uid) else { continue };
+                if let Some(news) = admitted::record(&pod)
+                    .get(&holder.container)
+                    .and_then(|admitted| full_slice(admitted, holder))
+                {
+                    self.events.tell(pod_and_owner(&pod), &news).await;
+                }
+            }
             let holder_is_recent = |namespace: &str, name: &str, uid: &str| {
                 caches.pod(namespace, name, uid).is_some_and(|pod| is_recent(&pod))
             };
@@ -101,6 +125,22 @@ impl<'a> Announcer<'a> {
     }
 }
 
+/// A server can fail requests for want of memory and stay up, so that no exit ever tells of it.
+fn full_slice(admitted: &Admitted, holder: &Holder) -> Option<News> {
+    let Setup { is_server, framework, device, .. } = admitted.setup;
+    // JAX's and TensorFlow's pools, and a server's cache, fill any device.
+    let grows_by_need =
+        framework.is_none_or(|framework| matches!(framework, Framework::Pytorch | Framework::Paddle));
+    let device = device
+        .filter(|device| is_server && grows_by_need && holder.peak >= Some(device.less(CONTEXT_RESERVE)))?;
+    let advice =
+        "If it logs that it is out of memory, raise its migfit.io/memory or its GpuWorkload's minMemory";
+    Some(News::warning(
+        "DeviceFull",
+        format!("container {} has filled its {device}. {advice}", holder.container),
+    ))
+}
+
 fn layout(card: &CardStatus) -> String {
     let slices: Vec<_> =
         card.devices.iter().flat_map(|device| &device.slice).map(ToString::to_string).collect();
@@ -108,5 +148,27 @@ fn layout(card: &CardStatus) -> String {
         (false, _) => "whole, with MIG off".into(),
         (true, true) => "in MIG mode, with no slices".into(),
         (true, false) => slices.join(" "),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::Mib;
+
+    #[test]
+    fn a_server_that_has_filled_its_slice_is_told_unless_its_pool_always_does() {
+        let is_told = |framework, is_server, peak| {
+            let setup =
+                Setup { framework: Some(framework), is_server, device: Some(Mib(9728)), ..Setup::default() };
+            full_slice(
+                &Admitted { setup, ..Admitted::default() },
+                &Holder { peak: Some(Mib(peak)), ..Holder::default() },
+            )
+            .is_some()
+        };
+        assert!(is_told(Framework::Paddle, true, 8900));
+        assert!(!is_told(Framework::Paddle, true, 8000) && !is_told(Framework::Paddle, false, 8900));
+        assert!(!is_told(Framework::Jax, true, 8900));
     }
 }

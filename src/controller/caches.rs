@@ -14,12 +14,14 @@ use serde::de::DeserializeOwned;
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::GpuWorkload;
 use crate::api::history::History;
-use crate::api::names::MODE_LABEL;
+use crate::api::names::{self, MODE_LABEL};
 use crate::api::owner::{self, Owner};
-use crate::api::pods;
 use crate::api::watch::{Bell, follow, is_warm, trim_node};
+use crate::api::{failures, pods};
+use crate::sizing::Run;
 use crate::webhook::facts::{self, Facts};
 use crate::webhook::server::Source;
+use crate::webhook::{self, Decision};
 
 pub struct Caches {
     pub client: Client,
@@ -31,7 +33,7 @@ pub struct Caches {
     pub workloads: Store<GpuWorkload>,
     namespaces: Store<Namespace>,
     quotas: Store<ResourceQuota>,
-    jobs: Store<Job>,
+    pub jobs: Store<Job>,
 }
 
 fn follow_all<K>(client: &Client, trim: fn(&mut K), bell: Bell) -> Store<K>
@@ -42,23 +44,24 @@ where
 }
 
 fn trim_job(job: &mut Job) {
-    (job.metadata.annotations, job.metadata.labels) = (None, None);
+    job.annotations_mut().retain(|name, _| name.starts_with(names::PREFIX));
+    job.labels_mut().retain(|name, _| name.starts_with(owner::KUEUE));
     job.spec.iter_mut().for_each(|spec| spec.template = Default::default());
 }
 
 impl Caches {
     pub fn start(client: Client, own_namespace: String) -> Self {
         let bell = Bell::default();
-        // Only the webhook reads the last four, so their changes wake no one.
+        // Only the webhook reads the last two, so their changes wake no one.
         let unheard = Bell::default;
         Self {
             pods: follow_all(&client, pods::trim, bell.clone()),
             nodes: follow_all(&client, trim_node, bell.clone()),
             gpu_nodes: follow_all(&client, |_| {}, bell.clone()),
-            workloads: follow_all(&client, |_| {}, unheard()),
+            workloads: follow_all(&client, |_| {}, bell.clone()),
+            jobs: follow_all(&client, trim_job, bell.clone()),
             namespaces: follow_all(&client, |_| {}, unheard()),
             quotas: follow_all(&client, |_| {}, unheard()),
-            jobs: follow_all(&client, trim_job, unheard()),
             client,
             own_namespace,
             bell,
@@ -106,16 +109,37 @@ impl Caches {
     }
 
     /// A Job's first pod can arrive before the Job does.
-    async fn owner(&self, namespace: &str, pod: &Pod) -> Result<Owner> {
-        let Some(name) = owner::job_name(pod) else { return Ok(Owner::of(pod, None)) };
-        let is_owner = |job: &Arc<Job>| {
-            pod.owner_references().iter().any(|owner| Some(&owner.uid) == job.metadata.uid.as_ref())
-        };
-        if let Some(job) = self.jobs.get(&ObjectRef::new(name).within(namespace)).filter(is_owner) {
-            return Ok(Owner::of(pod, Some(&job)));
+    async fn job_of(&self, namespace: &str, pod: &Pod) -> Result<Option<Arc<Job>>> {
+        let Some(owner) = owner::controller(pod, &["Job"]) else { return Ok(None) };
+        let is_owner = |job: &Arc<Job>| job.metadata.uid.as_ref() == Some(&owner.uid);
+        if let Some(job) = self.jobs.get(&ObjectRef::new(&owner.name).within(namespace)).filter(is_owner) {
+            return Ok(Some(job));
         }
-        let job = Api::<Job>::namespaced(self.client.clone(), namespace).get_opt(name).await;
-        Ok(Owner::of(pod, job.context("cannot read the pod's Job")?.as_ref()))
+        let job = Api::<Job>::namespaced(self.client.clone(), namespace).get_opt(&owner.name).await;
+        Ok(job.context("cannot read the pod's Job")?.map(Arc::new).filter(is_owner))
+    }
+
+    /// A retry can come before the agent has reported the failure, which the failed pod itself shows.
+    fn failures_of(&self, job: Option<&Job>) -> Vec<(String, Run)> {
+        let Some(uid) = job.filter(|job| owner::has_failed_pods(job)).and_then(|job| job.uid()) else {
+            return Vec::new();
+        };
+        let pods = self
+            .pods
+            .state_filter(|pod| owner::controller(pod, &["Job"]).is_some_and(|owner| owner.uid == uid));
+        pods.iter().flat_map(|pod| failures::in_pod(pod)).map(|(_, workload, run)| (workload, run)).collect()
+    }
+
+    /// What the webhook would make of this pod now, were it not yet bound. Absent if it is gone or has bad input.
+    pub async fn decide_again(&self, cached: &Pod) -> Result<Option<(Pod, Owner, Decision)>> {
+        let namespace = cached.namespace().unwrap_or_default();
+        let api = Api::<Pod>::namespaced(self.client.clone(), &namespace);
+        let pod = api.get_opt(&cached.name_any()).await.context("cannot read a pod")?;
+        let Some(pod) = pod.filter(|pod| pod.metadata.uid == cached.metadata.uid) else { return Ok(None) };
+        let mut unbound = pod.clone();
+        unbound.spec.iter_mut().for_each(|spec| spec.node_name = None);
+        let facts = self.facts(&namespace, &unbound).await?;
+        Ok(webhook::decide(&unbound, &facts).ok().map(|decision| (pod, facts.owner, decision)))
     }
 }
 
@@ -129,19 +153,23 @@ impl Source for Caches {
         let (workloads, within) = (self.workloads.clone(), namespace.to_owned());
         let mut quotas = self.quotas.state();
         quotas.retain(|quota| quota.metadata.namespace.as_deref() == Some(namespace));
-        let found = self.namespace(namespace).await?;
+        let (found, job) = (self.namespace(namespace).await?, self.job_of(namespace, pod).await?);
+        let failures = self.failures_of(job.as_deref());
         Ok(Facts {
             jax_cache: facts::read_jax_cache(&self.client, &found).await?,
             namespace: found,
             config_maps: facts::read_config_maps(&self.client, namespace, pod).await?,
-            owner: self.owner(namespace, pod).await?,
+            owner: Owner::of(pod, job.as_deref()),
             nodes: self.gpu_nodes_with_nodes(),
             quotas,
             histories: Box::new(move |lookup| {
                 let own = workloads.get(&ObjectRef::new(lookup.workload).within(&within));
-                History::of(own.as_deref(), lookup.image, || {
+                let mut history = History::of(own.as_deref(), lookup.image, || {
                     workloads.state_filter(|workload| workload.metadata.namespace.as_ref() == Some(&within))
-                })
+                });
+                let own_failures = failures.iter().filter(|(workload, _)| workload == lookup.workload);
+                own_failures.for_each(|(_, run)| history.add_failure(run));
+                history
             }),
         })
     }

@@ -10,11 +10,9 @@ use kube::{Api, ResourceExt};
 
 use super::caches::Caches;
 use super::{Reconciler, first_error};
-use crate::api::gpu_workload::{Advice, GpuWorkload, GpuWorkloadStatus, RunRecord};
-use crate::api::names::Resource;
+use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadStatus, RunRecord};
 use crate::api::refusal;
-use crate::sizing::{self, Evidence, Limits, MOST_RUNS};
-use crate::webhook::offers::Offers;
+use crate::sizing::{self, MOST_RUNS};
 
 const MOST_WORKLOADS_IN_A_NAMESPACE: usize = 500;
 const EXPIRE_AFTER: SignedDuration = SignedDuration::from_hours(90 * 24);
@@ -26,7 +24,6 @@ pub fn with_run(
     mut status: GpuWorkloadStatus,
     record: &RunRecord,
     reported: &BTreeSet<&str>,
-    offers: &Offers,
 ) -> Option<GpuWorkloadStatus> {
     if status.history.iter().any(|known| known.id == record.id) {
         return None;
@@ -41,24 +38,6 @@ pub fn with_run(
     for index in dropped.into_iter().rev() {
         status.history.remove(index);
     }
-
-    let history = status.to_history();
-    let query = sizing::Query { size: record.run.size, pool_share: 1.0, is_retried: false, margin: None };
-    let need = sizing::need(&history.runs, &query);
-    let slice = need.memory.and_then(|memory| {
-        Some(Resource::Slice(sizing::choose(memory, Limits::default(), &offers.slices())?.profile.clone()))
-    });
-    status.framework = history.learned.seen.framework;
-    status.advice = Advice {
-        peak: match need.evidence {
-            Evidence::Peak { peak, .. } => Some(peak),
-            Evidence::Probed(probed) => Some(probed.demand()),
-            _ => None,
-        },
-        need: need.memory,
-        resource: slice.or_else(|| Some(offers.full_card(need.memory)?.resource)).map(String::from),
-        reason: need.evidence.to_string(),
-    };
     Some(status)
 }
 
@@ -67,11 +46,12 @@ fn last_used(workload: &GpuWorkload) -> Option<Timestamp> {
     ends.chain(workload.creation_timestamp().map(|time| time.0)).max()
 }
 
-/// Those long unused, and those that a full namespace has used least recently.
+/// Those long unused, and those that a full namespace has used least recently. One with limits is its owner's.
 fn expired(workloads: Vec<Arc<GpuWorkload>>, now: Timestamp) -> Vec<Arc<GpuWorkload>> {
     let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
     workloads
         .into_iter()
+        .filter(|workload| workload.spec == Default::default())
         .for_each(|workload| by_namespace.entry(workload.namespace()).or_default().push(workload));
     let expired = by_namespace.into_values().flat_map(|mut workloads| {
         workloads.sort_by_cached_key(|workload| std::cmp::Reverse(last_used(workload)));

@@ -1,14 +1,18 @@
 //! Every replica serves the webhook from its caches. The leader alone writes.
 
+mod advice;
 mod announce;
+mod backlog;
 mod caches;
 mod events;
+mod eviction;
 mod guard;
 mod history;
 mod patience;
 mod planning;
 mod recording;
 mod results;
+mod run_news;
 mod tls;
 
 use std::net::SocketAddr;
@@ -78,6 +82,9 @@ async fn lead(caches: &Caches) {
         reconcile(recording::Recorder::new(&events), caches),
         reconcile(announce::Announcer::new(&events), caches),
         reconcile(guard::Guard::default(), caches),
+        reconcile(backlog::Backlog::new(&events), caches),
+        reconcile(eviction::Evictor::new(&events), caches),
+        reconcile(advice::Adviser, caches),
         reconcile(history::Expiry, caches),
     );
 }

@@ -54,22 +54,13 @@ impl Reconciler for Planner<'_> {
         let all_nodes = caches.nodes.state();
         // A pod that only waits for a whole card, in a namespace that has not opted in, is not migfit's business.
         let concerns_us = |pod: &Pod| caches.is_managed(pod) || !pods::demand(pod).profiles.is_empty();
-        for pod in pods.iter().filter(|pod| is_waiting(pod) && concerns_us(pod)) {
+        for pod in pods.iter().filter(|pod| pods::is_waiting(pod) && concerns_us(pod)) {
             if let Some(advice) = why_never(pod, &nodes, &all_nodes) {
                 self.events.tell(pod_and_owner(pod), &News::warning("NoSuchGpu", advice)).await;
             }
         }
         first_error(results)
     }
-}
-
-fn is_waiting(pod: &Pod) -> bool {
-    let gated = pod.spec.iter().any(|spec| spec.scheduling_gates.iter().flatten().next().is_some());
-    pods::node_name(pod).is_none()
-        && !pods::is_finished(pod)
-        && pod.metadata.deletion_timestamp.is_none()
-        && !gated
-        && !pods::pod_gpus(pod).is_empty()
 }
 
 fn changed_layouts<'a>(
@@ -89,7 +80,8 @@ fn changed_layouts<'a>(
     let on = |node: &Node| bound.get(node.name_any().as_str()).map_or(&[][..], Vec::as_slice);
     let mut hosts: Vec<_> = served.iter().map(|(node, gpu_node)| host(node, gpu_node, on(node))).collect();
 
-    let wanting_slices = pods.iter().filter(|pod| is_waiting(pod) && !pods::demand(pod).profiles.is_empty());
+    let wanting_slices =
+        pods.iter().filter(|pod| pods::is_waiting(pod) && !pods::demand(pod).profiles.is_empty());
     let queue: BTreeMap<_, _> =
         wanting_slices.filter_map(|pod| Some((pod.uid()?, (pod, pod.spec.as_ref()?)))).collect();
     let names: Vec<_> = served.iter().map(|(node, _)| node.name_any()).collect();

@@ -11,14 +11,14 @@ use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
 
 use super::caches::Caches;
-use super::events::{Events, News, node_and_gpu_node, pod_and_owner};
+use super::events::{Events, node_and_gpu_node, pod_and_owner};
 use super::results::{Usage, annotate};
-use super::{Reconciler, first_error, history};
+use super::run_news::news;
+use super::{Reconciler, advice, first_error, history};
 use crate::api::gpu_node::{FinishedRun, GpuNode};
-use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadSpec, RunRecord};
+use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadSpec};
 use crate::api::names::is_object_name;
 use crate::api::refusal;
-use crate::sizing::{Outcome, Probed};
 use crate::webhook::offers::Offers;
 
 pub struct Recorder<'a> {
@@ -118,7 +118,7 @@ impl<'a> Recorder<'a> {
         let mut workload = match api.get_opt(&run.workload).await.context("cannot read a GpuWorkload")? {
             Some(workload) => workload,
             None => match api
-                .create(&PostParams::default(), &GpuWorkload::new(&run.workload, GpuWorkloadSpec {}))
+                .create(&PostParams::default(), &GpuWorkload::new(&run.workload, GpuWorkloadSpec::default()))
                 .await
             {
                 Err(error) if namespace_is_gone(&error) => return Ok(()),
@@ -126,9 +126,10 @@ impl<'a> Recorder<'a> {
             },
         };
         if let Some(status) =
-            history::with_run(workload.status.take().unwrap_or_default(), &run.record, reported, offers)
+            history::with_run(workload.status.take().unwrap_or_default(), &run.record, reported)
         {
             workload.status = Some(status);
+            advice::advise(&mut workload, offers);
             // This carries the version that was read, so of two leaders only one succeeds.
             api.replace_status(&run.workload, &PostParams::default(), &workload)
                 .await
@@ -136,11 +137,11 @@ impl<'a> Recorder<'a> {
         }
         let pod = caches.pod(&run.namespace, &run.record.pod, &run.pod_uid);
         let subjects = pod.iter().flat_map(|pod| pod_and_owner(pod)).chain([workload.object_ref(&())]);
-        self.events.tell(subjects, &news(&run.record, &run.record.pod)).await;
+        self.events.tell(subjects, &news(&run.record, &run.record.pod, offers)).await;
         self.events
             .tell(
                 node_and_gpu_node(gpu_node),
-                &news(&run.record, &format!("{}/{}", run.namespace, run.record.pod)),
+                &news(&run.record, &format!("{}/{}", run.namespace, run.record.pod), offers),
             )
             .await;
         Ok(())
@@ -150,50 +151,4 @@ impl<'a> Recorder<'a> {
 fn namespace_is_gone(error: &kube::Error) -> bool {
     refusal(error) == Some(404) && error.to_string().contains("namespaces")
         || refusal(error) == Some(403) && error.to_string().contains("being terminated")
-}
-
-fn news(record: &RunRecord, pod: &str) -> News {
-    let run = &record.run;
-    let ending = match run.outcome {
-        Outcome::Succeeded => "succeeded",
-        Outcome::OutOfMemory => "ran out of GPU memory",
-        Outcome::Failed => "failed",
-        Outcome::CutShort => "was cut short",
-    };
-    let news = match (&record.slice, run.peak.zip(run.capacity)) {
-        (Some(slice), Some((peak, capacity))) => {
-            let used = if run.reserved { "reserved" } else { "peaked at" };
-            let inside = run.probed.map(|Probed { live_peak, pool, fragmentation, .. }| {
-                let gap = if run.reserved { "unused" } else { "fragmentation" };
-                format!("; its pool of {pool} held {live_peak} of live data, and {fragmentation} was {gap}")
-            });
-            let message = format!(
-                "{pod} {ending} on {slice}, and {used} {peak} of {capacity}{}",
-                inside.unwrap_or_default()
-            );
-            if run.outcome == Outcome::OutOfMemory {
-                News::warning("OutOfGpuMemory", message)
-            } else {
-                News::normal("Measured", message)
-            }
-        }
-        _ if record.fell_back_to_cpu => {
-            let remedy = match record.setup.fraction {
-                Some(_) => "Its script may set the other fraction variable, so later pods are given neither",
-                None => "Look in its log for a Jax plugin configuration error",
-            };
-            let container = &record.container;
-            News::warning(
-                "CpuFallback",
-                format!(
-                    "{pod} {ending} without using its GPU: JAX in {container} seems to have run on the CPU. {remedy}"
-                ),
-            )
-        }
-        _ => News::warning(
-            "NotMeasured",
-            format!("{pod} {ending}, and no process of container {} was seen on a GPU", record.container),
-        ),
-    };
-    news.on(&record.id)
 }

@@ -1,6 +1,7 @@
 //! How to recognise each framework, what to set for it, and how it reports running out of memory.
 //! No I/O, no clock, no Kubernetes types.
 
+mod allocation;
 pub mod alphafold3;
 mod jax;
 pub mod openpi;
@@ -17,6 +18,7 @@ mod vllm;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use allocation::failed_allocation;
 pub use jax::{
     COMPILATION_CACHE, DEFAULT_POOL_SHARE as JAX_DEFAULT_POOL_SHARE, FractionName, given_fraction,
     says_no_gpu,

@@ -11,16 +11,23 @@ const CONTEXT_SPREAD: Mib = Mib(512);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Outcome {
     Succeeded,
+    Steady,
     OutOfMemory,
     Failed,
     #[default]
     CutShort,
 }
 
+impl Outcome {
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Steady)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Run {
-    /// OutOfMemory is the GPU's; CutShort is a run that was deleted, evicted or lost.
+    /// Steady is a server whose peak has stood for long; OutOfMemory is the GPU's; CutShort is a run that was deleted, evicted or lost.
     pub outcome: Outcome,
     /// The largest sample. Absent if no process was seen on the GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -160,9 +167,9 @@ impl Run {
         let is_hidden = self.reserved && self.probed.is_none();
         match self.outcome {
             _ if self.unified => None,
-            Outcome::Succeeded if is_hidden => Some(Bound::Enough(capacity)),
+            outcome if outcome.is_success() && is_hidden => Some(Bound::Enough(capacity)),
             _ if is_hidden => None,
-            Outcome::Succeeded if !self.partly_watched => Some(Bound::AtMost { peak, capacity }),
+            outcome if outcome.is_success() && !self.partly_watched => Some(Bound::AtMost { peak, capacity }),
             _ => Some(Bound::AtLeast { peak, capacity }),
         }
     }

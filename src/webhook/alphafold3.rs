@@ -14,7 +14,7 @@ use super::subject::Subject;
 use crate::api::pods;
 use crate::frameworks::Framework;
 use crate::frameworks::alphafold3::{self, Command, Input};
-use crate::sizing::{Outcome, Run};
+use crate::sizing::{CONTEXT_RESERVE, Run};
 use crate::units::Mib;
 
 /// Of a card that has proved too small, where the estimate says less.
@@ -67,35 +67,33 @@ pub fn padded(tokens: f64, command: &Command) -> f64 {
     command.buckets().map_or(tokens, |buckets| alphafold3::bucket(tokens.ceil() as u64, &buckets) as f64)
 }
 
-/// For a size that no run has proved. Absent where a measuring run on a full card is the answer.
+/// For an input larger than any that has succeeded. Absent where the general rule is the answer.
 pub fn choose_unproved(question: &Question, offers: &Offers) -> Option<Choice> {
-    let Subject { program, inputs, history, framework, .. } = question.subject;
-    framework.filter(|framework| *framework == Framework::Alphafold3)?;
-    let (command, largest) = (Command::of(program), offers.full_card(None)?.memory);
-    let no_larger = || {
-        history
-            .runs
-            .iter()
-            .filter(|run| run.size <= inputs.size && run.size.is_some() == inputs.size.is_some())
+    let Question { subject, need, .. } = *question;
+    let bucket = subject.inputs.size.filter(|_| subject.framework == Some(Framework::Alphafold3))?;
+    let covers = |run: &Run| {
+        run.outcome.is_success() && !run.unified && run.peak.is_some() && run.size >= Some(bucket)
     };
-    let has_failed = |run: &&Run| run.outcome == Outcome::OutOfMemory;
-    let floor = no_larger().filter(has_failed).filter_map(|run| run.capacity).max();
-    let estimate = inputs.size.map(alphafold3::estimate);
-    if let Some(floor) = floor.filter(|floor| *floor >= largest) {
-        let need = estimate.unwrap_or_default().max(floor.times(BEYOND_A_FAILURE));
-        return spill(question.subject, offers, need, &format!("a run ran out of memory on {floor}"));
+    if subject.history.runs.iter().any(covers) {
+        return None;
     }
-    let (estimate, bucket) = estimate.zip(inputs.size)?;
+    let (estimate, largest) = (alphafold3::estimate(bucket), offers.full_card(None)?.memory);
     let why = format!("that is an estimate for {bucket} padded tokens, which no run has measured");
-    if estimate > largest {
-        return spill(question.subject, offers, estimate, &why);
+    if let Some(choice) = spill(subject, offers, estimate, &why) {
+        return Some(choice);
     }
-    let seen = no_larger().filter(|run| !run.reserved).filter_map(|run| run.peak).max();
-    let is_contradicted = floor.is_some() || seen > Some(estimate);
-    // Nothing says how long it would take on a slice.
-    let may_try = question.will_retry && question.deadline_seconds.is_none();
-    (may_try && !is_contradicted && command.is_typical() && command.buckets().is_some())
-        .then(|| fit(question, offers, estimate.times(1.0 / question.pool_share).min(largest), why))
+    let command = Command::of(&subject.program);
+    let may_try = question.will_retry && command.is_typical() && command.buckets().is_some();
+    let estimate = estimate
+        .times(1.0 / question.pool_share)
+        .max(need.floor.map_or(Mib(0), |floor| floor.plus(CONTEXT_RESERVE)));
+    // A fit to smaller inputs can only raise it: AlphaFold 3 changes its chunking as inputs grow.
+    (may_try && need.memory < Some(estimate)).then(|| fit(question, offers, estimate.min(largest), why))
+}
+
+pub fn spill_beyond(subject: &Subject, offers: &Offers, floor: Mib, why: &str) -> Option<Choice> {
+    let estimate = subject.inputs.size.map(alphafold3::estimate).unwrap_or_default();
+    spill(subject, offers, estimate.max(floor.times(BEYOND_A_FAILURE)), why)
 }
 
 pub fn spill(subject: &Subject, offers: &Offers, need: Mib, why: &str) -> Option<Choice> {

@@ -11,6 +11,7 @@ use super::subject::Subject;
 use super::treatment::Treatment;
 use crate::api::admitted::{Admitted, Rewrite};
 use crate::api::names::{self, Mode, NVIDIA_VISIBLE_DEVICES, Resource};
+use crate::api::one_line;
 use crate::frameworks::{self, Framework, Settings};
 
 #[derive(Debug)]
@@ -68,6 +69,7 @@ pub fn settle(
         added: set.iter().filter(|(name, _)| !is_own(name)).cloned().collect(),
         replaced: replaced.into_iter().collect(),
         prefixed: prefixes,
+        warnings: Vec::new(),
         setup,
     };
     let no_longer_extended = earlier.prefixed.keys().filter(|name| !is_set(name)).filter_map(|name| {
@@ -93,6 +95,7 @@ pub fn settle(
 fn sentence(asked: &Resource, choice: &Choice, mode: Mode, replaced: &[String]) -> String {
     let picked = match &choice.grant {
         Grant::Unchanged | Grant::AsNamed(_) => None,
+        Grant::Held(pick) => Some(format!("{} ({})", pick.resource, pick.memory)),
         Grant::NoGpu => Some("no GPU".into()),
         Grant::Spill { pick, need } => {
             Some(format!("a full card, {}, with unified memory for a need of {need}", pick.resource))
@@ -113,7 +116,29 @@ fn sentence(asked: &Resource, choice: &Choice, mode: Mode, replaced: &[String]) 
     }
 }
 
-pub fn warnings(
+/// A warning reaches only the pod's creator, so the record keeps them for Events too.
+pub fn warn(
+    subject: &Subject,
+    choice: &Choice,
+    decided: &mut ContainerDecision,
+    mode: Mode,
+    offers: &Offers,
+    earlier: &Admitted,
+) -> Vec<String> {
+    let mut all = warnings(subject, choice, decided, mode, offers);
+    let admitted = &mut decided.admitted;
+    admitted.warnings.clone_from(&earlier.warnings);
+    // What a replaced value called for cannot be seen again in a copy.
+    if admitted != earlier || admitted.replaced.is_empty() {
+        admitted.warnings = all.iter().map(|text| one_line(text, 400)).collect();
+    }
+    if !admitted.replaced.is_empty() {
+        all.push(format!("replaced its own {}", admitted.replaced.join(", ")));
+    }
+    all.into_iter().map(|text| format!("container {}: {text}", subject.container.name)).collect()
+}
+
+fn warnings(
     subject: &Subject,
     choice: &Choice,
     decided: &ContainerDecision,
@@ -121,14 +146,11 @@ pub fn warnings(
     offers: &Offers,
 ) -> Vec<String> {
     let mut all = [&subject.warnings[..], &decided.notes].concat();
-    if !decided.admitted.replaced.is_empty() {
-        all.push(format!("replaced its own {}", decided.admitted.replaced.join(", ")));
-    }
     let overridden = decided.set.iter().filter(|(name, value)| {
         is_managed(name) && subject.program.assigned(name).is_some_and(|own| own != value)
     });
     all.extend(overridden.map(|(name, _)| format!("its command sets {name}, and that value wins")));
-    if matches!(choice.grant.within(mode), Grant::Sized { .. })
+    if matches!(choice.grant.within(mode), Grant::Sized { .. } | Grant::Held(_))
         && subject.framework.is_some_and(Framework::always_reserves)
     {
         all.push("its KV cache and throughput shrink with the slice".into());
@@ -153,5 +175,5 @@ pub fn warnings(
     if let Some(given) = unoffered.filter(|_| mode == Mode::Enforce) {
         all.push(format!("it keeps {given} ({}), which no node that it may use offers now", choice.why));
     }
-    all.into_iter().map(|text| format!("container {}: {text}", subject.container.name)).collect()
+    all
 }

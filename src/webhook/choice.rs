@@ -1,18 +1,13 @@
 //! Chooses one container's device, and says why.
 
-use std::sync::Arc;
-
-use k8s_openapi::api::core::v1::ResourceQuota;
-use kube::ResourceExt;
-
-use super::alphafold3;
 use super::offers::{Offers, Pick};
 use super::subject::Subject;
 use super::treatment::Treatment;
+use super::{alphafold3, limits};
 use crate::api::names::{self, Mode, Resource};
 use crate::frameworks::{Framework, openpi};
-use crate::sizing::{self, Limits, Need};
-use crate::units::{Mib, parse_quantity};
+use crate::sizing::{self, Limits, Need, Outcome};
+use crate::units::Mib;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Grant {
@@ -25,6 +20,8 @@ pub enum Grant {
         pick: Pick,
         need: Mib,
     },
+    /// What its GpuWorkload's spec demands, whatever the need.
+    Held(Pick),
     /// A full card that is too small, with unified memory.
     Spill {
         pick: Pick,
@@ -52,7 +49,9 @@ pub struct Question<'a> {
 impl Grant {
     pub fn pick(&self) -> Option<&Pick> {
         match self {
-            Self::FullCard(pick) | Self::Sized { pick, .. } | Self::Spill { pick, .. } => Some(pick),
+            Self::FullCard(pick) | Self::Held(pick) | Self::Sized { pick, .. } | Self::Spill { pick, .. } => {
+                Some(pick)
+            }
             Self::Unchanged | Self::AsNamed(_) | Self::NoGpu => None,
         }
     }
@@ -81,92 +80,133 @@ impl Choice {
 }
 
 pub fn choose(question: &Question, offers: &Offers) -> Choice {
-    let Question { subject, need, .. } = *question;
-    let published = || {
-        let need =
-            openpi::published_need(&subject.program).filter(|_| subject.framework == Some(Framework::Openpi));
-        need.map(|need| format!("; OpenPI's authors give more than {need}")).unwrap_or_default()
-    };
-    let by_default = |why: &str| {
-        let memory = question.default_memory?.times(1.0 / question.pool_share);
-        Some(fit(question, offers, memory, format!("{why}, so it gets the namespace's default")))
-    };
-    match subject.treatment {
-        Treatment::Keep(why) => Choice::unchanged(why),
+    let subject = question.subject;
+    let choice = match subject.treatment {
+        Treatment::Keep(why) => return Choice::unchanged(why),
         Treatment::NeedsNoGpu => {
-            Choice { grant: Grant::NoGpu, why: "AlphaFold 3 runs no inference on a GPU here".into() }
+            return Choice { grant: Grant::NoGpu, why: "AlphaFold 3 runs no inference on a GPU here".into() };
         }
-        Treatment::NamesProfile => Choice {
-            grant: Grant::AsNamed(offers.smallest(&subject.asked)),
-            why: "it names that profile".into(),
-        },
-        _ if offers.is_empty() => Choice::unchanged("migfit knows of no GPU on a node that it may use"),
-        Treatment::FullCard(why) => Choice::full_card(offers, why.into()),
+        Treatment::NamesProfile => {
+            return Choice {
+                grant: Grant::AsNamed(offers.smallest(&subject.asked)),
+                why: "it names that profile".into(),
+            };
+        }
+        _ if offers.is_empty() => {
+            return Choice::unchanged("migfit knows of no GPU on a node that it may use");
+        }
+        Treatment::FullCard(why) => return Choice::full_card(offers, why.into()),
         Treatment::Declared(memory) => {
             let why = format!("it declares {memory} in {}", names::MEMORY);
+            return fit(question, offers, memory.times(1.0 / question.pool_share), why);
+        }
+        Treatment::NeverFromHistory(why) => by_default(question, offers, why),
+        Treatment::AdviceOnly(why) => {
+            too_large(question, offers).unwrap_or_else(|| advise(question, offers, why))
+        }
+        Treatment::FromHistory => {
+            too_large(question, offers).unwrap_or_else(|| from_history(question, offers))
+        }
+    };
+    limits::impose(&subject.history.limits, choice, offers)
+}
+
+fn by_default(question: &Question, offers: &Offers, why: &str) -> Choice {
+    match question.default_memory {
+        Some(memory) => {
+            let why = format!("{why}, so it gets the namespace's default");
             fit(question, offers, memory.times(1.0 / question.pool_share), why)
         }
-        Treatment::NeverFromHistory(why) => by_default(why).unwrap_or_else(|| {
-            Choice::full_card(offers, format!("{why}, so only {} can size it", names::MEMORY))
-        }),
-        Treatment::AdviceOnly(why) => {
-            let advice = need.memory.map(|memory| {
-                format!("; {}, which suggests {}: {}", need.evidence, names::MEMORY, memory.quantity())
-            });
-            Choice::full_card(offers, format!("{why}{}", advice.unwrap_or_else(published)))
-        }
-        Treatment::FromHistory => match need.memory {
-            Some(memory) => fit(question, offers, memory, need.evidence.to_string()),
-            None => alphafold3::choose_unproved(question, offers).unwrap_or_else(|| {
-                Choice::full_card(
-                    offers,
-                    format!("{}, so this run measures it{}", need.evidence, published()),
-                )
-            }),
+        // Nothing is measured here, so it need not wait for the largest.
+        None => match offers.full_card(Some(Mib(0))) {
+            Some(pick) => Choice {
+                grant: Grant::FullCard(pick),
+                why: format!("{why}, so only {} can size it", names::MEMORY),
+            },
+            None => Choice::full_card(offers, why.into()),
         },
     }
 }
 
-pub fn fit(question: &Question, offers: &Offers, need: Mib, mut why: String) -> Choice {
+fn published_advice(subject: &Subject) -> String {
+    let need =
+        openpi::published_need(&subject.program).filter(|_| subject.framework == Some(Framework::Openpi));
+    need.map(|need| format!("; OpenPI's authors give more than {need}")).unwrap_or_default()
+}
+
+fn advise(Question { subject, need, .. }: &Question, offers: &Offers, why: &str) -> Choice {
+    let advice = need.memory.map(|memory| {
+        format!("; {}, which suggests {}: {}", need.evidence, names::MEMORY, memory.quantity())
+    });
+    Choice::full_card(offers, format!("{why}{}", advice.unwrap_or_else(|| published_advice(subject))))
+}
+
+fn from_history(question: &Question, offers: &Offers) -> Choice {
+    let Question { subject, need, .. } = question;
+    alphafold3::choose_unproved(question, offers).unwrap_or_else(|| match need.memory {
+        Some(memory) => fit(question, offers, memory, need.evidence.to_string()),
+        None => Choice::full_card(
+            offers,
+            format!("{}, so this run measures it{}", need.evidence, published_advice(subject)),
+        ),
+    })
+}
+
+/// After a run that was out of memory on the largest device, there is nothing left to try.
+fn too_large(Question { subject, need, .. }: &Question, offers: &Offers) -> Option<Choice> {
+    let floor = need.floor.filter(|floor| offers.has_none_above(*floor))?;
+    let mut since_then =
+        subject.history.runs.iter().rev().take_while(|run| run.outcome != Outcome::OutOfMemory);
+    if since_then.any(|run| run.outcome.is_success() && !run.unified && run.size >= subject.inputs.size) {
+        return Some(Choice::full_card(
+            offers,
+            format!("it has both succeeded and run out of memory on {floor}"),
+        ));
+    }
+    let why =
+        format!("it does not fit, for a run was out of memory on {floor}, and it may use no larger device");
+    Some(
+        alphafold3::spill_beyond(subject, offers, floor, &why)
+            .unwrap_or_else(|| Choice::full_card(offers, why)),
+    )
+}
+
+pub fn fit(question: &Question, offers: &Offers, mut need: Mib, mut why: String) -> Choice {
     let Subject { history, inputs, .. } = question.subject;
+    if let Some(least) = history.limits.min_memory.filter(|least| *least > need && inputs.memory.is_none()) {
+        (need, why) = (least, format!("{why}, but its GpuWorkload sets minMemory"));
+    }
     let slices = offers.slices();
     let most_sms = slices.iter().map(|slice| slice.sm_count).max().unwrap_or(0);
     let work = sizing::work_in_sm_seconds(&history.runs, inputs.size, most_sms);
     let sms_for_deadline =
         work.zip(question.deadline_seconds).map_or(0, |(work, seconds)| work.div_ceil(seconds.max(1)));
     let by_compute = Limits { compute_slices: inputs.min_compute.unwrap_or(0), sm_count: 0 };
-    let by_deadline = Limits { sm_count: sms_for_deadline.try_into().unwrap_or(u32::MAX), ..by_compute };
-    let [smallest, with_compute, chosen] =
-        [Limits::default(), by_compute, by_deadline].map(|least| sizing::choose(need, least, &slices));
-    if with_compute != smallest {
-        why += &format!(", and {} rules out smaller slices", names::MIN_COMPUTE);
-    }
-    if chosen != with_compute {
-        why += ", and on a smaller slice it could miss its deadline";
-    }
-    let slice =
-        chosen.map(|slice| Pick { resource: Resource::Slice(slice.profile.clone()), memory: slice.memory });
-    match slice.or_else(|| offers.full_card(Some(need))) {
-        Some(pick) if pick.memory >= need => Choice { grant: Grant::Sized { pick, need }, why },
-        _ => alphafold3::spill(question.subject, offers, need, &why).unwrap_or_else(|| {
-            Choice::full_card(
-                offers,
-                format!("no device that it may use has the {need} that it needs ({why})"),
-            )
-        }),
-    }
-}
-
-/// Quota is counted after mutation, so a new name could slip past a limit, or run into one.
-pub fn quota_objection(quotas: &[Arc<ResourceQuota>], resource: &Resource) -> Option<String> {
-    let limit = |quota: &ResourceQuota, resource: &Resource| {
-        parse_quantity(&quota.spec.as_ref()?.hard.as_ref()?.get(&format!("requests.{resource}"))?.0)
+    let by_slowdown = Limits { sm_count: limits::least_sms(&history.limits, &slices), ..by_compute };
+    let by_deadline = Limits {
+        sm_count: sms_for_deadline.try_into().unwrap_or(u32::MAX).max(by_slowdown.sm_count),
+        ..by_compute
     };
-    resource.profile()?;
-    if let Some(quota) = quotas.iter().find(|quota| limit(quota, resource) == Some(0.0)) {
-        return Some(format!("ResourceQuota {} allows no {resource}", quota.name_any()));
+    let mut chosen = sizing::choose(need, Limits::default(), &slices);
+    for (least, reason) in [
+        (by_compute, "migfit.io/min-compute rules out smaller slices"),
+        (by_slowdown, "its GpuWorkload's maxSlowdown rules out smaller slices"),
+        (by_deadline, "on a smaller slice it could miss its deadline"),
+    ] {
+        if std::mem::replace(&mut chosen, sizing::choose(need, least, &slices)) != chosen {
+            why += &format!(", and {reason}");
+        }
     }
-    let unlimited = quotas.iter().all(|quota| limit(quota, resource).is_none());
-    let quota = quotas.iter().find(|quota| unlimited && limit(quota, &Resource::Card).is_some())?;
-    Some(format!("ResourceQuota {} limits {} but not {resource}", quota.name_any(), Resource::Card))
+    match chosen.map(Pick::from).or_else(|| offers.full_card(Some(need))) {
+        Some(pick) if pick.memory >= need => Choice { grant: Grant::Sized { pick, need }, why },
+        _ => inputs
+            .memory
+            .and_then(|_| alphafold3::spill(question.subject, offers, need, &why))
+            .unwrap_or_else(|| {
+                Choice::full_card(
+                    offers,
+                    format!("no device that it may use has the {need} that it needs ({why})"),
+                )
+            }),
+    }
 }

@@ -3,19 +3,21 @@
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, Pod};
 
 use super::annotations::{self, BadInput};
-use super::changes::{ContainerDecision, settle, warnings};
-use super::choice::{Choice, Grant, Question, choose, quota_objection};
+use super::changes::{ContainerDecision, settle, warn};
+use super::choice::{Choice, Grant, Question, choose};
 use super::environment::environment;
 use super::facts::Facts;
 use super::offers::{Offers, Pick};
+use super::quota::quota_objection;
 use super::subject::{Subject, subject};
 use super::treatment::Treatment;
 use super::undo::{change_request, undo};
 use super::{alphafold3, jax_cache};
 use crate::api::admitted::{self, Record};
-use crate::api::names::Mode;
+use crate::api::names::{Mode, Resource};
 use crate::api::pods;
 use crate::frameworks::Framework;
+use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
 use crate::{frameworks, sizing};
 
@@ -43,22 +45,26 @@ pub fn decide(pod: &Pod, facts: &Facts) -> Result<Decision, BadInput> {
         let asked = pods::container_gpus(container).into_keys().next()?;
         Some(subject(&original, container, asked, facts))
     });
-    let subjects = subjects.collect::<Result<Vec<_>, _>>()?;
+    let mut subjects = subjects.collect::<Result<Vec<_>, _>>()?;
     let spec = original.spec.clone().unwrap_or_default();
     let mut offers = Offers::eventually(&facts.nodes, &spec);
     let folds = |subject: &Subject| {
         subject.framework == Some(Framework::Alphafold3) && subject.treatment != Treatment::NeedsNoGpu
     };
-    if subjects.iter().any(folds) {
+    if let Some(subject) = subjects.iter_mut().find(|subject| folds(subject)) {
         offers.shun_capability_7();
         if alphafold3::holds_gpu_through_search(&original, &facts.config_maps) {
-            decision.warnings.push(
-                "its GPU idles through AlphaFold 3's search: run that in a pod of its own, with --norun_inference".into(),
-            );
+            let advice = "its GPU idles through AlphaFold 3's search: run that in a pod of its own, with --norun_inference";
+            subject.warnings.push(advice.into());
         }
     }
     let ready = offers.preferring_ready(&spec);
-    let choices = choose_all(&original, &subjects, &ready, facts)?;
+    let mut choices = choose_all(&original, &subjects, &ready, facts)?;
+    for choice in choices.iter_mut().filter(|_| facts.owner.is_queued_by_kueue) {
+        if choice.grant.pick().is_some_and(|pick| pick.resource != Resource::Card) {
+            choice.why += "; Kueue has charged a whole GPU for it";
+        }
+    }
 
     if mode == Mode::Enforce {
         decision.affinity =
@@ -68,8 +74,8 @@ pub fn decide(pod: &Pod, facts: &Facts) -> Result<Decision, BadInput> {
         let earlier = earlier.get(&subject.container.name).cloned().unwrap_or_default();
         let environment =
             environment(subject, choice, mode, &ready, jax_cache::cache_mount(&original, facts));
-        let container = settle(subject, choice, mode, &earlier, environment);
-        decision.warnings.extend(warnings(subject, choice, &container, mode, &offers));
+        let mut container = settle(subject, choice, mode, &earlier, environment);
+        decision.warnings.extend(warn(subject, choice, &mut container, mode, &offers, &earlier));
         decision.containers.push(container);
     }
     Ok(decision)
@@ -102,15 +108,10 @@ fn choose_all(
     for subject in subjects {
         let pool_share =
             frameworks::pool_share(subject.framework, &subject.program, &subject.history.learned);
-        let query = sizing::Query { size: subject.inputs.size, pool_share, is_retried: false, margin: None };
-        let question = Question {
-            subject,
-            need: sizing::need(&subject.history.runs, &query),
-            will_retry: facts.owner.will_retry,
-            pool_share,
-            default_memory,
-            deadline_seconds,
-        };
+        let will_retry = facts.owner.will_retry && may_gamble(subject, deadline_seconds);
+        let query = subject.history.limits.query(subject.inputs.size, pool_share, will_retry);
+        let need = sizing::need(&subject.history.runs, &query);
+        let question = Question { subject, need, will_retry, pool_share, default_memory, deadline_seconds };
         let choice = within_quota(choose(&question, &narrowed));
         choice.grant.pick().into_iter().for_each(|pick| narrowed.narrow_to(pick));
         choices.push(choice);
@@ -127,6 +128,13 @@ fn choose_all(
         }
     }
     Ok(choices)
+}
+
+/// A retry is no remedy where it starts by wiping its checkpoints, or where nothing says if it would be in time.
+fn may_gamble(subject: &Subject, deadline_seconds: Option<u64>) -> bool {
+    let is_timed = |run: &Run| run.outcome == Outcome::Succeeded && run.size >= subject.inputs.size;
+    !subject.program.mentions("--overwrite")
+        && (deadline_seconds.is_none() || subject.history.runs.iter().any(is_timed))
 }
 
 fn requested_with(pod: &Pod, subjects: &[Subject], choices: &[Choice]) -> pods::Counts {

@@ -2,7 +2,7 @@
 
 use super::choice::{Choice, Grant};
 use super::jax_cache::{self, CacheMount};
-use super::offers::{Offers, Pick};
+use super::offers::{Offers, Pick, SAME_SIZE};
 use super::subject::Subject;
 use super::treatment::{Treatment, has_moving_tag};
 use crate::api::admitted::Setup;
@@ -10,6 +10,7 @@ use crate::api::names::{self, CUDA_VISIBLE_DEVICES, Mode, NVIDIA_VISIBLE_DEVICES
 use crate::api::pods;
 use crate::frameworks::{self, COMPILATION_CACHE, Device, Framework, Program, Settings, Situation};
 use crate::sizing::{self, Evidence};
+use crate::units::Mib;
 
 #[derive(Default)]
 pub struct Environment {
@@ -34,6 +35,8 @@ pub fn environment(
         return environment;
     }
     let path = if mode >= Mode::Measure { python_path(subject, offers) } else { PythonPath::Leave };
+    let need = sizing::need(&history.runs, &history.limits.query(subject.inputs.size, 1.0, false));
+    let is_probed = matches!(path, PythonPath::Extend(_) | PythonPath::Replace);
     let situation = Situation {
         program,
         learned: &history.learned,
@@ -41,11 +44,8 @@ pub fn environment(
         gpus: pods::container_gpus(subject.container).values().sum(),
         host_memory_limit: pods::memory_limit(subject.container),
         largest: offers.full_card(None).map(|pick| pick.memory),
-        device: device(subject, grant, offers, matches!(path, PythonPath::Extend(_) | PythonPath::Replace)),
-        is_measured: matches!(
-            sizing::need(&history.runs, subject.inputs.size, 1.0).evidence,
-            Evidence::Peak { .. }
-        ),
+        device: device(subject, grant, offers, is_probed, need.floor),
+        is_measured: matches!(need.evidence, Evidence::Peak { .. }),
     };
     let settings = &mut environment.settings;
     *settings = frameworks::settings(*framework, situation);
@@ -77,21 +77,30 @@ pub fn environment(
         image: names::short_hash(&program.image),
         framework: framework.filter(|_| subject.treatment != Treatment::NeedsNoGpu),
         fraction: frameworks::given_fraction(settings),
+        device: situation.device.map(|device| device.memory),
+        is_server: subject.is_server,
         hides_python_path: program.value(PYTHONPATH).is_some() || path == PythonPath::Replace,
     };
     environment
 }
 
-fn device(subject: &Subject, grant: &Grant, offers: &Offers, is_probed: bool) -> Option<Device> {
+fn device(
+    subject: &Subject,
+    grant: &Grant,
+    offers: &Offers,
+    is_probed: bool,
+    floor: Option<Mib>,
+) -> Option<Device> {
     let pick = match grant {
         Grant::AsNamed(memory) => Pick { resource: subject.asked.clone(), memory: (*memory)? },
         other => other.pick()?.clone(),
     };
     let learned = &subject.history.learned;
     let is_slice = pick.resource.profile().is_some();
-    // A slice that fits the live peak may be too tight for a pool that grows.
+    // A pool that grows wastes room, which a device that has been too small, or fits only the live peak, lacks.
     let wants_one_pool = match grant {
-        Grant::Sized { .. } => {
+        _ if floor >= Some(pick.memory.times(SAME_SIZE)) => true,
+        Grant::Sized { .. } | Grant::Held(_) => {
             learned.jax_pool.is_some()
                 || subject.inputs.memory.is_some() && subject.inputs.probe == Some(true)
         }

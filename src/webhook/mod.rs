@@ -11,10 +11,12 @@ mod environment;
 pub mod facts;
 mod identity;
 mod jax_cache;
+pub mod limits;
 mod mounted;
 pub mod offers;
 mod patch;
 mod program;
+mod quota;
 mod review;
 pub mod server;
 mod subject;
@@ -22,7 +24,7 @@ mod treatment;
 mod undo;
 
 pub use changes::ContainerDecision;
-pub use decide::Decision;
+pub use decide::{Decision, decide};
 pub use review::{Admission, admit, read_pod};
 pub use treatment::COMPLETION_INDEX;
 

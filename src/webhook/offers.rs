@@ -43,6 +43,12 @@ pub struct Pick {
     pub memory: Mib,
 }
 
+impl From<&Candidate> for Pick {
+    fn from(slice: &Candidate) -> Self {
+        Self { resource: Resource::Slice(slice.profile.clone()), memory: slice.memory }
+    }
+}
+
 impl<'a> Site<'a> {
     /// A node that migfit serves can carve any profile. Another offers only what it advertises now.
     fn new(node: &'a Node, status: &'a GpuNodeStatus) -> Self {
@@ -174,6 +180,10 @@ impl<'a> Offers<'a> {
 
     pub fn smallest(&self, resource: &Resource) -> Option<Mib> {
         self.0.iter().filter_map(|site| site.memory_of(resource)).min()
+    }
+
+    pub fn has_none_above(&self, memory: Mib) -> bool {
+        self.all().map(|offer| offer.memory).max().is_some_and(|largest| memory >= largest.times(SAME_SIZE))
     }
 
     pub fn can_hold(&self, counts: &pods::Counts) -> bool {

@@ -7,7 +7,7 @@ use super::annotations::{self, BadInput, Inputs};
 use super::facts::{Facts, Lookup};
 use super::identity::workload_name;
 use super::program::program;
-use super::treatment::{Treatment, treatment};
+use super::treatment::{Treatment, is_server, treatment};
 use crate::api::history::History;
 use crate::api::names::{Resource, short_hash};
 use crate::frameworks::alphafold3::Command;
@@ -24,6 +24,7 @@ pub struct Subject<'a> {
     pub history: History,
     pub framework: Option<Framework>,
     pub treatment: Treatment,
+    pub is_server: bool,
     pub warnings: Vec<String>,
 }
 
@@ -61,5 +62,17 @@ pub fn subject<'a>(
         inputs.size = padded(&command.unwrap_or_else(|| Command::of(&program)));
     }
     let treatment = treatment(pod, container, &program, &inputs, framework, &history.learned);
-    Ok(Subject { container, asked, program, inputs, workload, history, framework, treatment, warnings })
+    let is_server = is_server(pod, container);
+    Ok(Subject {
+        container,
+        asked,
+        program,
+        inputs,
+        workload,
+        history,
+        framework,
+        treatment,
+        is_server,
+        warnings,
+    })
 }

@@ -124,26 +124,25 @@ fn has_no_typical_run(
     ])
 }
 
+/// It is started again whenever it ends.
+pub fn is_server(pod: &Pod, container: &Container) -> bool {
+    pod.spec.as_ref().is_some_and(|spec| {
+        let is_init = spec.init_containers.iter().flatten().any(|init| init.name == container.name);
+        !is_init && spec.restart_policy.as_deref().is_none_or(|policy| policy == "Always")
+    })
+}
+
 fn may_differ_from_the_last(
     pod: &Pod,
     container: &Container,
     program: &Program,
     inputs: &Inputs,
 ) -> Option<&'static str> {
-    let restart_policy = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref());
-    let is_init = pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.init_containers.iter().flatten())
-        .any(|init| init.name == container.name);
     let input_is_hidden = pod.annotations().contains_key(COMPLETION_INDEX)
         || launcher_group(pod, program).is_some()
         || command_uses_hidden_value(program);
     first([
-        (
-            restart_policy.is_none_or(|policy| policy == "Always") && !is_init,
-            "it is a server (restartPolicy Always), whose peak follows its traffic",
-        ),
+        (is_server(pod, container), "it is a server (restartPolicy Always), whose peak follows its traffic"),
         (input_is_hidden && inputs.size.is_none(), "its input is hidden and it has no migfit.io/size"),
         (has_moving_tag(&program.image), "its image tag can move, so earlier runs prove nothing"),
     ])

@@ -28,6 +28,7 @@ spec:
           args:
             - agent
             - {{ printf "--peak-interval=%s" .Values.agent.peakInterval | quote }}
+            - {{ printf "--steady-after=%s" .Values.agent.steadyAfter | quote }}
             - {{ printf "--host-state-dir=%s" .Values.agent.stateDir | quote }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}

@@ -9,7 +9,9 @@ rules:
   - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   # To annotate a pod with its slice and peak.
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  # To replace a pod that restarts in place on a slice too small.
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # To zero the device counts of a node whose agent has crashed.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   # To tell whether a pod repeats earlier work.
@@ -17,8 +19,8 @@ rules:
   # To check a namespace's claim for JAX's compilation cache before a pod is made to depend on it.
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  # For deadlines and retries.
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+  # For deadlines and retries, and to suspend and resume a Job whose waiting pods should be made again.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch]}
   - {apiGroups: [migfit.io], resources: [gpunodes], verbs: [list, watch, patch]}
   - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [migfit.io], resources: [gpuworkloads/status], verbs: [update]}

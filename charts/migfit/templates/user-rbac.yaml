@@ -6,10 +6,10 @@ kind: ClusterRole
 rules:
   - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [get, list, watch]}
 ---
-# Deleting a GpuWorkload is how its owner has the work measured afresh.
+# A GpuWorkload's owner sets its limits, or deletes it to have the work measured afresh.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "migfit.clusterMetadata" (list . "migfit-edit") }}
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
-  - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [delete]}
+  - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [create, update, patch, delete]}

@@ -60,7 +60,7 @@ impl<'a> World<'a> {
                 facts.with_context(|| format!("cannot ask the cluster ({OR_ASSUME})"))?
             }
         };
-        facts.owner = Owner::of(pod, template.job.as_ref());
+        facts.owner = template.owner(pod);
         if let Some(peak) = self.args.peak {
             let recorded = facts.histories;
             facts.histories = Box::new(move |lookup| History {

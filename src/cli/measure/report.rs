@@ -7,13 +7,16 @@ use crate::api::names;
 use crate::cli::table::table;
 use crate::frameworks::Framework;
 use crate::layout::{Model, catalog};
-use crate::sizing::{self, Evidence, Limits, Need, Outcome, Probed, Run};
+use crate::sizing::{self, Evidence, Limits, Need, Outcome, Probed, Query, Run};
 use crate::units::Mib;
 use crate::webhook::assumed;
 use crate::webhook::offers::Offers;
 
 fn need(run: &Run) -> Need {
-    sizing::need(std::slice::from_ref(run), None, 1.0)
+    sizing::need(
+        std::slice::from_ref(run),
+        &Query { size: None, pool_share: 1.0, is_retried: false, margin: None },
+    )
 }
 
 pub fn proved_peak(measurement: Option<&Measurement>) -> Option<Mib> {

@@ -12,7 +12,7 @@ fn fold(tokens: u32, flags: &str) -> Value {
 }
 
 fn retried() -> Cluster {
-    Cluster { owner: Owner { will_retry: true, deadline_seconds: None }, ..fresh() }
+    Cluster { owner: Owner { will_retry: true, ..Owner::default() }, ..fresh() }
 }
 
 fn on(key: &str) -> Cluster {
@@ -81,7 +81,10 @@ fn an_estimate_says_that_it_is_one_and_shrinks_only_a_pod_that_is_retried() {
     let admitted = retried().admit(&fold(2000, ""));
     assert_eq!(admitted.resource(), "nvidia.com/mig-2g.20gb");
     assert!(admitted.annotation("decision").contains("an estimate for 2048 padded tokens"));
-    let hurried = Cluster { owner: Owner { will_retry: true, deadline_seconds: Some(600) }, ..fresh() };
+    let hurried = Cluster {
+        owner: Owner { will_retry: true, deadline_seconds: Some(600), ..Owner::default() },
+        ..fresh()
+    };
     for (cluster, flags) in [(fresh(), ""), (hurried, ""), (retried(), "--num_diffusion_samples=20")] {
         assert_eq!(cluster.admit(&fold(2000, flags)).resource(), FULL, "{flags}");
     }

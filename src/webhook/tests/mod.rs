@@ -76,7 +76,11 @@ fn measured(peak_mib: u64) -> Cluster {
     };
     let seen = Sighting { framework: Some(Framework::Jax), ..Sighting::default() };
     Cluster {
-        history: History { runs: vec![run], learned: Learned { seen, ..Learned::default() } },
+        history: History {
+            runs: vec![run],
+            learned: Learned { seen, ..Learned::default() },
+            ..History::default()
+        },
         ..fresh()
     }
 }

@@ -38,7 +38,7 @@ fn no_slice_on_which_it_would_miss_its_deadline() {
     assert_eq!(measured(6000).admit(&with_deadline(700)).resource(), SMALL);
     assert_eq!(measured(6000).admit(&with_deadline(699)).resource(), "nvidia.com/mig-2g.20gb");
     assert_eq!(
-        Cluster { owner: Owner { deadline_seconds: Some(50), will_retry: false }, ..measured(6000) }
+        Cluster { owner: Owner { deadline_seconds: Some(50), ..Owner::default() }, ..measured(6000) }
             .admit(&plain())
             .resource(),
         FULL
