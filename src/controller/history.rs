@@ -43,8 +43,7 @@ pub fn with_run(
     }
 
     let history = status.to_history();
-    let query = sizing::Query { size: record.run.size, pool_share: 1.0, is_retried: false, margin: None };
-    let need = sizing::need(&history.runs, &query);
+    let need = sizing::need(&history.runs, &sizing::Query::plain(record.run.size));
     let slice = need.memory.and_then(|memory| {
         Some(Resource::Slice(sizing::choose(memory, Limits::default(), &offers.slices())?.profile.clone()))
     });

@@ -3,7 +3,7 @@
 use super::evidence::Evidence;
 use super::fit::{Fit, Point, fit};
 use super::query::Query;
-use super::run::{Bound, Fact};
+use super::run::Fact;
 use crate::units::Mib;
 
 /// Real curves have steps and plateaus, so only sizes within this factor are fitted.
@@ -29,20 +29,13 @@ pub(super) fn estimate(facts: &[Fact], query: &Query) -> Option<(Mib, Evidence)>
 
     let fit = read_curve(&points, size)?;
     let mib = |value: f64| Mib(value.round() as u64);
-    let memory = match query.margin {
-        Some(share) => query.room_for(mib(fit.mib + fit.worst), mib((fit.mib + fit.worst) * share)),
-        None => query.room_for(mib(fit.mib), mib(learned_margin(&fit, &points, size))),
-    };
+    // The curve is lifted until no run lies above it.
+    let peak = fit.mib + fit.worst;
+    let margin = query.margin.map_or_else(|| learned_margin(&fit, &points, size), |share| peak * share);
     let seen_at_size =
         Evidence::of_peaks(alike().filter(|fact| place(fact.size) == size && fact.measured().is_some()));
     let evidence = seen_at_size.unwrap_or(Evidence::Estimate { peak: mib(fit.mib), runs: points.len() });
-
-    // A run that did not finish under watch needed at least its peak.
-    let unfinished = || {
-        facts.iter().filter(|fact| matches!(fact.bound, Bound::AtLeast { .. }) && fact.bears_on(query.size))
-    };
-    let least = unfinished().filter_map(Fact::peak).map(|seen| query.room_for_seen(seen)).max();
-    least.filter(|least| *least > memory).zip(Evidence::of_peaks(unfinished())).or(Some((memory, evidence)))
+    Some((query.room_for(mib(peak), mib(margin)), evidence))
 }
 
 fn sizes(points: &[Point]) -> impl Iterator<Item = f64> {
@@ -81,8 +74,9 @@ fn read_curve(points: &[Point], size: f64) -> Option<Fit> {
     Some(Fit { mib, ..fit })
 }
 
+/// What is added to the lifted curve.
 fn learned_margin(fit: &Fit, points: &[Point], size: f64) -> f64 {
     let nearest = sizes(points).map(|other| (other / size).max(size / other)).fold(f64::MAX, f64::min);
     let doubt = DOUBT * (1.0 / points.len() as f64 + nearest.log2());
-    fit.worst.max(DEVIATIONS * fit.error) + doubt * fit.mib
+    (DEVIATIONS * fit.error - fit.worst).max(0.0) + doubt * fit.mib
 }

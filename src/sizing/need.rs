@@ -4,7 +4,7 @@ use super::estimate::estimate;
 use super::evidence::Evidence;
 use super::proof::proof;
 use super::query::{CONTEXT_RESERVE, Query};
-use super::run::{Fact, Run, facts, floor, usable_size};
+use super::run::{Bound, Fact, Run, facts, floor, usable_size};
 use crate::units::Mib;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,18 +34,22 @@ pub fn need(history: &[Run], query: &Query) -> Need {
     }
 }
 
-/// The estimate, raised above the floor.
+/// The estimate or the retry's size, raised above all that failed runs have shown.
 fn guess(facts: &[Fact], query: &Query, floor: Option<Mib>) -> Option<(Mib, Evidence)> {
-    let estimate = estimate(facts, query);
-    let Some(on) = floor else { return estimate };
     // The device may have been full when the allocation failed, so the retry gets room for both.
     let retry = facts.iter().filter(|fact| fact.size == query.size).filter_map(|fact| {
         Some(fact.ran_out_on()?.plus(query.device_for(fact.run.failed_allocation.unwrap_or_default())))
     });
-    let retry = retry.max();
+    let (estimate, retry) = (estimate(facts, query), retry.max());
     if estimate.is_none() && retry.is_none() {
         return None;
     }
-    let least = on.plus(CONTEXT_RESERVE).max(retry.unwrap_or_default());
-    estimate.filter(|(memory, _)| *memory >= least).or(Some((least, Evidence::OutOfMemory { on })))
+    let above_floor = floor
+        .map(|on| (on.plus(CONTEXT_RESERVE).max(retry.unwrap_or_default()), Evidence::OutOfMemory { on }));
+    let unfinished = || {
+        facts.iter().filter(|fact| matches!(fact.bound, Bound::AtLeast { .. }) && fact.bears_on(query.size))
+    };
+    let least = unfinished().filter_map(Fact::peak).map(|seen| query.room_for_seen(seen)).max();
+    let above_unfinished = least.zip(Evidence::of_peaks(unfinished()));
+    [above_floor, above_unfinished, estimate].into_iter().flatten().max_by_key(|(memory, _)| *memory)
 }

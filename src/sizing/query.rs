@@ -19,6 +19,11 @@ pub struct Query {
 }
 
 impl Query {
+    /// For a pod that gets one try, may use its whole slice, and has no margin of its owner's.
+    pub fn plain(size: Option<f64>) -> Self {
+        Self { size, pool_share: 1.0, is_retried: false, margin: None }
+    }
+
     /// The device on which the program's pool can grow this large.
     pub(super) fn device_for(&self, pool: Mib) -> Mib {
         pool.times(1.0 / self.pool_share)

@@ -102,7 +102,7 @@ fn choose_all(
     for subject in subjects {
         let pool_share =
             frameworks::pool_share(subject.framework, &subject.program, &subject.history.learned);
-        let query = sizing::Query { size: subject.inputs.size, pool_share, is_retried: false, margin: None };
+        let query = sizing::Query { pool_share, ..sizing::Query::plain(subject.inputs.size) };
         let question = Question {
             subject,
             need: sizing::need(&subject.history.runs, &query),

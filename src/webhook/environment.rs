@@ -43,7 +43,7 @@ pub fn environment(
         largest: offers.full_card(None).map(|pick| pick.memory),
         device: device(subject, grant, offers, matches!(path, PythonPath::Extend(_) | PythonPath::Replace)),
         is_measured: matches!(
-            sizing::need(&history.runs, subject.inputs.size, 1.0).evidence,
+            sizing::need(&history.runs, &sizing::Query::plain(subject.inputs.size)).evidence,
             Evidence::Peak { .. }
         ),
     };

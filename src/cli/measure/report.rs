@@ -13,7 +13,7 @@ use crate::webhook::assumed;
 use crate::webhook::offers::Offers;
 
 fn need(run: &Run) -> Need {
-    sizing::need(std::slice::from_ref(run), None, 1.0)
+    sizing::need(std::slice::from_ref(run), &sizing::Query::plain(None))
 }
 
 pub fn proved_peak(measurement: Option<&Measurement>) -> Option<Mib> {

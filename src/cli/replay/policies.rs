@@ -34,7 +34,7 @@ pub fn observed(row: &Row, slice: &Profile) -> Run {
 pub struct Migfit(Vec<Run>);
 
 fn need(history: &[Run], row: &Row) -> Option<Mib> {
-    sizing::need(history, &Query { size: row.size, pool_share: 1.0, is_retried: true, margin: None }).memory
+    sizing::need(history, &Query { is_retried: true, ..Query::plain(row.size) }).memory
 }
 
 impl Policy for Migfit {

@@ -1,13 +1,13 @@
 //! A replay's scores, as a table or as JSON.
 
 use anyhow::Result;
-use comfy_table::{Table, presets};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::card::Card;
 use super::score::Score;
 use super::trace::Trace;
+use crate::cli::table::table;
 
 pub struct Report<'a> {
     pub card: &'a Card<'a>,
@@ -55,9 +55,7 @@ impl Report<'_> {
     }
 
     pub fn table(&self) -> String {
-        let mut table = Table::new();
-        table.load_style(presets::NOTHING).set_header(["POLICY", "COST", "WASTE", "OOM", "OOM RUNS"]);
-        table.add_rows(self.scores().map(|(name, score)| {
+        let rows = self.scores().map(|(name, score)| {
             [
                 name.replace('_', " "),
                 format!("{:.3}", score.cost),
@@ -65,14 +63,11 @@ impl Report<'_> {
                 format!("{:.2}%", 100.0 * self.oom(score)),
                 score.oom_runs.to_string(),
             ]
-        }));
-        for column in table.column_iter_mut() {
-            column.set_padding((0, 2));
-        }
+        });
+        let table = table(["POLICY", "COST", "WASTE", "OOM", "OOM RUNS"], rows);
         let (runs, workloads) =
             (count(self.trace.rows.len(), "run"), count(self.trace.workloads.len(), "workload"));
-        let mut text =
-            format!("{runs} of {workloads} on {}\n\n{}\n\n", self.card.model.name, table.trim_fmt());
+        let mut text = format!("{runs} of {workloads} on {}\n\n{table}\n", self.card.model.name);
         text += "Cost is a share of what whole cards cost, and waste is cost less the floor's.\n";
         text += "A smaller slice also runs slower, which a replay cannot show.\n";
         if self.whole_card.oom_runs > 0 {

@@ -102,6 +102,12 @@ fn a_size_is_proved_by_the_nearest_one_at_or_above_it() {
 
 #[test]
 fn a_pool_capped_by_the_program_needs_a_larger_slice() {
+    let halved = Query { pool_share: 0.5, ..query(None, true) };
+    assert_eq!(
+        need(&[ok(3000), ok(6000)], &halved).memory,
+        Some(Mib(12000)),
+        "the largest peak, not the mean"
+    );
     assert_eq!(need(&[ok(6000)], &Query { pool_share: 0.5, ..query(None, false) }).memory, Some(Mib(12000)));
     assert_eq!(need(&[ok(6000)], &Query { pool_share: 0.5, ..query(None, true) }).memory, Some(Mib(12000)));
 }
@@ -208,6 +214,7 @@ fn a_hump_far_from_this_size_costs_a_retried_pod_nothing() {
 #[test]
 fn a_failed_run_raises_an_estimate_too() {
     assert_eq!(retried(&[ok(2000), run(Outcome::Failed, 20000, FULL)], None), 23000);
+    assert_eq!(retried(&[oom(SMALL), run(Outcome::Failed, 20000, FULL)], None), 23000);
 }
 
 #[test]
