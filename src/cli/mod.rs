@@ -6,7 +6,7 @@ mod crds;
 mod daemon;
 mod explain;
 mod fold;
-mod manifest;
+pub mod manifest;
 mod measure;
 mod replay;
 mod table;

@@ -113,18 +113,18 @@ mod tests {
 
     #[test]
     fn history_is_bounded_and_keeps_the_largest_and_the_still_reported() {
-        let (offers, reported) = (Offers::anywhere(&[]), BTreeSet::from(["1"]));
+        let reported = BTreeSet::from(["1"]);
         let mut status = GpuWorkloadStatus::default();
         for number in 0..100 {
             status =
-                with_run(status, &record(number, if number == 0 { 20000 } else { 1000 }), &reported, &offers)
+                with_run(status, &record(number, if number == 0 { 20000 } else { 1000 }), &reported)
                     .unwrap();
         }
         assert_eq!(
-            (status.total_runs, status.history.len(), status.advice.need),
+            (status.total_runs, status.history.len(), sizing::need(&status.runs(), &sizing::Query::plain(None)).memory),
             (100, MOST_RUNS, Some(Mib(23000)))
         );
-        assert_eq!(with_run(status, &record(1, 1000), &reported, &offers), None);
+        assert_eq!(with_run(status, &record(1, 1000), &reported), None);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod carving;
 mod frameworks;
 mod harness;
+mod learning;
 mod neighbours;
 mod recording;
 mod restarts;

@@ -91,7 +91,7 @@ fn the_next_pod_learns_the_images_fraction_name_and_recovers_from_too_small_a_sl
         .iter()
         .map(|run| format!("{} {}", text(&run["outcome"]), text(&run["capacity"])))
         .collect();
-    assert_eq!(tries, ["OutOfMemory 9728Mi", "Succeeded 80896Mi"]);
+    assert_eq!(tries, ["OutOfMemory 9728Mi", "Succeeded 40192Mi"]);
     cluster.until_event("OutOfGpuMemory", "job/larger");
     assert_eq!(resource_of(&cluster.dry_run("default", &baked("last", "")).0), "nvidia.com/mig-3g.40gb");
 }

@@ -13,10 +13,7 @@ use crate::webhook::assumed;
 use crate::webhook::offers::Offers;
 
 fn need(run: &Run) -> Need {
-    sizing::need(
-        std::slice::from_ref(run),
-        &Query { size: None, pool_share: 1.0, is_retried: false, margin: None },
-    )
+    sizing::need(std::slice::from_ref(run), &Query::plain(None))
 }
 
 pub fn proved_peak(measurement: Option<&Measurement>) -> Option<Mib> {

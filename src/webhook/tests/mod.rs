@@ -2,6 +2,8 @@
 
 mod alphafold3;
 mod environment;
+mod launchers;
+mod learning;
 mod probe;
 mod protocol;
 mod sizing;
