@@ -178,6 +178,13 @@ spec:
                           format: date-time
                           nullable: true
                           type: string
+                        failedAllocation:
+                          description: >-
+                            The size of the allocation that ran out of memory, where the framework's
+                            message gives it.
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
                         fellBackToCpu:
                           description: A JAX program that ran, and never reached the GPU.
                           type: boolean
@@ -210,16 +217,19 @@ spec:
                           type: string
                         id:
                           default: ""
-                          description: The start of the container's ID.
+                          description: The start of the container's ID. A server's Steady runs add their peak.
                           type: string
                         node:
                           default: ""
                           type: string
                         outcome:
                           default: CutShort
-                          description: OutOfMemory is the GPU's; CutShort is a run that was deleted, evicted or lost.
+                          description: >-
+                            Steady is a server whose peak has stood for long; OutOfMemory is the GPU's;
+                            CutShort is a run that was deleted, evicted or lost.
                           enum:
                           - Succeeded
+                          - Steady
                           - OutOfMemory
                           - Failed
                           - CutShort
@@ -290,6 +300,11 @@ spec:
                         setup:
                           description: What the webhook knew and did, against which a run is read.
                           properties:
+                            device:
+                              description: The least memory that its device could have.
+                              nullable: true
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                              type: string
                             fraction:
                               description: The JAX fraction that it was given.
                               format: double
@@ -316,6 +331,9 @@ spec:
                             image:
                               description: A hash of the image's name.
                               type: string
+                            isServer:
+                              description: It is started again whenever it ends.
+                              type: boolean
                           type: object
                         size:
                           description: The pod's migfit.io/size.
@@ -484,7 +502,42 @@ spec:
         description: The measured runs of one kind of work, and the slice that they call for.
         properties:
           spec:
-            description: "Holds no settings: a pod's annotations steer its size."
+            description: The owner's limits. A pod that declares its memory is bound only by maxSlowdown.
+            properties:
+              marginPercent:
+                description: >-
+                  What is added to a peak, in place of the margin that migfit learns. It is never
+                  less than 1 GiB.
+                format: uint32
+                maximum: 1000.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              maxMemory:
+                description: >-
+                  No slice larger than this is given, even to measure, or after running out of
+                  memory.
+                nullable: true
+                pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                type: string
+              maxSlowdown:
+                description: >-
+                  How many times slower than on a full card a run may be, if time grows as SMs
+                  shrink.
+                format: double
+                minimum: 1.0
+                nullable: true
+                type: number
+              minMemory:
+                description: The least need that is assumed, such as 12Gi.
+                nullable: true
+                pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                type: string
+              profile:
+                description: A profile, such as 2g.20gb, that is given whatever the history says.
+                nullable: true
+                pattern: ^[0-9]{1,2}g\.[0-9]{1,4}gb[a-z.-]{0,12}$
+                type: string
             type: object
           status:
             nullable: true
@@ -543,6 +596,13 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    failedAllocation:
+                      description: >-
+                        The size of the allocation that ran out of memory, where the framework's
+                        message gives it.
+                      nullable: true
+                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                      type: string
                     fellBackToCpu:
                       description: A JAX program that ran, and never reached the GPU.
                       type: boolean
@@ -575,16 +635,19 @@ spec:
                       type: string
                     id:
                       default: ""
-                      description: The start of the container's ID.
+                      description: The start of the container's ID. A server's Steady runs add their peak.
                       type: string
                     node:
                       default: ""
                       type: string
                     outcome:
                       default: CutShort
-                      description: OutOfMemory is the GPU's; CutShort is a run that was deleted, evicted or lost.
+                      description: >-
+                        Steady is a server whose peak has stood for long; OutOfMemory is the GPU's;
+                        CutShort is a run that was deleted, evicted or lost.
                       enum:
                       - Succeeded
+                      - Steady
                       - OutOfMemory
                       - Failed
                       - CutShort
@@ -655,6 +718,11 @@ spec:
                     setup:
                       description: What the webhook knew and did, against which a run is read.
                       properties:
+                        device:
+                          description: The least memory that its device could have.
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
                         fraction:
                           description: The JAX fraction that it was given.
                           format: double
@@ -681,6 +749,9 @@ spec:
                         image:
                           description: A hash of the image's name.
                           type: string
+                        isServer:
+                          description: It is started again whenever it ends.
+                          type: boolean
                       type: object
                     size:
                       description: The pod's migfit.io/size.
@@ -708,6 +779,61 @@ spec:
                   A run fell back to the CPU after it was given a JAX fraction, so none is given
                   any more.
                 type: boolean
+              observedGeneration:
+                description: The generation of the spec that the advice follows.
+                format: int64
+                nullable: true
+                type: integer
+              sizes:
+                description: For each size in the history, smallest first.
+                items:
+                  properties:
+                    advice:
+                      default:
+                        reason: ""
+                      description: For a pod that is not retried. One that is may be given less.
+                      properties:
+                        need:
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        peak:
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        reason:
+                          default: ""
+                          type: string
+                        resource:
+                          nullable: true
+                          type: string
+                      type: object
+                    runs:
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    size:
+                      format: double
+                      nullable: true
+                      type: number
+                    times:
+                      description: The median time of its successful runs on each profile.
+                      items:
+                        properties:
+                          profile:
+                            default: ""
+                            description: "`whole` is a card with MIG off."
+                            type: string
+                          seconds:
+                            default: 0
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      type: array
+                  type: object
+                type: array
               totalRuns:
                 default: 0
                 description: All runs ever recorded, those that the history has dropped included.
@@ -805,7 +931,9 @@ rules:
   - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   # To annotate a pod with its slice and peak.
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  # To replace a pod that restarts in place on a slice too small.
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # To zero the device counts of a node whose agent has crashed.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   # To tell whether a pod repeats earlier work.
@@ -813,8 +941,8 @@ rules:
   # To check a namespace's claim for JAX's compilation cache before a pod is made to depend on it.
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  # For deadlines and retries.
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+  # For deadlines and retries, and to suspend and resume a Job whose waiting pods should be made again.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch]}
   - {apiGroups: [migfit.io], resources: [gpunodes], verbs: [list, watch, patch]}
   - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [migfit.io], resources: [gpuworkloads/status], verbs: [update]}
@@ -838,7 +966,7 @@ rules:
   - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [get, list, watch]}
 ---
 # Source: migfit/templates/user-rbac.yaml
-# Deleting a GpuWorkload is how its owner has the work measured afresh.
+# A GpuWorkload's owner sets its limits, or deletes it to have the work measured afresh.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -849,7 +977,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
-  - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [delete]}
+  - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [create, update, patch, delete]}
 
 ---
 # Source: migfit/templates/agent-rbac.yaml
@@ -968,6 +1096,7 @@ spec:
           args:
             - agent
             - "--peak-interval=2m"
+            - "--steady-after=24h"
             - "--host-state-dir=/var/lib/migfit"
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}

@@ -117,11 +117,14 @@ mod tests {
         let mut status = GpuWorkloadStatus::default();
         for number in 0..100 {
             status =
-                with_run(status, &record(number, if number == 0 { 20000 } else { 1000 }), &reported)
-                    .unwrap();
+                with_run(status, &record(number, if number == 0 { 20000 } else { 1000 }), &reported).unwrap();
         }
         assert_eq!(
-            (status.total_runs, status.history.len(), sizing::need(&status.runs(), &sizing::Query::plain(None)).memory),
+            (
+                status.total_runs,
+                status.history.len(),
+                sizing::need(&status.runs(), &sizing::Query::plain(None)).memory
+            ),
             (100, MOST_RUNS, Some(Mib(23000)))
         );
         assert_eq!(with_run(status, &record(1, 1000), &reported), None);

@@ -41,7 +41,10 @@ fn a_server_is_measured_once_steady_and_evicted_within_its_budget_when_it_outgro
     cluster.kubectl("delete deployment small --cascade=foreground");
 
     let large = "--seconds=600 --activations-mib=8000";
-    let bare = merged(annotated(pod("bare", GPU, large), "workload", "serve"), json!({"spec": {"restartPolicy": "OnFailure"}}));
+    let bare = merged(
+        annotated(pod("bare", GPU, large), "workload", "serve"),
+        json!({"spec": {"restartPolicy": "OnFailure"}}),
+    );
     cluster.kubectl("create pdb large --selector=app=large --min-available=1");
     cluster.create([deployment("large", large), bare]);
     cluster.until_event("StuckOutOfMemory", "its disruption budget");
@@ -63,8 +66,16 @@ fn an_owners_limits_and_a_quota_hold_and_what_does_not_fit_is_told_so() {
     let cluster = Cluster::with_one_a100("limits", "");
     let named = |name, workload, args| annotated(pod(name, GPU, args), "workload", workload);
     let workload = |spec| json!({"apiVersion": "migfit.io/v1alpha1", "kind": "GpuWorkload", "metadata": {"name": "fit"}, "spec": spec});
-    for bad in [json!({"maxSlowdown": 0.5}), json!({"minMemory": "8GB"}), json!({"profile": "small"}), json!({"marginPercent": -1})] {
-        assert!(!cluster.try_run(&["kubectl", "create", "-f", "-"], &workload(bad.clone()).to_string()).succeeded, "{bad}");
+    for bad in [
+        json!({"maxSlowdown": 0.5}),
+        json!({"minMemory": "8GB"}),
+        json!({"profile": "small"}),
+        json!({"marginPercent": -1}),
+    ] {
+        assert!(
+            !cluster.try_run(&["kubectl", "create", "-f", "-"], &workload(bad.clone()).to_string()).succeeded,
+            "{bad}"
+        );
     }
     cluster.create([workload(json!({"profile": "3g.40gb"}))]);
     let advice = || cluster.get("gpuworkload fit")["status"]["advice"]["resource"].clone();
@@ -80,9 +91,12 @@ fn an_owners_limits_and_a_quota_hold_and_what_does_not_fit_is_told_so() {
     let under_quota = |hard: &str| {
         cluster.kubectl("delete quota --all");
         cluster.kubectl(&format!("create quota gpus --hard={hard}"));
-        cluster.until("the quota has a status", true, || cluster.get("quota gpus")["status"]["used"].is_object());
+        cluster.until("the quota has a status", true, || {
+            cluster.get("quota gpus")["status"]["used"].is_object()
+        });
         cluster.create([named("first", "fit", "--seconds=600")]);
-        let second = cluster.try_run(&["kubectl", "create", "-f", "-"], &named("second", "fit", "--seconds=600").to_string());
+        let second = cluster
+            .try_run(&["kubectl", "create", "-f", "-"], &named("second", "fit", "--seconds=600").to_string());
         assert!(second.stderr.contains("exceeded quota"), "{hard}: {}", second.stderr);
         let resource = resource_of(&cluster.get("pod first")).to_owned();
         cluster.kubectl("delete pod first");

@@ -176,6 +176,13 @@ spec:
                           format: date-time
                           nullable: true
                           type: string
+                        failedAllocation:
+                          description: >-
+                            The size of the allocation that ran out of memory, where the framework's
+                            message gives it.
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
                         fellBackToCpu:
                           description: A JAX program that ran, and never reached the GPU.
                           type: boolean
@@ -208,16 +215,19 @@ spec:
                           type: string
                         id:
                           default: ""
-                          description: The start of the container's ID.
+                          description: The start of the container's ID. A server's Steady runs add their peak.
                           type: string
                         node:
                           default: ""
                           type: string
                         outcome:
                           default: CutShort
-                          description: OutOfMemory is the GPU's; CutShort is a run that was deleted, evicted or lost.
+                          description: >-
+                            Steady is a server whose peak has stood for long; OutOfMemory is the GPU's;
+                            CutShort is a run that was deleted, evicted or lost.
                           enum:
                           - Succeeded
+                          - Steady
                           - OutOfMemory
                           - Failed
                           - CutShort
@@ -288,6 +298,11 @@ spec:
                         setup:
                           description: What the webhook knew and did, against which a run is read.
                           properties:
+                            device:
+                              description: The least memory that its device could have.
+                              nullable: true
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                              type: string
                             fraction:
                               description: The JAX fraction that it was given.
                               format: double
@@ -314,6 +329,9 @@ spec:
                             image:
                               description: A hash of the image's name.
                               type: string
+                            isServer:
+                              description: It is started again whenever it ends.
+                              type: boolean
                           type: object
                         size:
                           description: The pod's migfit.io/size.
@@ -482,7 +500,42 @@ spec:
         description: The measured runs of one kind of work, and the slice that they call for.
         properties:
           spec:
-            description: "Holds no settings: a pod's annotations steer its size."
+            description: The owner's limits. A pod that declares its memory is bound only by maxSlowdown.
+            properties:
+              marginPercent:
+                description: >-
+                  What is added to a peak, in place of the margin that migfit learns. It is never
+                  less than 1 GiB.
+                format: uint32
+                maximum: 1000.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              maxMemory:
+                description: >-
+                  No slice larger than this is given, even to measure, or after running out of
+                  memory.
+                nullable: true
+                pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                type: string
+              maxSlowdown:
+                description: >-
+                  How many times slower than on a full card a run may be, if time grows as SMs
+                  shrink.
+                format: double
+                minimum: 1.0
+                nullable: true
+                type: number
+              minMemory:
+                description: The least need that is assumed, such as 12Gi.
+                nullable: true
+                pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                type: string
+              profile:
+                description: A profile, such as 2g.20gb, that is given whatever the history says.
+                nullable: true
+                pattern: ^[0-9]{1,2}g\.[0-9]{1,4}gb[a-z.-]{0,12}$
+                type: string
             type: object
           status:
             nullable: true
@@ -541,6 +594,13 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    failedAllocation:
+                      description: >-
+                        The size of the allocation that ran out of memory, where the framework's
+                        message gives it.
+                      nullable: true
+                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                      type: string
                     fellBackToCpu:
                       description: A JAX program that ran, and never reached the GPU.
                       type: boolean
@@ -573,16 +633,19 @@ spec:
                       type: string
                     id:
                       default: ""
-                      description: The start of the container's ID.
+                      description: The start of the container's ID. A server's Steady runs add their peak.
                       type: string
                     node:
                       default: ""
                       type: string
                     outcome:
                       default: CutShort
-                      description: OutOfMemory is the GPU's; CutShort is a run that was deleted, evicted or lost.
+                      description: >-
+                        Steady is a server whose peak has stood for long; OutOfMemory is the GPU's;
+                        CutShort is a run that was deleted, evicted or lost.
                       enum:
                       - Succeeded
+                      - Steady
                       - OutOfMemory
                       - Failed
                       - CutShort
@@ -653,6 +716,11 @@ spec:
                     setup:
                       description: What the webhook knew and did, against which a run is read.
                       properties:
+                        device:
+                          description: The least memory that its device could have.
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
                         fraction:
                           description: The JAX fraction that it was given.
                           format: double
@@ -679,6 +747,9 @@ spec:
                         image:
                           description: A hash of the image's name.
                           type: string
+                        isServer:
+                          description: It is started again whenever it ends.
+                          type: boolean
                       type: object
                     size:
                       description: The pod's migfit.io/size.
@@ -706,6 +777,61 @@ spec:
                   A run fell back to the CPU after it was given a JAX fraction, so none is given
                   any more.
                 type: boolean
+              observedGeneration:
+                description: The generation of the spec that the advice follows.
+                format: int64
+                nullable: true
+                type: integer
+              sizes:
+                description: For each size in the history, smallest first.
+                items:
+                  properties:
+                    advice:
+                      default:
+                        reason: ""
+                      description: For a pod that is not retried. One that is may be given less.
+                      properties:
+                        need:
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        peak:
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        reason:
+                          default: ""
+                          type: string
+                        resource:
+                          nullable: true
+                          type: string
+                      type: object
+                    runs:
+                      default: 0
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    size:
+                      format: double
+                      nullable: true
+                      type: number
+                    times:
+                      description: The median time of its successful runs on each profile.
+                      items:
+                        properties:
+                          profile:
+                            default: ""
+                            description: "`whole` is a card with MIG off."
+                            type: string
+                          seconds:
+                            default: 0
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      type: array
+                  type: object
+                type: array
               totalRuns:
                 default: 0
                 description: All runs ever recorded, those that the history has dropped included.

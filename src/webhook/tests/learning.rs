@@ -13,7 +13,12 @@ fn profile(cluster: &Cluster, pod: &Value) -> String {
 fn after_failure(capacity: u64, allocation: Option<u64>) -> Cluster {
     let mut cluster = measured(6000);
     let (capacity, failed_allocation) = (Some(Mib(capacity)), allocation.map(Mib));
-    cluster.history.add_failure(&Run { outcome: Outcome::OutOfMemory, capacity, failed_allocation, ..Run::default() });
+    cluster.history.add_failure(&Run {
+        outcome: Outcome::OutOfMemory,
+        capacity,
+        failed_allocation,
+        ..Run::default()
+    });
     cluster
 }
 
@@ -21,7 +26,9 @@ fn after_failure(capacity: u64, allocation: Option<u64>) -> Cluster {
 fn only_a_pod_that_can_afford_to_fail_gets_an_unproved_size() {
     let mut cluster = measured(6000);
     cluster.history.runs[0].size = Some(8.0);
-    let larger = |spec, container| pod(json!({"metadata": {"annotations": {"migfit.io/size": "16"}}, "spec": spec}), container);
+    let larger = |spec, container| {
+        pod(json!({"metadata": {"annotations": {"migfit.io/size": "16"}}, "spec": spec}), container)
+    };
     let plain = larger(json!({}), json!({}));
     assert_eq!(profile(&cluster, &plain), "7g.80gb");
     let cluster = retried(cluster);
@@ -60,7 +67,8 @@ fn the_owners_limits_hold() {
         (fresh(), json!({"profile": "4g.40gb"}), "4g.40gb", "pins that profile"),
         (measured(6000), json!({"profile": "1g.5gb"}), "1g.10gb", "no node that it may use offers 1g.5gb"),
     ] {
-        let cluster = Cluster { history: History { limits: from_json(&limits), ..cluster.history }, ..cluster };
+        let cluster =
+            Cluster { history: History { limits: from_json(&limits), ..cluster.history }, ..cluster };
         assert_eq!(profile(&cluster, &plain()), expected, "{limits}");
         assert!(cluster.admit(&plain()).annotation("decision").contains(why), "{limits}");
         assert_eq!(cluster.admit(&pod(json!({}), asking(GPU, 2))).resource(), GPU);
