@@ -51,6 +51,7 @@ pub fn status(
                 uuid: device.uuid().map(String::from),
                 memory: device.memory,
                 busy: snapshot.busy.contains(&id),
+                unhealthy: None,
                 holders: users.iter().filter_map(|user| user.as_holder(&label, &allocations)).collect(),
             }
         });
@@ -61,6 +62,7 @@ pub fn status(
             mig_enabled: card.mig_enabled == Some(true),
             problem: snapshot.problems.get(&card.index).cloned(),
             devices: devices.collect(),
+            ..CardStatus::default()
         }
     };
     let cards: Vec<_> = snapshot.cards.iter().map(card_status).collect();

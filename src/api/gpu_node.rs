@@ -36,11 +36,17 @@ pub struct GpuNodeSpec {
     pub recorded_runs: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WantedCard {
     pub uuid: String,
     /// Each is a profile and the memory slot at which it starts.
     pub slices: Vec<Slice>,
+    /// These take no new pod, so that their room comes free for a larger one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub draining: Vec<Slice>,
+    /// MIG is to be off, and there are no slices.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub whole: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -80,6 +86,12 @@ pub struct CardStatus {
     pub uuid: String,
     pub model: String,
     pub mig_enabled: bool,
+    /// The planner may turn MIG on or off while the card is idle.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub switchable: bool,
+    /// The fault for which the whole card takes no new pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unhealthy: Option<String>,
     /// What the driver last refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
@@ -98,6 +110,9 @@ pub struct DeviceStatus {
     pub memory: Mib,
     /// Allocated to a pod, or used by some process.
     pub busy: bool,
+    /// The fault for which it takes no new pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unhealthy: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holders: Vec<Holder>,
 }

@@ -103,9 +103,11 @@ fn changed_layouts<'a>(
     );
 
     let layouts = served.into_iter().zip(hosts).map(|((_, gpu_node), host)| {
-        let cards = mig_cards(gpu_node)
-            .zip(&host.cards)
-            .map(|((status, _), card)| WantedCard { uuid: status.uuid.clone(), slices: card.slices() });
+        let cards = mig_cards(gpu_node).zip(&host.cards).map(|((status, _), card)| WantedCard {
+            uuid: status.uuid.clone(),
+            slices: card.slices(),
+            ..WantedCard::default()
+        });
         (&**gpu_node, cards.collect::<Vec<_>>())
     });
     layouts.filter(|(gpu_node, cards)| gpu_node.spec.cards != *cards).collect()
