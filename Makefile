@@ -4,7 +4,7 @@ MIGFIT := $(or $(CARGO_TARGET_DIR),target)/debug/migfit
 SCRIPTS := .ci/run tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh tests/demo
 RENDER := helm template migfit charts/migfit --namespace migfit-system --include-crds --kube-version 1.34.0
 
-.PHONY: build demo demo-down test test-unit test-frameworks test-cluster bench lint generate
+.PHONY: build demo demo-down test test-unit test-frameworks test-cluster chaos bench lint generate
 
 build:
 	cargo build --workspace --locked
@@ -32,12 +32,17 @@ test-frameworks: build
 test-cluster: build
 	@if tests/cluster/cluster check; then \
 		tests/cluster/fetch-tools cluster && \
-		cargo test --workspace --locked --test cluster -- --ignored --test-threads 2 $(ONLY); \
+		cargo test --workspace --locked --test cluster -- --ignored --test-threads 2 --skip a_long_run $(ONLY); \
 	elif [ -n "$$CI" ]; then \
 		echo "In CI the cluster tests must run." >&2; exit 1; \
 	else \
 		echo "SKIPPED: the cluster tests." >&2; \
 	fi
+
+# make chaos SEED=7 picks other faults and pods.
+chaos: build
+	tests/cluster/cluster check
+	cargo test --workspace --locked --test cluster -- --ignored --nocapture a_long_run
 
 bench:
 	tests/cluster/fetch-tools frameworks

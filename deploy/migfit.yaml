@@ -46,6 +46,12 @@ spec:
                 description: A card that is not named here is left as it is.
                 items:
                   properties:
+                    draining:
+                      description: These take no new pod, so that their room comes free for a larger one.
+                      items:
+                        pattern: ^[^@]+@[0-9]{1,3}$
+                        type: string
+                      type: array
                     slices:
                       description: Each is a profile and the memory slot at which it starts.
                       items:
@@ -54,6 +60,9 @@ spec:
                       type: array
                     uuid:
                       type: string
+                    whole:
+                      description: MIG is to be off, and there are no slices.
+                      type: boolean
                   required:
                   - slices
                   - uuid
@@ -116,6 +125,10 @@ spec:
                             nullable: true
                             pattern: ^[^@]+@[0-9]{1,3}$
                             type: string
+                          unhealthy:
+                            description: The fault for which it takes no new pod.
+                            nullable: true
+                            type: string
                           uuid:
                             description: >-
                               Absent on a slice that has no single compute instance of its own size, which is
@@ -137,6 +150,13 @@ spec:
                       type: string
                     problem:
                       description: What the driver last refused.
+                      nullable: true
+                      type: string
+                    switchable:
+                      description: The planner may turn MIG on or off while the card is idle.
+                      type: boolean
+                    unhealthy:
+                      description: The fault for which the whole card takes no new pod.
                       nullable: true
                       type: string
                     uuid:
@@ -1097,6 +1117,7 @@ spec:
             - agent
             - "--peak-interval=2m"
             - "--steady-after=24h"
+            - "--recover-after=10m"
             - "--host-state-dir=/var/lib/migfit"
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}

@@ -10,6 +10,8 @@ mod api;
 mod cli;
 mod controller;
 mod frameworks;
+#[cfg(test)]
+mod fuzz;
 mod gpu;
 mod layout;
 mod sizing;

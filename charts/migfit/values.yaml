@@ -20,6 +20,8 @@ agent:
   peakInterval: 2m
   # How long a server's peak must stand before it counts as measured.
   steadyAfter: 24h
+  # How long a device must be free of faults before it is offered again.
+  recoverAfter: 10m
   # On a node with no driver the agent idles.
   nodeSelector: {}
   tolerations:

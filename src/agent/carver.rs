@@ -1,6 +1,7 @@
 //! The loop that brings the cards to GpuNode.spec and keeps their devices on offer. NVML is its truth.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -9,15 +10,17 @@ use tokio::sync::watch;
 
 use super::changes::{self, Change};
 use super::devices::{self, DeviceId};
+use super::health::{self, Health};
 use super::kubelet::Kubelet;
+use super::modes::{self, Mode};
 use super::offers::Offers;
 use super::sampler::Sampler;
 use super::shelf::Shelf;
 use super::status::Snapshot;
 use super::{Cluster, blocking, usage};
-use crate::api::names::{MIG_LABEL, MigPolicy};
+use crate::api::names::{MIG_LABEL, MigPolicy, WHOLE_CARDS_LABEL};
 use crate::api::one_line;
-use crate::gpu::{self, Card, DeviceState, Driver};
+use crate::gpu::{self, Card, Device, DeviceState, Driver, Fault};
 
 const TICK: Duration = Duration::from_secs(2);
 /// The kubelet takes a hundred pod-resources calls a second, and other clients need some.
@@ -49,6 +52,9 @@ pub struct Carver {
     /// By card index.
     refusals: BTreeMap<u32, Refusal>,
     rivals: BTreeSet<String>,
+    health: Health,
+    faults: mpsc::Receiver<Fault>,
+    recover_after: Duration,
 }
 
 impl Carver {
@@ -59,9 +65,11 @@ impl Carver {
         shelf: Shelf,
         sampler: Sampler,
         publish: watch::Sender<Option<Snapshot>>,
-    ) -> Self {
+        recover_after: Duration,
+    ) -> Result<Self> {
+        let faults = health::listen(driver, cluster.bell.clone())?;
         let offers = Offers::new(cluster.clone(), kubelet.clone(), shelf);
-        Self {
+        Ok(Self {
             driver,
             cluster,
             kubelet,
@@ -72,7 +80,10 @@ impl Carver {
             read_at: None,
             refusals: BTreeMap::new(),
             rivals: BTreeSet::new(),
-        }
+            health: Health::default(),
+            faults,
+            recover_after,
+        })
     }
 
     /// A pass is never cut short, so that no change is left half done.
@@ -94,6 +105,7 @@ impl Carver {
 
     async fn pass(&mut self) -> Result<()> {
         self.refusals.retain(|_, refusal| refusal.until > Instant::now());
+        self.update_health();
         if self.read_at.is_none_or(|at| at.elapsed() > REREAD) {
             for index in 0..blocking(|| self.driver.card_count())? {
                 self.read_card(index);
@@ -111,8 +123,10 @@ impl Carver {
         self.publish(&role);
         match role {
             Ok(policy) => {
+                self.offers.set_unwanted(self.unwanted());
                 self.offers.offer().await?;
                 usage_known?;
+                self.offers.withhold().await?;
                 self.change_cards(policy).await
             }
             Err(_) => {
@@ -120,6 +134,51 @@ impl Carver {
                 self.offers.leave(LEAVE_PATIENCE).await;
                 Ok(())
             }
+        }
+    }
+
+    fn update_health(&mut self) {
+        for fault in self.faults.try_iter() {
+            self.cards
+                .get(&fault.card)
+                .into_iter()
+                .for_each(|card| self.health.note(card, fault, Instant::now()));
+        }
+        let driver = self.driver;
+        if blocking(|| self.health.recover(Instant::now(), self.recover_after, |card| driver.is_sound(card)))
+        {
+            // What mended it may have been a reset, which destroys every slice.
+            self.read_at = None;
+        }
+    }
+
+    fn devices(&self) -> impl Iterator<Item = (DeviceId, &Device)> {
+        self.cards
+            .values()
+            .flat_map(|card| card.devices.iter().map(move |device| (DeviceId::of(card, device), device)))
+    }
+
+    /// The devices that should take no new pod.
+    fn unwanted(&self) -> BTreeSet<DeviceId> {
+        let gpu_node = self.cluster.gpu_node();
+        let is_draining = |id: &DeviceId| {
+            let mut cards = gpu_node.iter().flat_map(|gpu_node| &gpu_node.spec.cards);
+            cards.any(|card| {
+                card.uuid == id.card_uuid
+                    && card.draining.iter().any(|slice| Some(slice) == id.slice.as_ref())
+            })
+        };
+        self.devices()
+            .map(|(id, _)| id)
+            .filter(|id| is_draining(id) || self.health.of_device(id).is_some())
+            .collect()
+    }
+
+    fn modes(&self, policy: MigPolicy) -> BTreeMap<u32, Mode> {
+        let label = self.cluster.node().and_then(|node| node.labels().get(WHOLE_CARDS_LABEL).cloned());
+        match label.map_or(Ok(0), |text| text.parse()) {
+            Ok(whole_cards) => modes::modes(self.cards.values(), policy, whole_cards),
+            Err(_) => BTreeMap::new(),
         }
     }
 
@@ -159,10 +218,11 @@ impl Carver {
     fn busy(&self) -> BTreeSet<DeviceId> {
         let mut busy = &self.offers.usage.held() | &self.sampler.occupied();
         busy.extend(self.refusals.values().flat_map(|refusal| refusal.stuck.clone()));
-        for card in self.cards.values() {
-            let divided = card.devices.iter().filter(|device| matches!(device.state, DeviceState::Divided));
-            busy.extend(divided.map(|device| DeviceId::of(card, device)));
-        }
+        // An unhealthy slice stays, or its memory would pass to another.
+        let must_stay = |(id, device): &(DeviceId, &Device)| {
+            matches!(device.state, DeviceState::Divided) || self.health.of_device(id).is_some()
+        };
+        busy.extend(self.devices().filter(must_stay).map(|(id, _)| id));
         busy
     }
 
@@ -171,6 +231,8 @@ impl Carver {
             role: role.clone(),
             cards: self.card_list(),
             busy: self.busy(),
+            health: self.health.clone(),
+            modes: role.as_ref().map(|policy| self.modes(*policy)).unwrap_or_default(),
             allocations: self.offers.usage.allocations.clone(),
             problems: self.refusals.iter().map(|(card, refusal)| (*card, refusal.text.clone())).collect(),
         }));
@@ -179,11 +241,15 @@ impl Carver {
     /// The devices of all cards are withdrawn together, so that the waits are shared.
     async fn change_cards(&mut self, policy: MigPolicy) -> Result<()> {
         let spec = self.cluster.gpu_node().map(|gpu_node| gpu_node.spec.clone()).unwrap_or_default();
-        let busy = self.busy();
-        let willing = self.cards.values().filter(|card| !self.refusals.contains_key(&card.index));
+        let (busy, modes) = (self.busy(), self.modes(policy));
+        let willing = self.cards.values().filter(|card| {
+            !self.refusals.contains_key(&card.index) && self.health.of_card(&card.uuid).is_none()
+        });
         let changes: Vec<_> = willing
             .filter_map(|card| {
-                Some((card.index, changes::change(card, spec.wanted(&card.uuid), policy, &busy)?))
+                let wanted = spec.cards.iter().find(|wanted| wanted.uuid == card.uuid);
+                let mode = modes.get(&card.index).copied().unwrap_or(Mode::AsFound);
+                Some((card.index, changes::change(card, wanted, mode, &busy)?))
             })
             .collect();
         if changes.is_empty() {
@@ -218,14 +284,27 @@ impl Carver {
             });
         }
         match blocking(|| apply(self.driver, index, change)) {
-            Ok(()) if change.enable_mig => tracing::info!(card = index, "turned MIG on"),
+            Ok(()) if change.set_mig.is_some() => {
+                tracing::info!(card = index, mig = change.set_mig, "switched")
+            }
             Ok(()) => tracing::info!(
                 card = index,
                 destroyed = change.doomed.len(),
                 created = change.create.len(),
                 "changed"
             ),
-            Err((error, _)) if change.enable_mig => self.refuse(index, &error, None, RETRY_MIG_MODE),
+            Err((error, None)) if change.set_mig.is_some() => {
+                self.refuse(index, &error, None, RETRY_MIG_MODE);
+                // It must not stay empty meanwhile.
+                let full = self
+                    .cards
+                    .get(&index)
+                    .and_then(|card| card.model.full_profile())
+                    .map(|profile| profile.at(0));
+                if let Some(slice) = full.filter(|_| change.set_mig == Some(false)) {
+                    let _ = blocking(|| self.driver.create(index, &slice));
+                }
+            }
             Err((error, stuck)) => self.refuse(index, &error, stuck, RETRY_AFTER_REFUSAL),
         }
         self.read_card(index);
@@ -239,8 +318,8 @@ fn apply(driver: Driver, card: u32, change: &Change) -> Result<(), (gpu::Error, 
             driver.destroy(card, slice).map_err(|error| (error, Some(id.clone())))?;
         }
     }
-    if change.enable_mig {
-        driver.enable_mig(card).map_err(|error| (error, None))?;
+    if let Some(enabled) = change.set_mig {
+        driver.set_mig(card, enabled).map_err(|error| (error, None))?;
     }
     change.create.iter().try_for_each(|slice| driver.create(card, slice).map_err(|error| (error, None)))
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::devices::DeviceId;
-use crate::api::names::MigPolicy;
+use super::modes::Mode;
+use crate::api::gpu_node::WantedCard;
 use crate::gpu::{Card, DeviceState};
 use crate::layout::Slice;
 
@@ -11,19 +12,27 @@ use crate::layout::Slice;
 pub struct Change {
     /// To be withdrawn first, and destroyed if they are slices.
     pub doomed: BTreeSet<DeviceId>,
-    pub enable_mig: bool,
+    pub set_mig: Option<bool>,
     pub create: Vec<Slice>,
 }
 
 /// Nothing, if the card is right or a busy device is in the way: half a change would serve no one.
 pub fn change(
     card: &Card,
-    wanted: Option<&[Slice]>,
-    policy: MigPolicy,
+    wanted: Option<&WantedCard>,
+    mode: Mode,
     busy: &BTreeSet<DeviceId>,
 ) -> Option<Change> {
     let present: Vec<_> = card.devices.iter().filter_map(|device| device.slice.clone()).collect();
-    let wanted = wanted.filter(|wanted| is_possible(card, wanted)).unwrap_or(&present);
+    let wants_mig = match mode {
+        Mode::AsFound => None,
+        Mode::On | Mode::Off => Some(mode == Mode::On),
+        Mode::OnDemand => wanted
+            .filter(|wanted| wanted.whole || is_possible(card, &wanted.slices))
+            .map(|wanted| !wanted.whole),
+    };
+    let wanted =
+        wanted.map(|wanted| &wanted.slices).filter(|wanted| is_possible(card, wanted)).unwrap_or(&present);
     let ids = |keep: &dyn Fn(Option<&Slice>) -> bool| {
         let devices = card.devices.iter().filter(|device| keep(device.slice.as_ref()));
         devices.map(|device| DeviceId::of(card, device)).collect()
@@ -35,13 +44,13 @@ pub fn change(
         })
     };
     let change = match card.mig_enabled? {
-        false if policy == MigPolicy::Enable => {
-            Change { doomed: ids(&|_| true), enable_mig: true, create: Vec::new() }
+        is_on if wants_mig == Some(!is_on) => {
+            Change { doomed: ids(&|_| true), set_mig: wants_mig, create: Vec::new() }
         }
         false => return None,
         true => Change {
             doomed: ids(&|slice| slice.is_some_and(|slice| !wanted.contains(slice))),
-            enable_mig: false,
+            set_mig: None,
             create: wanted.iter().filter(|slice| !is_made(slice)).cloned().collect(),
         },
     };
@@ -69,8 +78,13 @@ mod tests {
     }
 
     fn card(present: &str, state: DeviceState) -> Card {
-        let device =
-            |slice| Device { slice: Some(slice), memory: Mib(0), sm_count: None, state: state.clone() };
+        let device = |slice| Device {
+            slice: Some(slice),
+            instance_id: None,
+            memory: Mib(0),
+            sm_count: None,
+            state: state.clone(),
+        };
         let devices = slices(present).into_iter().map(device).collect();
         Card {
             index: 0,
@@ -85,8 +99,8 @@ mod tests {
     fn towards(wanted: &str, busy: &str) -> Option<Change> {
         change(
             &card("2g.20gb@0 2g.20gb@2 3g.40gb@4", DeviceState::Divided),
-            Some(&slices(wanted)),
-            MigPolicy::Keep,
+            Some(&WantedCard { slices: slices(wanted), ..WantedCard::default() }),
+            Mode::AsFound,
             &ids(busy),
         )
     }
@@ -94,7 +108,7 @@ mod tests {
     #[test]
     fn only_what_differs_is_changed() {
         let expected =
-            Change { doomed: ids("2g.20gb@0 2g.20gb@2"), enable_mig: false, create: slices("4g.40gb@0") };
+            Change { doomed: ids("2g.20gb@0 2g.20gb@2"), set_mig: None, create: slices("4g.40gb@0") };
         assert_eq!(towards("4g.40gb@0 3g.40gb@4", "3g.40gb@4"), Some(expected));
         assert_eq!(towards("2g.20gb@0 2g.20gb@2 3g.40gb@4", ""), None);
     }
@@ -112,8 +126,18 @@ mod tests {
     }
 
     #[test]
+    fn mig_is_turned_off_only_on_demand_and_only_when_the_card_is_idle() {
+        let whole = WantedCard { whole: true, ..WantedCard::default() };
+        let towards =
+            |mode, busy| change(&card("1g.10gb@0", DeviceState::Divided), Some(&whole), mode, &ids(busy));
+        let expected = Change { doomed: ids("1g.10gb@0"), set_mig: Some(false), create: Vec::new() };
+        assert_eq!(towards(Mode::OnDemand, ""), Some(expected));
+        assert_eq!((towards(Mode::OnDemand, "1g.10gb@0"), towards(Mode::AsFound, "")), (None, None));
+    }
+
+    #[test]
     fn a_half_made_slice_is_finished() {
-        let change = change(&card("1g.10gb@0", DeviceState::HalfMade), None, MigPolicy::Keep, &ids(""));
+        let change = change(&card("1g.10gb@0", DeviceState::HalfMade), None, Mode::AsFound, &ids(""));
         assert_eq!(change, Some(Change { create: slices("1g.10gb@0"), ..Change::default() }));
     }
 }

@@ -47,17 +47,23 @@ impl fmt::Display for DeviceId {
 pub struct Ready {
     pub uuid: String,
     pub numa_node: Option<u32>,
+    /// Listed as unhealthy, so that the kubelet counts it no longer and its pod keeps it.
+    pub is_withheld: bool,
 }
 
 /// The devices that a container could use.
 pub type Stock = BTreeMap<DeviceId, Ready>;
+
+pub fn on_offer(stock: &Stock) -> impl Iterator<Item = &DeviceId> {
+    stock.iter().filter(|(_, ready)| !ready.is_withheld).map(|(id, _)| id)
+}
 
 pub fn stock(cards: &[Card]) -> Stock {
     let all = cards.iter().flat_map(|card| card.devices.iter().map(move |device| (card, device)));
     let ready = all.filter_map(|(card, device)| {
         Some((
             DeviceId::of(card, device),
-            Ready { uuid: device.uuid()?.to_owned(), numa_node: card.numa_node },
+            Ready { uuid: device.uuid()?.to_owned(), numa_node: card.numa_node, is_withheld: false },
         ))
     });
     ready.collect()
@@ -84,7 +90,8 @@ mod tests {
     #[test]
     fn nvidias_ids_are_not_ours_but_resolve() {
         let id = DeviceId::parse("GPU-a/whole").unwrap();
-        let stock = Stock::from([(id.clone(), Ready { uuid: "GPU-a".into(), numa_node: None })]);
+        let stock =
+            Stock::from([(id.clone(), Ready { uuid: "GPU-a".into(), numa_node: None, is_withheld: false })]);
         for theirs in ["GPU-a", "GPU-a::3", "MIG-GPU-a/1/0"] {
             assert_eq!(DeviceId::parse(theirs), None);
         }

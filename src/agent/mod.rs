@@ -4,8 +4,10 @@ mod carver;
 mod cgroup;
 mod changes;
 mod devices;
+mod health;
 mod kubelet;
 mod ledger;
+mod modes;
 mod offers;
 mod plugin;
 mod probe;
@@ -42,6 +44,7 @@ pub struct Settings {
     pub state_dir: PathBuf,
     pub host_state_dir: PathBuf,
     pub peak_interval: Duration,
+    pub recover_after: Duration,
     pub steady_after: jiff::SignedDuration,
 }
 
@@ -121,10 +124,11 @@ pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<b
 
     let kubelet = kubelet::Kubelet::new(&settings.device_plugin_dir, &settings.pod_resources_socket)?;
     let (publish, snapshots) = watch::channel(None);
+    let recover_after = settings.recover_after;
     let reporter =
         reporter::Reporter::new(cluster.clone(), snapshots, sampler.clone(), runs.clone(), settings);
     tokio::spawn(reporter.run());
-    carver::Carver::new(driver, cluster, kubelet, shelf, sampler, publish).run(stop).await;
+    carver::Carver::new(driver, cluster, kubelet, shelf, sampler, publish, recover_after)?.run(stop).await;
     runs.checkpoint();
     Ok(())
 }

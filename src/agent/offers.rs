@@ -13,7 +13,7 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use tokio::time::{sleep, timeout};
 
-use super::devices::{DeviceId, Stock};
+use super::devices::{DeviceId, Stock, on_offer};
 use super::kubelet::Kubelet;
 use super::plugin::Plugin;
 use super::shelf::Shelf;
@@ -35,6 +35,8 @@ enum Purpose {
     Destroy,
     /// Pods keep their devices, but each must have been given them.
     Leave,
+    /// The same, and the devices stay listed, as unhealthy.
+    Withhold,
 }
 
 pub struct Offers {
@@ -47,6 +49,8 @@ pub struct Offers {
     stock: Stock,
     /// Devices that a process uses, which the kubelet may think free.
     occupied: BTreeSet<DeviceId>,
+    /// Devices that should take no new pod.
+    unwanted: BTreeSet<DeviceId>,
     pub usage: Usage,
 }
 
@@ -60,6 +64,7 @@ impl Offers {
             conceded: BTreeMap::new(),
             stock: Stock::new(),
             occupied: BTreeSet::new(),
+            unwanted: BTreeSet::new(),
             usage: Usage::default(),
         }
     }
@@ -72,6 +77,10 @@ impl Offers {
     pub fn set_occupied(&mut self, occupied: BTreeSet<DeviceId>) {
         self.shelf.set_last_resort(occupied.clone());
         self.occupied = occupied;
+    }
+
+    pub fn set_unwanted(&mut self, unwanted: BTreeSet<DeviceId>) {
+        self.unwanted = unwanted;
     }
 
     pub async fn update_usage(&mut self, requested: &Counts) -> Result<()> {
@@ -87,10 +96,17 @@ impl Offers {
         let before = self.shelf.listed();
         if before.keys().any(|id| !self.stock.contains_key(id)) {
             // Something else destroyed a slice. Listing it any longer could only fail a pod, so errors wait.
-            let _ =
-                self.set_counts(usage::count(before.keys().filter(|id| self.stock.contains_key(id)))).await;
+            let _ = self
+                .set_counts(usage::count(on_offer(&before).filter(|id| self.stock.contains_key(id))))
+                .await;
         }
-        self.shelf.list(self.stock.clone());
+        let mut stock = self.stock.clone();
+        // Only `withhold` takes a device off offer, since its count must fall first.
+        for (id, ready) in stock.iter_mut().filter(|(id, _)| self.unwanted.contains(id)) {
+            ready.is_withheld = before.get(id).is_some_and(|listed| listed.is_withheld);
+        }
+        self.shelf.list(stock);
+        let offered: BTreeSet<_> = on_offer(&self.shelf.listed()).cloned().collect();
         for resource in usage::count(self.stock.keys()).into_keys() {
             let start = || {
                 Plugin::start(
@@ -102,10 +118,10 @@ impl Offers {
             };
             self.plugins.entry(resource.clone()).or_insert_with(start);
         }
-        let is_complete = |shown: &[DeviceId]| self.stock.keys().all(|id| shown.contains(id));
+        let is_complete = |shown: &[DeviceId]| offered.iter().all(|id| shown.contains(id));
         // While the kubelet is away nothing counts, so that no pod is bound for it to fail when it is back.
         let shown = self.wait_for_kubelet(is_complete).await.unwrap_or_default();
-        self.set_counts(usage::count(shown.iter().filter(|id| self.stock.contains_key(id)))).await?;
+        self.set_counts(usage::count(shown.iter().filter(|id| offered.contains(id)))).await?;
         ensure!(is_complete(&shown), "the kubelet does not show all the devices yet");
         Ok(())
     }
@@ -113,8 +129,26 @@ impl Offers {
     /// On success the devices are unlisted and no pod has them. Either way, [`Self::offer`] comes next.
     /// It must have succeeded just before too, or the lowered count could be more than the kubelet holds.
     pub async fn withdraw(&mut self, doomed: &BTreeSet<DeviceId>) -> Result<()> {
-        self.shelf.set_last_resort(doomed | &self.occupied);
-        let result = self.unlist(doomed, Purpose::Destroy).await;
+        self.take_off_offer(doomed, Purpose::Destroy).await
+    }
+
+    /// Takes the unwanted devices off offer, and leaves them to their pods. [`Self::offer`] must just have succeeded.
+    pub async fn withhold(&mut self) -> Result<()> {
+        let listed = self.shelf.listed();
+        let due = on_offer(&listed).filter(|id| self.unwanted.contains(id) && self.shelf.may_withhold(id));
+        let due: BTreeSet<_> = due.cloned().collect();
+        if due.is_empty() {
+            return Ok(());
+        }
+        if let Err(reason) = self.take_off_offer(&due, Purpose::Withhold).await {
+            tracing::info!(reason = format!("{reason:#}"), "backed out of withholding devices");
+        }
+        self.offer().await
+    }
+
+    async fn take_off_offer(&mut self, ids: &BTreeSet<DeviceId>, purpose: Purpose) -> Result<()> {
+        self.shelf.set_last_resort(ids | &self.occupied);
+        let result = self.unlist(ids, purpose).await;
         self.shelf.set_last_resort(self.occupied.clone());
         result
     }
@@ -151,13 +185,16 @@ impl Offers {
     async fn unlist(&mut self, doomed: &BTreeSet<DeviceId>, purpose: Purpose) -> Result<()> {
         let listed = self.shelf.listed();
         let mut remaining = listed.clone();
-        remaining.retain(|id, _| !doomed.contains(id));
-        let left = usage::count(remaining.keys());
+        remaining.retain(|id, ready| {
+            ready.is_withheld |= doomed.contains(id);
+            purpose == Purpose::Withhold || !doomed.contains(id)
+        });
+        let left = usage::count(on_offer(&remaining));
         let lowered: Counts = usage::count(doomed)
             .into_keys()
             .map(|resource| (resource.clone(), left.get(&resource).copied().unwrap_or(0)))
             .collect();
-        if remaining.len() < listed.len() {
+        if on_offer(&remaining).count() < on_offer(&listed).count() {
             self.patch_counts(&lowered).await?;
             sleep(SETTLE).await;
             ensure!(!self.exceeds(&lowered), "the kubelet restored the count");
@@ -204,7 +241,7 @@ impl Offers {
             timeout(API_PATIENCE, Api::<Pod>::all(self.cluster.client.clone()).list(&on_this_node)).await;
         let bound =
             bound.context("the API server did not answer")?.context("cannot list this node's pods")?.items;
-        if purpose == Purpose::Leave {
+        if purpose != Purpose::Destroy {
             let admitted = |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.start_time.is_some());
             let waiting = bound
                 .iter()
@@ -213,13 +250,20 @@ impl Offers {
                 .map_or(Ok(()), |pod| bail!("the kubelet has not yet admitted pod {}", pod.name_any()));
         }
         let requested = usage::requested(&bound);
+        self.update_usage(&requested).await?;
+        // A pod on a withheld device takes none of those that are left.
+        let listed = self.shelf.listed();
+        let allocated: BTreeSet<_> = self.usage.allocations.iter().map(|(id, _)| id).collect();
+        let aside = usage::count(
+            allocated.into_iter().filter(|id| listed.get(id).is_some_and(|ready| ready.is_withheld)),
+        );
         for (resource, left) in lowered {
+            let served = left + aside.get(resource).unwrap_or(&0);
             ensure!(
-                requested.get(resource).is_none_or(|count| count <= left),
+                requested.get(resource).is_none_or(|count| *count <= served),
                 "a bound pod needs {resource}"
             );
         }
-        self.update_usage(&requested).await?;
         ensure!(self.usage.held().is_disjoint(doomed), "a pod was given one of the devices");
         Ok(())
     }

@@ -92,6 +92,7 @@ async fn session(context: &Context, kubelet: &Kubelet) -> Result<()> {
     let server = tonic::transport::Server::builder()
         .serve_with_incoming(DevicePluginServer::new(service), UnixListenerStream::new(listener));
     let registered = async {
+        context.shelf.note_registration();
         kubelet.register(resource, &file_name).await.context("cannot register")?;
         tracing::info!(%resource, "registered with the kubelet");
         bell.ring();
@@ -124,7 +125,7 @@ impl Drop for NotifyOnDrop {
 fn device_list(stock: &Stock, resource: &Resource) -> api::DeviceList {
     let devices = stock.iter().filter(|(id, _)| id.resource() == *resource).map(|(id, ready)| api::Device {
         id: id.to_string(),
-        health: "Healthy".into(),
+        health: if ready.is_withheld { "Unhealthy" } else { "Healthy" }.into(),
         topology: ready
             .numa_node
             .map(|node| api::Topology { nodes: vec![api::NumaNode { id: node.into() }] }),

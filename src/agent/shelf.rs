@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Mutex;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
 use super::devices::{DeviceId, Stock};
 use super::lock;
+
+const READMISSION: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct Shelf {
@@ -26,6 +28,14 @@ struct State {
     handed_out: BTreeMap<DeviceId, Instant>,
     /// Handed out, and not yet known to be free again.
     taken: BTreeMap<DeviceId, Instant>,
+    held: BTreeSet<DeviceId>,
+    registered_at: Option<Instant>,
+}
+
+impl State {
+    fn is_readmitting(&self) -> bool {
+        self.registered_at.is_some_and(|at| at.elapsed() < READMISSION)
+    }
 }
 
 impl Shelf {
@@ -33,8 +43,26 @@ impl Shelf {
         Self { probe, ..Self::default() }
     }
 
-    pub fn list(&self, stock: Stock) {
+    pub fn list(&self, mut stock: Stock) {
+        let state = lock(&self.state);
+        if state.is_readmitting() {
+            stock
+                .iter_mut()
+                .filter(|(id, _)| state.held.contains(id))
+                .for_each(|(_, ready)| ready.is_withheld = false);
+        }
         self.listed.send_if_modified(|listed| std::mem::replace(listed, stock) != *listed);
+    }
+
+    /// A kubelet that has restarted admits its pods again, and fails one whose device is listed as unhealthy.
+    pub fn note_registration(&self) {
+        lock(&self.state).registered_at = Some(Instant::now());
+        self.list(self.listed());
+    }
+
+    pub fn may_withhold(&self, id: &DeviceId) -> bool {
+        let state = lock(&self.state);
+        !(state.is_readmitting() && state.held.contains(id))
     }
 
     pub fn listed(&self) -> Stock {
@@ -55,7 +83,9 @@ impl Shelf {
     }
 
     pub fn free_all_but(&self, held: &BTreeSet<DeviceId>) {
-        let State { taken, handed_out, .. } = &mut *lock(&self.state);
+        let state = &mut *lock(&self.state);
+        state.held.clone_from(held);
+        let State { taken, handed_out, .. } = state;
         taken.retain(|id, _| held.contains(id) || handed_out.contains_key(id));
     }
 
@@ -97,7 +127,8 @@ mod tests {
     fn a_device_that_the_kubelet_offers_twice_is_passed_over_until_it_is_free() {
         let shelf = Shelf::default();
         let ids = [0, 2].map(|start| format!("GPU-a/1g.20gb@{start}")).to_vec();
-        let ready = crate::agent::devices::Ready { uuid: "MIG-a".into(), numa_node: None };
+        let ready =
+            crate::agent::devices::Ready { uuid: "MIG-a".into(), numa_node: None, is_withheld: false };
         shelf.set_existing(ids.iter().map(|id| (DeviceId::parse(id).unwrap(), ready.clone())).collect());
         shelf.hand_out(&ids[0]).unwrap();
         shelf.free_all_but(&BTreeSet::new());
@@ -105,6 +136,20 @@ mod tests {
         shelf.take_handed_out();
         shelf.free_all_but(&BTreeSet::new());
         assert_eq!(shelf.prefer(ids.clone(), vec![], 1), ids[..1]);
+    }
+
+    #[test]
+    fn a_kubelet_that_restarts_finds_its_pods_devices_healthy() {
+        let shelf = Shelf::default();
+        let [held, idle] = [0, 2].map(|start| DeviceId::parse(&format!("GPU-a/1g.20gb@{start}")).unwrap());
+        let ready = crate::agent::devices::Ready { uuid: "MIG-a".into(), numa_node: None, is_withheld: true };
+        shelf.list([(held.clone(), ready.clone()), (idle.clone(), ready)].into());
+        shelf.free_all_but(&[held.clone()].into());
+        shelf.note_registration();
+        assert_eq!(
+            [&held, &idle].map(|id| (shelf.listed()[id].is_withheld, shelf.may_withhold(id))),
+            [(false, false), (true, true)]
+        );
     }
 
     #[test]

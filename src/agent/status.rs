@@ -8,12 +8,14 @@ use kube::ResourceExt;
 
 use super::cgroup::run_id;
 use super::devices::DeviceId;
+use super::health::Health;
 use super::kubelet::Allocation;
+use super::modes::Mode;
 use super::sampler::Observation;
 use crate::api::gpu_node::{
     CardStatus, DeviceStatus, FinishedRun, GpuNodeStatus, Holder, Role, Summary, device_label,
 };
-use crate::api::names::MigPolicy;
+use crate::api::names::{MigPolicy, WHOLE_CARDS_LABEL};
 use crate::api::{admitted, pods};
 use crate::gpu::Card;
 use crate::layout::Model;
@@ -24,6 +26,9 @@ pub struct Snapshot {
     pub role: Result<MigPolicy, String>,
     pub cards: Vec<Card>,
     pub busy: BTreeSet<DeviceId>,
+    pub health: Health,
+    /// By card index. Empty where the label for whole cards cannot be read.
+    pub modes: BTreeMap<u32, Mode>,
     pub allocations: Vec<(DeviceId, Allocation)>,
     /// By card index.
     pub problems: BTreeMap<u32, String>,
@@ -51,7 +56,7 @@ pub fn status(
                 uuid: device.uuid().map(String::from),
                 memory: device.memory,
                 busy: snapshot.busy.contains(&id),
-                unhealthy: None,
+                unhealthy: snapshot.health.of_device(&id),
                 holders: users.iter().filter_map(|user| user.as_holder(&label, &allocations)).collect(),
             }
         });
@@ -62,15 +67,20 @@ pub fn status(
             mig_enabled: card.mig_enabled == Some(true),
             problem: snapshot.problems.get(&card.index).cloned(),
             devices: devices.collect(),
-            ..CardStatus::default()
+            switchable: snapshot.modes.get(&card.index) == Some(&Mode::OnDemand)
+                && !snapshot.problems.contains_key(&card.index),
+            unhealthy: snapshot.health.of_card(&card.uuid),
         }
     };
     let cards: Vec<_> = snapshot.cards.iter().map(card_status).collect();
     let (role, message) = match &snapshot.role {
+        Ok(_) if snapshot.modes.is_empty() => {
+            (Role::Serving, format!("MIG mode stays as found: the label {WHOLE_CARDS_LABEL} is no number"))
+        }
         Ok(MigPolicy::Keep) => (Role::Serving, "MIG mode stays as found".into()),
         Ok(MigPolicy::Enable) => (Role::Serving, "MIG is turned on for idle cards".into()),
         Ok(MigPolicy::Auto) => {
-            (Role::Serving, "MIG mode stays as found: auto does not switch cards in this release".into())
+            (Role::Serving, "idle cards that need no reset switch their MIG mode on demand".into())
         }
         Err(reason) => (Role::Measuring, reason.clone()),
     };

@@ -113,6 +113,13 @@ mod tests {
         assert_eq!(demand(&after(Report { is_exact: false, ..report(5500, 10240) })), None);
     }
 
+    proptest::proptest! {
+        #[test]
+        fn no_report_claims_more_than_was_sampled(live_bytes: u64, pool_bytes: Option<u64>) {
+            proptest::prop_assert!(demand(&after(Report { live_bytes, pool_bytes, ..report(0, 0) })) <= Some(10640));
+        }
+    }
+
     #[test]
     fn other_processes_must_take_turns_and_need_less() {
         for (pids, mib, expected) in [(&[2][..], 3000, Some(5900)), (&[2], 7000, None), (&[1, 2], 3000, None)]

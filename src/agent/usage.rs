@@ -92,7 +92,11 @@ mod tests {
     }
 
     fn stock() -> Stock {
-        (0..3).map(|start| (id(start), Ready { uuid: format!("MIG-{start}"), numa_node: None })).collect()
+        (0..3)
+            .map(|start| {
+                (id(start), Ready { uuid: format!("MIG-{start}"), numa_node: None, is_withheld: false })
+            })
+            .collect()
     }
 
     fn asking(count: u32) -> Counts {

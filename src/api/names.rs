@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 pub const PREFIX: &str = "migfit.io/";
 
 pub const MIG_LABEL: &str = "migfit.io/mig";
+pub const WHOLE_CARDS_LABEL: &str = "migfit.io/whole-cards";
 pub const MODE_LABEL: &str = "migfit.io/mode";
 pub const DEFAULT_MEMORY: &str = "migfit.io/default-memory";
 pub const JAX_CACHE: &str = "migfit.io/jax-cache";

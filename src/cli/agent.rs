@@ -25,26 +25,21 @@ pub struct Args {
     /// How long a server's peak must stand before it counts as measured
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = super::positive_duration)]
     steady_after: jiff::SignedDuration,
+    /// How long a device must be free of faults before it is offered again
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = super::positive_duration)]
+    recover_after: jiff::SignedDuration,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let Args {
-        node_name,
-        device_plugin_dir,
-        pod_resources_socket,
-        state_dir,
-        host_state_dir,
-        peak_interval,
-        steady_after,
-    } = args;
     let settings = Settings {
-        node_name,
-        device_plugin_dir,
-        pod_resources_socket,
-        host_state_dir: host_state_dir.unwrap_or_else(|| state_dir.clone()),
-        state_dir,
-        peak_interval: peak_interval.unsigned_abs(),
-        steady_after,
+        node_name: args.node_name,
+        device_plugin_dir: args.device_plugin_dir,
+        pod_resources_socket: args.pod_resources_socket,
+        host_state_dir: args.host_state_dir.unwrap_or_else(|| args.state_dir.clone()),
+        state_dir: args.state_dir,
+        peak_interval: args.peak_interval.unsigned_abs(),
+        recover_after: args.recover_after.unsigned_abs(),
+        steady_after: args.steady_after,
     };
     super::daemon::run(async |client, stop| agent::run(client, settings, stop).await)
 }

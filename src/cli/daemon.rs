@@ -20,6 +20,9 @@ pub fn run(work: impl AsyncFnOnce(kube::Client, watch::Receiver<bool>) -> Result
             tracing::info!("stopping");
             tell.send_replace(true);
         });
-        work(kube::Client::try_default().await.context("cannot find a cluster")?, stop).await
+        let mut config = kube::Config::infer().await.context("cannot find a cluster")?;
+        // Every loop tries again by itself, with fresh facts. The client would sit on a refused eviction for minutes.
+        config.default_retry = false;
+        work(config.try_into().context("cannot use the cluster's settings")?, stop).await
     })
 }

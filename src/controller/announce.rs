@@ -1,6 +1,6 @@
 //! Events for decisions, layouts and holders, so that `kubectl describe` tells what happened.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
@@ -11,7 +11,7 @@ use super::Reconciler;
 use super::caches::Caches;
 use super::events::{Events, News, node_and_gpu_node, pod_and_owner};
 use crate::api::admitted::{self, Admitted, Setup};
-use crate::api::gpu_node::{CardStatus, GpuNode, Holder, Role};
+use crate::api::gpu_node::{CardStatus, GpuNode, Holder, Role, device_label};
 use crate::frameworks::Framework;
 use crate::sizing::CONTEXT_RESERVE;
 
@@ -25,6 +25,8 @@ pub struct Announcer<'a> {
     events: &'a Events,
     /// By card UUID.
     layouts: HashMap<String, String>,
+    /// By node, each fault by the label of its device or card.
+    faults: HashMap<String, BTreeMap<String, String>>,
 }
 
 impl Reconciler for Announcer<'_> {
@@ -60,7 +62,7 @@ impl Reconciler for Announcer<'_> {
                 }
             }
         }
-        let mut layouts = HashMap::new();
+        let (mut layouts, mut all_faults) = (HashMap::new(), HashMap::new());
         for gpu_node in caches.gpu_nodes.state() {
             for (_, holder) in gpu_node.status.iter().flat_map(|status| status.holders()) {
                 let Some(pod) = caches.pod(&holder.namespace, &holder.pod, &holder.pod_uid) else { continue };
@@ -74,18 +76,23 @@ impl Reconciler for Announcer<'_> {
             let holder_is_recent = |namespace: &str, name: &str, uid: &str| {
                 caches.pod(namespace, name, uid).is_some_and(|pod| is_recent(&pod))
             };
-            for news in self.news_of(&gpu_node, &mut layouts, holder_is_recent) {
+            let now = faults(&gpu_node);
+            let of_health = health_news(&self.faults.remove(&gpu_node.name_any()).unwrap_or_default(), &now);
+            let of_health =
+                of_health.into_iter().map(|news| news.on(&gpu_node.resource_version().unwrap_or_default()));
+            all_faults.insert(gpu_node.name_any(), now);
+            for news in self.news_of(&gpu_node, &mut layouts, holder_is_recent).into_iter().chain(of_health) {
                 self.events.tell(node_and_gpu_node(&gpu_node), &news).await;
             }
         }
-        self.layouts = layouts;
+        (self.layouts, self.faults) = (layouts, all_faults);
         Ok(())
     }
 }
 
 impl<'a> Announcer<'a> {
     pub fn new(events: &'a Events) -> Self {
-        Self { events, layouts: HashMap::new() }
+        Self { events, layouts: HashMap::new(), faults: HashMap::new() }
     }
 
     fn news_of(
@@ -123,6 +130,36 @@ impl<'a> Announcer<'a> {
         }
         all
     }
+}
+
+fn faults(gpu_node: &GpuNode) -> BTreeMap<String, String> {
+    let of_card = |card: &CardStatus| match &card.unhealthy {
+        Some(fault) => vec![(device_label(card.index, None), fault.clone())],
+        None => card
+            .devices
+            .iter()
+            .filter_map(|device| {
+                Some((device_label(card.index, device.slice.as_ref()), device.unhealthy.clone()?))
+            })
+            .collect(),
+    };
+    gpu_node.status.iter().flat_map(|status| &status.cards).flat_map(of_card).collect()
+}
+
+fn health_news(before: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> Vec<News> {
+    let new = now.iter().filter(|(label, fault)| before.get(*label) != Some(fault));
+    let new = new
+        .map(|(label, fault)| News::warning("Unhealthy", format!("{label} takes no new pod, after {fault}")));
+    let is_over = |label: &&String| {
+        !now.contains_key(*label) && label.split('/').next().is_none_or(|card| !now.contains_key(card))
+    };
+    new.chain(
+        before
+            .keys()
+            .filter(is_over)
+            .map(|label| News::normal("Recovered", format!("{label} is in service again"))),
+    )
+    .collect()
 }
 
 /// A server can fail requests for want of memory and stay up, so that no exit ever tells of it.

@@ -17,17 +17,6 @@ type Result<T> = std::result::Result<T, NvmlError>;
 /// More than any header defines, so that a newer driver's profiles are found too.
 const PROFILE_CONSTANTS: std::ops::Range<u32> = 0..32;
 
-/// Calls a function through its symbol, because the generated methods panic when a driver lacks it.
-macro_rules! call {
-    ($device:expr, $function:ident($($argument:expr),*)) => {
-        nvml_sym($device.nvml().lib().$function.as_ref()).and_then(|function| {
-            // SAFETY: handles come from this NVML session, and each pointer is null where NVML allows it,
-            // or else points to as many values as NVML has said that it can write.
-            nvml_try(unsafe { function($($argument),*) })
-        })
-    };
-}
-
 fn version_2<T>() -> u32 {
     size_of::<T>() as u32 | 2 << 24
 }

@@ -1,5 +1,18 @@
 //! The node's cards, through NVML. Every call blocks.
 
+/// Calls a function through its symbol, because the generated methods panic when a driver lacks it.
+macro_rules! call {
+    ($device:expr, $function:ident($($argument:expr),*)) => {
+        nvml_sym($device.nvml().lib().$function.as_ref()).and_then(|function| {
+            // SAFETY: handles come from this NVML session, and each pointer is null where NVML allows it,
+            // or else points to as many values as NVML has said that it can write.
+            nvml_try(unsafe { function($($argument),*) })
+        })
+    };
+}
+
+#[allow(unsafe_code)]
+mod faults;
 #[allow(unsafe_code)]
 mod mig;
 
@@ -11,6 +24,7 @@ use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper_sys::bindings::NVML_AFFINITY_SCOPE_NODE;
 
+pub use self::faults::{Cause, Fault};
 use crate::layout::{Model, Slice};
 use crate::units::Mib;
 
@@ -51,6 +65,8 @@ pub struct Card {
 #[derive(Clone)]
 pub struct Device {
     pub slice: Option<Slice>,
+    /// By which the driver names the slice in a fault.
+    pub instance_id: Option<u32>,
     pub memory: Mib,
     pub sm_count: Option<u32>,
     pub state: DeviceState,
@@ -109,6 +125,7 @@ impl Driver {
             } else {
                 vec![Device {
                     slice: None,
+                    instance_id: None,
                     memory: model.memory,
                     sm_count: model.full_profile().map(|profile| profile.sm_count),
                     state: DeviceState::Ready { uuid: uuid.clone(), meter: Meter(Arc::new(card)) },
@@ -127,9 +144,11 @@ impl Driver {
         attempt(format_args!("destroy {slice}"), || mig::destroy(&self.0.device_by_index(card)?, slice))
     }
 
-    pub fn enable_mig(self, card: u32) -> Result<(), Error> {
+    pub fn set_mig(self, card: u32, enabled: bool) -> Result<(), Error> {
         // The call can succeed while its second result says that the mode did not change.
-        attempt("turn MIG on", || nvml_try(self.0.device_by_index(card)?.set_mig_mode(true)?))
+        attempt(if enabled { "turn MIG on" } else { "turn MIG off" }, || {
+            nvml_try(self.0.device_by_index(card)?.set_mig_mode(enabled)?)
+        })
     }
 }
 
@@ -164,6 +183,7 @@ fn slices(card: &Handle, profiles: &[mig::KnownProfile]) -> Result<Vec<Device>, 
             let profile = &known.profile;
             devices.push(Device {
                 slice: Some(profile.at(instance.start)),
+                instance_id: Some(instance.id),
                 memory: profile.memory,
                 sm_count: Some(profile.sm_count),
                 state,

@@ -55,30 +55,30 @@ impl<'a> Site<'a> {
         let (served, advertised) = (status.is_served(node), pods::node_gpu_capacity(node));
         let mut offers = Vec::new();
         for (card, model) in status.cards_with_models() {
-            if !card.mig_enabled {
+            // A card that switches on demand offers both, but a measuring run is no reason to switch it.
+            if !card.mig_enabled || card.switchable {
                 offers.push(Offer {
                     resource: Resource::Card,
                     memory: model.memory,
                     profile: None,
-                    is_full_card: true,
+                    is_full_card: !card.mig_enabled,
                     is_capability_7: model.compute_capability == Some(7),
                 });
-                continue;
             }
-            let exists = |profile: &Profile| {
-                card.devices
+            let can_have = |profile: &&Profile| match served {
+                true => card.mig_enabled || card.switchable,
+                false => card
+                    .devices
                     .iter()
                     .flat_map(|device| &device.slice)
-                    .any(|slice| slice.profile == profile.name)
+                    .any(|slice| slice.profile == profile.name),
             };
-            offers.extend(model.profiles.iter().filter(|profile| served || exists(profile)).map(|profile| {
-                Offer {
-                    resource: Resource::Slice(profile.name.clone()),
-                    memory: profile.memory,
-                    profile: Some(profile),
-                    is_full_card: model.full_profile() == Some(profile),
-                    is_capability_7: false,
-                }
+            offers.extend(model.profiles.iter().filter(can_have).map(|profile| Offer {
+                resource: Resource::Slice(profile.name.clone()),
+                memory: profile.memory,
+                profile: Some(profile),
+                is_full_card: card.mig_enabled && model.full_profile() == Some(profile),
+                is_capability_7: false,
             }));
         }
         offers.retain(|offer| served || advertised.contains_key(&offer.resource));
@@ -99,15 +99,19 @@ impl<'a> Site<'a> {
     }
 
     fn can_hold(&self, counts: &pods::Counts) -> bool {
-        let whole = self.offers.iter().filter(|offer| offer.resource == Resource::Card).count();
         if !self.served {
             let advertised = pods::node_gpu_capacity(self.node);
             return counts.iter().all(|(resource, count)| advertised.get(resource) >= Some(count));
         }
-        let in_mig_mode = self.status.cards_with_models().filter(|(card, _)| card.mig_enabled);
+        // Whole cards come first from those that can be nothing else.
+        let mut cards: Vec<_> = self.status.cards_with_models().collect();
+        cards.sort_by_key(|(card, _)| (card.mig_enabled && !card.switchable, card.switchable));
+        let wanted_whole = counts.get(&Resource::Card).map_or(0, |count| *count as usize);
+        let Some((whole, others)) = cards.split_at_checked(wanted_whole) else { return false };
+        let sliced = others.iter().filter(|(card, _)| card.mig_enabled || card.switchable);
         let host =
-            Host { cards: in_mig_mode.map(|(_, model)| Card::empty(model)).collect(), room: Room::default() };
-        counts.get(&Resource::Card).is_none_or(|count| *count as usize <= whole)
+            Host { cards: sliced.map(|(_, model)| Card::empty(model)).collect(), room: Room::default() };
+        whole.iter().all(|(card, _)| !card.mig_enabled || card.switchable)
             && host.can_hold(&pods::profiles(counts))
     }
 }

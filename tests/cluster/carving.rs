@@ -82,3 +82,24 @@ fn a_pod_that_cannot_be_scheduled_is_told_or_gives_way() {
     cluster.create([pod("younger", SMALL, "")]);
     cluster.until_pods("Succeeded", 1);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_slice_with_a_strangers_process_is_not_destroyed() {
+    let cluster = Cluster::with_one_a100("stranger", "");
+    cluster.run("gpu node-1 hold");
+    let uuid = text(&cluster.driver("node-1")["cards"][0]["instances"][0]["compute"]["uuid"]).to_owned();
+    let job = std::path::Path::new(env!("CARGO_BIN_EXE_migfit")).with_file_name("sim-job");
+    std::thread::scope(|scope| {
+        scope
+            .spawn(|| cluster.run(&format!("on node-1 env NVIDIA_VISIBLE_DEVICES={uuid} {}", job.display())));
+        cluster.until("the slice is busy", "1/1", || cluster.gpu_node("node-1")["summary"]["busy"].clone());
+        cluster.create([pod("small", SMALL, "")]);
+        cluster.until_event("FailedScheduling", "pod/small");
+        std::thread::sleep(std::time::Duration::from_secs(4));
+        let layout = cluster.layout("node-1");
+        cluster.run("gpu node-1 release");
+        assert_eq!(layout, "7g.80gb@0");
+    });
+    cluster.until_pods("Succeeded", 1);
+}

@@ -200,6 +200,20 @@ impl Cluster {
         self.kubectl("-n migfit-system rollout status daemonset/migfit-agent --timeout=150s");
     }
 
+    /// Returns once its container has been started again.
+    pub fn kill_agent(&self, node: &str) {
+        let agents = format!(
+            "-n migfit-system pods -l app.kubernetes.io/component=agent --field-selector spec.nodeName={node}"
+        );
+        let status = || self.list(&agents)[0]["status"]["containerStatuses"][0].take();
+        let container = text(&status()["containerID"]).trim_start_matches("containerd://").to_owned();
+        self.run(&format!("on {node} ctr --namespace k8s.io tasks kill --signal SIGKILL {container}"));
+        self.until("the agent is back", true, || {
+            let status = status();
+            status["state"]["running"].is_object() && !text(&status["containerID"]).ends_with(&container)
+        });
+    }
+
     pub fn scale_controller(&self, replicas: usize) {
         self.kubectl(&format!("-n migfit-system scale deployment/migfit-controller --replicas={replicas}"));
         self.kubectl("-n migfit-system rollout status deployment/migfit-controller --timeout=150s");

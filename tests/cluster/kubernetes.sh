@@ -2,6 +2,7 @@
 # The control plane and the nodes.
 
 API_HOST=$SUBNET.0.1
+ETCD=http://127.0.0.1:2379
 API_SERVICE=10.96.0.1
 
 write_credentials() {
@@ -27,15 +28,9 @@ END
 }
 
 # There is no kube-proxy: the API server holds its Service's address itself, and calls webhooks at their pods.
-start_control_plane() {
-    add_host control 0
-    on control ip address add $API_SERVICE/32 dev lo
-    write_credentials
-    local etcd=http://127.0.0.1:2379
-    start_daemon control etcd --data-dir="$STATE/control/etcd" --unsafe-no-fsync \
-        --listen-client-urls=$etcd --advertise-client-urls=$etcd
+start_apiserver() {
     start_daemon control kube-apiserver \
-        --etcd-servers=$etcd \
+        --etcd-servers=$ETCD \
         --advertise-address="$API_HOST" --secure-port=443 \
         --service-cluster-ip-range=${API_SERVICE%.*}.0/24 --enable-aggregator-routing \
         --tls-cert-file="$STATE/api.crt" --tls-private-key-file="$STATE/api.key" \
@@ -44,6 +39,22 @@ start_control_plane() {
         --token-auth-file="$STATE/tokens.csv" --authorization-mode=RBAC \
         --allow-privileged --kubelet-preferred-address-types=InternalIP
     await on control kubectl get --raw /readyz
+}
+
+# The API server is killed, and is back after that many seconds.
+restart_apiserver() {
+    kill -9 "$(cat "$STATE/control/kube-apiserver.pid")"
+    sleep "$1"
+    start_apiserver
+}
+
+start_control_plane() {
+    add_host control 0
+    on control ip address add $API_SERVICE/32 dev lo
+    write_credentials
+    start_daemon control etcd --data-dir="$STATE/control/etcd" --unsafe-no-fsync \
+        --listen-client-urls=$ETCD --advertise-client-urls=$ETCD
+    start_apiserver
     local alone=(--kubeconfig="$KUBECONFIG" --leader-elect=false --secure-port=0)
     start_daemon control kube-scheduler "${alone[@]}"
     start_daemon control kube-controller-manager "${alone[@]}" \
@@ -53,7 +64,7 @@ start_control_plane() {
 # sim-runtime stands where NVIDIA's container runtime does: it adds the driver, then runs runc.
 start_containerd() {
     local node=$1 number=$2 home=$STATE/$1
-    mkdir "$home/cni"
+    mkdir -p "$home/cni"
     cat >"$home/cni/pods.conflist" <<END
 {
   "cniVersion": "0.4.0",
@@ -120,6 +131,18 @@ restart_kubelet() {
     kill "$pid"
     await test ! -e "/proc/$pid/exe"
     start_kubelet "$1"
+}
+
+# Every process of the node dies, and its cards lose their slices.
+reboot_node() {
+    local node=$1
+    for _ in 1 2 3; do
+        processes_of "$node" | sort -u | grep -vx "$(anchor "$node")" | xargs -r kill -9 2>/dev/null || true
+        sleep 0.3
+    done
+    gpu "$node" reset
+    start_containerd "$node" "${node#node-}"
+    start_kubelet "$node"
 }
 
 start_node() {

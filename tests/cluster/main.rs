@@ -1,8 +1,10 @@
 //! The real binary and chart on a real Kubernetes, with only the GPU simulated. `make test` runs these.
 
 mod carving;
+mod chaos;
 mod frameworks;
 mod harness;
+mod health;
 mod learning;
 mod neighbours;
 mod recording;

@@ -85,7 +85,7 @@ fn the_next_pod_learns_the_images_fraction_name_and_recovers_from_too_small_a_sl
     assert!(report.contains(text(&admitted["metadata"]["annotations"]["migfit.io/decision"])), "{report}");
     assert!(report.contains("2 earlier runs"), "{report}");
 
-    cluster.create([job(baked("larger", "--activations-mib=12000"), json!({"backoffLimit": 1}))]);
+    cluster.create([job(baked("larger", "--activations-mib=12000"), json!({"backoffLimit": 2}))]);
     cluster.until_recorded(4);
     let tries: Vec<_> = cluster.history()[2..]
         .iter()

@@ -38,15 +38,7 @@ fn the_agent_registers_again_when_the_kubelet_restarts() {
 #[ignore = "needs root"]
 fn counts_recover_from_a_crash_or_a_rejected_pod_and_a_label_hands_the_node_back() {
     let cluster = Cluster::with_one_a100("crash", "");
-    let agent = &cluster.list(
-        "-n migfit-system pods -l app.kubernetes.io/component=agent --field-selector spec.nodeName=node-1",
-    )[0];
-    let container =
-        text(&agent["status"]["containerStatuses"][0]["containerID"]).trim_start_matches("containerd://");
-
-    cluster.run(&format!("on node-1 ctr --namespace k8s.io tasks kill --signal SIGKILL {container}"));
-    let name = text(&agent["metadata"]["name"]);
-    cluster.until("the agent is back", 1, || cluster.get(&format!("-n migfit-system pod {name}"))["status"]["containerStatuses"][0]["restartCount"].clone());
+    cluster.kill_agent("node-1");
     cluster.until("the card is offered again", 1, || cluster.count("node-1", FULL));
 
     cluster.run("gpu node-1 hold");
@@ -69,4 +61,18 @@ fn counts_recover_from_a_crash_or_a_rejected_pod_and_a_label_hands_the_node_back
         (text(&cluster.gpu_node("node-1")["role"]), &*cluster.layout("node-1")),
         ("Measuring", "7g.80gb@0")
     );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn after_a_reboot_the_slices_are_carved_again_and_no_waiting_pod_is_lost() {
+    let cluster = Cluster::with_one_a100("reboot", "");
+    cluster.run("gpu node-1 hold");
+    cluster.create(backlog("p", 16));
+    cluster.until_pods("Running", 7);
+    cluster.run("reboot node-1");
+    cluster.run("gpu node-1 release");
+    let count = |phase| cluster.list(&format!("pods --field-selector status.phase={phase}")).len();
+    cluster.until("every pod has ended", 16, || count("Succeeded") + count("Failed"));
+    assert_eq!(count("Succeeded"), 9, "only those that were running are lost");
 }

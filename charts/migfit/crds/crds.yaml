@@ -44,6 +44,12 @@ spec:
                 description: A card that is not named here is left as it is.
                 items:
                   properties:
+                    draining:
+                      description: These take no new pod, so that their room comes free for a larger one.
+                      items:
+                        pattern: ^[^@]+@[0-9]{1,3}$
+                        type: string
+                      type: array
                     slices:
                       description: Each is a profile and the memory slot at which it starts.
                       items:
@@ -52,6 +58,9 @@ spec:
                       type: array
                     uuid:
                       type: string
+                    whole:
+                      description: MIG is to be off, and there are no slices.
+                      type: boolean
                   required:
                   - slices
                   - uuid
@@ -114,6 +123,10 @@ spec:
                             nullable: true
                             pattern: ^[^@]+@[0-9]{1,3}$
                             type: string
+                          unhealthy:
+                            description: The fault for which it takes no new pod.
+                            nullable: true
+                            type: string
                           uuid:
                             description: >-
                               Absent on a slice that has no single compute instance of its own size, which is
@@ -135,6 +148,13 @@ spec:
                       type: string
                     problem:
                       description: What the driver last refused.
+                      nullable: true
+                      type: string
+                    switchable:
+                      description: The planner may turn MIG on or off while the card is idle.
+                      type: boolean
+                    unhealthy:
+                      description: The fault for which the whole card takes no new pod.
                       nullable: true
                       type: string
                     uuid:

@@ -29,6 +29,7 @@ spec:
             - agent
             - {{ printf "--peak-interval=%s" .Values.agent.peakInterval | quote }}
             - {{ printf "--steady-after=%s" .Values.agent.steadyAfter | quote }}
+            - {{ printf "--recover-after=%s" .Values.agent.recoverAfter | quote }}
             - {{ printf "--host-state-dir=%s" .Values.agent.stateDir | quote }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}

@@ -170,6 +170,17 @@ fn a_measuring_run_is_steered_to_the_largest_cards() {
 }
 
 #[test]
+fn a_card_that_switches_on_demand_offers_both_but_is_measured_as_it_is() {
+    for (mig_enabled, full) in [(true, FULL), (false, GPU)] {
+        let mut nodes = vec![node("a", "h100-80gb", 2, mig_enabled)];
+        nodes[0].1.status.as_mut().unwrap().cards.iter_mut().for_each(|card| card.switchable = true);
+        let (new, known) = (Cluster { nodes: nodes.clone(), ..fresh() }, Cluster { nodes, ..measured(6000) });
+        assert_eq!([new.admit(&plain()).resource(), known.admit(&plain()).resource()], [full, SMALL]);
+        assert_eq!(new.admit(&pod(json!({}), asking(GPU, 2))).warnings, "");
+    }
+}
+
+#[test]
 fn where_one_name_has_several_sizes_the_smallest_is_trusted() {
     let nodes = vec![node("a", "a100-80gb", 1, true), node("h", "h100-80gb", 1, true)];
     let admitted = Cluster { nodes, ..fresh() }.admit(&annotated(json!({"migfit.io/memory": "9900Mi"})));

@@ -19,6 +19,7 @@ pub enum Refusal {
     NotFound = 6,
     InsufficientSize = 7,
     DriverNotLoaded = 9,
+    Timeout = 10,
     InUse = 19,
     InsufficientResources = 23,
     VersionMismatch = 25,
@@ -32,6 +33,16 @@ pub struct World {
     pub faults: BTreeMap<String, Fault>,
     /// While set, stand-in jobs do not finish.
     pub hold: bool,
+    /// Every event so far.
+    pub events: Vec<Event>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub card: usize,
+    pub instance: Option<u32>,
+    /// Without one, it is a double-bit ECC error.
+    pub xid: Option<u64>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +58,8 @@ pub struct Card {
     pub key: String,
     pub uuid: String,
     pub mig: bool,
+    /// A bad row of memory waits for a reset to be replaced.
+    pub remap_pending: bool,
     pub instances: Vec<Instance>,
     pub processes: Vec<Process>,
 }
@@ -114,6 +127,7 @@ impl Card {
             key: key.to_owned(),
             uuid: uuid("GPU", seed),
             mig: false,
+            remap_pending: false,
             instances: Vec::new(),
             processes: Vec::new(),
         })

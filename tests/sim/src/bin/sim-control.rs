@@ -1,9 +1,9 @@
 //! Sets up a node's simulated driver, shows its state, and makes it misbehave.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Parser;
 use nvidia_ml::store;
-use nvidia_ml::world::{Card, Fault, World};
+use nvidia_ml::world::{Card, Event, Fault, World};
 
 #[derive(Parser)]
 enum Command {
@@ -37,6 +37,17 @@ enum Command {
         #[arg(long)]
         times: Option<u32>,
     },
+    /// Announce a double-bit ECC error, whose row then waits for a reset, or an XID
+    Event {
+        card: usize,
+        #[arg(long)]
+        xid: Option<u64>,
+        /// The first slot of the slice that it names
+        #[arg(long)]
+        start: Option<u32>,
+    },
+    /// Reset the cards: their slices are lost, and bad rows replaced
+    Reset,
     /// Keep stand-in jobs running until `release`
     Hold,
     Release,
@@ -70,6 +81,24 @@ fn main() -> Result<()> {
             let fault = Fault { delay_ms, code, times };
             store::transact(|world| world.faults.insert(function, fault))?;
         }
+        Command::Event { card: index, xid, start } => store::transact(|world| {
+            let card = world.cards.get_mut(index).context("no such card")?;
+            let at = |start| {
+                card.instances.iter().find(|instance| instance.start == start).context("no such slice")
+            };
+            let instance = start.map(at).transpose()?.map(|instance| instance.id);
+            card.remap_pending |= xid.is_none();
+            world.events.push(Event { card: index, instance, xid });
+            anyhow::Ok(())
+        })??,
+        Command::Reset => store::transact(|world| {
+            ensure!(world.cards.iter().all(|card| card.processes.is_empty()), "a card is in use");
+            world
+                .cards
+                .iter_mut()
+                .for_each(|card| (card.instances, card.remap_pending) = (Vec::new(), false));
+            Ok(())
+        })??,
         Command::Hold => store::transact(|world| world.hold = true)?,
         Command::Release => store::transact(|world| world.hold = false)?,
     }

@@ -20,6 +20,7 @@ macro_rules! export {
 }
 
 mod devices;
+mod events;
 mod instances;
 
 fn call(name: &str, body: impl FnOnce(&mut World) -> Result<(), Refusal>) -> c_uint {

@@ -1,0 +1,139 @@
+//! Which devices a fault has taken out of service, and when they come back.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use super::devices::DeviceId;
+use crate::api::watch::Bell;
+use crate::gpu::{Card, Cause, Driver, Fault};
+
+/// A program's own errors, such as a page fault, which say nothing of the device.
+const APPLICATION_XIDS: [u64; 6] = [13, 31, 43, 45, 68, 109];
+
+/// A mark without a slice is of the whole card.
+#[derive(Clone, Default)]
+pub struct Health(BTreeMap<DeviceId, Mark>);
+
+#[derive(Clone)]
+struct Mark {
+    card_index: u32,
+    cause: Cause,
+    at: Instant,
+}
+
+impl Health {
+    pub fn note(&mut self, card: &Card, fault: Fault, now: Instant) {
+        if matches!(fault.cause, Cause::Xid(xid) if APPLICATION_XIDS.contains(&xid)) {
+            return;
+        }
+        // A slice that is gone may have left its bad memory to another, so that counts for the card.
+        let named = card.devices.iter().find(|device| device.instance_id == fault.instance_id);
+        let id =
+            DeviceId { card_uuid: card.uuid.clone(), slice: named.and_then(|device| device.slice.clone()) };
+        self.0.insert(id, Mark { card_index: card.index, cause: fault.cause, at: now });
+    }
+
+    /// No event announces a recovery, so a device comes back once it has been quiet and its card is sound.
+    /// Returns whether any did.
+    pub fn recover(&mut self, now: Instant, quiet: Duration, is_sound: impl Fn(u32) -> bool) -> bool {
+        self.0
+            .extract_if(.., |_, mark| now.duration_since(mark.at) >= quiet && is_sound(mark.card_index))
+            .count()
+            > 0
+    }
+
+    pub fn of_card(&self, uuid: &str) -> Option<String> {
+        self.of_itself(&DeviceId { card_uuid: uuid.into(), slice: None })
+    }
+
+    pub fn of_device(&self, id: &DeviceId) -> Option<String> {
+        self.of_itself(id).or_else(|| self.of_card(&id.card_uuid))
+    }
+
+    fn of_itself(&self, id: &DeviceId) -> Option<String> {
+        self.0.get(id).map(|mark| match mark.cause {
+            Cause::Xid(xid) => format!("XID {xid}"),
+            Cause::Ecc => "a double-bit ECC error".into(),
+        })
+    }
+}
+
+/// An error in waiting marks nothing: it is no evidence against any card.
+pub fn listen(driver: Driver, bell: Bell) -> std::io::Result<mpsc::Receiver<Fault>> {
+    let (sender, faults) = mpsc::channel();
+    std::thread::Builder::new().name("faults".into()).spawn(move || {
+        let mut last_error = String::new();
+        loop {
+            let Err(error) = driver.watch_faults().and_then(|faults| -> Result<Infallible, _> {
+                loop {
+                    if let Some(fault) = faults.next()? {
+                        tracing::warn!(?fault, "the driver reports a fault");
+                        let _ = sender.send(fault);
+                        bell.ring();
+                    }
+                }
+            });
+            if std::mem::replace(&mut last_error, error.to_string()) != last_error {
+                tracing::warn!(%error, "faults go unnoticed meanwhile");
+            }
+            std::thread::sleep(Duration::from_secs(10));
+        }
+    })?;
+    Ok(faults)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gpu::{Device, DeviceState};
+    use crate::units::Mib;
+
+    fn card() -> Card {
+        let device = |start: u32| Device {
+            slice: format!("1g.10gb@{start}").parse().ok(),
+            instance_id: Some(start + 7),
+            memory: Mib(0),
+            sm_count: None,
+            state: DeviceState::HalfMade,
+        };
+        let (uuid, devices) = ("GPU-a".into(), vec![device(0), device(1)]);
+        Card { index: 0, uuid, model: Default::default(), mig_enabled: Some(true), numa_node: None, devices }
+    }
+
+    fn marked(health: &Health) -> Vec<bool> {
+        card()
+            .devices
+            .iter()
+            .map(|device| health.of_device(&DeviceId::of(&card(), device)).is_some())
+            .collect()
+    }
+
+    #[test]
+    fn a_fault_marks_the_slice_that_it_names_or_else_the_card() {
+        for (instance_id, cause, expected) in [
+            (Some(8), Cause::Xid(94), [false, true]),
+            (Some(7), Cause::Ecc, [true, false]),
+            (None, Cause::Xid(79), [true, true]),
+            (Some(3), Cause::Xid(48), [true, true]),
+            (None, Cause::Xid(31), [false, false]),
+        ] {
+            let mut health = Health::default();
+            health.note(&card(), Fault { card: 0, instance_id, cause }, Instant::now());
+            assert_eq!(marked(&health), expected, "{cause:?}");
+        }
+    }
+
+    #[test]
+    fn a_device_comes_back_once_it_is_both_quiet_and_sound() {
+        let (mut health, start, quiet) = (Health::default(), Instant::now(), Duration::from_secs(60));
+        health.note(&card(), Fault { card: 0, instance_id: None, cause: Cause::Ecc }, start);
+        for (after, is_sound, expected) in
+            [(quiet / 2, true, true), (quiet, false, true), (quiet, true, false)]
+        {
+            health.recover(start + after, quiet, |_| is_sound);
+            assert_eq!(marked(&health), [expected; 2]);
+        }
+    }
+}
