@@ -188,6 +188,9 @@ spec:
                           nullable: true
                           pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                           type: string
+                        causeIsHidden:
+                          description: It failed under a launcher that hid the reason, which may have been memory.
+                          type: boolean
                         container:
                           default: ""
                           type: string
@@ -354,6 +357,9 @@ spec:
                             isServer:
                               description: It is started again whenever it ends.
                               type: boolean
+                            launch:
+                              description: A hash of the command and the Secrets, where those could set variables.
+                              type: string
                           type: object
                         size:
                           description: The pod's migfit.io/size.
@@ -606,6 +612,9 @@ spec:
                       nullable: true
                       pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                       type: string
+                    causeIsHidden:
+                      description: It failed under a launcher that hid the reason, which may have been memory.
+                      type: boolean
                     container:
                       default: ""
                       type: string
@@ -772,6 +781,9 @@ spec:
                         isServer:
                           description: It is started again whenever it ends.
                           type: boolean
+                        launch:
+                          description: A hash of the command and the Secrets, where those could set variables.
+                          type: string
                       type: object
                     size:
                       description: The pod's migfit.io/size.

@@ -5,6 +5,7 @@ params.inputs = '/data/in/*.json'
 
 process COUNT {
     container 'migfit:0.1.0'
+    pod runAsUser: 0 // or whoever may write the work folder
 
     input:
     path json

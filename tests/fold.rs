@@ -100,7 +100,10 @@ fn a_search_without_gpus_and_an_inference_job_for_each_bucket() {
 fn one_stage_can_be_printed_and_the_templates_buckets_count() {
     let folder = campaign(&[("a.json", input("a", 10))]);
     let template = TEMPLATE.replace("args: [", "args: [--buckets, '16,32', ");
+    let template = template
+        .replace("  template:\n", "  template:\n    metadata: {annotations: {migfit.io/memory: 8Gi}}\n");
     let [job] = &fold(folder.path(), &template, "--stage inference").unwrap()[..] else { panic!() };
+    assert!(!job.to_string().contains("migfit.io/memory"));
     assert_eq!(
         (&job["metadata"]["name"], &job["spec"]["suspend"]),
         (&json!("screen-inference-16"), &Value::Null)
@@ -114,6 +117,7 @@ fn what_would_lose_results_or_not_run_is_refused() {
         ("kind: Job", "kind: Pod", "job.yaml: it is no Job"),
         ("--output_dir=/data/out, ", "", "no --output_dir"),
         ("[python, run_alphafold.py]", "[sh, -c, python run_alphafold.py]", "shell string"),
+        ("name: screen", "{name: screen, labels: {kueue.x-k8s.io/queue-name: q}}", "one --stage at a time"),
         ("nvidia.com/gpu: 1, ", "", "must ask for a GPU"),
     ] {
         let error = fold(folder.path(), &TEMPLATE.replace(from, to), "").unwrap_err();

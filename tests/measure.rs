@@ -107,6 +107,8 @@ fn what_cannot_work_is_refused_before_the_command_runs() {
     let (code, output, error) = machine.measure("--append trace.csv -- echo ran");
     assert_eq!((code, &*output, &*fs::read_to_string(machine.trace()).unwrap()), (1, "", "name;age\n"));
     assert_has(&error, &["trace.csv: its first line is not"]);
+    fs::write(machine.trace(), "workload,size,peak_mib,seconds,start_s\nTotal,,9,9,\n").unwrap();
+    assert_has(&machine.measure("--append trace.csv -- true").2, &["a row of totals"]);
     assert_eq!(machine.measure("no-such-program").0, 127);
     assert_has(&machine.measure("true").2, &["no process of the command was seen on a GPU"]);
 

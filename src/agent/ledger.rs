@@ -13,7 +13,7 @@ use crate::api::admitted::{self, Admitted};
 use crate::api::gpu_node::FinishedRun;
 use crate::api::gpu_workload::RunRecord;
 use crate::api::{failures, pods};
-use crate::frameworks::{Framework, says_no_gpu};
+use crate::frameworks::{Framework, hides_the_cause, says_no_gpu};
 use crate::sizing::{Outcome, Probed, Run};
 use crate::units::Mib;
 
@@ -74,6 +74,9 @@ impl Ledger {
                     run.record.ended = at;
                     absorb(&mut run.record, observer);
                     run.record.fell_back_to_cpu = fell_back(&run.record, ended);
+                    run.record.cause_is_hidden = run.record.run.outcome == Outcome::Failed
+                        && ended.reason.as_deref() != Some("OOMKilled")
+                        && hides_the_cause(ended.message.as_deref().unwrap_or_default());
                     self.close(&id, observer);
                 }
             }

@@ -116,7 +116,8 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn no_report_claims_more_than_was_sampled(live_bytes: u64, pool_bytes: Option<u64>) {
-            proptest::prop_assert!(demand(&after(Report { live_bytes, pool_bytes, ..report(0, 0) })) <= Some(10640));
+            let stints = after(Report { live_bytes, pool_bytes, ..report(0, 0) });
+            proptest::prop_assert!(demand(&stints) <= Some(10640));
         }
     }
 

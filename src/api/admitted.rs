@@ -46,6 +46,9 @@ pub struct Setup {
     /// A hash of the image's name.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub image: String,
+    /// A hash of the command and the Secrets, where those could set variables.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub launch: String,
     /// The framework that it was taken for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub framework: Option<Framework>,

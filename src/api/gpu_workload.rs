@@ -143,4 +143,7 @@ pub struct RunRecord {
     /// A JAX program that ran, and never reached the GPU.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub fell_back_to_cpu: bool,
+    /// It failed under a launcher that hid the reason, which may have been memory.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cause_is_hidden: bool,
 }

@@ -164,7 +164,7 @@ impl Source for Caches {
             quotas,
             histories: Box::new(move |lookup| {
                 let own = workloads.get(&ObjectRef::new(lookup.workload).within(&within));
-                let mut history = History::of(own.as_deref(), lookup.image, || {
+                let mut history = History::of(own.as_deref(), lookup.origin, || {
                     workloads.state_filter(|workload| workload.metadata.namespace.as_ref() == Some(&within))
                 });
                 let own_failures = failures.iter().filter(|(workload, _)| workload == lookup.workload);

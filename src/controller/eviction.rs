@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::reflector::ObjectRef;
 use kube::{Api, ResourceExt};
@@ -18,6 +19,8 @@ use crate::api::{failures, pods, refusal};
 use crate::sizing::{Outcome, Run};
 
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(10);
+/// A container that has run this long since its restart would lose more by an eviction than it gains.
+const RECOVERED_AFTER: SignedDuration = SignedDuration::from_mins(10);
 
 pub struct Evictor<'a> {
     events: &'a Events,
@@ -31,8 +34,13 @@ impl Reconciler for Evictor<'_> {
     async fn pass(&mut self, caches: &Caches) -> Result<()> {
         self.asked_at.retain(|_, at| at.elapsed() < ASK_AGAIN_AFTER);
         let mut results = Vec::new();
-        for pod in caches.pods.state_filter(restarts_in_place) {
-            let mut failed = failures::in_pod(&pod).into_iter();
+        for pod in caches
+            .pods
+            .state_filter(|pod| !pods::is_finished(pod) && pod.metadata.deletion_timestamp.is_none())
+        {
+            let mut failed = failures::in_pod(&pod)
+                .into_iter()
+                .filter(|(name, ..)| is_stuck(&pod, name, Timestamp::now()));
             let Some((container, _, run)) =
                 failed.find(|(_, workload, run)| is_recorded(caches, &pod, workload, run))
             else {
@@ -47,16 +55,16 @@ impl Reconciler for Evictor<'_> {
     }
 }
 
-fn restarts_in_place(pod: &Pod) -> bool {
-    let is_restarted = |name: &str| {
-        let policy = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref());
-        policy != Some("Never")
-            || pods::containers(pod)
-                .any(|container| container.name == name && container.restart_policy.is_some())
-    };
-    !pods::is_finished(pod)
-        && pod.metadata.deletion_timestamp.is_none()
-        && pods::container_statuses(pod).any(|status| is_restarted(&status.name))
+/// Whether that container is started again in this pod, and has not since run well.
+fn is_stuck(pod: &Pod, name: &str, now: Timestamp) -> bool {
+    let own_policy = pods::containers(pod)
+        .find(|container| container.name == name)
+        .and_then(|container| container.restart_policy.as_deref());
+    let policy = own_policy.or(pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref()));
+    let status = pods::container_statuses(pod).find(|status| status.name == name);
+    let running_since =
+        status.and_then(|status| status.state.as_ref()?.running.as_ref()?.started_at.as_ref());
+    policy != Some("Never") && running_since.is_none_or(|since| now.duration_since(since.0) < RECOVERED_AFTER)
 }
 
 /// Until it is, a new pod would be given the same slice.
@@ -125,5 +133,27 @@ impl<'a> Evictor<'a> {
         };
         self.events.tell(pod_and_owner(&pod), &news).await;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_container_that_restarts_and_has_not_recovered_is_stuck() {
+        let stuck = |policy: &str, name: &str, state: serde_json::Value| {
+            let spec = json!({"restartPolicy": policy, "initContainers": [{"name": "proxy", "restartPolicy": "Always"}], "containers": [{"name": "main"}]});
+            let pod =
+                json!({"spec": spec, "status": {"containerStatuses": [{"name": name, "state": state}]}});
+            is_stuck(&serde_json::from_value(pod).unwrap(), name, "2030-01-01T01:00:00Z".parse().unwrap())
+        };
+        let running = |time: &str| json!({"running": {"startedAt": format!("2030-01-01T{time}:00Z")}});
+        assert!(
+            stuck("OnFailure", "main", json!({}))
+                && stuck("Always", "main", running("00:59"))
+                && stuck("Never", "proxy", json!({}))
+        );
+        assert!(!stuck("Never", "main", json!({})) && !stuck("Always", "main", running("00:10")));
     }
 }

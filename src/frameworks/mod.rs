@@ -24,6 +24,7 @@ pub use jax::{
     says_no_gpu,
 };
 pub use program::Program;
+pub use pytorch::hides_the_cause;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use settings::{Device, Learned, Settings, Situation};

@@ -38,8 +38,15 @@ impl Program {
 
     /// The last value of `--flag=value` or `--flag value`.
     pub fn flag(&self, name: &str) -> Option<String> {
-        let commands = self.commands();
-        commands.iter().rev().find_map(|words| shell::flag(words, |word| word == name)).map(String::from)
+        self.flag_where(|word| word == name)
+    }
+
+    pub fn flag_where(&self, is_it: impl Fn(&str) -> bool) -> Option<String> {
+        self.commands().iter().rev().find_map(|words| shell::flag(words, &is_it)).map(String::from)
+    }
+
+    pub fn program_names(&self) -> Vec<String> {
+        self.commands().iter().filter_map(|words| shell::program_name(words)).map(String::from).collect()
     }
 
     /// The words of each command in turn, with the variables that the spec shows filled in.

@@ -9,6 +9,8 @@ pub(super) const PYTORCH: Known = Known {
     files: &["/libtorch_cuda.so"],
     out_of_memory: &[
         "CUDA out of memory",
+        "CUDA error: out of memory",
+        "CUBLAS_STATUS_ALLOC_FAILED",
         "would exceed allowed memory",
         // On a slice, the NVML call that would describe the failure fails first.
         "NVML_SUCCESS == r INTERNAL ASSERT FAILED",
@@ -16,6 +18,13 @@ pub(super) const PYTORCH: Known = Known {
     reserves: |_| false,
     adjust,
 };
+
+/// A launcher's own traceback pushes its worker's error out of the part of the log that Kubernetes keeps.
+pub fn hides_the_cause(text: &str) -> bool {
+    ["ChildFailedError", "CalledProcessError", "exits with return code"]
+        .iter()
+        .any(|sign| text.contains(sign))
+}
 
 /// The older name is read first, and the two are not merged.
 fn option<'a>(program: &'a Program, name: &str) -> Option<&'a str> {

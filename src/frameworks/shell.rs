@@ -23,13 +23,11 @@ pub fn expand<'a>(text: &str, value: impl Fn(&str) -> Option<&'a str>) -> String
     expanded
 }
 
-/// The words of each command, without comments.
+/// The words of each command, without lines of comment. A # further on may be quoted, so it stays.
 pub fn commands(script: &str) -> Vec<Vec<String>> {
     let script = script.replace("\\\n", " ").replace(">&", ">").replace("&>", ">").replace(['"', '\''], "");
     let mut commands = Vec::new();
-    for line in script.lines() {
-        let code =
-            line.split_whitespace().take_while(|word| !word.starts_with('#')).collect::<Vec<_>>().join(" ");
+    for code in script.lines().filter(|line| !line.trim_start().starts_with('#')) {
         let words = |command: &str| command.split_whitespace().map(String::from).collect::<Vec<_>>();
         commands.extend(code.split([';', '|', '&']).map(words).filter(|words| !words.is_empty()));
     }
@@ -67,7 +65,7 @@ mod tests {
 
     #[test]
     fn a_script_falls_into_its_commands() {
-        let script = "/bin/bash -euo pipefail -c cd /w && A=/b python x \\\n --n='2' 2>&1 | tee log # python y\nbash z.sh";
+        let script = "/bin/bash -euo pipefail -c cd /w && A=/b python x \\\n --n='2' 2>&1 | tee log\n # python y\nbash z.sh";
         let commands = commands(script);
         let names: Vec<_> = commands.iter().filter_map(|words| program_name(words)).collect();
         assert_eq!(names, ["cd", "python", "tee", "z.sh"]);

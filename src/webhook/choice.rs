@@ -143,6 +143,12 @@ fn advise(Question { subject, need, .. }: &Question, offers: &Offers, why: &str)
 
 fn from_history(question: &Question, offers: &Offers) -> Choice {
     let Question { subject, need, .. } = question;
+    if subject.history.in_doubt.iter().any(|size| *size <= subject.inputs.size) {
+        return Choice::full_card(
+            offers,
+            "a run failed and its launcher hid why, so this run measures it again".into(),
+        );
+    }
     alphafold3::choose_unproved(question, offers).unwrap_or_else(|| match need.memory {
         Some(memory) => fit(question, offers, memory, need.evidence.to_string()),
         None => Choice::full_card(

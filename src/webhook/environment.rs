@@ -74,7 +74,8 @@ pub fn environment(
         settings.set(CUDA_VISIBLE_DEVICES, "0");
     }
     environment.setup = Setup {
-        image: names::short_hash(&program.image),
+        image: subject.origin.image.clone(),
+        launch: subject.origin.launch.clone(),
         framework: framework.filter(|_| subject.treatment != Treatment::NeedsNoGpu),
         fraction: frameworks::given_fraction(settings),
         device: situation.device.map(|device| device.memory),

@@ -9,15 +9,14 @@ use kube::{Api, Client, ResourceExt};
 
 use super::program::config_map_names;
 use crate::api::gpu_node::GpuNode;
-use crate::api::history::History;
+use crate::api::history::{History, Origin};
 use crate::api::owner::Owner;
 use crate::api::{names, pods};
 
 #[derive(Clone, Copy)]
 pub struct Lookup<'a> {
     pub workload: &'a str,
-    /// As hashed in a run's record.
-    pub image: &'a str,
+    pub origin: &'a Origin,
     pub size: Option<f64>,
 }
 

@@ -19,6 +19,7 @@ mod program;
 mod quota;
 mod review;
 pub mod server;
+mod shapes;
 mod subject;
 mod treatment;
 mod undo;

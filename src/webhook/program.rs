@@ -62,7 +62,7 @@ pub fn program(pod: &Pod, container: &Container, config_maps: &BTreeMap<String, 
     Program { image: container.image.clone().unwrap_or_default(), command: command_line(container), env }
 }
 
-pub fn command_line(container: &Container) -> String {
+fn command_line(container: &Container) -> String {
     let words = [&container.command, &container.args].into_iter().flatten().flatten();
     words.map(String::as_str).collect::<Vec<_>>().join(" ")
 }

@@ -5,11 +5,11 @@ use k8s_openapi::api::core::v1::{Container, Pod};
 use super::alphafold3;
 use super::annotations::{self, BadInput, Inputs};
 use super::facts::{Facts, Lookup};
-use super::identity::workload_name;
+use super::identity::{origin, workload_name};
 use super::program::program;
 use super::treatment::{Treatment, is_server, treatment};
-use crate::api::history::History;
-use crate::api::names::{Resource, short_hash};
+use crate::api::history::{History, Origin};
+use crate::api::names::Resource;
 use crate::frameworks::alphafold3::Command;
 use crate::frameworks::{self, Framework, Program, Sighting};
 
@@ -21,6 +21,7 @@ pub struct Subject<'a> {
     /// AlphaFold 3's size is its padded bucket.
     pub inputs: Inputs,
     pub workload: String,
+    pub origin: Origin,
     pub history: History,
     pub framework: Option<Framework>,
     pub treatment: Treatment,
@@ -36,6 +37,7 @@ pub fn subject<'a>(
 ) -> Result<Subject<'a>, BadInput> {
     let mut inputs = annotations::inputs(pod, &container.name)?;
     let program = program(pod, container, &facts.config_maps);
+    let origin = origin(container, &program);
     let mut warnings = Vec::new();
     let told = inputs.framework;
     let recognise = |seen| told.or_else(|| frameworks::recognise(&program, seen));
@@ -55,7 +57,7 @@ pub fn subject<'a>(
     let workload = workload_name(pod, container, &program, &inputs, shape.as_deref(), &facts.config_maps);
     let padded = |command: &Command| inputs.size.map(|tokens| alphafold3::padded(tokens, command));
     let size = command.as_ref().map_or(inputs.size, padded);
-    let history = (facts.histories)(Lookup { workload: &workload, image: &short_hash(&program.image), size });
+    let history = (facts.histories)(Lookup { workload: &workload, origin: &origin, size });
 
     let framework = recognise(history.learned.seen);
     if framework == Some(Framework::Alphafold3) {
@@ -69,6 +71,7 @@ pub fn subject<'a>(
         program,
         inputs,
         workload,
+        origin,
         history,
         framework,
         treatment,

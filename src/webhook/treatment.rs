@@ -6,6 +6,7 @@ use kube::ResourceExt;
 
 use super::annotations::Inputs;
 use super::identity::{command_uses_hidden_value, launcher_group};
+use super::shapes;
 use crate::api::names::{NVIDIA_VISIBLE_DEVICES, Resource};
 use crate::api::pods;
 use crate::frameworks::alphafold3::Command;
@@ -62,15 +63,6 @@ fn first(reasons: impl IntoIterator<Item = (bool, &'static str)>) -> Option<&'st
 }
 
 fn must_keep(pod: &Pod, container: &Container, program: &Program) -> Option<&'static str> {
-    let above_one = |name| program.value(name).and_then(|text| text.parse::<u32>().ok()) > Some(1);
-    let rank_owners = ["PyTorchJob", "MPIJob", "TFJob", "JAXJob", "PaddleJob", "XGBoostJob"];
-    let is_rank = pod.owner_references().iter().any(|owner| rank_owners.contains(&owner.kind.as_str()))
-        || ["WORLD_SIZE", "PET_NNODES", "JAX_NUM_PROCESSES", "LWS_GROUP_SIZE", "PADDLE_TRAINERS_NUM"]
-            .into_iter()
-            .any(above_one)
-        || ["--nnodes", "--num_machines", "--num_nodes"]
-            .into_iter()
-            .any(|flag| program.flag(flag).is_some_and(|count| count != "1"));
     let inherits_devices = program.env.contains_key(NVIDIA_VISIBLE_DEVICES)
         && container.env.iter().flatten().all(|variable| variable.name != NVIDIA_VISIBLE_DEVICES);
     let is_egl = |name| program.value(name).is_some_and(|value| value.eq_ignore_ascii_case("egl"));
@@ -82,7 +74,10 @@ fn must_keep(pod: &Pod, container: &Container, program: &Program) -> Option<&'st
     first([
         (pods::container_gpus(container).values().sum::<u32>() > 1, "it asks for several GPUs"),
         (openpi::fsdp_devices(program) > 1, "it shards its model over several GPUs (fsdp_devices)"),
-        (is_rank, "it is a rank of a distributed job, and slices have no peer-to-peer links"),
+        (
+            shapes::is_rank(pod, program),
+            "it is a rank of a distributed job, and slices have no peer-to-peer links",
+        ),
         (draws, "it needs graphics, which MIG slices do not offer"),
         (
             inherits_devices,
@@ -107,19 +102,13 @@ fn has_no_typical_run(
         ["jupyter", "jupyterhub", "jupyterlab", "code-server"].iter().any(|word| program.mentions(word))
             || labels.contains_key("notebook-name")
             || labels.get("component").is_some_and(|component| component == "singleuser-server");
-    let idles = ["sleep infinity", "sleep inf", "tail -f /dev/null", "sshd"]
-        .iter()
-        .any(|words| program.mentions(words));
     first([
         (is_notebook, "it is a notebook"),
         (
-            idles || container.stdin == Some(true) && container.tty == Some(true),
+            shapes::only_idles(program) || container.stdin == Some(true) && container.tty == Some(true),
             "it is kept alive for a shell",
         ),
-        (
-            labels.contains_key("ray.io/node-type") || program.mentions("ray start"),
-            "it is a Ray worker, which runs whatever it is sent",
-        ),
+        (shapes::is_worker(pod, program), "it is a worker, which runs whatever it is sent"),
         (framework.is_some_and(Framework::always_reserves), "it fills a share of any device with its cache"),
     ])
 }
@@ -139,7 +128,7 @@ fn may_differ_from_the_last(
     inputs: &Inputs,
 ) -> Option<&'static str> {
     let input_is_hidden = pod.annotations().contains_key(COMPLETION_INDEX)
-        || launcher_group(pod, program).is_some()
+        || launcher_group(pod).is_some()
         || command_uses_hidden_value(program);
     first([
         (is_server(pod, container), "it is a server (restartPolicy Always), whose peak follows its traffic"),

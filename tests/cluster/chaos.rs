@@ -77,7 +77,7 @@ impl Chaos {
 
     /// Keeps the backlog up until that holds.
     fn until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
-        let give_up = Instant::now() + Duration::from_secs(200);
+        let give_up = Instant::now() + Duration::from_secs(400);
         while !holds(self) {
             assert!(Instant::now() < give_up, "gave up waiting for {what}");
             self.top_up();
@@ -91,7 +91,7 @@ impl Chaos {
         self.until(function, |chaos| chaos.cluster.driver("node-1")["faults"][function]["times"] == 0);
     }
 
-    fn inflict(&mut self, fault: Fault) {
+    fn inflict(&mut self, fault: Fault, pods_after: usize) {
         self.top_up();
         let failed = |chaos: &Self| {
             chaos
@@ -140,7 +140,7 @@ impl Chaos {
             self.cluster.dry_run("default", &pod("p", SMALL, "")).0["metadata"]["annotations"].is_object()
         });
         self.until(&format!("the queue moves after {fault:?}"), |chaos| {
-            runs(chaos) > recorded && chaos.in_phase("Succeeded").len() > succeeded + 3
+            runs(chaos) > recorded && chaos.in_phase("Succeeded").len() > succeeded + pods_after
         });
         let newly_failed = &failed(self) - &failed_before;
         println!("{fault:?}: {} pods failed", newly_failed.len());
@@ -183,7 +183,7 @@ impl Chaos {
 fn a_short_run_of_faults_costs_no_pod() {
     let mut chaos = Chaos::start("faults", 1);
     let faults = [Fault::Kill("nvmlGpuInstanceCreateComputeInstance"), Fault::ApiOutage, Fault::LeaderLoss];
-    faults.into_iter().for_each(|fault| chaos.inflict(fault));
+    faults.into_iter().for_each(|fault| chaos.inflict(fault, 3));
     chaos.finish(faults.len());
 }
 
@@ -198,7 +198,7 @@ fn a_long_run_of_faults_costs_no_pod() {
             left = FAULTS.to_vec();
         }
         let index = chaos.pick(&(0..left.len()).collect::<Vec<_>>());
-        chaos.inflict(left.swap_remove(index));
+        chaos.inflict(left.swap_remove(index), 36);
         faults += 1;
     }
     chaos.finish(faults);

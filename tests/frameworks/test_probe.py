@@ -53,6 +53,14 @@ class Harmless(WithProbe):
         self.assertEqual(self.unchanged(CURRENT, code), (0, "child\n7\ntensor([10])\n", ""))
         self.assertEqual(reports, [])
 
+    def test_a_signal_that_the_program_blocks_stays_blocked(self):
+        packages = self.folder()
+        (packages / "torch.py").touch()
+        code = """import os, signal, time, torch
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+os.kill(os.getpid(), signal.SIGTERM); time.sleep(0.2); print("saved")"""
+        self.assertEqual(self.unchanged(OLDEST, code, packages), (0, "saved\n", ""))
+
     def test_an_agent_that_never_answers_holds_nothing_up(self):
         with socket.socket(socket.AF_UNIX) as silent:
             silent.bind(str(self.probe / "agent.sock"))
@@ -110,6 +118,16 @@ for work in [lambda: count(2), lambda: None]:
             self.assertEqual(run(CURRENT, code, self.probe, env={"REPORTED": str(marker)}), (status, "", ""))
         self.assertEqual([each["live"] for each in reports], [5, 5, 5])
         self.assertEqual(self.last(reports), [("pytorch", 5, 8, False)])
+
+    def test_a_pytorch_peak_is_read_before_the_program_resets_it(self):
+        marker = self.probe / "reported"
+        reports = self.listen(marker.touch)
+        code = f"""{TORCH_COUNTS}
+torch._C._cuda_resetPeakMemoryStats = lambda index: count(1)
+count(2); until_reported(); count(7); torch.cuda.reset_peak_memory_stats(0); count(3)
+"""
+        self.assertEqual(run(CURRENT, code, self.probe, env={"REPORTED": str(marker)}), (0, "", ""))
+        self.assertEqual(self.last(reports), [("pytorch", 7, 8, True)])
 
     def test_paddle_and_tensorflow_are_read_on_python_3_8(self):
         """Both are stand-ins, with the names that the real packages have."""

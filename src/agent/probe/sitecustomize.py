@@ -7,6 +7,7 @@ context, prints nothing and raises nothing. Only built-in modules are loaded at 
 
 from __future__ import annotations
 
+import _signal
 import _thread
 import atexit
 import os
@@ -101,6 +102,7 @@ class Probe:
     def __init__(self) -> None:
         self.peaks: dict[str, tuple[int, int | None]] = {}
         self.was_reset = False
+        self.sees_resets_of = ""
         self.sent: dict[str, object] | None = None
         self.is_wanted = False
         self.is_over = False
@@ -130,7 +132,12 @@ class Probe:
             stop_signal, ended = new_lock(), new_lock()
             stop_signal.acquire()
             ended.acquire()
-            start_thread(self.poll, (stop_signal, ended))
+            # A signal that the program blocks would otherwise be delivered to this thread, and end the process.
+            blocked = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+            try:
+                start_thread(self.poll, (stop_signal, ended))
+            finally:
+                _signal.pthread_sigmask(_signal.SIG_SETMASK, blocked)
             self.stop_signal, self.ended = stop_signal, ended
 
     @harmless
@@ -162,12 +169,27 @@ class Probe:
         # multiprocessing ends its children without atexit, but with this.
         sys.modules["threading"]._register_atexit(self.finish)
 
+    @harmless
+    def read_before_resets(self) -> None:
+        """Many PyTorch programs reset the peak at every step, which is far more often than it is polled."""
+        core = sys.modules["torch._C"]
+        reset = core._cuda_resetPeakMemoryStats
+
+        def read_and_reset(*args: Any) -> Any:
+            harmless(self.read)()
+            return reset(*args)
+
+        vars(core)["_cuda_resetPeakMemoryStats"] = read_and_reset
+        self.sees_resets_of = "pytorch"
+
     def read(self) -> None:
+        if not self.sees_resets_of:
+            self.read_before_resets()
         for name, reader in READERS.items() if not self.is_over else ():
             live, pool = max(harmless(reader)() or [(0, None)], key=lambda peaks: peaks[0])
             live_before, pool_before = self.peaks.get(name, (0, None))
             # A program that resets the counter may have hidden a peak between two readings.
-            self.was_reset = self.was_reset or 0 < live < live_before
+            self.was_reset = self.was_reset or (0 < live < live_before and name != self.sees_resets_of)
             if live > 0:
                 self.peaks[name] = (max(live, live_before), max(pool or 0, pool_before or 0) or None)
 

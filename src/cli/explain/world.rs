@@ -115,7 +115,7 @@ async fn read(client: &Client, namespace: &str, pod: &Pod) -> Result<Facts> {
         owner: Owner::default(),
         histories: Box::new(move |lookup| {
             let own = workloads.get(lookup.workload).map(Arc::as_ref);
-            History::of(own, lookup.image, || workloads.values().cloned().collect())
+            History::of(own, lookup.origin, || workloads.values().cloned().collect())
         }),
     })
 }

@@ -49,6 +49,10 @@ enum Stage {
 pub fn run(args: &Args) -> Result<()> {
     let template = super::manifest::read(&args.template).and_then(Template::new);
     let template = template.with_context(|| args.template.display().to_string())?;
+    ensure!(
+        args.stage.is_some() || !template.is_queued_by_kueue,
+        "Kueue would resume inference before the search has run: print one --stage at a time"
+    );
     ensure!(args.folder.is_dir(), "{}: it is no folder", args.folder.display());
     let rows = count_all(&args.folder, &template.buckets)?;
     let by_bucket = data_files_by_bucket(&rows)?;
@@ -72,7 +76,7 @@ pub fn run(args: &Args) -> Result<()> {
         for (part, files) in parts(files) {
             let mut job =
                 template.job("inference", &format!("-{bucket}{part}"), INFERENCE, &flags, &searched, files);
-            let annotations = json!({names::SIZE: bucket.to_string()});
+            let annotations = json!({names::SIZE: bucket.to_string(), names::WORKLOAD: template.workload});
             json_patch::merge(
                 &mut job,
                 &json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}),

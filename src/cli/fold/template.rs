@@ -1,9 +1,11 @@
 //! The Job that a campaign's Jobs are made from.
 
 use anyhow::{Context, Result, anyhow, ensure};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::api::names::is_object_name;
+use crate::api::names::{self, is_object_name, short_hash};
+use crate::api::owner::KUEUE;
 use crate::api::pods;
 use crate::frameworks::Program;
 use crate::frameworks::alphafold3::{Command, SCRIPT};
@@ -26,11 +28,13 @@ pub struct Template {
     pub input_dir: Option<String>,
     pub output_dir: String,
     pub buckets: Vec<u64>,
+    pub workload: String,
+    pub is_queued_by_kueue: bool,
 }
 
 impl Template {
     pub fn new(objects: Vec<Value>) -> Result<Self> {
-        let [job] = <[Value; 1]>::try_from(objects)
+        let [mut job] = <[Value; 1]>::try_from(objects)
             .map_err(|all| anyhow!("it has {} objects, not one Job", all.len()))?;
         ensure!(
             job["kind"] == "Job" && job["spec"]["template"].is_object(),
@@ -64,7 +68,27 @@ impl Template {
         let buckets = command.buckets().context("its --buckets is no list of numbers")?;
         let (words, [input_dir, _, output_dir]) = take_stage_flags(given);
         let output_dir = output_dir.context("its command has no --output_dir")?;
-        Ok(Self { job, name, container: index, words, input_dir, output_dir, buckets })
+        let shape = short_hash(&format!("{:?} {}", container.image, command.shape()));
+        let workload = pod.annotations().get(names::WORKLOAD).cloned().unwrap_or(format!("{name}-{shape}"));
+        // These would outrank each bucket's own size.
+        let annotations =
+            job.pointer_mut("/spec/template/metadata/annotations").and_then(Value::as_object_mut);
+        annotations.into_iter().for_each(|all| {
+            all.retain(|key, _| ![names::SIZE, names::MEMORY].iter().any(|name| key.starts_with(name)))
+        });
+        let mut labels = job["metadata"]["labels"].as_object().into_iter().flat_map(|labels| labels.keys());
+        let is_queued_by_kueue = labels.any(|label| label.starts_with(KUEUE));
+        Ok(Self {
+            job,
+            name,
+            container: index,
+            words,
+            input_dir,
+            output_dir,
+            buckets,
+            workload,
+            is_queued_by_kueue,
+        })
     }
 
     /// An Indexed Job in which `script` runs the command on one of the files.

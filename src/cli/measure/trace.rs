@@ -31,6 +31,19 @@ impl Trace {
                     ensure!(first.trim().eq_ignore_ascii_case(HEADER), "its first line is not {HEADER}")
                 }
             }
+            let last_row = String::from_utf8_lossy(&bytes)
+                .lines()
+                .rfind(|line| !line.trim().is_empty())
+                .map(str::to_lowercase);
+            let is_total = |row: String| {
+                ["total", "totals", "grand total", "sum"]
+                    .iter()
+                    .any(|word| row.starts_with(&format!("{word},")))
+            };
+            ensure!(
+                !last_row.is_some_and(is_total),
+                "it ends in a row of totals, which would then pass for a run"
+            );
             if bytes.last().is_some_and(|last| *last != b'\n') {
                 writeln!(file)?;
             }

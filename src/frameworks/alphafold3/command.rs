@@ -31,6 +31,10 @@ fn flag_name(word: &str) -> Option<&str> {
     flag.split('=').next()
 }
 
+fn names_script(words: &[String]) -> bool {
+    words.iter().any(|word| word.ends_with(SCRIPT) || word == "run_alphafold")
+}
+
 impl Call {
     /// A wrapper, or the image's entry point, is known by the flags that it is given.
     fn is_one(words: &[String]) -> bool {
@@ -38,28 +42,36 @@ impl Call {
             ["run_inference", "run_data_pipeline", "json_path", "input_dir"]
                 .contains(&name.trim_start_matches("no"))
         };
-        let names_script = words.iter().any(|word| word.ends_with(SCRIPT) || word == "run_alphafold");
-        names_script || words.iter().filter_map(|word| flag_name(word)).any(is_ours)
+        names_script(words) || words.iter().filter_map(|word| flag_name(word)).any(is_ours)
     }
 
     fn value(&self, name: &str) -> Option<&str> {
         shell::flag(&self.0, |word| flag_name(word) == Some(name))
     }
 
+    /// Whether it is surely the script itself that reads these flags.
+    fn is_direct(&self) -> bool {
+        self.0.first().is_some_and(|word| word.starts_with('-')) || names_script(&self.0)
+    }
+
+    /// Whether this word could stand for any flags.
+    fn is_opaque(&self, index: usize) -> bool {
+        let is_path = |word: &str| !word.contains('=') && (word.ends_with("_path") || word.ends_with("_dir"));
+        let word = &self.0[index];
+        flag_name(word) == Some("flagfile")
+            || word.starts_with('$') && index > 0 && !is_path(&self.0[index - 1])
+    }
+
     /// The last mention wins. Absent where a flag file or a variable has the last word.
     fn switch(&self, name: &str, default: bool) -> Option<bool> {
-        let is_path = |word: &str| !word.contains('=') && (word.ends_with("_path") || word.ends_with("_dir"));
         for (index, word) in self.0.iter().enumerate().rev() {
             let value = word.split_once('=').map(|(_, value)| value.to_ascii_lowercase());
             match (flag_name(word), value.as_deref()) {
-                (Some("flagfile"), _) => return None,
+                _ if self.is_opaque(index) => return None,
                 (Some(flag), None | Some("true" | "t" | "1")) if flag == name => return Some(true),
                 (Some(flag), Some("false" | "f" | "0")) if flag == name => return Some(false),
                 (Some(flag), _) if flag == name => return None,
                 (Some(flag), None) if flag.strip_prefix("no") == Some(name) => return Some(false),
-                (None, _) if word.starts_with('$') && index > 0 && !is_path(&self.0[index - 1]) => {
-                    return None;
-                }
                 _ => {}
             }
         }
@@ -67,10 +79,12 @@ impl Call {
     }
 
     fn may_use_gpu(&self) -> bool {
+        let is_on_cpu =
+            self.value("jax_backend") == Some("cpu") && !(0..self.0.len()).any(|index| self.is_opaque(index));
         // Some forks search on the GPU.
         let mut flags = self.0.iter().filter_map(|word| flag_name(word));
         flags.any(|name| name.contains("gpu") && name != "gpu_device")
-            || self.switch("run_inference", true) != Some(false) && self.value("jax_backend") != Some("cpu")
+            || self.switch("run_inference", true) != Some(false) && !is_on_cpu
     }
 }
 
@@ -79,9 +93,13 @@ impl Command {
         let (calls, others): (Vec<_>, Vec<_>) =
             program.commands().into_iter().partition(|words| Call::is_one(words));
         let is_chore = |name: &str| CHORES.split(' ').any(|chore| chore == name);
+        let hides_more = |word: &String| {
+            word.starts_with('#') || word.starts_with("-exec") || word.contains('`') || word.contains("$(")
+        };
         Self {
+            does_more: !others.iter().filter_map(|words| shell::program_name(words)).all(is_chore)
+                || calls.iter().chain(&others).flatten().any(hides_more),
             calls: calls.into_iter().map(Call).collect(),
-            does_more: !others.iter().filter_map(|words| shell::program_name(words)).all(is_chore),
         }
     }
 
@@ -90,7 +108,10 @@ impl Command {
     }
 
     pub fn needs_no_gpu(&self) -> bool {
-        !self.calls.is_empty() && !self.does_more && self.inferences().next().is_none()
+        !self.calls.is_empty()
+            && self.calls.iter().all(Call::is_direct)
+            && !self.does_more
+            && self.inferences().next().is_none()
     }
 
     pub fn searches(&self) -> bool {
@@ -188,6 +209,11 @@ mod tests {
             "# --norun_inference",
             "--norun_inference; python run_alphafold.py --norun_data_pipeline",
             "--norun_inference && bash infer.sh",
+            "--norun_inference && echo '# next' && python run_alphafold.py",
+            "--norun_inference && find /out -exec infer.sh {} +",
+            "--norun_inference && echo $(infer.sh)",
+            "--norun_inference && python search_and_more.py --norun_inference",
+            "--jax_backend=cpu $MORE",
         ] {
             assert!(!command(&format!("sh -c python {SCRIPT} {rest}")).needs_no_gpu(), "{rest}");
         }

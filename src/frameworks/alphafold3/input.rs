@@ -52,6 +52,7 @@ pub(super) enum Ids {
 #[serde(expecting = "an object with a sequence")]
 pub(super) struct Polymer {
     pub id: Option<Ids>,
+    #[serde(default, deserialize_with = "not_null")]
     pub count: Option<u32>,
     pub sequence: String,
     pub modifications: Option<Vec<Modification>>,
@@ -71,12 +72,17 @@ pub(super) struct Modification {
 #[serde(rename_all = "camelCase", expecting = "an object that names a ligand")]
 pub(super) struct Ligand {
     pub id: Option<Ids>,
+    #[serde(default, deserialize_with = "not_null")]
     pub count: Option<u32>,
     pub ccd_codes: Option<Vec<String>>,
     pub smiles: Option<String>,
     /// The server's single code.
     #[serde(alias = "ion")]
     pub ligand: Option<String>,
+}
+
+fn not_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D::Error> {
+    u32::deserialize(deserializer).map(Some)
 }
 
 struct Jobs(Vec<Job>);

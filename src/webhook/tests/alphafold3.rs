@@ -31,6 +31,7 @@ fn inputs_share_a_history_by_their_padded_bucket() {
     assert_eq!(of(520, "--buckets=600,900")["size"], 600.0);
     assert_eq!(of(6001, "")["size"], 6001.0);
     assert_ne!(of(520, "--num_diffusion_samples=20")["workload"], first["workload"]);
+    assert_ne!(of(520, "&& python relax.py")["workload"], first["workload"]);
     assert_ne!(of(0, "--json_path=a.json")["workload"], of(0, "--json_path=b.json")["workload"]);
 
     let mut cluster = measured(6000);

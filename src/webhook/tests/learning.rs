@@ -74,3 +74,10 @@ fn the_owners_limits_hold() {
         assert_eq!(cluster.admit(&pod(json!({}), asking(GPU, 2))).resource(), GPU);
     }
 }
+
+#[test]
+fn a_failure_whose_cause_was_hidden_calls_for_a_full_card() {
+    let mut cluster = retried(measured(6000));
+    cluster.history.in_doubt = vec![None];
+    assert_eq!(profile(&cluster, &plain()), "7g.80gb");
+}

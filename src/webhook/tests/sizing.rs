@@ -78,6 +78,14 @@ fn some_pods_keep_their_request_and_their_device_variables() {
         (owner, json!({}), "distributed"),
         (json!({}), json!({"command": ["torchrun", "--nnodes", "4"]}), "distributed"),
         (json!({}), env(&[own, ("WORLD_SIZE", "4")]), "distributed"),
+        (json!({}), env(&[own, ("PET_NNODES", "2:4")]), "distributed"),
+        (
+            json!({}),
+            env(&[own, ("TF_CONFIG", r#"{"cluster": {"chief": ["a"], "worker": ["b"]}}"#)]),
+            "distributed",
+        ),
+        (json!({}), env(&[own, ("JAX_COORDINATOR_ADDRESS", "a:1")]), "distributed"),
+        (json!({}), json!({"args": ["fit", "--trainer.num-nodes=4"]}), "distributed"),
         (json!({}), env(&[own, ("MUJOCO_GL", "egl")]), "graphics"),
         (json!({}), json!({"securityContext": {"privileged": true}}), "privileged"),
         (json!({"spec": {"nodeName": "a"}}), json!({}), "names its node"),
@@ -100,6 +108,8 @@ fn some_pods_get_only_advice_until_they_name_their_workload() {
         (json!({"metadata": {"annotations": {"batch.kubernetes.io/job-completion-index": "3"}}}), json!({})),
         (json!({"metadata": {"labels": {"nextflow.io/processName": "FOLD"}}}), json!({})),
         (json!({}), json!({"image": "lab/tool:latest"})),
+        (json!({}), json!({"command": ["sh", "-c", "fit --shard=$HOSTNAME"]})),
+        (json!({}), json!({"command": ["sh", "-c", "fit /data/$(date +%F)"]})),
         (
             json!({}),
             json!({"args": ["/in/$(N)"], "env": [{"name": "N", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]}),
@@ -118,7 +128,15 @@ fn some_pods_get_only_advice_until_they_name_their_workload() {
 fn some_pods_get_the_namespaces_default_and_never_history() {
     let mut with_default = measured(6000);
     with_default.namespace["metadata"]["annotations"] = json!({"migfit.io/default-memory": "15Gi"});
-    for command in ["jupyter lab", "sleep infinity", "ray start --block", "vllm serve m"] {
+    for command in [
+        "jupyter lab",
+        "sleep 99d",
+        "while true; do sleep 30; done",
+        "dask worker s:1",
+        "sleep infinity",
+        "ray start --block",
+        "vllm serve m",
+    ] {
         let pod = pod(
             json!({"metadata": {"annotations": {"migfit.io/workload": "w"}}}),
             json!({"command": ["sh", "-c", command]}),

@@ -83,3 +83,32 @@ fn other_data_under_the_same_command_is_other_work() {
     ]);
     assert_eq!(names.len(), 4);
 }
+
+#[test]
+fn another_bucket_or_another_fetch_is_other_work() {
+    let with = |bucket, url| {
+        let mounts = json!([{"name": "v", "mountPath": "/v"}]);
+        let spec = json!({
+            "volumes": [{"name": "v", "csi": {"driver": "fuse", "volumeAttributes": {"bucket": bucket}}}],
+            "initContainers": [merged(json!({"name": "fetch", "volumeMounts": mounts}), env(&[("URL", url)]))],
+        });
+        workload_in(&fresh(), &pod(json!({"spec": spec}), json!({"volumeMounts": mounts})))
+    };
+    assert!(with("a", "1") != with("b", "1") && with("a", "1") != with("a", "2"));
+}
+
+#[test]
+fn argo_steps_are_told_apart_by_a_template_on_the_init_container_and_by_their_scripts() {
+    let step = |name, script, key| {
+        let template = json!({"name": name, "inputs": {"artifacts": [{"s3": {"key": key}}]}}).to_string();
+        let init = merged(json!({"name": "init"}), env(&[("ARGO_TEMPLATE", &template)]));
+        pod(json!({"spec": {"initContainers": [init]}}), json!({"args": ["python", script]}))
+    };
+    let of = |name, script, key| workload_in(&fresh(), &step(name, script, key));
+    assert_eq!(of("fit", "a.py", "1"), of("fit", "a.py", "2"));
+    assert!(
+        of("fit", "a.py", "1") != of("score", "a.py", "1")
+            && of("fit", "a.py", "1") != of("fit", "b.py", "1")
+    );
+    assert_eq!(measured(6000).admit(&step("fit", "a.py", "1")).resource(), FULL);
+}
