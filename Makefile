@@ -32,7 +32,7 @@ test-frameworks: build
 test-cluster: build
 	@if tests/cluster/cluster check; then \
 		tests/cluster/fetch-tools cluster && \
-		cargo test --workspace --locked --test cluster -- --ignored --test-threads 2 --skip a_long_run $(ONLY); \
+		cargo test --workspace --locked --test cluster -- --ignored --test-threads 2 --skip a_long_run --skip bench_ $(ONLY); \
 	elif [ -n "$$CI" ]; then \
 		echo "In CI the cluster tests must run." >&2; exit 1; \
 	else \

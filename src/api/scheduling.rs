@@ -43,6 +43,17 @@ fn required_terms(spec: &PodSpec) -> Option<&[NodeSelectorTerm]> {
     Some(&required.as_ref()?.node_selector_terms)
 }
 
+/// Absent if it selects on a node's name too.
+pub fn labels_selected_on(spec: &PodSpec) -> Option<std::collections::BTreeSet<String>> {
+    let terms = required_terms(spec).unwrap_or_default();
+    let rules = terms.iter().flat_map(|term| term.match_expressions.iter().flatten());
+    let keys = spec.node_selector.iter().flatten().map(|(key, _)| key).chain(rules.map(|rule| &rule.key));
+    terms
+        .iter()
+        .all(|term| term.match_fields.iter().flatten().next().is_none())
+        .then(|| keys.cloned().collect())
+}
+
 /// Names and labels a node so that the pod selects it.
 pub fn satisfy(spec: &PodSpec, node: &mut Node) {
     let term = required_terms(spec).and_then(<[_]>::first).cloned().unwrap_or_default();

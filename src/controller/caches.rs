@@ -1,7 +1,9 @@
 //! The controller's copy of the cluster.
 
+use std::convert::Infallible;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::batch::v1::Job;
@@ -10,6 +12,7 @@ use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::GpuWorkload;
@@ -20,6 +23,7 @@ use crate::api::watch::{Bell, follow, is_warm, trim_node};
 use crate::api::{failures, pods};
 use crate::sizing::Run;
 use crate::webhook::facts::{self, Facts};
+use crate::webhook::fleet::Fleet;
 use crate::webhook::server::Source;
 use crate::webhook::{self, Decision};
 
@@ -34,6 +38,8 @@ pub struct Caches {
     namespaces: Store<Namespace>,
     quotas: Store<ResourceQuota>,
     pub jobs: Store<Job>,
+    /// Absent until the nodes have been read.
+    fleet: watch::Sender<Option<Arc<Fleet>>>,
 }
 
 fn follow_all<K>(client: &Client, trim: fn(&mut K), bell: Bell) -> Store<K>
@@ -62,6 +68,7 @@ impl Caches {
             jobs: follow_all(&client, trim_job, bell.clone()),
             namespaces: follow_all(&client, |_| {}, unheard()),
             quotas: follow_all(&client, |_| {}, unheard()),
+            fleet: watch::Sender::default(),
             client,
             own_namespace,
             bell,
@@ -70,12 +77,32 @@ impl Caches {
 
     pub fn is_warm(&self) -> bool {
         is_warm(&self.pods)
-            && is_warm(&self.nodes)
-            && is_warm(&self.gpu_nodes)
+            && self.fleet.borrow().is_some()
             && is_warm(&self.workloads)
             && is_warm(&self.namespaces)
             && is_warm(&self.quotas)
             && is_warm(&self.jobs)
+    }
+
+    /// Groups the nodes ahead of time, so that no pod waits for that.
+    pub async fn keep_fleet(&self) -> Infallible {
+        let mut changes = self.bell.listen();
+        loop {
+            let started = Instant::now();
+            if is_warm(&self.nodes) && is_warm(&self.gpu_nodes) {
+                self.update_fleet();
+            }
+            tokio::time::sleep((started.elapsed() * 20).max(Duration::from_millis(50))).await;
+            changes.wait(Duration::from_secs(5)).await;
+        }
+    }
+
+    fn update_fleet(&self) {
+        let fleet = Fleet::new(self.gpu_nodes_with_nodes());
+        let known = self.fleet.borrow().clone();
+        if !known.is_some_and(|known| known.decides_like(&fleet)) {
+            self.fleet.send_replace(Some(Arc::new(fleet)));
+        }
     }
 
     /// In order of name, so that equal choices fall the same way each time.
@@ -150,9 +177,9 @@ impl Source for Caches {
 
     async fn facts(&self, namespace: &str, pod: &Pod) -> Result<Facts> {
         ensure!(self.is_warm(), "migfit is still reading the cluster");
+        let fleet = self.fleet.borrow().clone().unwrap_or_default();
         let (workloads, within) = (self.workloads.clone(), namespace.to_owned());
-        let mut quotas = self.quotas.state();
-        quotas.retain(|quota| quota.metadata.namespace.as_deref() == Some(namespace));
+        let quotas = self.quotas.state_filter(|quota| quota.metadata.namespace.as_deref() == Some(namespace));
         let (found, job) = (self.namespace(namespace).await?, self.job_of(namespace, pod).await?);
         let failures = self.failures_of(job.as_deref());
         Ok(Facts {
@@ -160,7 +187,7 @@ impl Source for Caches {
             namespace: found,
             config_maps: facts::read_config_maps(&self.client, namespace, pod).await?,
             owner: Owner::of(pod, job.as_deref()),
-            nodes: self.gpu_nodes_with_nodes(),
+            fleet,
             quotas,
             histories: Box::new(move |lookup| {
                 let own = workloads.get(&ObjectRef::new(lookup.workload).within(&within));
@@ -174,3 +201,6 @@ impl Source for Caches {
         })
     }
 }
+
+#[cfg(test)]
+mod bench;

@@ -133,6 +133,7 @@ pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<b
     tokio::select! {
         () = lead_while_elected(&caches, is_leader) => anyhow::bail!("the leader election ended"),
         () = keeper.run() => {}
+        never = caches.keep_fleet() => match never {},
         result = webhook => result??,
         result = axum::serve(listener, health) => result?,
         _ = stop.wait_for(|stop| *stop) => {}

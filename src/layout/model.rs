@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::sizing::Candidate;
 use crate::units::Mib;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Model {
     pub name: String,
@@ -21,7 +21,7 @@ pub struct Model {
     pub profiles: Vec<Profile>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Profile {
     pub name: String,

@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use kube::ResourceExt;
 
 use super::facts::Facts;
+use super::fleet::Fleet;
 use crate::api::gpu_node::{CardStatus, GpuNode, GpuNodeStatus, Role};
 use crate::api::names::{MIG_LABEL, MODE_LABEL, Mode};
 use crate::layout::Model;
@@ -35,7 +36,7 @@ pub fn facts(model: &Model, pod: &Pod) -> Facts {
     namespace.labels_mut().insert(MODE_LABEL.into(), Mode::Enforce.to_string());
     Facts {
         namespace: Arc::new(namespace),
-        nodes: vec![(Arc::new(node), Arc::new(gpu_node))],
+        fleet: Arc::new(Fleet::new(vec![(Arc::new(node), Arc::new(gpu_node))])),
         quotas: Vec::new(),
         config_maps: Default::default(),
         jax_cache: None,

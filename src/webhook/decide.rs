@@ -7,7 +7,7 @@ use super::changes::{ContainerDecision, settle, warn};
 use super::choice::{Choice, Grant, Question, choose};
 use super::environment::environment;
 use super::facts::Facts;
-use super::offers::{Offers, Pick};
+use super::offers::{Offers, PRODUCT_LABEL, Pick};
 use super::quota::quota_objection;
 use super::subject::{Subject, subject};
 use super::treatment::Treatment;
@@ -47,7 +47,7 @@ pub fn decide(pod: &Pod, facts: &Facts) -> Result<Decision, BadInput> {
     });
     let mut subjects = subjects.collect::<Result<Vec<_>, _>>()?;
     let spec = original.spec.clone().unwrap_or_default();
-    let mut offers = Offers::eventually(&facts.nodes, &spec);
+    let mut offers = Offers::by_kind(&facts.fleet, &spec);
     let folds = |subject: &Subject| {
         subject.framework == Some(Framework::Alphafold3) && subject.treatment != Treatment::NeedsNoGpu
     };
@@ -67,8 +67,16 @@ pub fn decide(pod: &Pod, facts: &Facts) -> Result<Decision, BadInput> {
     }
 
     if mode == Mode::Enforce {
-        decision.affinity =
-            offers.affinity(&choices.iter().filter_map(|choice| choice.grant.pick()).collect::<Vec<_>>());
+        let picks: Vec<_> = choices.iter().filter_map(|choice| choice.grant.pick()).collect();
+        decision.affinity = offers.affinity(&picks);
+        // A rule that names nodes must name every one of a kind.
+        if decision.affinity.as_ref().is_some_and(|rule| rule.key != PRODUCT_LABEL) {
+            let mut each_node = Offers::eventually(facts.fleet.nodes(), &spec);
+            if subjects.iter().any(folds) {
+                each_node.shun_capability_7();
+            }
+            decision.affinity = each_node.affinity(&picks);
+        }
     }
     for (subject, choice) in subjects.iter().zip(&choices) {
         let earlier = earlier.get(&subject.container.name).cloned().unwrap_or_default();

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, PersistentVolumeClaim, Pod, ResourceQuota};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, PersistentVolumeClaim, Pod, ResourceQuota};
 use kube::{Api, Client, ResourceExt};
 
+use super::fleet::Fleet;
 use super::program::config_map_names;
-use crate::api::gpu_node::GpuNode;
 use crate::api::history::{History, Origin};
 use crate::api::owner::Owner;
 use crate::api::{names, pods};
@@ -25,7 +25,7 @@ pub type Histories = Box<dyn Fn(Lookup) -> History + Send + Sync>;
 
 pub struct Facts {
     pub namespace: Arc<Namespace>,
-    pub nodes: Vec<(Arc<Node>, Arc<GpuNode>)>,
+    pub fleet: Arc<Fleet>,
     pub quotas: Vec<Arc<ResourceQuota>>,
     /// Those that the pod's GPU containers read, and that exist.
     pub config_maps: BTreeMap<String, ConfigMap>,

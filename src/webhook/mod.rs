@@ -9,6 +9,7 @@ mod choice;
 mod decide;
 mod environment;
 pub mod facts;
+pub mod fleet;
 mod identity;
 mod jax_cache;
 pub mod limits;

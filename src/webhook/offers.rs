@@ -6,6 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{Node, NodeSelectorRequirement, PodSpec};
 use kube::ResourceExt;
 
+use super::fleet::Fleet;
 use crate::api::gpu_node::{GpuNode, GpuNodeStatus};
 use crate::api::names::Resource;
 use crate::api::{pods, scheduling};
@@ -16,11 +17,15 @@ use crate::units::Mib;
 /// Cards of one nominal size differ a little, and a full-size slice is a little smaller than its card.
 pub const SAME_SIZE: f64 = 0.95;
 
+pub const PRODUCT_LABEL: &str = "nvidia.com/gpu.product";
+
 #[derive(Clone)]
 struct Site<'a> {
     node: &'a Node,
     status: &'a GpuNodeStatus,
     served: bool,
+    /// How many nodes it stands for.
+    count: usize,
     offers: Vec<Offer<'a>>,
 }
 
@@ -82,7 +87,7 @@ impl<'a> Site<'a> {
             }));
         }
         offers.retain(|offer| served || advertised.contains_key(&offer.resource));
-        Self { node, status, served, offers }
+        Self { node, status, served, count: 1, offers }
     }
 
     /// The kubelet may hand out any device of that name, so the smallest counts.
@@ -128,6 +133,16 @@ impl<'a> Offers<'a> {
         let mut offers = Self::anywhere(nodes);
         offers.0.retain(|site| scheduling::may_run_later(spec, site.node));
         offers
+    }
+
+    /// As [`Self::eventually`], with one node for each kind.
+    pub fn by_kind(fleet: &'a Fleet, spec: &PodSpec) -> Self {
+        let allowed =
+            fleet.kinds_for(spec).into_iter().filter(|(node, ..)| scheduling::may_run_later(spec, node));
+        let sites = allowed.filter_map(|(node, gpu_node, count)| {
+            Some(Site { count, ..Site::new(node, gpu_node.status.as_ref()?) })
+        });
+        Self(sites.filter(|site| !site.offers.is_empty()).collect())
     }
 
     /// A pod's request is for good, so where every node is cordoned or down it is sized for their return.
@@ -211,14 +226,14 @@ impl<'a> Offers<'a> {
     pub fn full_card(&self, enough: Option<Mib>) -> Option<Pick> {
         let cards = self.0.iter().flat_map(|site| {
             let full = site.offers.iter().filter(|offer| offer.is_full_card);
-            full.filter_map(|offer| Some((&offer.resource, site.memory_of(&offer.resource)?)))
+            full.filter_map(|offer| Some((&offer.resource, site.memory_of(&offer.resource)?, site.count)))
         });
-        let largest = cards.clone().map(|(_, memory)| memory).max()?;
+        let largest = cards.clone().map(|(_, memory, _)| memory).max()?;
         let least = enough.filter(|enough| *enough <= largest).unwrap_or(largest.times(SAME_SIZE));
         let mut by_name = BTreeMap::<&Resource, (usize, Mib)>::new();
-        for (resource, memory) in cards.filter(|(_, memory)| *memory >= least) {
+        for (resource, memory, nodes) in cards.filter(|(_, memory, _)| *memory >= least) {
             let (count, smallest) = by_name.entry(resource).or_insert((0, memory));
-            (*count, *smallest) = (*count + 1, memory.min(*smallest));
+            (*count, *smallest) = (*count + nodes, memory.min(*smallest));
         }
         let (resource, (_, memory)) = by_name.into_iter().rev().max_by_key(|(_, (count, _))| *count)?;
         Some(Pick { resource: resource.clone(), memory })
@@ -231,7 +246,7 @@ impl<'a> Offers<'a> {
             picks.iter().any(|pick| site.memory_of(&pick.resource).is_some_and(|memory| memory < pick.memory))
         };
         let (avoid, keep): (Vec<_>, Vec<_>) = self.0.iter().partition(too_small);
-        ["nvidia.com/gpu.product", "kubernetes.io/hostname"].into_iter().find_map(|key| {
+        [PRODUCT_LABEL, "kubernetes.io/hostname"].into_iter().find_map(|key| {
             let values = avoid
                 .iter()
                 .map(|site| site.node.labels().get(key).cloned())

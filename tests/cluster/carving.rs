@@ -103,3 +103,45 @@ fn a_slice_with_a_strangers_process_is_not_destroyed() {
     });
     cluster.until_pods("Succeeded", 1);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn under_auto_idle_cards_switch_either_way_but_for_those_that_stay_whole() {
+    let cluster = Cluster::start("auto", "h100-80gb,h100-80gb", "");
+    cluster.kubectl("label node node-1 migfit.io/mig=auto migfit.io/whole-cards=1");
+    let modes = || [0, 1].map(|card| cluster.driver("node-1")["cards"][card]["mig"] == true);
+    cluster.until("both are offered whole", 2, || cluster.count("node-1", GPU));
+    cluster.create((0..9).map(|number| pod(&format!("p{number}"), SMALL, "--seconds=1")));
+    cluster.until_pods("Succeeded", 9);
+    assert_eq!(modes(), [false, true]);
+
+    let mut both = pod("both", GPU, "--seconds=1");
+    both["spec"]["containers"][0]["resources"]["limits"][GPU] = 2.into();
+    cluster.create([both]);
+    cluster.until_pods("Succeeded", 10);
+    assert_eq!(modes(), [false, false]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_large_pod_is_not_starved_by_small_ones_though_the_kubelet_restarts_during_the_drain() {
+    let cluster = Cluster::with_one_a100("drain", "");
+    let small = |numbers: std::ops::Range<u32>| {
+        numbers.map(|number| pod(&format!("p{number}"), SMALL, "--seconds=1"))
+    };
+    cluster.run("gpu node-1 hold");
+    cluster.create(small(0..7));
+    cluster.until_pods("Running", 7);
+    cluster.create([pod("large", FULL, "--seconds=1")]);
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    cluster.create(small(7..14));
+    cluster.until("the card is draining", 0, || cluster.count("node-1", SMALL));
+
+    cluster.run("restart-kubelet node-1");
+    cluster.until("its devices are healthy for the new kubelet", 7, || cluster.count("node-1", SMALL));
+    cluster.until("the card is draining again", 0, || cluster.count("node-1", SMALL));
+    cluster.run("gpu node-1 release");
+    cluster.until_pods("Succeeded", 15);
+    let started = |name: &str| text(&cluster.get(&format!("pod {name}"))["status"]["startTime"]).to_owned();
+    assert!((7..14).all(|number| started(&format!("p{number}")) > started("large")));
+}

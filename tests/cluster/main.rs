@@ -1,5 +1,6 @@
 //! The real binary and chart on a real Kubernetes, with only the GPU simulated. `make test` runs these.
 
+mod bench;
 mod carving;
 mod chaos;
 mod frameworks;

@@ -21,6 +21,7 @@ use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
 use crate::webhook::assumed;
 use crate::webhook::facts::{self, Facts};
+use crate::webhook::fleet::Fleet;
 
 pub struct World<'a> {
     args: &'a Args,
@@ -103,13 +104,12 @@ async fn read(client: &Client, namespace: &str, pod: &Pod) -> Result<Facts> {
     let mut nodes = list(Api::<Node>::all(client.clone())).await?;
     let gpu_nodes = list(Api::<GpuNode>::all(client.clone())).await.context("is migfit installed?")?;
     let workloads = list(Api::<GpuWorkload>::namespaced(client.clone(), namespace)).await?;
+    let with_nodes =
+        gpu_nodes.into_iter().filter_map(|(name, gpu_node)| Some((nodes.remove(&name)?, gpu_node)));
     Ok(Facts {
         jax_cache: facts::read_jax_cache(client, &found).await?,
         namespace: Arc::new(found),
-        nodes: gpu_nodes
-            .into_iter()
-            .filter_map(|(name, gpu_node)| Some((nodes.remove(&name)?, gpu_node)))
-            .collect(),
+        fleet: Arc::new(Fleet::new(with_nodes.collect())),
         quotas: list(Api::namespaced(client.clone(), namespace)).await?.into_values().collect(),
         config_maps: facts::read_config_maps(client, namespace, pod).await?,
         owner: Owner::default(),

@@ -22,6 +22,7 @@ use tower::ServiceExt;
 
 use super::assumed;
 use super::facts::Facts;
+use super::fleet::Fleet;
 use super::server::{Source, router};
 use crate::api::gpu_node::GpuNode;
 use crate::api::history::History;
@@ -101,11 +102,9 @@ impl Source for Cluster {
         let history = self.history.clone();
         Ok(Facts {
             namespace: from_json(&self.namespace),
-            nodes: self
-                .nodes
-                .iter()
-                .map(|(node, gpu_node)| (Arc::new(node.clone()), Arc::new(gpu_node.clone())))
-                .collect(),
+            fleet: Arc::new(Fleet::new(
+                self.nodes.iter().cloned().map(|(node, gpu_node)| (node.into(), gpu_node.into())).collect(),
+            )),
             quotas: from_json(&self.quotas),
             config_maps: from_json(&self.config_maps),
             jax_cache: from_json(&self.jax_cache),

@@ -199,6 +199,23 @@ fn a_card_that_switches_on_demand_offers_both_but_is_measured_as_it_is() {
 }
 
 #[test]
+fn nodes_of_one_kind_are_still_counted_selected_and_avoided_one_by_one() {
+    let kinds = [("a100-80gb", false, 3), ("t4", false, 2), ("a100-80gb", true, 2)];
+    let nodes = kinds.iter().flat_map(|(key, mig, count)| {
+        (0..*count).map(move |n| node(&format!("{key}-{mig}-{n}"), key, 1, *mig))
+    });
+    let cluster = Cluster { nodes: nodes.collect(), ..fresh() };
+    let admitted = cluster.admit(&plain());
+    assert_eq!(
+        (admitted.resource(), &avoided(&admitted)[0]["matchExpressions"][0]["values"]),
+        (GPU, &json!(["t4-false-0", "t4-false-1"]))
+    );
+    let pinned =
+        pod(json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "a100-80gb-true-1"}}}), json!({}));
+    assert_eq!(cluster.admit(&pinned).resource(), FULL);
+}
+
+#[test]
 fn where_one_name_has_several_sizes_the_smallest_is_trusted() {
     let nodes = vec![node("a", "a100-80gb", 1, true), node("h", "h100-80gb", 1, true)];
     let admitted = Cluster { nodes, ..fresh() }.admit(&annotated(json!({"migfit.io/memory": "9900Mi"})));
