@@ -40,6 +40,7 @@ test-cluster: build
 	fi
 
 bench:
+	cargo test --release --bin migfit bench_ -- --ignored --nocapture --test-threads 1
 	tests/cluster/fetch-tools frameworks
 	python3 benches/probe_start.py .tools/frameworks/*/bin/python
 

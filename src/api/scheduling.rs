@@ -22,6 +22,12 @@ pub fn may_run_later(spec: &PodSpec, node: &Node) -> bool {
     selects(spec, node) && taints(node).all(|taint| passes(taint) || tolerates(spec, taint))
 }
 
+/// Equal for pods that may use the same nodes for the same reasons.
+pub fn constraints(spec: &PodSpec) -> String {
+    // Maps with text for keys always serialise.
+    serde_json::to_string(&(&spec.node_selector, required_terms(spec), &spec.tolerations)).unwrap_or_default()
+}
+
 fn taints(node: &Node) -> impl Iterator<Item = &Taint> {
     node.spec.iter().flat_map(|spec| spec.taints.iter().flatten())
 }

@@ -9,6 +9,7 @@ mod fold;
 pub mod manifest;
 mod measure;
 mod replay;
+mod simulate;
 mod table;
 mod tokens;
 
@@ -26,6 +27,8 @@ enum Command {
     Explain(explain::Args),
     /// Size the runs of a trace, and compare the cost with that of simpler rules
     Replay(replay::Args),
+    /// Queue the runs of a trace on some nodes, and compare the planner with simpler ways to share cards
+    Simulate(simulate::Args),
     /// Count the tokens of AlphaFold 3 inputs, for migfit.io/size
     Tokens(tokens::Args),
     /// Print the Jobs of an AlphaFold 3 campaign: a search on CPUs, and inference by bucket
@@ -44,6 +47,7 @@ pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Explain(args) => explain::run(&args),
         Command::Replay(args) => replay::run(&args),
+        Command::Simulate(args) => simulate::run(&args),
         Command::Tokens(args) => tokens::run(&args),
         Command::Fold(args) => fold::run(&args),
         Command::Measure(args) => match measure::run(&args) {

@@ -8,7 +8,7 @@ mod events;
 mod eviction;
 mod guard;
 mod history;
-mod patience;
+mod layouts;
 mod planning;
 mod recording;
 mod results;

@@ -1,102 +1,228 @@
 //! One card's layout while it is being planned.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::ptr;
 
 use super::{Model, Profile, Slice};
 
+/// A set of a card's memory slots.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Slots(u64);
+
+impl Slots {
+    pub const ALL: Self = Self(u64::MAX);
+
+    pub fn of(profile: &Profile, start: u32) -> Self {
+        match start.checked_add(profile.slots) {
+            Some(end @ ..64) => Self((1 << end) - (1 << start)),
+            // No card has so many.
+            _ => Self::ALL,
+        }
+    }
+
+    pub fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    /// Kept until its room is needed.
+    Free,
+    Busy,
+    /// Busy with something that is not expected to end.
+    Lasting,
+    /// Left where it is, and of use to no pod.
+    Broken,
+    /// Kept for a pod that is bound, and has not been seen on a slice.
+    Bound,
+    /// To a waiting pod.
+    Promised,
+    /// Free, but hidden from the scheduler by a pod on a draining slice of the same name.
+    Idled,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spot<'a> {
+    pub profile: &'a Profile,
+    pub start: u32,
+    pub slots: Slots,
+    pub usage: Usage,
+}
+
+impl Spot<'_> {
+    pub fn has_pod(&self) -> bool {
+        matches!(self.usage, Usage::Busy | Usage::Lasting | Usage::Bound)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Card<'a> {
-    model: &'a Model,
-    /// In use, or promised to a pod.
-    taken: BTreeSet<Slice>,
-    /// Kept until their room is needed.
-    free: BTreeSet<Slice>,
+    pub(super) model: &'a Model,
+    pub(super) spots: Vec<Spot<'a>>,
+    /// Being cleared for one pod.
+    pub(super) reserved: Slots,
+    /// MIG is off.
+    pub is_whole: bool,
+    /// MIG may be turned on or off, once no slice is in use.
+    pub is_switchable: bool,
+    /// Nothing is placed on it.
+    pub is_closed: bool,
+}
+
+/// What counts most in placing a slice.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Aim {
+    FewChanges,
+    TightFit,
 }
 
 /// The less the better, compared field by field.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Cost {
+    pub is_new: bool,
     /// Filling the fullest card first keeps others whole.
     card_room: u32,
     slices_destroyed: usize,
-    /// How many placements stay open for each profile, the largest first.
-    room_left: Reverse<Vec<usize>>,
+    room_left: Reverse<u64>,
 }
 
 impl<'a> Card<'a> {
-    pub fn new(model: &'a Model, taken: BTreeSet<Slice>, free: BTreeSet<Slice>) -> Self {
-        Self { model, taken, free }
+    /// A card with a slice that its model does not describe is closed, since what that covers is unknown.
+    pub fn new<'s>(model: &'a Model, slices: impl IntoIterator<Item = (&'s Slice, Usage)>) -> Self {
+        let mut card = Self::empty(model);
+        for (slice, usage) in slices {
+            match model.profile(&slice.profile) {
+                Some(profile) => card.add(profile, slice.start, usage),
+                None => card.is_closed = true,
+            }
+        }
+        card
     }
 
     pub fn empty(model: &'a Model) -> Self {
-        Self::new(model, BTreeSet::new(), BTreeSet::new())
+        let (spots, reserved) = Default::default();
+        Self { model, spots, reserved, is_whole: false, is_switchable: false, is_closed: false }
     }
 
     /// Whether a card of this model can hold all these slices at once.
     pub fn is_legal(model: &'a Model, slices: &[Slice]) -> bool {
         let mut card = Self::empty(model);
         slices.iter().all(|slice| {
-            let profile = model.profile(&slice.profile);
-            let fits = profile.is_some_and(|profile| card.open_placements(profile).contains(slice));
-            card.take(slice.clone());
-            fits
+            let fits = |profile: &&Profile| card.open_starts(profile).any(|start| start == slice.start);
+            let profile = model.profile(&slice.profile).filter(fits);
+            profile.map(|profile| card.add(profile, slice.start, Usage::Busy)).is_some()
         })
     }
 
-    /// The layout to carve. It is never empty, since NVIDIA's validator crash-loops on such a card.
+    /// The layout to carve. With MIG on it is never empty, since NVIDIA's validator crash-loops on such a card.
     pub fn slices(&self) -> Vec<Slice> {
-        let mut slices: Vec<_> = self.taken.union(&self.free).cloned().collect();
-        if slices.is_empty() {
+        let mut slices: Vec<_> = self.spots.iter().map(|spot| spot.profile.at(spot.start)).collect();
+        if slices.is_empty() && !self.is_whole {
             slices.extend(self.model.full_profile().map(|profile| profile.at(0)));
         }
+        slices.sort();
         slices
     }
 
-    pub(super) fn count_taken(&self, profile: &str) -> usize {
-        self.taken.iter().filter(|slice| slice.profile == profile).count()
-    }
-
-    pub(super) fn slots_of(&self, profile: &str) -> u32 {
-        self.model.profile(profile).map_or(0, |profile| profile.slots)
-    }
-
-    fn overlap(&self, a: &Slice, b: &Slice) -> bool {
-        let end = |slice: &Slice| slice.start.saturating_add(self.slots_of(&slice.profile));
-        a.start < end(b) && b.start < end(a)
-    }
-
-    fn open_placements(&self, profile: &Profile) -> Vec<Slice> {
-        if self.count_taken(&profile.name) >= profile.max_instances as usize {
+    /// Those of its slices that are to take no new pod.
+    pub fn draining(&self) -> Vec<Slice> {
+        if !self.is_draining() {
             return Vec::new();
         }
-        let slices = profile.starts.iter().map(|start| profile.at(*start));
-        slices.filter(|slice| !self.taken.iter().any(|taken| self.overlap(slice, taken))).collect()
+        let is_in_the_way = |slice: &Slice| {
+            let profile = self.model.profile(&slice.profile);
+            profile.is_some_and(|profile| Slots::of(profile, slice.start).meets(self.reserved))
+        };
+        self.slices().into_iter().filter(is_in_the_way).collect()
     }
 
-    /// The cheapest place for a profile. One that is carved already always beats one that is not.
-    pub(super) fn best_placement(&self, profile: &str) -> Option<((bool, Cost), Slice)> {
-        let open = self.open_placements(self.model.profile(profile)?).into_iter();
-        open.map(|slice| ((!self.free.contains(&slice), self.cost(&slice)), slice)).min()
+    /// Where a slice of this profile could be made without disturbing a pod or a promise.
+    pub fn open_starts<'p>(&self, profile: &'p Profile) -> impl Iterator<Item = u32> + use<'p> {
+        let blocked = if self.may_add(profile, Slots::default()) { self.blocked() } else { Slots::ALL };
+        profile.starts.iter().copied().filter(move |start| !Slots::of(profile, *start).meets(blocked))
     }
 
-    fn cost(&self, slice: &Slice) -> Cost {
-        let mut after = self.clone();
-        after.take(slice.clone());
-        let mut profiles: Vec<_> = self.model.plain_profiles().collect();
-        profiles.sort_by_key(|profile| Reverse((profile.slots, profile.compute_slices)));
-        let used: u32 = self.taken.iter().map(|slice| self.slots_of(&slice.profile)).sum();
-        Cost {
-            card_room: profiles.first().map_or(0, |full| full.slots.saturating_sub(used)),
-            slices_destroyed: self.free.len() - after.free.len(),
-            room_left: Reverse(profiles.iter().map(|profile| after.open_placements(profile).len()).collect()),
-        }
+    /// Destroys the idle slices in the way.
+    pub fn take(&mut self, profile: &'a Profile, start: u32, usage: Usage) {
+        self.clear(Slots::of(profile, start));
+        self.add(profile, start, usage);
     }
 
-    pub(super) fn take(&mut self, slice: Slice) {
-        let in_the_way: Vec<_> =
-            self.free.iter().filter(|free| self.overlap(free, &slice)).cloned().collect();
-        self.free.retain(|free| !in_the_way.contains(free));
-        self.taken.insert(slice);
+    pub(super) fn clear(&mut self, slots: Slots) {
+        self.spots.retain(|spot| !spot.slots.meets(slots));
+    }
+
+    fn add(&mut self, profile: &'a Profile, start: u32, usage: Usage) {
+        self.spots.push(Spot { profile, start, slots: Slots::of(profile, start), usage });
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.reserved != Slots::default()
+    }
+
+    pub(super) fn takes_slices(&self) -> bool {
+        !self.is_whole && !self.is_closed
+    }
+
+    pub(super) fn can_switch(&self) -> bool {
+        self.is_switchable && !self.is_closed && self.blocked() == Slots::default()
+    }
+
+    pub(super) fn switch(&mut self) {
+        self.spots.clear();
+        self.is_whole = !self.is_whole;
+    }
+
+    /// Whether the profile's limit allows one more, once these slots are cleared.
+    pub(super) fn may_add(&self, profile: &Profile, cleared: Slots) -> bool {
+        let alike = self.taken().filter(|spot| ptr::eq(spot.profile, profile) && !spot.slots.meets(cleared));
+        self.takes_slices() && alike.count() < profile.max_instances as usize
+    }
+
+    fn taken(&self) -> impl Iterator<Item = &Spot<'a>> {
+        self.spots.iter().filter(|spot| spot.usage != Usage::Free)
+    }
+
+    fn blocked(&self) -> Slots {
+        self.taken().fold(self.reserved, |slots, spot| slots.and(spot.slots))
+    }
+
+    /// The cheapest start for a profile.
+    pub(super) fn best_start(&self, profile: &Profile, aim: Aim) -> Option<(Cost, u32)> {
+        let mut starts = self.open_starts(profile).peekable();
+        starts.peek()?;
+        let blocked = self.blocked();
+        let size = self.model.full_profile().map_or(0, |full| full.slots);
+        let free = || self.spots.iter().filter(|spot| spot.usage == Usage::Free);
+        let alike = || free().filter(|spot| ptr::eq(spot.profile, profile));
+        // An idle slice counts against the profile's limit too, so at the limit only those will do.
+        let made = self.spots.iter().filter(|spot| ptr::eq(spot.profile, profile)).count();
+        let is_ready = |start: u32| alike().any(|spot| spot.start == start);
+        let cost = |start: u32| {
+            let slots = Slots::of(profile, start);
+            let weighs_changes = aim == Aim::FewChanges;
+            Cost {
+                is_new: weighs_changes && !is_ready(start),
+                card_room: size.saturating_sub(blocked.0.count_ones()),
+                slices_destroyed: free().filter(|spot| weighs_changes && spot.slots.meets(slots)).count(),
+                room_left: Reverse(self.room_beside(blocked.and(slots))),
+            }
+        };
+        let within_limit = starts.filter(|start| made < profile.max_instances as usize || is_ready(*start));
+        within_limit.map(|start| (cost(start), start)).min()
+    }
+
+    /// Counts the placements that stay open, each outweighing any number of smaller ones.
+    fn room_beside(&self, blocked: Slots) -> u64 {
+        let weight = |profile: &Profile| {
+            let open = profile.starts.iter().filter(|start| !Slots::of(profile, **start).meets(blocked));
+            (open.count() as u64) << (4 * profile.slots.min(14))
+        };
+        self.model.plain_profiles().map(weight).fold(0, u64::saturating_add)
     }
 }

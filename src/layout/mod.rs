@@ -2,9 +2,16 @@
 
 mod card;
 pub mod catalog;
+mod drain;
+mod host;
 mod model;
 mod planner;
+mod ranking;
+#[cfg(test)]
+mod tests;
 
-pub use card::Card;
+pub use card::{Card, Usage};
+pub use drain::{DRAIN_AFTER, Drain};
+pub use host::{Demand, Host, Room};
 pub use model::{Model, Profile, Slice};
-pub use planner::{Demand, Host, Room, Waiting, plan};
+pub use planner::{Outcome, Waiting, plan};

@@ -1,12 +1,12 @@
 //! `migfit replay`: the product's sizing over a trace, beside simpler rules.
 
-mod card;
+pub(super) mod card;
 mod number;
 mod policies;
 mod report;
 mod score;
 mod sheet;
-mod trace;
+pub(super) mod trace;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -33,15 +33,14 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+pub(super) enum Format {
     Table,
     Json,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let card = Card::new(&args.gpu)?;
-    let trace = read(&args.trace).and_then(|bytes| trace::parse(&bytes));
-    let trace = trace.with_context(|| args.trace.display().to_string())?;
+    let trace = read_trace(&args.trace)?;
     let schedule = Schedule::new(&trace);
     let report = Report {
         card: &card,
@@ -56,6 +55,10 @@ pub fn run(args: &Args) -> Result<()> {
         Format::Table => report.table(),
         Format::Json => report.json()?,
     })
+}
+
+pub(super) fn read_trace(path: &Path) -> Result<trace::Trace> {
+    read(path).and_then(|bytes| trace::parse(&bytes)).with_context(|| path.display().to_string())
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::card::Card;
 use super::score::Score;
 use super::trace::Trace;
-use crate::cli::table::table;
+use crate::cli::table::{count, table};
 
 pub struct Report<'a> {
     pub card: &'a Card<'a>,
@@ -98,8 +98,4 @@ impl Report<'_> {
         };
         Ok(serde_json::to_string(&document)? + "\n")
     }
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -1,0 +1,103 @@
+//! Clearing room for a pod that has waited.
+
+use super::*;
+
+fn draining(host: &Host) -> String {
+    host.cards.iter().flat_map(Card::draining).map(|slice| slice.to_string()).collect::<Vec<_>>().join(" ")
+}
+
+/// The pod, with the drain that it gets on this host.
+fn with_drain(host: &Host, pod: Waiting) -> Waiting {
+    match plan(&mut [host.clone()], std::slice::from_ref(&pod)).remove(0) {
+        Outcome::Draining(drain) => Waiting { drain: Some(drain), ..pod },
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn only_the_cheapest_placement_is_drained_and_no_later_pod_gets_its_room() {
+    let model = a100();
+    let mut hosts = [host(&model, &[("1g.10gb@0 1g.10gb@1 2g.20gb@2 2g.20gb@4", "1g.10gb@6")])];
+    let outcomes = plan(&mut hosts, &[overdue("3g.40gb"), pod("1g.10gb")]);
+    assert!(matches!(outcomes[..], [Outcome::Draining(_), WAITS]));
+    assert_eq!(draining(&hosts[0]), "2g.20gb@4 1g.10gb@6");
+    assert_eq!(hosts[0].cards[0].slices().len(), 5);
+}
+
+#[test]
+fn the_pod_gets_the_room_once_it_is_clear() {
+    let model = a100();
+    let large = with_drain(&host(&model, &[("1g.10gb@6", "")]), overdue("7g.80gb"));
+    let mut hosts = [host(&model, &[("", "1g.10gb@6")])];
+    assert_eq!(plan(&mut hosts, &[large, pod("1g.10gb")]), [HERE, WAITS]);
+    assert_eq!((layout(&hosts[0]), draining(&hosts[0])), (vec!["7g.80gb@0".into()], String::new()));
+}
+
+#[test]
+fn a_drain_ends_when_room_comes_free_elsewhere() {
+    let model = a100();
+    let busy = host(&model, &[("1g.10gb@6", "")]);
+    let large = with_drain(&busy, overdue("7g.80gb"));
+    let mut hosts = [busy, host(&model, &[("", "")])];
+    assert_eq!(plan(&mut hosts, &[large, pod("1g.10gb")]), [Outcome::Served(1), HERE]);
+    assert_eq!(draining(&hosts[0]), "");
+}
+
+#[test]
+fn a_node_has_one_drain() {
+    let model = a100();
+    let mut hosts = vec![host(&model, &[("1g.10gb@6", ""), ("1g.10gb@5", "")]); 2];
+    let outcomes = plan(&mut hosts, &vec![overdue("7g.80gb"); 3]);
+    assert!(matches!(outcomes[..], [Outcome::Draining(_), Outcome::Draining(_), WAITS]));
+    assert_eq!(hosts.iter().map(draining).collect::<Vec<_>>(), ["1g.10gb@6"; 2]);
+}
+
+#[test]
+fn no_drain_starts_or_stands_in_the_way_of_a_higher_rank() {
+    let model = a100();
+    let full = host(&model, &[("4g.40gb@0 3g.40gb@4", "")]);
+    let urgent = |profile| Waiting { priority: 1, ..pod(profile) };
+    for large in [overdue("7g.80gb"), with_drain(&full, overdue("7g.80gb"))] {
+        for (other, expected) in [("3g.40gb", ""), ("1g.10gb", ""), ("1g.5gb", "4g.40gb@0 3g.40gb@4")] {
+            let mut hosts = [full.clone()];
+            plan(&mut hosts, &[large.clone(), urgent(other)]);
+            assert_eq!(draining(&hosts[0]), expected, "{other}");
+        }
+    }
+}
+
+#[test]
+fn no_drain_hides_a_slice_that_is_promised_to_a_higher_rank() {
+    let model = a100();
+    let mut hosts = [host(&model, &[("1g.10gb@6", ""), ("4g.40gb@0", "1g.10gb@6")])];
+    assert_eq!(plan(&mut hosts, &[pod("1g.10gb"), overdue("7g.80gb")]), [HERE, WAITS]);
+}
+
+#[test]
+fn a_pod_beside_a_drain_gets_enough_slices_for_the_scheduler_to_see_one() {
+    let model = a100();
+    let mut hosts = [host(&model, &[("1g.10gb@6", ""), ("4g.40gb@0", "")])];
+    let outcomes = plan(&mut hosts, &[overdue("7g.80gb"), pod("1g.10gb"), pod("1g.10gb"), pod("1g.10gb")]);
+    assert!(matches!(outcomes[..], [Outcome::Draining(_), HERE, HERE, WAITS]));
+    assert_eq!(layout(&hosts[0])[1], "4g.40gb@0 1g.10gb@4 1g.10gb@5 1g.10gb@6");
+}
+
+#[test]
+fn a_slice_of_the_right_name_is_drained_only_for_a_pod_that_needs_several() {
+    let model = a100();
+    for (profiles, expected) in [("3g.40gb", ""), ("3g.40gb 3g.40gb", "3g.40gb@0 3g.40gb@4")] {
+        let mut hosts = [host(&model, &[("3g.40gb@0 3g.40gb@4", "")])];
+        plan(&mut hosts, &[overdue(profiles)]);
+        assert_eq!(draining(&hosts[0]), expected);
+    }
+}
+
+#[test]
+fn a_drain_may_last_as_long_as_its_pod_had_waited() {
+    let (model, hours) = (a100(), Duration::from_hours);
+    let busy = host(&model, &[("1g.10gb@6", "")]);
+    let large = with_drain(&busy, Waiting { waited: hours(2), ..pod("7g.80gb") });
+    let after = |waited| plan(&mut [busy.clone()], &[Waiting { waited, ..large.clone() }]).remove(0);
+    assert!(matches!(after(hours(3)), Outcome::Draining(_)));
+    assert_eq!(after(hours(4)), Outcome::GaveUp(0));
+}
