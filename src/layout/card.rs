@@ -194,9 +194,10 @@ impl<'a> Card<'a> {
 
     /// The cheapest start for a profile.
     pub(super) fn best_start(&self, profile: &Profile, aim: Aim) -> Option<(Cost, u32)> {
-        let mut starts = self.open_starts(profile).peekable();
-        starts.peek()?;
         let blocked = self.blocked();
+        let mut starts =
+            profile.starts.iter().copied().filter(|at| !Slots::of(profile, *at).meets(blocked)).peekable();
+        starts.peek().filter(|_| self.may_add(profile, Slots::default()))?;
         let size = self.model.full_profile().map_or(0, |full| full.slots);
         let free = || self.spots.iter().filter(|spot| spot.usage == Usage::Free);
         let alike = || free().filter(|spot| ptr::eq(spot.profile, profile));

@@ -55,7 +55,7 @@ impl Burden {
 impl Claim {
     /// The room on this host that is cheapest to clear for the pod.
     pub fn cheapest(host: &Host, demand: &Demand) -> Option<(Burden, Self)> {
-        if host.cards.iter().any(Card::is_draining) {
+        if host.cards.iter().any(Card::is_draining) || !host.has_kinds_for(demand) {
             return None;
         }
         let (mut cards, mut total) = (host.cards.clone(), Burden::default());
@@ -68,7 +68,7 @@ impl Claim {
             cards[index].switch();
             (claim.0[index], total) = (Slots::ALL, total.plus(burden));
         }
-        let is_lone = demand.profiles.len() == 1 && demand.room.whole_cards == 0;
+        let is_lone = demand.lone_slice().is_some();
         for name in host.largest_first(&demand.profiles) {
             let offers = cards.iter().enumerate().filter_map(|(index, card)| {
                 let profile = card.model.profile(name)?;
@@ -120,7 +120,7 @@ impl Claim {
         let mut cleared = host.clone();
         cleared.release();
         cleared.cards.iter_mut().zip(&self.0).for_each(|(card, slots)| card.clear(*slots));
-        others.iter().any(|other| cleared.with(other).is_some())
+        others.iter().any(|other| cleared.price(other).is_some())
     }
 
     pub fn reserve(&self, host: &mut Host) {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::card::{Aim, Card, Cost, Spot, Usage};
+use super::{Model, Profile};
 use crate::units::Mib;
 
 /// What a pod needs of a node besides slices, or what a node has left.
@@ -33,6 +34,14 @@ pub struct Demand {
     /// One profile name for each slice.
     pub profiles: Vec<String>,
     pub room: Room,
+}
+
+impl Demand {
+    /// The profile, if one slice is all the GPU that is asked for.
+    pub(super) fn lone_slice(&self) -> Option<&str> {
+        let ([name], 0) = (&self.profiles[..], self.room.whole_cards) else { return None };
+        Some(name)
+    }
 }
 
 /// A node's cards.
@@ -79,9 +88,6 @@ impl<'a> Host<'a> {
     }
 
     fn fit(&self, demand: &Demand, aim: Aim) -> Option<(Price, Self)> {
-        if !self.might_fit(demand) {
-            return None;
-        }
         let (mut after, mut price) = (self.clone(), Price::default());
         while after.room.whole_cards < demand.room.whole_cards {
             after.cards.iter_mut().find(|card| !card.is_whole && card.can_switch())?.switch();
@@ -104,19 +110,52 @@ impl<'a> Host<'a> {
         Some((price, after))
     }
 
-    /// Spares the copy of a host that is full, as most are while pods wait.
-    fn might_fit(&self, demand: &Demand) -> bool {
-        let has_room = |card: &Card, name: &str| {
-            card.model.profile(name).is_some_and(|profile| card.open_starts(profile).next().is_some())
-        };
-        let first = demand.profiles.first();
-        first.is_none_or(|name| self.cards.iter().any(|card| has_room(card, name) || card.can_switch()))
+    /// As [`Self::with`] would find it. Most pods ask for one slice, and that can be priced without a copy.
+    pub(super) fn price(&self, demand: &Demand) -> Option<Price> {
+        if !self.has_kinds_for(demand) {
+            return None;
+        }
+        if let Some(name) = demand.profiles.first() {
+            match self.best_place(name, Aim::FewChanges) {
+                None if self.room.whole_cards == 0 => return None,
+                Some((cost, ..)) if demand.lone_slice().is_some() && self.hidden(name) == 0 => {
+                    return Some(Price { switches: 0, carved: cost.is_new.into(), largest: Some(cost) });
+                }
+                _ => {}
+            }
+        }
+        Some(self.with(demand)?.0)
+    }
+
+    /// Whether its cards are of any use to the pod, busy or not.
+    pub(super) fn has_kinds_for(&self, demand: &Demand) -> bool {
+        let has_whole_cards = demand.room.whole_cards <= self.room.whole_cards
+            || self.cards.iter().any(|card| card.is_switchable);
+        has_whole_cards && demand.profiles.iter().all(|name| self.cards_with(name).next().is_some())
+    }
+
+    /// Each card whose model has this profile, with its index.
+    fn cards_with(&self, name: &str) -> impl Iterator<Item = (usize, &Card<'a>, &'a Profile)> {
+        // A node's cards are mostly of one model, so the name is looked up once.
+        let mut last: Option<(&Model, _)> = None;
+        self.cards.iter().enumerate().filter_map(move |(index, card)| {
+            last.take_if(|(model, _)| !std::ptr::eq(*model, card.model));
+            Some((index, card, last.get_or_insert_with(|| (card.model, card.model.profile(name))).1?))
+        })
+    }
+
+    /// The cost, the card's index, the profile and the start.
+    fn best_place(&self, name: &str, aim: Aim) -> Option<(Cost, usize, &'a Profile, u32)> {
+        let offers = self.cards_with(name).filter_map(|(index, card, profile)| {
+            card.best_start(profile, aim).map(|(cost, start)| (cost, index, profile, start))
+        });
+        offers.min_by_key(|(cost, ..)| *cost)
     }
 
     pub(super) fn largest_first<'p>(&self, profiles: &'p [String]) -> Vec<&'p String> {
         let mut sorted: Vec<_> = profiles.iter().collect();
         sorted.sort_by_cached_key(|name| {
-            let profiles = self.cards.iter().filter_map(|card| card.model.profile(name));
+            let profiles = self.cards_with(name).map(|(.., profile)| profile);
             // Of two of a size, the one with fewer places to go chooses first.
             (Reverse(profiles.map(|profile| (profile.slots, Reverse(profile.starts.len()))).max()), *name)
         });
@@ -135,12 +174,8 @@ impl<'a> Host<'a> {
     }
 
     fn place(&mut self, name: &str, usage: Usage, aim: Aim) -> Option<Cost> {
-        let offers = self.cards.iter_mut().filter_map(|card| {
-            let profile = card.model.profile(name)?;
-            Some((card.best_start(profile, aim)?, profile, card))
-        });
-        let ((cost, start), profile, card) = offers.min_by_key(|((cost, _), ..)| *cost)?;
-        card.take(profile, start, usage);
+        let (cost, index, profile, start) = self.best_place(name, aim)?;
+        self.cards[index].take(profile, start, usage);
         Some(cost)
     }
 

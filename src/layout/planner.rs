@@ -4,17 +4,26 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use super::card::Usage;
 use super::drain::{Burden, Claim, DRAIN_AFTER, Drain};
 use super::host::{Demand, Host, Price, Room};
-use super::ranking::{Changes, Class, Ranking};
+use super::ranking::{Change, Class, Ranking};
 
 /// By then the scheduler has bound a pod that a node outside the plan can serve.
 const SWITCH_AFTER: Duration = Duration::from_secs(10);
 
+/// A pod's place in the queue. The lesser goes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub priority: Reverse<i32>,
+    pub created_second: i64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Waiting {
-    pub priority: i32,
-    pub created_second: i64,
+    pub rank: Rank,
+    /// The hindmost rank of the pods that hold a GPU in its pool.
+    pub last_admitted: Option<Rank>,
     pub waited: Duration,
     pub demand: Demand,
     /// Which of the pools holds the hosts on which the scheduler could put it.
@@ -43,16 +52,17 @@ pub fn plan(hosts: &mut [Host<'_>], pools: &[Vec<usize>], waiting: &[Waiting]) -
         drain.claim.reserve(&mut hosts[drain.host]);
     }
     let mut planner = Planner {
-        changes: Changes::new(hosts.len()),
+        changes: Vec::new(),
         rivals: vec![Vec::new(); hosts.len()],
+        by_price: Ranking::new(hosts.len()),
+        by_burden: Ranking::new(hosts.len()),
         hosts,
         pools,
-        by_price: Ranking::new(),
-        by_burden: Ranking::new(),
         unserved: HashMap::new(),
+        moving: HashMap::new(),
     };
     let mut queue: Vec<_> = waiting.iter().enumerate().collect();
-    queue.sort_by_key(|(_, pod)| (Reverse(pod.priority), pod.created_second));
+    queue.sort_by_key(|(_, pod)| pod.rank);
     let (mut outcomes, mut shapes) = (vec![Outcome::Waits; waiting.len()], HashMap::new());
     for (index, pod) in queue {
         let next = shapes.len();
@@ -65,7 +75,7 @@ pub fn plan(hosts: &mut [Host<'_>], pools: &[Vec<usize>], waiting: &[Waiting]) -
 struct Planner<'p, 'a> {
     hosts: &'p mut [Host<'a>],
     pools: &'p [Vec<usize>],
-    changes: Changes,
+    changes: Vec<Change>,
     by_price: Ranking<Price>,
     by_burden: Ranking<Burden>,
     /// For each host, what the pods that could run there ask for, of those that got nothing so far.
@@ -73,11 +83,20 @@ struct Planner<'p, 'a> {
     rivals: Vec<Vec<&'p Demand>>,
     /// What has been counted among the rivals.
     unserved: HashMap<Class, Vec<Room>>,
+    /// Whether a slice of the very name will come free.
+    moving: HashMap<Class, bool>,
 }
 
 impl Waiting {
     fn may_use(&self, index: usize, host: &Host) -> bool {
         host.room.holds(self.demand.room) && !self.passed_over.contains(&index)
+    }
+
+    /// By a pod of lower priority, or by one that is half its age or less.
+    fn is_far_overtaken(&self) -> bool {
+        let half_wait = i64::try_from(self.waited.as_secs() / 2).unwrap_or(i64::MAX);
+        let bar = Rank { created_second: self.rank.created_second.saturating_add(half_wait), ..self.rank };
+        self.last_admitted >= Some(bar)
     }
 
     fn may_pay(&self, price: Price) -> bool {
@@ -99,12 +118,12 @@ impl<'p> Planner<'p, '_> {
 
     fn serve(&mut self, pod: &Waiting, class: Class) -> Option<Outcome> {
         let hosts = &*self.hosts;
-        let price_of = |index: usize| Some(hosts[index].with(&pod.demand)?.0);
+        let price_of = |index: usize| hosts[index].price(&pod.demand);
         let (_, index) = (self.by_price.cheapest(class, &self.pools[pod.pool], &self.changes, price_of))
             .take_while(|(price, _)| pod.may_pay(*price))
             .find(|(_, index)| pod.may_use(*index, &hosts[*index]))?;
         self.hosts[index] = self.hosts[index].with(&pod.demand)?.1;
-        self.changes.note(index);
+        self.changes.push(Change::Loss(index));
         Some(Outcome::Served(index))
     }
 
@@ -120,7 +139,7 @@ impl<'p> Planner<'p, '_> {
             && let Some((_, after)) = released.with(&pod.demand).filter(|(price, _)| price.switches == 0)
         {
             self.hosts[index] = after;
-            self.changes.note(index);
+            self.changes.push(Change::Gain(index));
             return Some(Outcome::Served(index));
         }
         if stands && drain.claim.is_worth_waiting_for(&released) {
@@ -138,11 +157,12 @@ impl<'p> Planner<'p, '_> {
 
     fn release(&mut self, index: usize) {
         self.hosts[index].release();
-        self.changes.note(index);
+        self.changes.push(Change::Gain(index));
     }
 
     fn start_drain(&mut self, pod: &Waiting, class: Class) -> Option<Outcome> {
-        if pod.waited < DRAIN_AFTER {
+        // A drain idles a card. It is not worth that to put a backlog, whose lines all move, in exact order.
+        if pod.waited < DRAIN_AFTER || (!pod.is_far_overtaken() && self.is_line_moving(pod, class)) {
             return None;
         }
         loop {
@@ -155,14 +175,24 @@ impl<'p> Planner<'p, '_> {
             let (_, index) =
                 (self.by_burden.cheapest(class, &self.pools[pod.pool], &self.changes, burden_of))
                     .find(|(_, index)| pod.may_use(*index, &hosts[*index]))?;
-            // A host can have gained a rival since it was priced. Noting it has it priced again.
+            // A host can have gained a rival since it was priced. A change has it priced again.
             let found = claim_on(index);
-            self.changes.note(index);
+            self.changes.push(Change::Loss(index));
             if let Some((_, claim)) = found {
                 claim.reserve(&mut self.hosts[index]);
                 return Some(Outcome::Draining(Drain::new(index, claim, pod.waited)));
             }
         }
+    }
+
+    /// The scheduler gives a slice that comes free to the first pod that asks for its name.
+    fn is_line_moving(&mut self, pod: &Waiting, class: Class) -> bool {
+        let Some(name) = pod.demand.lone_slice() else { return false };
+        *self.moving.entry(class).or_insert_with(|| {
+            let mut spots = self.pools[pod.pool].iter().flat_map(|index| self.hosts[*index].spots());
+            spots
+                .any(|spot| matches!(spot.usage, Usage::Busy | Usage::Promised) && spot.profile.name == *name)
+        })
     }
 
     fn note_unserved(&mut self, pod: &'p Waiting, class: Class) {

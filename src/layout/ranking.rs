@@ -13,45 +13,39 @@ pub(super) struct Class {
     pub pool: usize,
 }
 
-/// Which hosts have changed during a plan.
-pub(super) struct Changes {
-    log: Vec<usize>,
-    counts: Vec<u32>,
-}
-
-impl Changes {
-    pub fn new(hosts: usize) -> Self {
-        Self { log: Vec::new(), counts: vec![0; hosts] }
-    }
-
-    pub fn note(&mut self, host: usize) {
-        self.log.push(host);
-        self.counts[host] += 1;
-    }
-}
-
+/// How a host has changed during a plan.
 #[derive(Clone, Copy)]
-struct Quote<P> {
-    changes: u32,
-    price: Option<P>,
+pub(super) enum Change {
+    /// What did not fit there still does not.
+    Loss(usize),
+    Gain(usize),
 }
 
+/// One shape's price on every host.
+struct Prices<P> {
+    by_host: Vec<Option<P>>,
+    changes_read: usize,
+    /// The hosts whose price has moved, in turn.
+    moved: Vec<usize>,
+}
+
+/// One class's hosts.
 struct Order<P> {
     hosts: BTreeSet<(P, usize)>,
     /// The price at which each host of the pool stands there.
     listed: Vec<Option<P>>,
-    /// How much of the log it reflects.
-    read: Option<usize>,
+    moves_read: usize,
 }
 
 pub(super) struct Ranking<P> {
-    by_shape: HashMap<usize, Vec<Option<Quote<P>>>>,
+    hosts: usize,
+    by_shape: HashMap<usize, Prices<P>>,
     by_class: HashMap<Class, Order<P>>,
 }
 
 impl<P: Copy + Ord> Ranking<P> {
-    pub fn new() -> Self {
-        Self { by_shape: HashMap::new(), by_class: HashMap::new() }
+    pub fn new(hosts: usize) -> Self {
+        Self { hosts, by_shape: HashMap::new(), by_class: HashMap::new() }
     }
 
     /// The hosts of the pool that have a price, the cheapest first.
@@ -59,30 +53,51 @@ impl<P: Copy + Ord> Ranking<P> {
         &mut self,
         class: Class,
         pool: &[usize],
-        changes: &Changes,
+        changes: &[Change],
         price_of: impl Fn(usize) -> Option<P>,
     ) -> impl Iterator<Item = (P, usize)> {
-        let quotes = self.by_shape.entry(class.shape).or_insert_with(|| vec![None; changes.counts.len()]);
-        let order = self.by_class.entry(class).or_insert_with(|| Order {
-            hosts: BTreeSet::new(),
-            listed: vec![None; pool.len()],
-            read: None,
+        let prices = self.by_shape.entry(class.shape).or_insert_with(|| Prices {
+            by_host: (0..self.hosts).map(&price_of).collect(),
+            changes_read: changes.len(),
+            moved: Vec::new(),
         });
-        let unread = order.read.replace(changes.log.len()).map(|read| &changes.log[read..]);
-        let update = |position: usize| {
-            let (host, changes) = (pool[position], changes.counts[pool[position]]);
-            quotes[host].take_if(|quote| quote.changes != changes);
-            let price = quotes[host].get_or_insert_with(|| Quote { changes, price: price_of(host) }).price;
-            let listed = std::mem::replace(&mut order.listed[position], price);
-            if listed != price {
-                listed.map(|listed| order.hosts.remove(&(listed, host)));
-                order.hosts.extend(price.map(|price| (price, host)));
-            }
-        };
-        match unread.filter(|unread| unread.len() < pool.len()) {
-            Some(unread) => unread.iter().filter_map(|host| pool.binary_search(host).ok()).for_each(update),
-            None => (0..pool.len()).for_each(update),
-        }
+        prices.catch_up(changes, price_of);
+        let order = self.by_class.entry(class).or_insert_with(|| Order {
+            hosts: pool.iter().filter_map(|host| Some((prices.by_host[*host]?, *host))).collect(),
+            listed: pool.iter().map(|host| prices.by_host[*host]).collect(),
+            moves_read: prices.moved.len(),
+        });
+        order.catch_up(pool, prices);
         order.hosts.iter().copied()
+    }
+}
+
+impl<P: Copy + Ord> Prices<P> {
+    fn catch_up(&mut self, changes: &[Change], price_of: impl Fn(usize) -> Option<P>) {
+        let stale = changes[self.changes_read..].iter().filter_map(|change| match *change {
+            Change::Loss(host) => self.by_host[host].map(|_| host),
+            Change::Gain(host) => Some(host),
+        });
+        for host in stale.collect::<BTreeSet<_>>() {
+            let price = price_of(host);
+            if std::mem::replace(&mut self.by_host[host], price) != price {
+                self.moved.push(host);
+            }
+        }
+        self.changes_read = changes.len();
+    }
+}
+
+impl<P: Copy + Ord> Order<P> {
+    fn catch_up(&mut self, pool: &[usize], prices: &Prices<P>) {
+        for &host in &prices.moved[self.moves_read..] {
+            let Ok(position) = pool.binary_search(&host) else { continue };
+            let price = prices.by_host[host];
+            if let Some(listed) = std::mem::replace(&mut self.listed[position], price) {
+                self.hosts.remove(&(listed, host));
+            }
+            self.hosts.extend(price.map(|price| (price, host)));
+        }
+        self.moves_read = prices.moved.len();
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::queue::{Cluster, JobId, Queue, Setting};
 use crate::layout::{
-    self, Card, DRAIN_AFTER, Demand, Drain, Host, Outcome, Profile, Room, Slice, Usage, Waiting,
+    self, Card, DRAIN_AFTER, Demand, Drain, Host, Outcome, Profile, Rank, Room, Slice, Usage, Waiting,
 };
 
 #[derive(Clone, Copy)]
@@ -103,8 +103,13 @@ impl<'a> Carved<'a> {
         let Setting { jobs, nodes, cards_per_node, .. } = self.setting;
         // Those further back can get neither a slice nor a drain.
         let front = queue.front(|profile| self.setting.cards() * profile.max_instances as usize + nodes + 1);
+        let rank =
+            |job: &JobId| Rank { created_second: jobs[*job].arrival.as_secs() as i64, ..Rank::default() };
+        let last_admitted = self.running.keys().max().map(rank);
         let mut drains = std::mem::take(&mut self.drains);
         let waiting = front.iter().map(|job| Waiting {
+            rank: rank(job),
+            last_admitted,
             waited: now - jobs[*job].arrival,
             demand: Demand { profiles: vec![jobs[*job].profile.name.clone()], room: Room::default() },
             drain: drains.remove(job),

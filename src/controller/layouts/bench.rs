@@ -12,7 +12,7 @@ use crate::api::gpu_node::Holder;
 use crate::layout::{Card, DRAIN_AFTER, Model, Profile, Usage, catalog};
 
 const MODELS: [&str; 4] = ["a100-80gb", "h100-80gb", "a100-40gb", "h200-141gb"];
-const REPEATS: usize = 5;
+const REPEATS: usize = 3;
 
 /// Xorshift, so that every run builds the same cluster.
 struct Dice(u64);
@@ -129,7 +129,7 @@ fn measure(nodes: usize, busy_percent: usize) -> [Duration; 2] {
     let (waiting, running) = (2 * nodes, cluster.pods.len() - 2 * nodes);
     println!(
         "{nodes} nodes, {busy_percent}% busy, {running} pods running, {waiting} waiting: \
-         first pass {:.0?} ({} nodes change), with drains {:.0?} ({})",
+         first pass {:.2?} ({} nodes change), with drains {:.2?} ({})",
         medians[0], changed[0], medians[1], changed[1]
     );
     medians

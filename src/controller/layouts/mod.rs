@@ -8,6 +8,7 @@ mod pools;
 #[cfg(test)]
 mod tests;
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
@@ -20,7 +21,7 @@ use self::patience::Patience;
 use self::pools::Pools;
 use crate::api::gpu_node::{DeviceStatus, GpuNode, WantedCard};
 use crate::api::pods;
-use crate::layout::{self, Card, Drain, Host, Outcome, Room, Waiting};
+use crate::layout::{self, Card, Drain, Host, Model, Outcome, Rank, Room, Waiting};
 
 /// What one pass leaves for the next. A new leader starts without it, which only restarts the clocks.
 #[derive(Default)]
@@ -54,7 +55,9 @@ pub fn changed_layouts<'a>(
     memory: &mut Memory,
     now: Instant,
 ) -> Vec<(&'a GpuNode, Vec<WantedCard>)> {
-    let mut sites: Vec<_> = nodes.iter().filter_map(|(node, gpu_node)| Site::new(node, gpu_node)).collect();
+    let mut models = Vec::new();
+    let mut sites: Vec<_> =
+        nodes.iter().filter_map(|(node, gpu_node)| Site::new(node, gpu_node, &mut models)).collect();
     let by_name: HashMap<_, _> = sites.iter().enumerate().map(|(index, site)| (site.name, index)).collect();
     let mut queue = Vec::new();
     for pod in pods.iter().filter(|pod| !pods::is_finished(pod)) {
@@ -70,19 +73,21 @@ pub fn changed_layouts<'a>(
     queue.sort_unstable_by(|a, b| a.0.cmp(&b.0));
 
     memory.forget_ended(&sites);
-    let mut hosts: Vec<_> = sites.iter().map(|site| site.host(memory, now)).collect();
+    let (mut hosts, last_by_host): (Vec<_>, Vec<_>) = sites.iter().map(|site| site.host(memory, now)).unzip();
     let were_whole: Vec<_> = hosts.iter().flat_map(|host| &host.cards).map(|card| card.is_whole).collect();
     let mut pools = Pools::new(sites.iter().map(|site| site.node).collect());
-    let (mut waits, mut waiting) = (Vec::new(), Vec::new());
+    let (mut waits, mut waiting, mut last_by_pool) = (Vec::new(), Vec::new(), HashMap::new());
     for (uid, pod, spec) in queue {
         let new = || Wait { since: now, patience: Patience::default(), drain: None };
         let mut wait = memory.waits.remove(&uid).unwrap_or_else(new);
+        let pool = pools.of(spec);
+        let last_in_pool = || pools.all[pool].iter().filter_map(|index| last_by_host[*index]).max();
         waiting.push(Waiting {
-            priority: spec.priority.unwrap_or(0),
-            created_second: pod.creation_timestamp().map_or(0, |time| time.0.as_second()),
+            rank: rank(pod),
+            last_admitted: *last_by_pool.entry(pool).or_insert_with(last_in_pool),
             waited: now - wait.since,
             demand: pods::demand(pod),
-            pool: pools.of(spec),
+            pool,
             passed_over: wait.patience.passed_over().filter_map(|name| by_name.get(name).copied()).collect(),
             drain: wait.drain.take().and_then(|(name, mut drain)| {
                 drain.host = *by_name.get(name.as_str())?;
@@ -118,6 +123,21 @@ pub fn changed_layouts<'a>(
     layouts.filter(|(gpu_node, cards)| gpu_node.spec.cards != *cards).collect()
 }
 
+/// Every node has its own copy of a model. Planning from one keeps it in the processor's cache.
+fn shared<'a>(model: &'a Model, seen: &mut Vec<&'a Model>) -> &'a Model {
+    seen.iter().copied().find(|other| *other == model).unwrap_or_else(|| {
+        seen.push(model);
+        model
+    })
+}
+
+fn rank(pod: &Pod) -> Rank {
+    Rank {
+        priority: Reverse(pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or(0)),
+        created_second: pod.creation_timestamp().map_or(0, |time| time.0.as_second()),
+    }
+}
+
 /// Names what is on a busy slice: its pod, or for a process outside any pod, the slice itself.
 fn occupant(device: &DeviceStatus) -> Option<&str> {
     let pod = device.holders.first().map(|holder| holder.pod_uid.as_str());
@@ -134,18 +154,23 @@ impl Memory {
 }
 
 impl<'a> Site<'a> {
-    fn new(node: &'a Node, gpu_node: &'a GpuNode) -> Option<Self> {
+    fn new(node: &'a Node, gpu_node: &'a GpuNode, models: &mut Vec<&'a Model>) -> Option<Self> {
         let status = gpu_node.status.as_ref().filter(|status| status.is_served(node))?;
-        let cards = status.cards_with_models().map(|(status, model)| Known {
-            status,
-            model,
-            wanted: gpu_node.spec.cards.iter().find(|card| card.uuid == status.uuid),
+        let own: Vec<_> = status.models.iter().map(|model| shared(model, models)).collect();
+        let cards = status.cards.iter().filter_map(|status| {
+            let model = own.iter().find(|model| model.name == status.model)?;
+            Some(Known {
+                status,
+                model,
+                wanted: gpu_node.spec.cards.iter().find(|card| card.uuid == status.uuid),
+            })
         });
         let name = node.metadata.name.as_deref()?;
         Some(Self { name, node, gpu_node, cards: cards.collect(), bound: Vec::new() })
     }
 
-    fn host(&self, memory: &mut Memory, now: Instant) -> Host<'a> {
+    /// With the hindmost rank of the pods that hold its GPUs.
+    fn host(&self, memory: &mut Memory, now: Instant) -> (Host<'a>, Option<Rank>) {
         let is_server = |pod: &&&Pod| {
             pod.spec.as_ref().is_some_and(|spec| spec.restart_policy.as_deref() == Some("Always"))
         };
@@ -161,13 +186,17 @@ impl<'a> Site<'a> {
             |(known, card): &(&Known, &Card)| card.is_whole && !card.is_closed && known.is_healthy();
         let whole_cards = self.cards.iter().zip(&cards).filter(is_usable).count() as u32;
         let mut host = Host { cards, room: Room { whole_cards, ..pods::node_room(self.node) } };
-        let mut profiles = Vec::new();
-        for demand in self.bound.iter().map(|pod| pods::demand(pod)) {
+        let (mut profiles, mut last) = (Vec::new(), None);
+        for pod in &self.bound {
+            let demand = pods::demand(pod);
+            if !demand.profiles.is_empty() || demand.room.whole_cards > 0 {
+                last = last.max(Some(rank(pod)));
+            }
             host.room = host.room.less(demand.room);
             profiles.extend(demand.profiles);
         }
         host.honour(&profiles);
-        host
+        (host, last)
     }
 
     fn draining_occupants(&self, host: &Host) -> Vec<String> {

@@ -44,6 +44,19 @@ fn a_drain_ends_when_room_comes_free_elsewhere() {
 }
 
 #[test]
+fn a_pod_whose_line_moves_drains_only_once_it_is_far_overtaken() {
+    let model = a100();
+    for (priority, created_second, expected) in
+        [(0, 29, ""), (0, 30, "1g.10gb@6"), (-1, 0, "1g.10gb@6"), (1, 50, "")]
+    {
+        let mut hosts = [host(&model, &[("7g.80gb@0", ""), ("1g.10gb@6", "")])];
+        let last_admitted = Some(Rank { priority: Reverse(priority), created_second });
+        plan(&mut hosts, &[Waiting { last_admitted, ..overdue("7g.80gb") }]);
+        assert_eq!(draining(&hosts[0]), expected, "{last_admitted:?}");
+    }
+}
+
+#[test]
 fn a_node_has_one_drain() {
     let model = a100();
     let mut hosts = vec![host(&model, &[("1g.10gb@6", ""), ("1g.10gb@5", "")]); 2];
@@ -56,7 +69,7 @@ fn a_node_has_one_drain() {
 fn no_drain_starts_or_stands_in_the_way_of_a_higher_rank() {
     let model = a100();
     let full = host(&model, &[("4g.40gb@0 3g.40gb@4", "")]);
-    let urgent = |profile| Waiting { priority: 1, ..pod(profile) };
+    let urgent = |profile| Waiting { rank: Rank { priority: Reverse(1), created_second: 0 }, ..pod(profile) };
     for large in [overdue("7g.80gb"), with_drain(&full, overdue("7g.80gb"))] {
         for (other, expected) in [("3g.40gb", ""), ("1g.10gb", ""), ("1g.5gb", "4g.40gb@0 3g.40gb@4")] {
             let mut hosts = [full.clone()];
@@ -87,7 +100,8 @@ fn a_slice_of_the_right_name_is_drained_only_for_a_pod_that_needs_several() {
     let model = a100();
     for (profiles, expected) in [("3g.40gb", ""), ("3g.40gb 3g.40gb", "3g.40gb@0 3g.40gb@4")] {
         let mut hosts = [host(&model, &[("3g.40gb@0 3g.40gb@4", "")])];
-        plan(&mut hosts, &[overdue(profiles)]);
+        let last_admitted = Some(Rank { priority: Reverse(-1), created_second: 0 });
+        plan(&mut hosts, &[Waiting { last_admitted, ..overdue(profiles) }]);
         assert_eq!(draining(&hosts[0]), expected);
     }
 }

@@ -4,6 +4,7 @@ mod draining;
 mod exhaustive;
 mod switching;
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -99,8 +100,7 @@ fn a_card_in_use_is_filled_before_a_whole_one_is_split() {
 fn priority_comes_first_and_then_age() {
     let model = a100();
     let waiting = [(0, 1), (5, 3), (5, 2)].map(|(priority, created_second)| Waiting {
-        priority,
-        created_second,
+        rank: Rank { priority: Reverse(priority), created_second },
         ..pod("7g.80gb")
     });
     let placed = plan(&mut [host(&model, &[("", "")])], &waiting);
