@@ -45,6 +45,7 @@ chaos: build
 	cargo test --workspace --locked --test cluster -- --ignored --nocapture a_long_run
 
 bench:
+	cargo test --release --bin migfit bench_ -- --ignored --nocapture --test-threads 1
 	tests/cluster/fetch-tools frameworks
 	python3 benches/probe_start.py .tools/frameworks/*/bin/python
 
