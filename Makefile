@@ -45,7 +45,8 @@ chaos: build
 	cargo test --workspace --locked --test cluster -- --ignored --nocapture a_long_run
 
 bench:
-	cargo test --release --bin migfit bench_ -- --ignored --nocapture --test-threads 1
+	cargo build --release --workspace --locked
+	cargo test --release --workspace --locked --bin migfit --test cluster -- --ignored --nocapture --test-threads 1 bench_
 	tests/cluster/fetch-tools frameworks
 	python3 benches/probe_start.py .tools/frameworks/*/bin/python
 

@@ -107,19 +107,25 @@ fn a_slice_with_a_strangers_process_is_not_destroyed() {
 #[test]
 #[ignore = "needs root"]
 fn under_auto_idle_cards_switch_either_way_but_for_those_that_stay_whole() {
-    let cluster = Cluster::start("auto", "h100-80gb,h100-80gb", "");
+    let cluster = Cluster::start("auto", "h100-80gb,h100-80gb,h100-80gb:mig", "");
     cluster.kubectl("label node node-1 migfit.io/mig=auto migfit.io/whole-cards=1");
-    let modes = || [0, 1].map(|card| cluster.driver("node-1")["cards"][card]["mig"] == true);
-    cluster.until("both are offered whole", 2, || cluster.count("node-1", GPU));
-    cluster.create((0..9).map(|number| pod(&format!("p{number}"), SMALL, "--seconds=1")));
-    cluster.until_pods("Succeeded", 9);
-    assert_eq!(modes(), [false, true]);
+    let modes = || {
+        let driver = cluster.driver("node-1");
+        [0, 1, 2].map(|card| driver["cards"][card]["mig"] == true)
+    };
+    cluster.until("two are offered whole", 2, || cluster.count("node-1", GPU));
+    let mut all = pod("all", GPU, "--seconds=1");
+    all["spec"]["containers"][0]["resources"]["limits"][GPU] = 3.into();
+    cluster.create([all]);
+    cluster.until_pods("Succeeded", 1);
+    assert_eq!(modes(), [false; 3]);
 
-    let mut both = pod("both", GPU, "--seconds=1");
-    both["spec"]["containers"][0]["resources"]["limits"][GPU] = 2.into();
-    cluster.create([both]);
+    cluster.run("gpu node-1 hold");
+    cluster.create((0..9).map(|number| pod(&format!("p{number}"), SMALL, "--seconds=1")));
+    cluster.until_pods("Running", 7);
+    assert_eq!(modes(), [false, true, false], "the first stays whole, and the last has only just switched");
+    cluster.run("gpu node-1 release");
     cluster.until_pods("Succeeded", 10);
-    assert_eq!(modes(), [false, false]);
 }
 
 #[test]
