@@ -158,14 +158,14 @@ impl Carver {
             .flat_map(|card| card.devices.iter().map(move |device| (DeviceId::of(card, device), device)))
     }
 
-    /// The devices that should take no new pod.
+    /// The devices that should take no new pod. One that has been drained stays so until it is destroyed.
     fn unwanted(&self) -> BTreeSet<DeviceId> {
-        let gpu_node = self.cluster.gpu_node();
+        let (gpu_node, withheld) = (self.cluster.gpu_node(), self.offers.withheld());
         let is_draining = |id: &DeviceId| {
             let mut cards = gpu_node.iter().flat_map(|gpu_node| &gpu_node.spec.cards);
-            cards.any(|card| {
-                card.uuid == id.card_uuid
-                    && card.draining.iter().any(|slice| Some(slice) == id.slice.as_ref())
+            let wanted = cards.find(|card| card.uuid == id.card_uuid).zip(id.slice.as_ref());
+            wanted.is_some_and(|(card, slice)| {
+                card.draining.contains(slice) || withheld.contains(id) && !card.slices.contains(slice)
             })
         };
         self.devices()

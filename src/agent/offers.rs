@@ -79,14 +79,19 @@ impl Offers {
         self.occupied = occupied;
     }
 
+    pub fn withheld(&self) -> BTreeSet<DeviceId> {
+        self.shelf.listed().into_iter().filter(|(_, ready)| ready.is_withheld).map(|(id, _)| id).collect()
+    }
+
     pub fn set_unwanted(&mut self, unwanted: BTreeSet<DeviceId>) {
         self.unwanted = unwanted;
     }
 
     pub async fn update_usage(&mut self, requested: &Counts) -> Result<()> {
         let allocations = self.kubelet.allocations().await?;
+        let is_complete = allocations.len() >= requested.values().sum::<u32>() as usize;
         self.usage.update(&self.stock, allocations, requested, self.shelf.take_handed_out(), Instant::now());
-        self.shelf.free_all_but(&self.usage.held());
+        self.shelf.free_all_but(&self.usage.held(), is_complete);
         Ok(())
     }
 

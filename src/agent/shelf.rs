@@ -82,9 +82,10 @@ impl Shelf {
         lock(&self.state).last_resort = ids;
     }
 
-    pub fn free_all_but(&self, held: &BTreeSet<DeviceId>) {
+    /// A kubelet that has just restarted lists no pods at first, so `held` may not be complete.
+    pub fn free_all_but(&self, held: &BTreeSet<DeviceId>, is_complete: bool) {
         let state = &mut *lock(&self.state);
-        state.held.clone_from(held);
+        state.held = if is_complete { held.clone() } else { &state.held | held };
         let State { taken, handed_out, .. } = state;
         taken.retain(|id, _| held.contains(id) || handed_out.contains_key(id));
     }
@@ -131,10 +132,10 @@ mod tests {
             crate::agent::devices::Ready { uuid: "MIG-a".into(), numa_node: None, is_withheld: false };
         shelf.set_existing(ids.iter().map(|id| (DeviceId::parse(id).unwrap(), ready.clone())).collect());
         shelf.hand_out(&ids[0]).unwrap();
-        shelf.free_all_but(&BTreeSet::new());
+        shelf.free_all_but(&BTreeSet::new(), true);
         assert_eq!(shelf.prefer(ids.clone(), vec![], 1), ids[1..]);
         shelf.take_handed_out();
-        shelf.free_all_but(&BTreeSet::new());
+        shelf.free_all_but(&BTreeSet::new(), true);
         assert_eq!(shelf.prefer(ids.clone(), vec![], 1), ids[..1]);
     }
 
@@ -144,7 +145,8 @@ mod tests {
         let [held, idle] = [0, 2].map(|start| DeviceId::parse(&format!("GPU-a/1g.20gb@{start}")).unwrap());
         let ready = crate::agent::devices::Ready { uuid: "MIG-a".into(), numa_node: None, is_withheld: true };
         shelf.list([(held.clone(), ready.clone()), (idle.clone(), ready)].into());
-        shelf.free_all_but(&[held.clone()].into());
+        shelf.free_all_but(&[held.clone()].into(), true);
+        shelf.free_all_but(&BTreeSet::new(), false);
         shelf.note_registration();
         assert_eq!(
             [&held, &idle].map(|id| (shelf.listed()[id].is_withheld, shelf.may_withhold(id))),

@@ -152,12 +152,6 @@ pub fn resource_of(slice: Option<&Slice>) -> Resource {
     slice.map_or(Resource::Card, |slice| Resource::Slice(slice.profile.clone()))
 }
 
-impl GpuNodeSpec {
-    pub fn wanted(&self, card_uuid: &str) -> Option<&[Slice]> {
-        self.cards.iter().find(|card| card.uuid == card_uuid).map(|card| &card.slices[..])
-    }
-}
-
 impl GpuNodeStatus {
     /// Each card whose model is described.
     pub fn cards_with_models(&self) -> impl Iterator<Item = (&CardStatus, &Model)> {
