@@ -55,10 +55,10 @@ pub fn is_worker(pod: &Pod, program: &Program) -> bool {
 
 pub fn only_idles(program: &Program) -> bool {
     let names = program.program_names();
-    let does_nothing = |name: &String| {
-        ["sleep", "cat", "tail", "wait", "trap", "while", "true", "done", "echo"].contains(&name.as_str())
-    };
-    !names.is_empty() && names.iter().all(does_nothing)
+    let waits = |name: &String| ["sleep", "cat", "tail", "wait"].contains(&name.as_str());
+    let does_nothing =
+        |name: &String| waits(name) || ["trap", "while", "true", "done", "echo"].contains(&name.as_str());
+    names.iter().any(waits) && names.iter().all(does_nothing)
         || ["sleep infinity", "sleep inf", "tail -f /dev/null", "sshd"]
             .iter()
             .any(|words| program.mentions(words))

@@ -19,7 +19,8 @@ fn pods_of_every_shape_are_admitted_and_run() {
         "initContainers": [container("init", GPU, ""), merged(container("sidecar", GPU, "--seconds=600"), json!({"restartPolicy": "Always"}))],
         "containers": [merged(container("main", GPU, "--seconds=3"), json!({"env": env}))],
     });
-    let crowded = merged(declared("crowded"), json!({"spec": spec}));
+    // A copy would rightly gain the probe, once the first run has shown the image's PYTHONPATH.
+    let crowded = merged(annotated(declared("crowded"), "probe", "false"), json!({"spec": spec}));
     let (_, warnings) = cluster.dry_run("default", &crowded);
     assert!(warnings.contains("container main: replaced its own CUDA_VISIBLE_DEVICES"), "{warnings}");
     cluster.create([job(crowded, json!({}))]);
