@@ -1,5 +1,7 @@
 //! `migfit explain`, run as users run it.
 
+mod support;
+
 use std::io::Write;
 use std::process::{Command, Stdio};
 
@@ -18,8 +20,7 @@ fn explain(input: impl AsRef<[u8]>, args: &str) -> Result<String, String> {
     // It does not read its input when it refuses its arguments.
     let _ = child.stdin.take().unwrap().write_all(input.as_ref());
     let output = child.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    support::outcome(output)
 }
 
 fn mutated(input: impl AsRef<[u8]>, args: &str) -> Value {

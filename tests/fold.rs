@@ -1,5 +1,7 @@
 //! `migfit fold`, with the commands of its Jobs run by a real shell.
 
+mod support;
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -24,8 +26,7 @@ fn migfit(folder: &Path, args: &str) -> Result<String, String> {
         .current_dir(folder)
         .output()
         .unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    support::outcome(output)
 }
 
 fn fold(folder: &Path, template: &str, args: &str) -> Result<Vec<Value>, String> {

@@ -1,5 +1,7 @@
 //! `migfit simulate`, run as users run it.
 
+mod support;
+
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -14,8 +16,7 @@ fn simulate(rows: &str, args: &str) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_migfit"));
     let output =
         command.args(["simulate", "trace.csv"]).args(args.split(' ')).current_dir(&folder).output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    support::outcome(output)
 }
 
 fn report(rows: &str, args: &str) -> Value {

@@ -1,5 +1,7 @@
 //! `migfit tokens`, run as users run it.
 
+mod support;
+
 use std::path::Path;
 use std::process::Command;
 
@@ -17,8 +19,7 @@ fn tokens(files: &[(&str, String)], args: &str) -> Result<String, String> {
     }
     let mut command = Command::new(env!("CARGO_BIN_EXE_migfit"));
     let output = command.arg("tokens").args(args.split(' ')).current_dir(&folder).output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    support::outcome(output)
 }
 
 fn count(job: Value) -> Result<u64, String> {

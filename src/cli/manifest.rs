@@ -1,6 +1,5 @@
 //! Reads manifests, and finds the pod in each kind of workload.
 
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -31,13 +30,7 @@ pub fn kinds() -> String {
 }
 
 pub fn read(path: &Path) -> Result<Vec<Value>> {
-    let mut bytes = Vec::new();
-    if path == Path::new("-") {
-        std::io::stdin().read_to_end(&mut bytes)?;
-    } else {
-        bytes = std::fs::read(path)?;
-    }
-    parse(&bytes)
+    parse(&super::read_input(path)?)
 }
 
 fn parse(bytes: &[u8]) -> Result<Vec<Value>> {

@@ -13,7 +13,8 @@ mod simulate;
 mod table;
 mod tokens;
 
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, Read, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -71,6 +72,16 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     // A GPU node has a hundred cores or more, and a thread for each would only cost memory.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     runtime.context("cannot start")?.block_on(work)
+}
+
+/// `-` is standard input.
+fn read_input(path: &Path) -> std::io::Result<Vec<u8>> {
+    if path != Path::new("-") {
+        return std::fs::read(path);
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// A reader that stops early, such as `head`, is no error.

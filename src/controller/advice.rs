@@ -10,7 +10,7 @@ use super::caches::Caches;
 use super::{Reconciler, first_error};
 use crate::api::gpu_workload::{Advice, GpuWorkload, RunRecord, RunTime, SizeStatus};
 use crate::api::refusal;
-use crate::sizing::{self, Evidence, Outcome};
+use crate::sizing::{self, Outcome};
 use crate::webhook::limits;
 use crate::webhook::offers::Offers;
 
@@ -25,11 +25,7 @@ pub fn advise(workload: &mut GpuWorkload, offers: &Offers) {
             ""
         };
         Advice {
-            peak: match need.evidence {
-                Evidence::Peak { peak, .. } => Some(peak),
-                Evidence::Probed(probed) => Some(probed.demand()),
-                _ => None,
-            },
+            peak: need.evidence.measured_peak(),
             need: need.memory,
             resource: limits::advised(spec, need, offers).map(String::from),
             reason: format!("{verdict}{}", need.evidence),

@@ -45,15 +45,21 @@ impl Reconciler for Backlog<'_> {
                 .for_each(|owner| by_job.entry(&owner.uid).or_default().push(pod));
         }
         self.settled.retain(|uid, _| by_job.contains_key(uid.as_str()));
-        let nodes = caches.gpu_nodes_with_nodes();
-        let offers = Offers::anywhere(&nodes);
-        let mut results = Vec::new();
+        let (mut results, mut waiting) = (Vec::new(), Vec::new());
         for job in caches.jobs.state() {
             let own = by_job.get(job.uid().unwrap_or_default().as_str()).map_or(&[][..], Vec::as_slice);
             if job.annotations().contains_key(RESUME) {
                 results.push(resume(caches, &job, own).await);
             } else if may_remake(&job, own) && own.iter().all(|pod| caches.is_managed(pod)) {
-                results.push(self.review(caches, &job, own[0], &offers).await);
+                waiting.push((job, own[0]));
+            }
+        }
+        // The offers take a look at every node, and most passes have no use for them.
+        if !waiting.is_empty() {
+            let nodes = caches.gpu_nodes_with_nodes();
+            let offers = Offers::anywhere(&nodes);
+            for (job, pod) in waiting {
+                results.push(self.review(caches, &job, pod, &offers).await);
             }
         }
         first_error(results)

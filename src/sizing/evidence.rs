@@ -29,6 +29,15 @@ pub enum Evidence {
 }
 
 impl Evidence {
+    /// What runs were seen to take. A reservation or an estimate has none.
+    pub fn measured_peak(self) -> Option<Mib> {
+        match self {
+            Self::Peak { peak, .. } => Some(peak),
+            Self::Probed(probed) => Some(probed.demand()),
+            _ => None,
+        }
+    }
+
     /// The largest peak of these runs.
     pub(super) fn of_peaks<'a>(facts: impl Iterator<Item = &'a Fact<'a>>) -> Option<Self> {
         let mut runs = 0;

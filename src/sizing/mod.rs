@@ -18,5 +18,5 @@ pub use evidence::Evidence;
 pub use forget::{MOST_RUNS, forgettable};
 pub use need::{Need, need};
 pub use query::{CONTEXT_RESERVE, Query};
-pub use run::{Outcome, Probed, Run};
+pub use run::{Outcome, Probed, Run, parse_size};
 pub use work::work_in_sm_seconds;

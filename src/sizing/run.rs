@@ -112,6 +112,10 @@ pub(super) fn facts(history: &[Run]) -> Vec<Fact<'_>> {
     facts
 }
 
+pub fn parse_size(text: &str) -> Option<f64> {
+    usable_size(text.parse().ok())
+}
+
 /// Sizes are compared by their ratio, so only positive ones mean anything.
 pub(super) fn usable_size(size: Option<f64>) -> Option<f64> {
     size.filter(|size| size.is_finite() && *size > 0.0)

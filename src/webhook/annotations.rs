@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use crate::api::names::{self, Mode};
 use crate::api::{one_line, pods};
 use crate::frameworks::Framework;
+use crate::sizing::parse_size;
 use crate::units::Mib;
 
 const INPUTS: [&str; 6] =
@@ -96,9 +97,7 @@ pub fn inputs(pod: &Pod, container: &str) -> Result<Inputs, BadInput> {
             (!text.is_empty()).then(|| text.to_owned())
         })?,
         workload_is_own: key(names::WORKLOAD) != names::WORKLOAD,
-        size: read(place, all, &key(names::SIZE), "a positive number", |text| {
-            text.parse().ok().filter(|size: &f64| size.is_finite() && *size > 0.0)
-        })?,
+        size: read(place, all, &key(names::SIZE), "a positive number", parse_size)?,
         memory: read(place, all, &key(names::MEMORY), MEMORY_FORM, |text| Mib::from_user(text).ok())?,
         min_compute: read(place, all, &key(names::MIN_COMPUTE), "a whole number from 1 to 7", |text| {
             text.parse().ok().filter(|slices| (1..=7).contains(slices))

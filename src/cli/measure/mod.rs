@@ -19,7 +19,7 @@ use self::trace::Trace;
 use crate::agent::standalone::Session;
 use crate::api::names::PYTHONPATH;
 use crate::frameworks;
-use crate::sizing::Outcome;
+use crate::sizing::{Outcome, parse_size};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,7 +37,7 @@ pub struct Args {
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|size: &f64| size.is_finite() && *size > 0.0).ok_or("expected a positive number")
+    parse_size(text).ok_or("expected a positive number")
 }
 
 /// The command has standard output to itself, so everything of migfit's goes to standard error.

@@ -6,22 +6,16 @@ use crate::agent::standalone::Measurement;
 use crate::api::names;
 use crate::cli::table::table;
 use crate::frameworks::Framework;
-use crate::layout::{Model, catalog};
-use crate::sizing::{self, Evidence, Limits, Need, Outcome, Probed, Query, Run};
+use crate::layout::{Model, Profile, catalog};
+use crate::sizing::{self, Limits, Need, Outcome, Probed, Query, Run};
 use crate::units::Mib;
-use crate::webhook::assumed;
-use crate::webhook::offers::Offers;
 
 fn need(run: &Run) -> Need {
     sizing::need(std::slice::from_ref(run), &Query::plain(None))
 }
 
 pub fn proved_peak(measurement: Option<&Measurement>) -> Option<Mib> {
-    match need(&measurement?.run).evidence {
-        Evidence::Peak { peak, .. } => Some(peak),
-        Evidence::Probed(probed) => Some(probed.demand()),
-        _ => None,
-    }
+    need(&measurement?.run).evidence.measured_peak()
 }
 
 pub fn describe(measurement: Option<&Measurement>, size: Option<f64>) -> String {
@@ -79,12 +73,8 @@ fn why_unknown(run: &Run, devices: usize) -> &'static str {
 }
 
 fn device_for(need: Mib, model: &Model) -> String {
-    let (node, gpu_node) = assumed::node("", model, 1, !model.profiles.is_empty());
-    match sizing::choose(
-        need,
-        Limits::default(),
-        &Offers::anywhere(&[(node.into(), gpu_node.into())]).slices(),
-    ) {
+    let slices: Vec<_> = model.plain_profiles().map(Profile::to_candidate).collect();
+    match sizing::choose(need, Limits::default(), &slices) {
         Some(slice) => format!("{}, {} to a card", slice.profile, slice.per_card),
         None if need <= model.memory => "the whole card".into(),
         None => "no".into(),

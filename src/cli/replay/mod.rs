@@ -8,7 +8,6 @@ mod score;
 mod sheet;
 pub(super) mod trace;
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -58,14 +57,6 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 pub(super) fn read_trace(path: &Path) -> Result<trace::Trace> {
-    read(path).and_then(|bytes| trace::parse(&bytes)).with_context(|| path.display().to_string())
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    if path != Path::new("-") {
-        return Ok(std::fs::read(path)?);
-    }
-    let mut bytes = Vec::new();
-    std::io::stdin().read_to_end(&mut bytes)?;
-    Ok(bytes)
+    let read = || trace::parse(&super::read_input(path)?);
+    read().with_context(|| path.display().to_string())
 }
