@@ -1,6 +1,7 @@
 //! The command line.
 
 mod agent;
+mod cluster;
 mod controller;
 mod crds;
 mod daemon;

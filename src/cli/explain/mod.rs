@@ -32,6 +32,8 @@ pub struct Args {
     /// Print the mutated manifest instead
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
+    #[command(flatten)]
+    connection: super::cluster::Connection,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]

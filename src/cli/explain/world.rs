@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -15,6 +14,7 @@ use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::GpuWorkload;
 use crate::api::history::History;
 use crate::api::owner::Owner;
+use crate::cli::cluster::{self, plain};
 use crate::cli::manifest::Template;
 use crate::layout::Model;
 use crate::sizing::{Outcome, Run};
@@ -40,12 +40,8 @@ impl<'a> World<'a> {
         let source = match &args.gpu {
             Some(model) => Source::Assumed(model),
             None => {
-                let mut config = kube::Config::infer()
-                    .await
-                    .ok()
-                    .with_context(|| format!("there is no usable kubeconfig ({OR_ASSUME})"))?;
-                config.connect_timeout = Some(Duration::from_secs(10));
-                Source::Cluster(config.try_into().context("cannot use the kubeconfig")?)
+                let client = args.connection.client().await;
+                Source::Cluster(client.map_err(|error| anyhow!("{error:#} ({OR_ASSUME})"))?)
             }
         };
         Ok(Self { args, source })
@@ -86,23 +82,14 @@ fn peaked_at(peak: Mib, size: Option<f64>) -> Run {
 async fn list<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned>(
     api: Api<K>,
 ) -> Result<BTreeMap<String, Arc<K>>> {
-    let listed = api.list(&Default::default()).await;
-    let listed = listed.map_err(plain).with_context(|| format!("cannot list {}", K::plural(&())))?;
+    let listed = cluster::list(api).await?;
     Ok(listed.into_iter().map(|object| (object.name_any(), Arc::new(object))).collect())
-}
-
-/// The library's text repeats each cause, and adds a dump of the reply.
-fn plain(error: kube::Error) -> anyhow::Error {
-    match error {
-        kube::Error::Api(status) => anyhow::anyhow!("{}", status.message.trim()),
-        other => anyhow::anyhow!("{}", anyhow::Error::from(other).root_cause()),
-    }
 }
 
 async fn read(client: &Client, namespace: &str, pod: &Pod) -> Result<Facts> {
     let found = Api::<Namespace>::all(client.clone()).get(namespace).await.map_err(plain)?;
     let mut nodes = list(Api::<Node>::all(client.clone())).await?;
-    let gpu_nodes = list(Api::<GpuNode>::all(client.clone())).await.context("is migfit installed?")?;
+    let gpu_nodes = list(Api::<GpuNode>::all(client.clone())).await?;
     let workloads = list(Api::<GpuWorkload>::namespaced(client.clone(), namespace)).await?;
     let with_nodes =
         gpu_nodes.into_iter().filter_map(|(name, gpu_node)| Some((nodes.remove(&name)?, gpu_node)));
