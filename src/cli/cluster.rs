@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
 
-use crate::api::refusal;
+use crate::api::{names, refusal};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -44,6 +46,41 @@ impl Connection {
     }
 }
 
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct Namespaces {
+    /// Only this namespace
+    #[arg(short, long, value_name = "NAME", value_parser = namespace_name)]
+    namespace: Option<String>,
+    /// Every namespace, whatever -n says
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+}
+
+impl Namespaces {
+    /// Absent for all. With neither flag it is the kubeconfig's, as for kubectl.
+    pub fn chosen<'a>(&'a self, client: &'a Client) -> Option<&'a str> {
+        (!self.all_namespaces).then(|| self.namespace.as_deref().unwrap_or(client.default_namespace()))
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.all_namespaces || self.namespace.is_some()
+    }
+}
+
+fn namespace_name(text: &str) -> Result<String, &'static str> {
+    let rule = "a namespace's name has up to 63 lower-case letters, digits and hyphens";
+    names::is_object_name(text).then(|| text.to_owned()).ok_or(rule)
+}
+
+/// Across all namespaces, if none is named.
+pub fn within<K>(client: &Client, namespace: Option<&str>) -> Api<K>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+{
+    namespace.map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name))
+}
+
 /// The library's text repeats each cause, and adds a dump of the reply.
 pub fn plain(error: kube::Error) -> anyhow::Error {
     match error {
@@ -52,15 +89,37 @@ pub fn plain(error: kube::Error) -> anyhow::Error {
     }
 }
 
+/// The API server's words, when the user's roles do not allow a call.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Forbidden(anyhow::Error);
+
+/// For what a command can do without.
+pub fn if_allowed<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is::<Forbidden>() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 pub async fn list<K>(api: Api<K>) -> Result<Vec<K>>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
 {
-    match api.list(&Default::default()).await {
-        Ok(listed) => Ok(listed.items),
-        Err(error) if refusal(&error) == Some(404) => {
-            Err(anyhow!("the cluster has no {}: is migfit installed?", K::plural(&())))
+    list_matching(api, &ListParams::default()).await
+}
+
+pub async fn list_matching<K>(api: Api<K>, selectors: &ListParams) -> Result<Vec<K>>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    let listed = api.list(selectors).await.map_err(|error| {
+        let failed = format!("cannot list {}", K::plural(&()));
+        match refusal(&error) {
+            Some(404) => anyhow!("the cluster has no {}: is migfit installed?", K::plural(&())),
+            Some(403) => anyhow!(Forbidden(plain(error))).context(failed),
+            _ => plain(error).context(failed),
         }
-        Err(error) => Err(plain(error).context(format!("cannot list {}", K::plural(&())))),
-    }
+    });
+    Ok(listed?.items)
 }

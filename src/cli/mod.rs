@@ -2,6 +2,7 @@
 
 mod agent;
 mod cluster;
+mod completions;
 mod controller;
 mod crds;
 mod daemon;
@@ -9,8 +10,11 @@ mod explain;
 mod fold;
 pub mod manifest;
 mod measure;
+mod plugin;
 mod replay;
+mod report;
 mod simulate;
+mod status;
 mod table;
 mod tokens;
 
@@ -19,12 +23,16 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Gives each GPU pod the smallest MIG slice that its measured memory need fits
 #[derive(Parser)]
 #[command(name = "migfit", version)]
 enum Command {
+    /// Draw each card's slices with their pods and peaks, and say what is waiting and why
+    Status(status::Args),
+    /// Compare the memory that workloads held with what they used, and count the card-hours saved
+    Report(report::Args),
     /// Show what the webhook would do with a Pod or a workload
     Explain(explain::Args),
     /// Size the runs of a trace, and compare the cost with that of simpler rules
@@ -43,10 +51,18 @@ enum Command {
     Controller(controller::Args),
     /// Print the CustomResourceDefinitions
     Crds,
+    /// Print a shell's completions for migfit
+    Completions(completions::Args),
 }
 
 pub fn main() -> ExitCode {
-    let result = match Command::parse() {
+    let words: Vec<_> = std::env::args_os().collect();
+    if plugin::is_completing(&words) {
+        return exit_code(print(&completions::for_kubectl(Command::command(), &words[1..])));
+    }
+    let result = match Command::parse_from(plugin::arguments(words)) {
+        Command::Status(args) => status::run(&args),
+        Command::Report(args) => report::run(&args),
         Command::Explain(args) => explain::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Simulate(args) => simulate::run(&args),
@@ -59,7 +75,12 @@ pub fn main() -> ExitCode {
         Command::Agent(args) => agent::run(args),
         Command::Controller(args) => controller::run(args),
         Command::Crds => crds::run(),
+        Command::Completions(args) => completions::run(&args, Command::command()),
     };
+    exit_code(result)
+}
+
+fn exit_code(result: Result<()>) -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -28,6 +28,7 @@ use tokio::sync::watch;
 
 use self::caches::Caches;
 use self::events::Events;
+pub use self::planning::why_never;
 use crate::webhook;
 
 pub struct Settings {

@@ -68,7 +68,11 @@ impl Reconciler for Planner<'_> {
 }
 
 /// What to change, if no node that the pod may use could ever supply its GPUs.
-fn why_never(pod: &Pod, gpu_nodes: &[(Arc<Node>, Arc<GpuNode>)], all_nodes: &[Arc<Node>]) -> Option<String> {
+pub fn why_never(
+    pod: &Pod,
+    gpu_nodes: &[(Arc<Node>, Arc<GpuNode>)],
+    all_nodes: &[Arc<Node>],
+) -> Option<String> {
     let (spec, asked) = (pod.spec.as_ref()?, pods::pod_gpus(pod));
     let advertises = |node: &Arc<Node>| {
         let counts = pods::node_gpu_capacity(node);

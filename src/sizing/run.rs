@@ -161,6 +161,14 @@ pub(super) fn floor(facts: &[Fact], size: Option<f64>) -> Option<(Mib, usize)> {
 }
 
 impl Run {
+    /// The memory that it was seen to use. A reservation, a spill or a run that was out of memory shows none.
+    pub fn used(&self) -> Option<Mib> {
+        match self.bound()? {
+            Bound::AtMost { peak, .. } | Bound::AtLeast { peak, .. } => Some(peak),
+            Bound::Enough(_) | Bound::Above(_) => None,
+        }
+    }
+
     fn bound(&self) -> Option<Bound> {
         let capacity = self.capacity?;
         // A run can be out of memory before its first sample.

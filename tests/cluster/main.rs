@@ -11,6 +11,7 @@ mod neighbours;
 mod recording;
 mod restarts;
 mod rival;
+mod viewing;
 mod webhook;
 
 use std::process::Command;

@@ -1,0 +1,40 @@
+//! A row for each workload, with the fields that it has in JSON.
+
+use anyhow::{Context, Result};
+use serde_json::{Map, Value};
+
+use super::{Report, Workload};
+
+pub fn report(report: &Report) -> Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(fields("", &Workload::default())?.keys())?;
+    for namespace in &report.namespaces {
+        for workload in &namespace.workloads {
+            writer.write_record(fields(&namespace.namespace, workload)?.values().map(cell))?;
+        }
+    }
+    Ok(String::from_utf8(writer.into_inner().context("cannot write CSV")?)?)
+}
+
+fn fields(namespace: &str, workload: &Workload) -> Result<Map<String, Value>> {
+    let mut fields: Map<_, _> = serde_json::from_value(serde_json::to_value(workload)?)?;
+    fields.shift_insert(0, "namespace".into(), namespace.into());
+    Ok(fields)
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => inert(text),
+        number => number.to_string(),
+    }
+}
+
+/// A spreadsheet runs a cell that starts like a formula, and in many languages it starts a cell at each semicolon.
+fn inert(text: &str) -> String {
+    let guarded = |part: &str| {
+        let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
+        format!("{}{part}", if start.starts_with(['=', '+', '-', '@']) { "'" } else { "" })
+    };
+    crate::api::one_line(text, usize::MAX).split(';').map(guarded).collect::<Vec<_>>().join(";")
+}

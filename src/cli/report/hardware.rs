@@ -1,0 +1,123 @@
+//! Which model of card a recorded run had, and what part of it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+
+use crate::api::gpu_node::{GpuNode, device_label};
+use crate::api::gpu_workload::RunRecord;
+use crate::layout::{Model, Profile, Slice, catalog};
+use crate::units::Mib;
+use crate::webhook::assumed;
+use crate::webhook::offers::{Offers, SAME_SIZE};
+
+type AssumedNode = (Arc<Node>, Arc<GpuNode>);
+
+pub struct Hardware {
+    /// The cluster's first, then the built-in table's. Each has a node of one such card in MIG mode.
+    models: Vec<(Model, AssumedNode)>,
+    /// By node and card label.
+    model_names: HashMap<(String, String), String>,
+    /// Stands for a whole card that is in neither.
+    unknown: Model,
+}
+
+/// A run that was seen on a GPU.
+pub struct Placed<'a> {
+    pub record: &'a RunRecord,
+    pub model: &'a Model,
+    /// Absent for a full card, with MIG on or off.
+    pub slice: Option<&'a Profile>,
+    pub devices: usize,
+}
+
+impl Hardware {
+    pub fn new(gpu_nodes: &[GpuNode]) -> Self {
+        let (mut models, mut model_names) = (Vec::new(), HashMap::new());
+        for gpu_node in gpu_nodes {
+            for (card, model) in gpu_node.status.iter().flat_map(|status| status.cards_with_models()) {
+                model_names.insert((gpu_node.name_any(), device_label(card.index, None)), model.name.clone());
+                if !models.contains(model) {
+                    models.push(model.clone());
+                }
+            }
+        }
+        models.extend(catalog::models().into_iter().map(|(_, model)| model));
+        let known = models.clone();
+        let with_node = |mut model: Model| {
+            // The driver lists no profiles for a card with MIG off, which is where most is still to save.
+            if model.profiles.is_empty() {
+                let twin =
+                    known.iter().find(|other| !other.profiles.is_empty() && is_same_card(&model, other));
+                model.profiles = twin.map(|twin| twin.profiles.clone()).unwrap_or_default();
+            }
+            let (node, gpu_node) = assumed::node("assumed", &model, 1, true);
+            (model, (Arc::new(node), Arc::new(gpu_node)))
+        };
+        Self { models: models.into_iter().map(with_node).collect(), model_names, unknown: Model::default() }
+    }
+
+    /// What such a card could be carved into, whether or not it is in MIG mode today.
+    pub fn offers(&self, model: &Model) -> Option<Offers<'_>> {
+        let (_, node) = self.models.iter().find(|(known, _)| known == model)?;
+        Some(Offers::anywhere(std::slice::from_ref(node)))
+    }
+
+    /// Absent if it never reached a GPU, or had a slice of no known card.
+    pub fn place<'a>(&'a self, record: &'a RunRecord) -> Option<Placed<'a>> {
+        let labels: Vec<_> = record.slice.as_ref()?.split(' ').collect();
+        let (card, slice) = match labels.first()?.split_once('/') {
+            Some((card, slice)) => (card, Some(slice.parse::<Slice>().ok()?)),
+            None => (*labels.first()?, None),
+        };
+        let capacity = record.run.capacity?;
+        // A node may be gone, or hold other cards by now, so its word only decides between cards that could be.
+        let name = self.model_names.get(&(record.node.clone(), card.to_owned()));
+        let with_distance = |model: &'a Model| {
+            let (memory, sm_count) = match &slice {
+                Some(slice) => {
+                    model.profile(&slice.profile).map(|profile| (profile.memory, Some(profile.sm_count)))?
+                }
+                None => (model.memory, model.full_profile().map(|full| full.sm_count)),
+            };
+            let could_be = is_about(memory, capacity)
+                && (record.run.sm_count.is_none() || record.run.sm_count == sm_count);
+            could_be.then_some((model, (Some(&model.name) != name, memory.0.abs_diff(capacity.0))))
+        };
+        let candidates = self.models.iter().filter_map(|(model, _)| with_distance(model));
+        let model = candidates.min_by_key(|(_, distance)| *distance).map(|(model, _)| model);
+        let model = model.or(slice.is_none().then_some(&self.unknown))?;
+        let slice = slice.and_then(|slice| model.profile(&slice.profile));
+        Some(Placed { record, model, slice: less_than_full(model, slice), devices: labels.len() })
+    }
+}
+
+fn is_about(a: Mib, b: Mib) -> bool {
+    a.min(b) >= a.max(b).times(SAME_SIZE)
+}
+
+/// An "A100 80GB PCIe" is carved like an "A100-SXM4-80GB".
+fn is_same_card(a: &Model, b: &Model) -> bool {
+    let family = |model: &Model| {
+        model
+            .name
+            .split([' ', '-'])
+            .find(|word| word.contains(|c: char| c.is_ascii_digit()))
+            .map(String::from)
+    };
+    family(a) == family(b) && is_about(a.memory, b.memory)
+}
+
+pub fn less_than_full<'a>(model: &Model, slice: Option<&'a Profile>) -> Option<&'a Profile> {
+    slice.filter(|slice| model.full_profile() != Some(slice))
+}
+
+/// The larger of its shares of the memory slots and of the compute slices, since either can fill a card.
+pub fn share_of_card(model: &Model, slice: Option<&Profile>) -> f64 {
+    let share = |part, whole: u32| f64::from(part) / f64::from(whole.max(1));
+    slice.zip(model.full_profile()).map_or(1.0, |(slice, full)| {
+        share(slice.slots, full.slots).max(share(slice.compute_slices, full.compute_slices))
+    })
+}

@@ -1,0 +1,124 @@
+//! `migfit status`: the cards, who holds them, and who waits.
+
+mod cards;
+mod draw;
+#[cfg(test)]
+mod tests;
+mod waiting;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use serde::Serialize;
+
+use self::cards::NodeView;
+use self::waiting::Waiting;
+use super::cluster::{self, Connection, Namespaces, if_allowed};
+use crate::api::gpu_node::GpuNode;
+use crate::api::scheduling;
+
+#[derive(clap::Args)]
+#[command(after_help = "Without -n it shows the pods of every namespace, if you may list them.")]
+pub struct Args {
+    /// Only these nodes, and the waiting pods that may use them
+    #[arg(value_name = "NODE")]
+    nodes: Vec<String>,
+    /// Print data instead
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+    #[command(flatten)]
+    namespaces: Namespaces,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+}
+
+/// The cluster's nodes, and those of them that have an agent.
+struct Machines {
+    all: Vec<Arc<Node>>,
+    with_gpus: Vec<(Arc<Node>, Arc<GpuNode>)>,
+}
+
+#[derive(Serialize)]
+struct Status {
+    /// Absent for all.
+    namespace: Option<String>,
+    /// Absent for a user who may not list them.
+    nodes: Option<Vec<NodeView>>,
+    waiting: Vec<Waiting>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let status = super::block_on(async {
+        let client = args.connection.client().await?;
+        let machines = if_allowed(machines(&client).await)?;
+        let (namespace, pods) = unbound_pods(&client, &args.namespaces).await?;
+        Status::new(machines.as_ref(), &args.nodes, namespace, &pods, Timestamp::now())
+    })?;
+    super::print(&match args.output {
+        None => draw::status(&status),
+        Some(Format::Json) => serde_json::to_string_pretty(&status)? + "\n",
+        Some(Format::Yaml) => super::to_yaml(&[status])?,
+    })
+}
+
+async fn machines(client: &Client) -> Result<Machines> {
+    let gpu_nodes = cluster::list(Api::<GpuNode>::all(client.clone())).await?;
+    let all: Vec<_> =
+        cluster::list(Api::<Node>::all(client.clone())).await?.into_iter().map(Arc::new).collect();
+    let mut by_name: BTreeMap<_, _> = all.iter().map(|node| (node.name_any(), node.clone())).collect();
+    let with_node = |gpu_node: GpuNode| Some((by_name.remove(&gpu_node.name_any())?, Arc::new(gpu_node)));
+    Ok(Machines { with_gpus: gpu_nodes.into_iter().filter_map(with_node).collect(), all })
+}
+
+/// Cards belong to no namespace, so with no flag it tries them all before the user's own.
+async fn unbound_pods(client: &Client, namespaces: &Namespaces) -> Result<(Option<String>, Vec<Pod>)> {
+    let unbound = ListParams::default().fields("spec.nodeName=,status.phase=Pending");
+    let list = |namespace| cluster::list_matching(cluster::within(client, namespace), &unbound);
+    if !namespaces.is_given()
+        && let Some(pods) = if_allowed(list(None).await)?
+    {
+        return Ok((None, pods));
+    }
+    let namespace = namespaces.chosen(client);
+    Ok((namespace.map(String::from), list(namespace).await?))
+}
+
+impl Status {
+    fn new(
+        machines: Option<&Machines>,
+        named: &[String],
+        namespace: Option<String>,
+        pods: &[Pod],
+        now: Timestamp,
+    ) -> Result<Self> {
+        ensure!(machines.is_some() || named.is_empty(), "you may not list nodes and GpuNodes");
+        let shown = machines.iter().flat_map(|machines| &machines.with_gpus);
+        let shown: Vec<_> =
+            shown.filter(|(node, _)| named.is_empty() || named.contains(&node.name_any())).collect();
+        for name in named {
+            let is_known = shown.iter().any(|(node, _)| node.name_any() == *name);
+            ensure!(is_known, "there is no GpuNode {name:?}: see kubectl get gpunodes");
+        }
+        let may_use_them = |pod: &&Pod| {
+            let may_use = |node| pod.spec.iter().any(|spec| scheduling::may_run_later(spec, node));
+            named.is_empty() || shown.iter().any(|(node, _)| may_use(node))
+        };
+        let views = shown.iter().map(|(node, gpu_node)| NodeView::new(node, gpu_node, namespace.as_deref()));
+        Ok(Self {
+            nodes: machines.map(|_| views.collect()),
+            waiting: waiting::queue(pods.iter().filter(may_use_them), machines, now),
+            namespace,
+        })
+    }
+}

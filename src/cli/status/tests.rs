@@ -1,0 +1,153 @@
+use serde_json::{Value, from_value, json};
+
+use super::waiting::Reason;
+use super::*;
+use crate::layout::catalog;
+use crate::webhook::assumed;
+
+const SMALL: &str = "nvidia.com/mig-1g.10gb";
+const FULL: &str = "nvidia.com/mig-7g.80gb";
+
+/// One served A100 with these devices and this plan. `change` is merged into the card's status.
+fn machines(devices: Value, mut wanted: Value, change: Value) -> Machines {
+    let (node, mut gpu_node) = assumed::node("a", &catalog::model("a100-80gb").unwrap(), 1, true);
+    let card = &mut gpu_node.status.as_mut().unwrap().cards[0];
+    let mut changed = json!(card);
+    changed["devices"] = devices;
+    json_patch::merge(&mut changed, &change);
+    *card = from_value(changed).unwrap();
+    if wanted.is_object() {
+        wanted["uuid"] = json!("");
+        gpu_node.spec.cards = vec![from_value(wanted).unwrap()];
+    }
+    let node = Arc::new(node);
+    Machines { all: vec![node.clone()], with_gpus: vec![(node, Arc::new(gpu_node))] }
+}
+
+fn held(slice: &str, memory: &str, namespace: &str, pod: &str, peak: &str) -> Value {
+    json!({"slice": slice, "memory": memory, "busy": true, "holders": [{"namespace": namespace, "pod": pod, "peak": peak}]})
+}
+
+fn pod(name: &str, resource: &str, spec: Value) -> Pod {
+    let mut pod = json!({
+        "metadata": {"namespace": "lab", "name": name, "creationTimestamp": "1970-01-01T00:00:00Z"},
+        "spec": {"containers": [{"name": "main", "resources": {"limits": {resource: "1"}}}]},
+        "status": {"conditions": [{"type": "PodScheduled", "status": "False", "message": "Insufficient cpu."}]},
+    });
+    json_patch::merge(&mut pod["spec"], &spec);
+    from_value(pod).unwrap()
+}
+
+fn status(machines: Option<&Machines>, namespace: Option<&str>, pods: &[Pod]) -> Status {
+    Status::new(machines, &[], namespace.map(String::from), pods, Timestamp::from_second(150).unwrap())
+        .unwrap()
+}
+
+#[test]
+fn draws_each_slice_at_its_place_and_width() {
+    let devices = json!([
+        held("3g.40gb@4", "40192Mi", "lab", "fold", "20000Mi"),
+        held("1g.10gb@0", "9728Mi", "bio", "fit", "6340Mi"),
+        {"slice": "1g.10gb@1", "memory": "9728Mi", "unhealthy": "XID 94"},
+        {"slice": "1g.10gb@3", "memory": "9728Mi"},
+    ]);
+    let machines = machines(
+        devices,
+        json!({"slices": ["1g.10gb@2"], "draining": ["3g.40gb@4"]}),
+        json!({"model": "NVIDIA A100-SXM4-80GB"}),
+    );
+    let pods: Vec<_> = (0..5).map(|number| pod(&format!("p{number}"), FULL, json!({}))).collect();
+    let expected = "\
+a (serving):
+  gpu0  NVIDIA A100-SXM4-80GB
+    │1g.10gb │1g.10gb │        │1g.10gb │3g.40gb                            │
+    │██████░░│faulty  │········│free    │██████████████████░░░░░░░░░░░░░░░░░│
+    1g.10gb@0     6.2 GiB of 9.5 GiB    bio/fit
+    1g.10gb@1           - of 9.5 GiB    idle (unhealthy: XID 94)
+    3g.40gb@4    19.5 GiB of 39.2 GiB   lab/fold (draining)
+    carving 1g.10gb@2
+
+Waiting: 5 pods
+  lab/p0, lab/p1, lab/p2 and 2 more: 1 x nvidia.com/mig-7g.80gb, for 2m
+    Draining: gpu0 on a is being drained for a pod that has waited long, with 1
+    pod still to finish.
+";
+    assert_eq!(draw::status(&status(Some(&machines), None, &pods)), expected);
+    let own = draw::status(&status(Some(&machines), Some("lab"), &[]));
+    assert!(own.contains("6.2 GiB of 9.5 GiB    in use") && !own.contains("bio"), "{own}");
+}
+
+#[test]
+fn says_why_a_pod_waits() {
+    let reasons = |machines: Machines, pods: &[Pod]| -> Vec<_> {
+        status(Some(&machines), None, pods).waiting.iter().map(|pod| pod.reason).collect()
+    };
+    let [small, full, whole] = [SMALL, FULL, "nvidia.com/gpu"].map(|resource| pod("p", resource, json!({})));
+    let gated = pod("p", SMALL, json!({"schedulingGates": [{"name": "example.org/queue"}]}));
+    let elsewhere = pod("p", SMALL, json!({"nodeSelector": {"zone": "b"}}));
+    let one_busy = || json!([held("1g.10gb@6", "9728Mi", "lab", "fit", "6Gi")]);
+    assert_eq!(
+        reasons(
+            machines(one_busy(), json!(null), json!({})),
+            &[small.clone(), full.clone(), whole.clone(), gated, elsewhere]
+        ),
+        [Reason::Scheduler, Reason::Busy, Reason::NoSuchGpu, Reason::Gated, Reason::NoSuchGpu]
+    );
+
+    let idle = || json!([{"slice": "1g.10gb@6", "memory": "9728Mi"}]);
+    let two = [full.clone(), full];
+    for (wanted, change, expected) in [
+        (json!({"slices": ["7g.80gb@0"]}), json!({}), [Reason::Carving, Reason::Busy]),
+        (
+            json!({"slices": ["7g.80gb@0"]}),
+            json!({"problem": "in use"}),
+            [Reason::DriverRefused, Reason::Busy],
+        ),
+        (json!(null), json!({"unhealthy": "XID 79"}), [Reason::Unhealthy; 2]),
+    ] {
+        assert_eq!(reasons(machines(idle(), wanted, change), &two), expected);
+    }
+    let switching = machines(idle(), json!({"slices": [], "whole": true}), json!({"switchable": true}));
+    assert_eq!(reasons(switching, &[whole]), [Reason::Carving]);
+
+    let mut cordoned = machines(idle(), json!(null), json!({}));
+    Arc::make_mut(&mut cordoned.with_gpus[0].0).spec = from_value(json!({"unschedulable": true})).unwrap();
+    let text = draw::status(&status(Some(&cordoned), None, &[small]));
+    assert!(text.contains("(serving, cordoned)") && text.contains("No node that migfit watches"), "{text}");
+}
+
+#[test]
+fn the_pod_of_higher_priority_is_the_one_that_a_slice_is_carved_for() {
+    let machines = machines(json!([]), json!({"slices": ["7g.80gb@0"]}), json!({}));
+    let pods = [pod("low", FULL, json!({})), pod("high", FULL, json!({"priority": 5}))];
+    let first = &status(Some(&machines), None, &pods).waiting[0];
+    assert_eq!((first.pod.as_str(), first.reason), ("high", Reason::Carving));
+}
+
+#[test]
+fn without_the_nodes_it_gives_the_schedulers_words() {
+    let text = draw::status(&status(
+        None,
+        Some("lab"),
+        &[pod("p", SMALL, json!({})), pod("plain", "cpu", json!({}))],
+    ));
+    assert!(text.contains("Waiting in namespace lab: 1 pod\n"), "{text}");
+    assert!(text.ends_with("Scheduler: The scheduler says: Insufficient cpu.\n"), "{text}");
+}
+
+#[test]
+fn text_cannot_steer_the_terminal_and_odd_slices_keep_the_bar_whole() {
+    let hostile = "x\u{1b}[2J\r\nforged\u{9b}";
+    let devices = json!([
+        held(&format!("{hostile}@0"), "0Mi", hostile, hostile, "9Gi"),
+        {"slice": "3g.40gb@0", "memory": "1Mi", "unhealthy": hostile},
+        {"slice": "7g.80gb@999", "memory": "1Mi"},
+    ]);
+    let machines = machines(devices, json!(null), json!({"problem": hostile}));
+    let gated = pod(hostile, SMALL, json!({"schedulingGates": [{"name": hostile}]}));
+    let text = draw::status(&status(Some(&machines), None, &[gated]));
+    assert!(text.chars().all(|c| c == '\n' || !c.is_control()), "{text:?}");
+    let widths: Vec<_> =
+        text.lines().filter(|line| line.contains('│')).map(|line| line.chars().count()).collect();
+    assert_eq!(widths, [77, 77]);
+}
