@@ -89,7 +89,9 @@ pub fn legend() -> Markup {
     };
     html! {
         p.legend.quiet {
-            @for mark in [Mark::Peak, Mark::Unfinished, Mark::Reserved, Mark::OutOfMemory] { (entry(mark.shape(), mark.label())) }
+            @for mark in [Mark::Peak, Mark::Unfinished, Mark::Reserved, Mark::OutOfMemory] {
+                (entry(mark.shape(), mark.label()))
+            }
             (entry(html! { path.unused d="M0 -7V7" {} }, "held and not used"))
         }
     }
@@ -148,7 +150,10 @@ pub fn memory(history: &[RunRecord], profiles: &[Profile]) -> Markup {
             }
             polyline.curve points=(curve.join(" ")) {}
             @for point in &points {
-                g transform={ "translate(" (x(point)) " " (y(point.memory)) ")" } { title { (point.tooltip()) } (point.mark.shape()) }
+                g transform={ "translate(" (x(point)) " " (y(point.memory)) ")" } {
+                    title { (point.tooltip()) }
+                    (point.mark.shape())
+                }
             }
         }
     }

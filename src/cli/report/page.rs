@@ -14,7 +14,8 @@ pub fn report(report: &Report) -> Markup {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                meta http-equiv="Content-Security-Policy"
+                    content="default-src 'none'; style-src 'unsafe-inline'";
                 title { "migfit report" }
                 style { (PreEscaped(include_str!("page.css"))) }
             }
@@ -45,11 +46,13 @@ fn anchor(namespace: usize, workload: usize) -> String {
 }
 
 fn headline(total: &Tally) -> Markup {
-    let saving = |label: &str, saving: Saving| {
+    let saving = |label: &str, saving: Option<Saving>| {
         html! {
             div {
-                b { (text::hours(saving.hours)) } (label)
-                @if saving.is_assumed { small { (text::hours(saving.unslowed_hours)) " if slices are no slower" } }
+                b { (saving.map_or("unknown".into(), |saving| text::hours(saving.hours))) } (label)
+                @if let Some(saving) = saving.filter(|saving| saving.is_assumed) {
+                    small { (text::hours(saving.unslowed_hours)) " if slices are no slower" }
+                }
             }
         }
     };
@@ -57,13 +60,14 @@ fn headline(total: &Tally) -> Markup {
         div.headline {
             @if let Some((used, held)) = total.used.memory().zip(total.mean_held()) {
                 div {
-                    b { (format!("{:.0}%", 100.0 * used.0 as f64 / held.0.max(1) as f64)) } "of held memory was used"
+                    b { (format!("{:.0}%", 100.0 * used.0 as f64 / held.0.max(1) as f64)) }
+                    "of held memory was used"
                     small { (used) " of " (held) }
                 }
             }
             div { b { (text::hours(total.card_hours)) } "card-hours held" }
-            (saving("card-hours saved", total.saved))
-            (saving("card-hours still to save", total.to_save))
+            (saving("card-hours saved", Some(total.saved)))
+            (saving("card-hours still to save", total.known_to_save()))
         }
     }
 }
@@ -78,8 +82,12 @@ fn table(report: &Report) -> Markup {
                     @let [name, figures @ ..] = text::row(&namespace.namespace, None, &namespace.total);
                     tr.namespace { th scope="row" { (name) } (cells(&figures)) }
                     @for (inner, workload) in namespace.workloads.iter().enumerate() {
-                        @let [name, figures @ ..] = text::row(&workload.workload, workload.fits.as_deref(), &workload.tally);
-                        tr { th scope="row" { a href={ "#" (anchor(outer, inner)) } { (name) } } (cells(&figures)) }
+                        @let Workload { workload: name, fits, tally, .. } = workload;
+                        @let [name, figures @ ..] = text::row(name, fits.as_deref(), tally);
+                        tr {
+                            th scope="row" { a href={ "#" (anchor(outer, inner)) } { (name) } }
+                            (cells(&figures))
+                        }
                     }
                 }
             }
@@ -98,6 +106,8 @@ fn details(namespace: &str, workload: &Workload) -> Markup {
         h3 { span { (one_line(namespace, 70)) " / " } (one_line(&workload.workload, 253)) }
         p.quiet { (one_line(&facts.into_iter().flatten().collect::<Vec<_>>().join(" · "), 200)) }
         (chart::memory(&workload.history, &workload.profiles))
-        @if let Some(decision) = &workload.decision { p.quiet { "Latest decision: " (one_line(decision, 700)) } }
+        @if let Some(decision) = &workload.decision {
+            p.quiet { "Latest decision: " (one_line(decision, 700)) }
+        }
     }
 }

@@ -79,6 +79,11 @@ impl Tally {
         self.held.memory().or(self.held_by_all.memory())
     }
 
+    /// Absent where no slice is proved for any of the hours.
+    pub fn known_to_save(&self) -> Option<Saving> {
+        (self.unsized_card_hours == 0.0 || self.unsized_card_hours < self.card_hours).then_some(self.to_save)
+    }
+
     /// What the savings' slowdown rests on. Absent if they involve no slice.
     pub fn slowdown(&self) -> Option<&'static str> {
         match self.saved + self.to_save {

@@ -42,7 +42,7 @@ pub fn row(name: &str, fits: Option<&str>, tally: &Tally) -> [String; 9] {
         fits.map_or_else(dash, |profile| one_line(profile, 20)),
         hours(tally.card_hours),
         saving(tally.saved),
-        to_save(tally),
+        tally.known_to_save().map_or("unknown".into(), saving),
         tally.slowdown().map_or_else(dash, String::from),
     ]
 }
@@ -51,7 +51,8 @@ pub fn hours(hours: f64) -> String {
     match hours.abs() {
         ..0.00005 => "0.00".into(),
         0.00005..0.01 => format!("{hours:.4}"),
-        0.01..10.0 => format!("{hours:.2}"),
+        0.01..0.1 => format!("{hours:.3}"),
+        0.1..10.0 => format!("{hours:.2}"),
         10.0..1000.0 => format!("{hours:.1}"),
         _ => format!("{hours:.0}"),
     }
@@ -60,11 +61,6 @@ pub fn hours(hours: f64) -> String {
 fn saving(saving: Saving) -> String {
     let (counted, unslowed) = (hours(saving.hours), hours(saving.unslowed_hours));
     if counted == unslowed { counted } else { format!("{counted} ({unslowed})") }
-}
-
-fn to_save(tally: &Tally) -> String {
-    let is_unknown = tally.unsized_card_hours > 0.0 && tally.unsized_card_hours == tally.card_hours;
-    if is_unknown { "unknown".into() } else { saving(tally.to_save) }
 }
 
 /// Over which runs it counts.
@@ -110,10 +106,11 @@ pub fn notes(report: &Report) -> Vec<String> {
             )
         }),
         (total.unsized_card_hours > 0.0).then(|| {
-            format!("No slice is proved yet for {} card-hours, which may hold more to save.", hours(total.unsized_card_hours))
+            format!("No slice is proved yet for {} card-hours, which may hold more to save.",
+ hours(total.unsized_card_hours))
         }),
         (total.untimed_runs > 0).then(|| {
-            format!("With no known time, as of a server that still runs: {}. No hours are counted there.", runs(total.untimed_runs))
+            format!("Counted with no hours, as a server that still runs is: {}.", runs(total.untimed_runs))
         }),
         (!report.cards_from_cluster)
             .then(|| "You may not list GpuNodes, so the cards were looked up in migfit's own table.".into()),
