@@ -1,10 +1,10 @@
 export PATH := $(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/python/bin:$(PATH)
 
 MIGFIT := $(or $(CARGO_TARGET_DIR),target)/debug/migfit
-SCRIPTS := .ci/run tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh tests/demo
+SCRIPTS := .ci/run tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh tests/demo tests/package
 RENDER := helm template migfit charts/migfit --namespace migfit-system --include-crds --kube-version 1.34.0
 
-.PHONY: build demo demo-down test test-unit test-frameworks test-cluster chaos bench lint generate
+.PHONY: build demo demo-down test test-unit test-frameworks test-cluster test-package chaos bench lint generate
 
 build:
 	cargo build --workspace --locked
@@ -39,6 +39,10 @@ test-cluster: build
 		echo "SKIPPED: the cluster tests." >&2; \
 	fi
 
+test-package: build
+	tests/cluster/fetch-tools lint
+	tests/package
+
 # make chaos SEED=7 picks other faults and pods.
 chaos: build
 	tests/cluster/cluster check
@@ -58,6 +62,8 @@ lint: build
 	ruff format --check benches scripts src tests
 	PYTHONPATH=.tools/python python3 -m mypy --strict --ignore-missing-imports benches scripts src/agent/probe
 	shellcheck --external-sources $(SCRIPTS)
+	actionlint
+	cargo deny --locked check licenses bans sources
 	helm lint --strict --kube-version 1.34.0 charts/migfit
 	@$(MIGFIT) crds | diff -u charts/migfit/crds/crds.yaml - || { echo "Run make generate." >&2; exit 1; }
 	@$(RENDER) | diff -uB deploy/migfit.yaml - || { echo "Run make generate." >&2; exit 1; }
