@@ -8,8 +8,11 @@ use anyhow::Result;
 use kube::ResourceExt;
 use tokio::sync::watch;
 
+use super::cards::Cards;
 use super::changes::{self, Change};
-use super::devices::{self, DeviceId};
+use super::devices::DeviceId;
+use super::duty::{self, Duty};
+use super::found::Originals;
 use super::health::{self, Health};
 use super::kubelet::Kubelet;
 use super::modes::{self, Mode};
@@ -17,40 +20,25 @@ use super::offers::Offers;
 use super::sampler::Sampler;
 use super::shelf::Shelf;
 use super::status::Snapshot;
-use super::{Cluster, blocking, usage};
+use super::{Cluster, Settings, blocking, usage};
 use crate::api::names::{MIG_LABEL, MigPolicy, WHOLE_CARDS_LABEL};
-use crate::api::one_line;
-use crate::gpu::{self, Card, Device, DeviceState, Driver, Fault};
+use crate::gpu::{Card, Device, DeviceState, Driver, Fault};
 
 const TICK: Duration = Duration::from_secs(2);
 /// The kubelet takes a hundred pod-resources calls a second, and other clients need some.
 const PAUSE: Duration = Duration::from_millis(100);
-/// Reading every slice is slow under load, and only another tool's changes make it necessary.
-const REREAD: Duration = Duration::from_secs(30);
-const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(20);
-/// Each try takes the card off offer, and most refusals last until someone resets it.
-const RETRY_MIG_MODE: Duration = Duration::from_secs(600);
 /// Within the chart's termination grace period.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(40);
 
-struct Refusal {
-    text: String,
-    until: Instant,
-    /// Reported busy meanwhile, so that the planner looks elsewhere.
-    stuck: Option<DeviceId>,
-}
-
 pub struct Carver {
-    driver: Driver,
     cluster: Cluster,
     kubelet: Kubelet,
     sampler: Sampler,
     offers: Offers,
     publish: watch::Sender<Option<Snapshot>>,
-    cards: BTreeMap<u32, Card>,
-    read_at: Option<Instant>,
-    /// By card index.
-    refusals: BTreeMap<u32, Refusal>,
+    cards: Cards,
+    originals: Originals,
+    duty: Option<Duty>,
     rivals: BTreeSet<String>,
     health: Health,
     faults: mpsc::Receiver<Fault>,
@@ -65,24 +53,22 @@ impl Carver {
         shelf: Shelf,
         sampler: Sampler,
         publish: watch::Sender<Option<Snapshot>>,
-        recover_after: Duration,
+        settings: &Settings,
     ) -> Result<Self> {
-        let faults = health::listen(driver, cluster.bell.clone())?;
-        let offers = Offers::new(cluster.clone(), kubelet.clone(), shelf);
+        let reported = cluster.reported_cards();
         Ok(Self {
-            driver,
+            faults: health::listen(driver, cluster.bell.clone())?,
+            offers: Offers::new(cluster.clone(), kubelet.clone(), shelf),
+            cards: Cards::new(driver, sampler.clone(), settings.device_strategy),
+            originals: Originals::as_reported(&reported),
+            health: Health::as_reported(&reported, Instant::now()),
+            recover_after: settings.recover_after,
+            duty: None,
+            rivals: BTreeSet::new(),
             cluster,
             kubelet,
             sampler,
-            offers,
             publish,
-            cards: BTreeMap::new(),
-            read_at: None,
-            refusals: BTreeMap::new(),
-            rivals: BTreeSet::new(),
-            health: Health::default(),
-            faults,
-            recover_after,
         })
     }
 
@@ -104,58 +90,53 @@ impl Carver {
     }
 
     async fn pass(&mut self) -> Result<()> {
-        self.refusals.retain(|_, refusal| refusal.until > Instant::now());
-        self.update_health();
-        if self.read_at.is_none_or(|at| at.elapsed() > REREAD) {
-            for index in 0..blocking(|| self.driver.card_count())? {
-                self.read_card(index);
-            }
-            self.read_at = Some(Instant::now());
-        }
         if let Ok(healthy) = self.kubelet.healthy().await {
             self.rivals = healthy.rivals;
         }
+        let duty = duty::duty(self.label(MIG_LABEL).as_deref(), &self.rivals);
+        // Another tool may have had the cards until a moment ago.
+        if self.duty.replace(duty.clone()).as_ref() != Some(&duty) {
+            self.cards.doubt();
+        }
+        self.update_health();
+        self.cards.refresh()?;
+        self.offers.set_stock(self.cards.stock());
         let bound = self.cluster.pods.state();
         let usage_known = self.offers.update_usage(&usage::requested(bound.iter().map(AsRef::as_ref))).await;
         self.offers.set_occupied(self.sampler.occupied());
+        self.originals.update(self.cards.all(), &duty);
+        self.publish(&duty);
 
-        let role = self.role();
-        self.publish(&role);
-        match role {
-            Ok(policy) => {
-                self.offers.set_unwanted(self.unwanted());
-                self.offers.offer().await?;
-                usage_known?;
-                self.offers.withhold().await?;
-                self.change_cards(policy).await
-            }
-            Err(_) => {
-                self.offers.concede(&self.rivals);
-                self.offers.leave(LEAVE_PATIENCE).await;
-                Ok(())
-            }
+        if let Duty::Serve(policy) = duty {
+            self.offers.set_unwanted(self.unwanted());
+            self.offers.offer().await?;
+            usage_known?;
+            self.offers.withhold().await?;
+            return self.carve(policy).await;
         }
+        self.offers.concede(&self.rivals);
+        self.offers.leave(LEAVE_PATIENCE).await;
+        if duty == Duty::Restore { self.restore().await } else { Ok(()) }
+    }
+
+    fn label(&self, name: &str) -> Option<String> {
+        self.cluster.node()?.labels().get(name).cloned()
     }
 
     fn update_health(&mut self) {
+        // On the first pass no card is known yet.
+        if self.cards.all().next().is_none() {
+            return;
+        }
         for fault in self.faults.try_iter() {
-            self.cards
-                .get(&fault.card)
-                .into_iter()
-                .for_each(|card| self.health.note(card, fault, Instant::now()));
+            let card = self.cards.all().find(|card| card.index == fault.card);
+            card.into_iter().for_each(|card| self.health.note(card, fault, Instant::now()));
         }
-        let driver = self.driver;
-        if blocking(|| self.health.recover(Instant::now(), self.recover_after, |card| driver.is_sound(card)))
-        {
+        let is_sound = |card| self.cards.is_sound(card);
+        if blocking(|| self.health.recover(Instant::now(), self.recover_after, is_sound)) {
             // What mended it may have been a reset, which destroys every slice.
-            self.read_at = None;
+            self.cards.doubt();
         }
-    }
-
-    fn devices(&self) -> impl Iterator<Item = (DeviceId, &Device)> {
-        self.cards
-            .values()
-            .flat_map(|card| card.devices.iter().map(move |device| (DeviceId::of(card, device), device)))
     }
 
     /// The devices that should take no new pod. One that has been drained stays so until it is destroyed.
@@ -168,90 +149,60 @@ impl Carver {
                 card.draining.contains(slice) || withheld.contains(id) && !card.slices.contains(slice)
             })
         };
-        self.devices()
-            .map(|(id, _)| id)
-            .filter(|id| is_draining(id) || self.health.of_device(id).is_some())
-            .collect()
+        let ids = self.cards.devices().map(|(id, _)| id);
+        ids.filter(|id| is_draining(id) || self.health.of_device(id).is_some()).collect()
     }
 
     fn modes(&self, policy: MigPolicy) -> BTreeMap<u32, Mode> {
-        let label = self.cluster.node().and_then(|node| node.labels().get(WHOLE_CARDS_LABEL).cloned());
-        match label.map_or(Ok(0), |text| text.parse()) {
-            Ok(whole_cards) => modes::modes(self.cards.values(), policy, whole_cards),
+        match self.label(WHOLE_CARDS_LABEL).map_or(Ok(0), |text| text.parse()) {
+            Ok(whole_cards) => modes::modes(self.cards.all(), policy, whole_cards),
             Err(_) => BTreeMap::new(),
         }
     }
 
-    /// The policy by which to serve, or why the agent only measures.
-    fn role(&self) -> Result<MigPolicy, String> {
-        if let Some(resource) = self.rivals.first() {
-            return Err(format!("another device plugin serves {resource} here"));
-        }
-        let label = self.cluster.node().and_then(|node| node.labels().get(MIG_LABEL).cloned());
-        let label = label.ok_or_else(|| format!("the node has no {MIG_LABEL} label"))?;
-        MigPolicy::from_label(&label).ok_or_else(|| {
-            format!("the label {MIG_LABEL} is {:?}, not keep, enable or auto", one_line(&label, 63))
-        })
-    }
-
-    /// A card that cannot be read keeps its last known devices: unlisting them could fail a pod.
-    fn read_card(&mut self, index: u32) {
-        match blocking(|| self.driver.read_card(index)) {
-            Ok(card) => {
-                self.sampler.watch(&card);
-                self.cards.insert(index, card);
-            }
-            Err(error) => self.refuse(index, &error, None, RETRY_AFTER_REFUSAL),
-        }
-        self.offers.set_stock(devices::stock(&self.card_list()));
-    }
-
-    fn card_list(&self) -> Vec<Card> {
-        self.cards.values().cloned().collect()
-    }
-
-    fn refuse(&mut self, card: u32, error: &gpu::Error, stuck: Option<DeviceId>, pause: Duration) {
-        tracing::warn!(card, %error, "the driver refused");
-        self.refusals.insert(card, Refusal { text: error.to_string(), until: Instant::now() + pause, stuck });
-    }
-
     fn busy(&self) -> BTreeSet<DeviceId> {
         let mut busy = &self.offers.usage.held() | &self.sampler.occupied();
-        busy.extend(self.refusals.values().flat_map(|refusal| refusal.stuck.clone()));
+        busy.extend(self.cards.stuck());
         // An unhealthy slice stays, or its memory would pass to another.
         let must_stay = |(id, device): &(DeviceId, &Device)| {
             matches!(device.state, DeviceState::Divided) || self.health.of_device(id).is_some()
         };
-        busy.extend(self.devices().filter(must_stay).map(|(id, _)| id));
+        busy.extend(self.cards.devices().filter(must_stay).map(|(id, _)| id));
         busy
     }
 
-    fn publish(&self, role: &Result<MigPolicy, String>) {
+    fn publish(&self, duty: &Duty) {
         self.publish.send_replace(Some(Snapshot {
-            role: role.clone(),
-            cards: self.card_list(),
+            duty: duty.clone(),
+            cards: self.cards.all().cloned().collect(),
+            originals: self.originals.clone(),
             busy: self.busy(),
             health: self.health.clone(),
-            modes: role.as_ref().map(|policy| self.modes(*policy)).unwrap_or_default(),
+            modes: if let Duty::Serve(policy) = duty { self.modes(*policy) } else { BTreeMap::new() },
             allocations: self.offers.usage.allocations.clone(),
-            problems: self.refusals.iter().map(|(card, refusal)| (*card, refusal.text.clone())).collect(),
+            problems: self.cards.problems(),
         }));
     }
 
+    /// By card index. A card is changed only once the API server holds how it was found.
+    fn changes(&self, change: impl Fn(&Card) -> Option<Change>) -> Vec<(u32, Change)> {
+        let stored = Originals::as_reported(&self.cluster.reported_cards());
+        let willing = self.cards.all().filter(|card| {
+            self.cards.is_willing(card)
+                && self.health.of_card(&card.uuid).is_none()
+                && stored.of(card).is_some()
+        });
+        willing.filter_map(|card| Some((card.index, change(card)?))).collect()
+    }
+
     /// The devices of all cards are withdrawn together, so that the waits are shared.
-    async fn change_cards(&mut self, policy: MigPolicy) -> Result<()> {
+    async fn carve(&mut self, policy: MigPolicy) -> Result<()> {
         let spec = self.cluster.gpu_node().map(|gpu_node| gpu_node.spec.clone()).unwrap_or_default();
         let (busy, modes) = (self.busy(), self.modes(policy));
-        let willing = self.cards.values().filter(|card| {
-            !self.refusals.contains_key(&card.index) && self.health.of_card(&card.uuid).is_none()
+        let changes = self.changes(|card| {
+            let wanted = spec.cards.iter().find(|wanted| wanted.uuid == card.uuid);
+            changes::change(card, wanted, modes.get(&card.index).copied().unwrap_or(Mode::AsFound), &busy)
         });
-        let changes: Vec<_> = willing
-            .filter_map(|card| {
-                let wanted = spec.cards.iter().find(|wanted| wanted.uuid == card.uuid);
-                let mode = modes.get(&card.index).copied().unwrap_or(Mode::AsFound);
-                Some((card.index, changes::change(card, wanted, mode, &busy)?))
-            })
-            .collect();
         if changes.is_empty() {
             return Ok(());
         }
@@ -264,62 +215,26 @@ impl Carver {
         for (index, change) in
             changes.iter().filter(|(_, change)| withdrawn.is_ok() || change.doomed.is_empty())
         {
-            self.change_card(*index, change);
+            self.cards.change(*index, change);
+            self.offers.set_stock(self.cards.stock());
         }
-        self.publish(&Ok(policy));
+        self.publish(&Duty::Serve(policy));
         self.cluster.bell.ring();
         self.offers.offer().await
     }
 
-    fn change_card(&mut self, index: u32, change: &Change) {
-        // Sampling counts as use of a slice, and its handle dies with it.
-        blocking(|| self.sampler.pause(&change.doomed));
-        // Whatever happens below, these are offered again only once NVML has shown them again.
-        if let Some(card) = self.cards.get_mut(&index) {
-            let card_uuid = card.uuid.clone();
-            card.devices.retain(|device| {
-                !change
-                    .doomed
-                    .contains(&DeviceId { card_uuid: card_uuid.clone(), slice: device.slice.clone() })
-            });
+    /// Nothing is on offer by now, but pods were let in while the agent left.
+    async fn restore(&mut self) -> Result<()> {
+        if self.cards.all().all(|card| self.originals.of(card).is_none()) {
+            return Ok(());
         }
-        match blocking(|| apply(self.driver, index, change)) {
-            Ok(()) if change.set_mig.is_some() => {
-                tracing::info!(card = index, mig = change.set_mig, "switched")
-            }
-            Ok(()) => tracing::info!(
-                card = index,
-                destroyed = change.doomed.len(),
-                created = change.create.len(),
-                "changed"
-            ),
-            Err((error, None)) if change.set_mig.is_some() => {
-                self.refuse(index, &error, None, RETRY_MIG_MODE);
-                // It must not stay empty meanwhile.
-                let full = self
-                    .cards
-                    .get(&index)
-                    .and_then(|card| card.model.full_profile())
-                    .map(|profile| profile.at(0));
-                if let Some(slice) = full.filter(|_| change.set_mig == Some(false)) {
-                    let _ = blocking(|| self.driver.create(index, &slice));
-                }
-            }
-            Err((error, stuck)) => self.refuse(index, &error, stuck, RETRY_AFTER_REFUSAL),
+        self.offers.update_usage_afresh().await?;
+        let busy = self.busy();
+        let changes = self.changes(|card| changes::back_to(card, self.originals.of(card)?, &busy));
+        for (index, change) in &changes {
+            self.cards.change(*index, change);
+            self.cluster.bell.ring();
         }
-        self.read_card(index);
+        Ok(())
     }
-}
-
-/// An error comes with the device that would not go, if that was the cause.
-fn apply(driver: Driver, card: u32, change: &Change) -> Result<(), (gpu::Error, Option<DeviceId>)> {
-    for id in &change.doomed {
-        if let Some(slice) = &id.slice {
-            driver.destroy(card, slice).map_err(|error| (error, Some(id.clone())))?;
-        }
-    }
-    if let Some(enabled) = change.set_mig {
-        driver.set_mig(card, enabled).map_err(|error| (error, None))?;
-    }
-    change.create.iter().try_for_each(|slice| driver.create(card, slice).map_err(|error| (error, None)))
 }

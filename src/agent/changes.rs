@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::devices::DeviceId;
 use super::modes::Mode;
-use crate::api::gpu_node::WantedCard;
+use crate::api::gpu_node::{Found, WantedCard};
 use crate::gpu::{Card, DeviceState};
 use crate::layout::Slice;
 
@@ -23,7 +23,6 @@ pub fn change(
     mode: Mode,
     busy: &BTreeSet<DeviceId>,
 ) -> Option<Change> {
-    let present: Vec<_> = card.devices.iter().filter_map(|device| device.slice.clone()).collect();
     let wants_mig = match mode {
         Mode::AsFound => None,
         Mode::On | Mode::Off => Some(mode == Mode::On),
@@ -31,8 +30,22 @@ pub fn change(
             .filter(|wanted| wanted.whole || is_possible(card, &wanted.slices))
             .map(|wanted| !wanted.whole),
     };
-    let wanted =
-        wanted.map(|wanted| &wanted.slices).filter(|wanted| is_possible(card, wanted)).unwrap_or(&present);
+    let present: Vec<_> = card.devices.iter().filter_map(|device| device.slice.clone()).collect();
+    let slices = wanted.map(|wanted| &wanted.slices).filter(|wanted| is_possible(card, wanted));
+    towards(card, wants_mig, slices.unwrap_or(&present), busy)
+}
+
+/// As [`change`], to how the card was found, even if that was with no slice.
+pub fn back_to(card: &Card, found: &Found, busy: &BTreeSet<DeviceId>) -> Option<Change> {
+    towards(card, Some(found.mig_enabled), &found.slices, busy)
+}
+
+fn towards(
+    card: &Card,
+    wants_mig: Option<bool>,
+    wanted: &[Slice],
+    busy: &BTreeSet<DeviceId>,
+) -> Option<Change> {
     let ids = |keep: &dyn Fn(Option<&Slice>) -> bool| {
         let devices = card.devices.iter().filter(|device| keep(device.slice.as_ref()));
         devices.map(|device| DeviceId::of(card, device)).collect()
@@ -133,6 +146,23 @@ mod tests {
         let expected = Change { doomed: ids("1g.10gb@0"), set_mig: Some(false), create: Vec::new() };
         assert_eq!(towards(Mode::OnDemand, ""), Some(expected));
         assert_eq!((towards(Mode::OnDemand, "1g.10gb@0"), towards(Mode::AsFound, "")), (None, None));
+    }
+
+    #[test]
+    fn a_card_goes_back_to_how_it_was_found_around_a_busy_slice_that_belongs_there() {
+        let back = |mig_enabled, found, busy| {
+            let found = Found { mig_enabled, slices: slices(found) };
+            back_to(&card("1g.10gb@0 3g.40gb@4", DeviceState::Divided), &found, &ids(busy))
+        };
+        let all = || Change { doomed: ids("1g.10gb@0 3g.40gb@4"), ..Change::default() };
+        assert_eq!(back(true, "", ""), Some(all()));
+        assert_eq!(back(false, "", ""), Some(Change { set_mig: Some(false), ..all() }));
+        let around = Change { doomed: ids("1g.10gb@0"), set_mig: None, create: slices("3g.40gb@0") };
+        assert_eq!(back(true, "3g.40gb@0 3g.40gb@4", "3g.40gb@4"), Some(around));
+        assert_eq!(
+            (back(true, "3g.40gb@0 3g.40gb@4", "1g.10gb@0"), back(false, "", "3g.40gb@4")),
+            (None, None)
+        );
     }
 
     #[test]

@@ -58,8 +58,8 @@ pub fn on_offer(stock: &Stock) -> impl Iterator<Item = &DeviceId> {
     stock.iter().filter(|(_, ready)| !ready.is_withheld).map(|(id, _)| id)
 }
 
-pub fn stock(cards: &[Card]) -> Stock {
-    let all = cards.iter().flat_map(|card| card.devices.iter().map(move |device| (card, device)));
+pub fn stock<'a>(cards: impl Iterator<Item = &'a Card>) -> Stock {
+    let all = cards.flat_map(|card| card.devices.iter().map(move |device| (card, device)));
     let ready = all.filter_map(|(card, device)| {
         Some((
             DeviceId::of(card, device),

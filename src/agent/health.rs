@@ -6,6 +6,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use super::devices::DeviceId;
+use crate::api::gpu_node::CardStatus;
 use crate::api::watch::Bell;
 use crate::gpu::{Card, Cause, Driver, Fault};
 
@@ -19,11 +20,22 @@ pub struct Health(BTreeMap<DeviceId, Mark>);
 #[derive(Clone)]
 struct Mark {
     card_index: u32,
-    cause: Cause,
+    cause: String,
     at: Instant,
 }
 
 impl Health {
+    /// The marks of the agent before this one. Their quiet time starts again.
+    pub fn as_reported(cards: &[CardStatus], now: Instant) -> Self {
+        let marks = cards.iter().flat_map(|card| {
+            card.faults().map(move |(slice, cause)| {
+                let id = DeviceId { card_uuid: card.uuid.clone(), slice: slice.cloned() };
+                (id, Mark { card_index: card.index, cause: cause.clone(), at: now })
+            })
+        });
+        Self(marks.collect())
+    }
+
     pub fn note(&mut self, card: &Card, fault: Fault, now: Instant) {
         if matches!(fault.cause, Cause::Xid(xid) if APPLICATION_XIDS.contains(&xid)) {
             return;
@@ -32,7 +44,11 @@ impl Health {
         let named = card.devices.iter().find(|device| device.instance_id == fault.instance_id);
         let id =
             DeviceId { card_uuid: card.uuid.clone(), slice: named.and_then(|device| device.slice.clone()) };
-        self.0.insert(id, Mark { card_index: card.index, cause: fault.cause, at: now });
+        let cause = match fault.cause {
+            Cause::Xid(xid) => format!("XID {xid}"),
+            Cause::Ecc => "a double-bit ECC error".into(),
+        };
+        self.0.insert(id, Mark { card_index: card.index, cause, at: now });
     }
 
     /// No event announces a recovery, so a device comes back once it has been quiet and its card is sound.
@@ -53,10 +69,7 @@ impl Health {
     }
 
     fn of_itself(&self, id: &DeviceId) -> Option<String> {
-        self.0.get(id).map(|mark| match mark.cause {
-            Cause::Xid(xid) => format!("XID {xid}"),
-            Cause::Ecc => "a double-bit ECC error".into(),
-        })
+        self.0.get(id).map(|mark| mark.cause.clone())
     }
 }
 
@@ -122,6 +135,17 @@ mod tests {
             let mut health = Health::default();
             health.note(&card(), Fault { card: 0, instance_id, cause }, Instant::now());
             assert_eq!(marked(&health), expected, "{cause:?}");
+        }
+    }
+
+    #[test]
+    fn a_new_agent_takes_over_the_marks() {
+        let devices =
+            serde_json::json!([{"slice": "1g.10gb@0"}, {"slice": "1g.10gb@1", "unhealthy": "XID 94"}]);
+        for (of_card, expected) in [(None, [false, true]), (Some("XID 79"), [true, true])] {
+            let card = serde_json::json!({"uuid": "GPU-a", "unhealthy": of_card, "devices": devices});
+            let health = Health::as_reported(&[serde_json::from_value(card).unwrap()], Instant::now());
+            assert_eq!(marked(&health), expected);
         }
     }
 

@@ -1,11 +1,15 @@
 //! The agent on each node: device plugin, carving, sampling, and the report in GpuNode.status.
 
+mod cards;
 mod carver;
+mod cdi;
 mod cgroup;
 mod changes;
 mod devices;
+mod duty;
+mod found;
 mod health;
-mod kubelet;
+pub mod kubelet;
 mod ledger;
 mod modes;
 mod offers;
@@ -32,7 +36,7 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 
-use crate::api::gpu_node::GpuNode;
+use crate::api::gpu_node::{CardStatus, GpuNode};
 use crate::api::pods;
 use crate::api::watch::{Bell, follow, named, trim_node};
 use crate::gpu::Driver;
@@ -46,6 +50,17 @@ pub struct Settings {
     pub peak_interval: Duration,
     pub recover_after: Duration,
     pub steady_after: jiff::SignedDuration,
+    pub device_strategy: DeviceStrategy,
+}
+
+/// How a container is given its devices.
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum DeviceStrategy {
+    /// NVIDIA_VISIBLE_DEVICES, which NVIDIA's container runtime reads
+    #[default]
+    Envvar,
+    /// The Container Device Interface, with a spec for each device in /var/run/cdi
+    Cdi,
 }
 
 /// The agent's view of its own node in the API server.
@@ -66,6 +81,10 @@ impl Cluster {
 
     fn gpu_node(&self) -> Option<Arc<GpuNode>> {
         self.gpu_node.find(|_| true)
+    }
+
+    fn reported_cards(&self) -> Vec<CardStatus> {
+        self.gpu_node().and_then(|gpu_node| Some(gpu_node.status.as_ref()?.cards.clone())).unwrap_or_default()
     }
 }
 
@@ -113,7 +132,10 @@ pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<b
             .inspect_err(|error| {
                 tracing::warn!(error = format!("{error:#}"), "measuring through NVML alone")
             });
-    let shelf = shelf::Shelf::new(probe.ok().map(|()| settings.host_state_dir.join("probe")));
+    let shelf = shelf::Shelf::new(
+        probe.ok().map(|()| settings.host_state_dir.join("probe")),
+        settings.device_strategy,
+    );
     let cluster = watch_cluster(client, &settings.node_name, runs.clone(), bell);
     tokio::select! {
         warm = async {
@@ -124,11 +146,10 @@ pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<b
 
     let kubelet = kubelet::Kubelet::new(&settings.device_plugin_dir, &settings.pod_resources_socket)?;
     let (publish, snapshots) = watch::channel(None);
-    let recover_after = settings.recover_after;
     let reporter =
-        reporter::Reporter::new(cluster.clone(), snapshots, sampler.clone(), runs.clone(), settings);
+        reporter::Reporter::new(cluster.clone(), snapshots, sampler.clone(), runs.clone(), &settings);
     tokio::spawn(reporter.run());
-    carver::Carver::new(driver, cluster, kubelet, shelf, sampler, publish, recover_after)?.run(stop).await;
+    carver::Carver::new(driver, cluster, kubelet, shelf, sampler, publish, &settings)?.run(stop).await;
     runs.checkpoint();
     Ok(())
 }

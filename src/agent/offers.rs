@@ -95,6 +95,11 @@ impl Offers {
         Ok(())
     }
 
+    pub async fn update_usage_afresh(&mut self) -> Result<()> {
+        let requested = usage::requested(&self.bound_pods().await?);
+        self.update_usage(&requested).await
+    }
+
     /// Lists the stock, and raises each count once the kubelet shows the devices.
     pub async fn offer(&mut self) -> Result<()> {
         self.conceded.clear();
@@ -235,17 +240,20 @@ impl Offers {
     }
 
     /// Asks the API server, since the cache may not yet show a pod that has just been bound.
+    async fn bound_pods(&self) -> Result<Vec<Pod>> {
+        let on_this_node = ListParams::default().fields(&pods_on(&self.cluster.node_name));
+        let bound =
+            timeout(API_PATIENCE, Api::<Pod>::all(self.cluster.client.clone()).list(&on_this_node)).await;
+        Ok(bound.context("the API server did not answer")?.context("cannot list this node's pods")?.items)
+    }
+
     async fn check_pods(
         &mut self,
         doomed: &BTreeSet<DeviceId>,
         lowered: &Counts,
         purpose: Purpose,
     ) -> Result<()> {
-        let on_this_node = ListParams::default().fields(&pods_on(&self.cluster.node_name));
-        let bound =
-            timeout(API_PATIENCE, Api::<Pod>::all(self.cluster.client.clone()).list(&on_this_node)).await;
-        let bound =
-            bound.context("the API server did not answer")?.context("cannot list this node's pods")?.items;
+        let bound = self.bound_pods().await?;
         if purpose != Purpose::Destroy {
             let admitted = |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.start_time.is_some());
             let waiting = bound

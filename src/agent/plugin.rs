@@ -13,10 +13,11 @@ use tokio::task::JoinHandle;
 use tokio_stream::wrappers::{UnixListenerStream, WatchStream};
 use tonic::{Request, Response, Status};
 
-use super::devices::Stock;
+use super::devices::{DeviceId, Stock};
 use super::kubelet::plugin_api::device_plugin_server::{DevicePlugin, DevicePluginServer};
 use super::kubelet::{Kubelet, OPTIONS, plugin_api as api};
 use super::shelf::Shelf;
+use super::{DeviceStrategy, cdi};
 use crate::api::names::{NVIDIA_VISIBLE_DEVICES, PROBE_FOLDER, Resource};
 use crate::api::watch::Bell;
 
@@ -194,10 +195,19 @@ impl DevicePlugin for Service {
                 host_path: folder.to_string_lossy().into(),
                 read_only: true,
             });
-            containers.push(api::allocate_response::Container {
-                envs: [(NVIDIA_VISIBLE_DEVICES.to_owned(), uuids.join(","))].into(),
-                mounts: probe.collect(),
-            });
+            let mut container =
+                api::allocate_response::Container { mounts: probe.collect(), ..Default::default() };
+            match self.context.shelf.strategy {
+                DeviceStrategy::Envvar => {
+                    container.envs = [(NVIDIA_VISIBLE_DEVICES.into(), uuids.join(","))].into()
+                }
+                DeviceStrategy::Cdi => {
+                    let ids = asked.ids.iter().filter_map(|id| DeviceId::parse(id));
+                    container.cdi_devices =
+                        ids.map(|id| api::CdiDevice { name: cdi::qualified_name(&id) }).collect();
+                }
+            }
+            containers.push(container);
         }
         self.context.bell.ring();
         Ok(Response::new(api::AllocateResponse { containers }))

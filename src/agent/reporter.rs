@@ -37,7 +37,7 @@ impl Reporter {
         snapshots: watch::Receiver<Option<Snapshot>>,
         sampler: Sampler,
         runs: Runs,
-        Settings { peak_interval, steady_after, .. }: Settings,
+        &Settings { peak_interval, steady_after, .. }: &Settings,
     ) -> Self {
         Self { cluster, snapshots, sampler, runs, peak_interval, steady_after, written_at: Instant::now() }
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::devices::{DeviceId, Stock};
-use super::lock;
+use super::{DeviceStrategy, lock};
 
 const READMISSION: Duration = Duration::from_secs(15);
 
@@ -18,6 +18,7 @@ pub struct Shelf {
     state: Mutex<State>,
     /// The probe's folder on the host.
     pub probe: Option<PathBuf>,
+    pub strategy: DeviceStrategy,
 }
 
 #[derive(Default)]
@@ -39,8 +40,8 @@ impl State {
 }
 
 impl Shelf {
-    pub fn new(probe: Option<PathBuf>) -> Self {
-        Self { probe, ..Self::default() }
+    pub fn new(probe: Option<PathBuf>, strategy: DeviceStrategy) -> Self {
+        Self { probe, strategy, ..Self::default() }
     }
 
     pub fn list(&self, mut stock: Stock) {

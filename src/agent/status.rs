@@ -8,6 +8,8 @@ use kube::ResourceExt;
 
 use super::cgroup::run_id;
 use super::devices::DeviceId;
+use super::duty::Duty;
+use super::found::Originals;
 use super::health::Health;
 use super::kubelet::Allocation;
 use super::modes::Mode;
@@ -23,8 +25,9 @@ use crate::layout::Model;
 /// What the carver last knew.
 #[derive(Clone)]
 pub struct Snapshot {
-    pub role: Result<MigPolicy, String>,
+    pub duty: Duty,
     pub cards: Vec<Card>,
+    pub originals: Originals,
     pub busy: BTreeSet<DeviceId>,
     pub health: Health,
     /// By card index. Empty where the label for whole cards cannot be read.
@@ -66,6 +69,7 @@ pub fn status(
             model: card.model.name.clone(),
             mig_enabled: card.mig_enabled == Some(true),
             problem: snapshot.problems.get(&card.index).cloned(),
+            found: snapshot.originals.of(card).cloned(),
             devices: devices.collect(),
             switchable: snapshot.modes.get(&card.index) == Some(&Mode::OnDemand)
                 && !snapshot.problems.contains_key(&card.index),
@@ -73,16 +77,21 @@ pub fn status(
         }
     };
     let cards: Vec<_> = snapshot.cards.iter().map(card_status).collect();
-    let (role, message) = match &snapshot.role {
-        Ok(_) if snapshot.modes.is_empty() => {
+    let (role, message) = match &snapshot.duty {
+        Duty::Serve(_) if snapshot.modes.is_empty() => {
             (Role::Serving, format!("MIG mode stays as found: the label {WHOLE_CARDS_LABEL} is no number"))
         }
-        Ok(MigPolicy::Keep) => (Role::Serving, "MIG mode stays as found".into()),
-        Ok(MigPolicy::Enable) => (Role::Serving, "MIG is turned on for idle cards".into()),
-        Ok(MigPolicy::Auto) => {
+        Duty::Serve(MigPolicy::Keep) => (Role::Serving, "MIG mode stays as found".into()),
+        Duty::Serve(MigPolicy::Enable) => (Role::Serving, "MIG is turned on for idle cards".into()),
+        Duty::Serve(MigPolicy::Auto) => {
             (Role::Serving, "idle cards that need no reset switch their MIG mode on demand".into())
         }
-        Err(reason) => (Role::Measuring, reason.clone()),
+        Duty::Restore if cards.iter().any(|card| card.found.is_some()) => (
+            Role::Measuring,
+            "each card goes back to how it was found, once nothing busy is in the way".into(),
+        ),
+        Duty::Restore => (Role::Measuring, "the cards are as they were found".into()),
+        Duty::Measure(reason) => (Role::Measuring, reason.clone()),
     };
     GpuNodeStatus {
         role,

@@ -95,8 +95,18 @@ pub struct CardStatus {
     /// What the driver last refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
+    /// How it was before migfit served it, until `migfit restore` has put that back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub found: Option<Found>,
     /// The slices, or with MIG off the card itself.
     pub devices: Vec<DeviceStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Found {
+    pub mig_enabled: bool,
+    pub slices: Vec<Slice>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -150,6 +160,15 @@ pub fn device_label(card_index: u32, slice: Option<&Slice>) -> String {
 
 pub fn resource_of(slice: Option<&Slice>) -> Resource {
     slice.map_or(Resource::Card, |slice| Resource::Slice(slice.profile.clone()))
+}
+
+impl CardStatus {
+    /// Each with the slice that it names, if any. The card's own shows on its slices too, and comes once.
+    pub fn faults(&self) -> impl Iterator<Item = (Option<&Slice>, &String)> {
+        let slices = self.devices.iter().filter(|device| device.unhealthy != self.unhealthy);
+        let of_slices = slices.filter_map(|device| Some((device.slice.as_ref(), device.unhealthy.as_ref()?)));
+        of_slices.chain(self.unhealthy.iter().map(|fault| (None, fault)))
+    }
 }
 
 impl GpuNodeStatus {

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 pub const PREFIX: &str = "migfit.io/";
 
 pub const MIG_LABEL: &str = "migfit.io/mig";
+/// The value of that label under which the agent hands the cards back.
+pub const RESTORE: &str = "restore";
 pub const WHOLE_CARDS_LABEL: &str = "migfit.io/whole-cards";
 pub const MODE_LABEL: &str = "migfit.io/mode";
 pub const DEFAULT_MEMORY: &str = "migfit.io/default-memory";

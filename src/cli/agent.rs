@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::agent::{self, Settings};
+use crate::agent::{self, DeviceStrategy, Settings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,6 +28,9 @@ pub struct Args {
     /// How long a device must be free of faults before it is offered again
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = super::positive_duration)]
     recover_after: jiff::SignedDuration,
+    /// How a container is given its devices
+    #[arg(long, value_name = "STRATEGY", value_enum, default_value_t)]
+    device_strategy: DeviceStrategy,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -40,6 +43,7 @@ pub fn run(args: Args) -> Result<()> {
         peak_interval: args.peak_interval.unsigned_abs(),
         recover_after: args.recover_after.unsigned_abs(),
         steady_after: args.steady_after,
+        device_strategy: args.device_strategy,
     };
     super::daemon::run(async |client, stop| agent::run(client, settings, stop).await)
 }

@@ -133,17 +133,12 @@ impl<'a> Announcer<'a> {
 }
 
 fn faults(gpu_node: &GpuNode) -> BTreeMap<String, String> {
-    let of_card = |card: &CardStatus| match &card.unhealthy {
-        Some(fault) => vec![(device_label(card.index, None), fault.clone())],
-        None => card
-            .devices
-            .iter()
-            .filter_map(|device| {
-                Some((device_label(card.index, device.slice.as_ref()), device.unhealthy.clone()?))
-            })
-            .collect(),
+    let cards = gpu_node.status.iter().flat_map(|status| &status.cards);
+    let of_card = |card: &CardStatus| {
+        let faults = card.faults().map(|(slice, fault)| (device_label(card.index, slice), fault.clone()));
+        faults.collect::<Vec<_>>()
     };
-    gpu_node.status.iter().flat_map(|status| &status.cards).flat_map(of_card).collect()
+    cards.flat_map(of_card).collect()
 }
 
 fn health_news(before: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> Vec<News> {

@@ -91,6 +91,12 @@ pub fn instance_id(mig_device: &Handle) -> Result<u32> {
     Ok(id)
 }
 
+pub fn compute_instance_id(mig_device: &Handle) -> Result<u32> {
+    let mut id = 0;
+    call!(mig_device, nvmlDeviceGetComputeInstanceId(mig_device.handle(), &mut id))?;
+    Ok(id)
+}
+
 pub struct Instance<'a> {
     card: &'a Handle,
     handle: nvmlGpuInstance_t,

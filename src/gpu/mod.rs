@@ -88,6 +88,15 @@ pub enum DeviceState {
 #[derive(Clone)]
 pub struct Meter(Arc<Handle>);
 
+/// The numbers by which the kernel knows a device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Address {
+    /// Of the card. It is not its index, and can change with its mode.
+    pub minor: u32,
+    /// The IDs of the GPU instance and the compute instance.
+    pub instances: Option<(u32, u32)>,
+}
+
 #[derive(Clone, Copy)]
 pub struct Driver(&'static Nvml);
 
@@ -132,6 +141,19 @@ impl Driver {
                 }]
             };
             Ok(Card { index, uuid, model, mig_enabled, numa_node, devices })
+        })
+    }
+
+    pub fn version(self) -> Result<String, Error> {
+        attempt("read the driver's version", || self.0.sys_driver_version())
+    }
+
+    pub fn address(self, card: u32, device: &Device) -> Result<Address, Error> {
+        attempt("read a device's numbers", || {
+            let DeviceState::Ready { meter, .. } = &device.state else { return Err(NvmlError::NotFound) };
+            let with_compute = |id| mig::compute_instance_id(&meter.0).map(|compute| (id, compute));
+            let instances = device.instance_id.map(with_compute).transpose()?;
+            Ok(Address { minor: self.0.device_by_index(card)?.minor_number()?, instances })
         })
     }
 

@@ -51,9 +51,12 @@ END
 # Gives a node its own copy of each path that a kubelet and containerd write, leaving the machine's alone.
 isolate_files() {
     local node=$1 own=$STATE/$1/files path
-    mkdir -p "$own"/{var-lib,overlay-work,sysctl}
+    mkdir -p "$own"/sysctl
     on "$node" mount -t tmpfs tmpfs /run
-    on "$node" mount -t overlay overlay -o "lowerdir=/var/lib,upperdir=$own/var-lib,workdir=$own/overlay-work" /var/lib
+    for path in /var/lib /etc; do
+        mkdir -p "$own"/{upper,work}$path
+        on "$node" mount -t overlay overlay -o "lowerdir=$path,upperdir=$own/upper$path,workdir=$own/work$path" $path
+    done
     for path in /var/lib/kubelet /var/lib/migfit /var/log /run/nvidia-sim; do
         mkdir -p "$own$path"
         on "$node" mount --bind -o X-mount.mkdir "$own$path" "$path"

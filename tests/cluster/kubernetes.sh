@@ -88,6 +88,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "busybox:test"
 disable_apparmor = true
+enable_cdi = true
 disable_hugetlb_controller = true
 restrict_oom_score_adj = true
 cni = { bin_dir = "$DEBIAN/usr/lib/cni", conf_dir = "$home/cni" }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod carving;
+mod cdi;
 mod chaos;
 mod frameworks;
 mod harness;

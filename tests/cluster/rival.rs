@@ -40,7 +40,7 @@ impl DevicePlugin for Rival {
     async fn allocate(&self, _: Request<api::AllocateRequest>) -> Answer<api::AllocateResponse> {
         let envs = [("NVIDIA_VISIBLE_DEVICES".to_owned(), self.0.clone())].into();
         Ok(Response::new(api::AllocateResponse {
-            containers: vec![api::allocate_response::Container { envs, mounts: Vec::new() }],
+            containers: vec![api::allocate_response::Container { envs, ..Default::default() }],
         }))
     }
 }

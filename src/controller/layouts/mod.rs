@@ -120,6 +120,11 @@ pub fn changed_layouts<'a>(
         let cards = site.cards.iter().zip(&host.cards).filter_map(|(known, card)| known.next_plan(card));
         (site.gpu_node, cards.collect::<Vec<_>>())
     });
+    // An old plan must not be carried out when the node is handed over again.
+    let handed_back = nodes
+        .iter()
+        .filter(|(node, _)| !by_name.contains_key(node.metadata.name.as_deref().unwrap_or_default()));
+    let layouts = layouts.chain(handed_back.map(|(_, gpu_node)| (&**gpu_node, Vec::new())));
     layouts.filter(|(gpu_node, cards)| gpu_node.spec.cards != *cards).collect()
 }
 

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, anyhow};
 
 use crate::jax::{Options, Pool};
-use crate::store;
 use crate::world::{Device, MIB, Process, World};
+use crate::{kernel, store};
 
 pub struct Backend {
     pub pool: Pool,
@@ -39,7 +39,10 @@ impl Backend {
 /// The container runtime decides which devices can be opened, and CUDA filters those.
 fn visible_device(world: &World) -> Option<Device> {
     let granted = std::env::var("NVIDIA_VISIBLE_DEVICES").ok()?;
-    let granted: Vec<&str> = granted.split(',').collect();
+    let granted: Vec<String> = match granted.as_str() {
+        "void" => kernel::reachable(world),
+        uuids => uuids.split(',').map(String::from).collect(),
+    };
     let filter = std::env::var("CUDA_VISIBLE_DEVICES").unwrap_or_else(|_| "0".into());
     let first = filter.split(',').next()?;
     let uuid = match first.parse::<usize>() {

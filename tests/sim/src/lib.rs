@@ -4,6 +4,7 @@
 
 pub mod backend;
 mod jax;
+pub mod kernel;
 mod models;
 mod nvml;
 pub mod store;

@@ -8,13 +8,18 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
 
 use crate::world::World;
 
 pub const DEFAULT_FOLDER: &str = "/run/nvidia-sim";
 
+/// Less than it takes another process to start, change the world and say so.
+const RECENT: Duration = Duration::from_millis(10);
+
 static OWN_TOKEN: OnceLock<u32> = OnceLock::new();
+static LAST_SEEN: Mutex<Option<(Instant, World)>> = Mutex::new(None);
 
 fn path(name: &str) -> PathBuf {
     let folder = std::env::var_os("NVIDIA_SIM_DIR").unwrap_or_else(|| DEFAULT_FOLDER.into());
@@ -26,6 +31,7 @@ pub fn create(world: &World) -> io::Result<()> {
     for name in ["world.lock", "processes.lock"] {
         File::create(path(name))?.set_permissions(Permissions::from_mode(0o666))?;
     }
+    crate::kernel::write_proc(&path("proc"))?;
     save(world)
 }
 
@@ -52,7 +58,16 @@ pub fn transact<T>(change: impl FnOnce(&mut World) -> T) -> io::Result<T> {
     if world != before {
         save(&world)?;
     }
+    *LAST_SEEN.lock().unwrap() = Some((Instant::now(), world));
     Ok(result)
+}
+
+/// The world as this process has just seen it, if it has. A driver answers a question in microseconds, and
+/// reading the file takes hundreds.
+pub fn last_seen() -> MutexGuard<'static, Option<(Instant, World)>> {
+    let mut seen = LAST_SEEN.lock().unwrap();
+    seen.take_if(|(at, _)| at.elapsed() > RECENT);
+    seen
 }
 
 /// Ties a token to the life of this process.

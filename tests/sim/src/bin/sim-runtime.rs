@@ -23,11 +23,21 @@ fn add_driver(config_path: &Path) -> Result<()> {
             bail!("unknown device {uuid}");
         }
     }
+    let is_manager = devices == "all";
     let mounts = config["mounts"].as_array_mut().context("no mounts")?;
     mounts.extend([
         json!({"source": DEFAULT_FOLDER, "destination": DEFAULT_FOLDER, "options": ["rbind"]}),
         json!({"source": library, "destination": "/usr/lib/libnvidia-ml.so.1", "options": ["bind", "ro"]}),
     ]);
+    if is_manager {
+        // runc refuses mounts under /proc, so NVIDIA's runtime uses a hook too.
+        let script = format!(
+            "for name in devices driver; do mount --bind {DEFAULT_FOLDER}/proc/$name \"$0/proc/$name\"; done"
+        );
+        let hook =
+            json!({"path": "/bin/sh", "args": ["sh", "-ec", script, config_path.with_file_name("rootfs")]});
+        config["hooks"]["createContainer"] = json!([hook]);
+    }
     Ok(std::fs::write(config_path, config.to_string())?)
 }
 

@@ -5,6 +5,7 @@ use std::ffi::{c_char, c_int, c_uint, c_ulong};
 use nvml_wrapper_sys::bindings::{nvmlMemory_v2_t, nvmlProcessInfo_t};
 
 use super::{Handle, Kind, check_version, put, put_all, put_text};
+use crate::kernel;
 use crate::world::Refusal;
 
 const NO_INSTANCE: c_uint = c_uint::MAX;
@@ -109,6 +110,16 @@ export! {
     fn nvmlDeviceGetMigDeviceHandleByIndex(world, device: Handle, index: c_uint, found: Option<&mut Handle>) {
         let instance = device.card(Kind::Card, world)?.instance_at(index).ok_or(Refusal::NotFound)?;
         put(found, Handle::new(Kind::MigDevice, device.card_index(), instance.id))
+    }
+
+    fn nvmlDeviceGetMinorNumber(world, device: Handle, minor: Option<&mut c_uint>) {
+        device.card(Kind::Card, world)?;
+        put(minor, kernel::card_minor(world, device.card_index()))
+    }
+
+    fn nvmlDeviceGetComputeInstanceId(world, device: Handle, id: Option<&mut c_uint>) {
+        device.device(world)?.1.ok_or(Refusal::NotSupported)?;
+        put(id, 0)
     }
 
     fn nvmlDeviceGetGpuInstanceId(world, device: Handle, id: Option<&mut c_uint>) {

@@ -27,14 +27,16 @@ fn call(name: &str, body: impl FnOnce(&mut World) -> Result<(), Refusal>) -> c_u
     if name != "nvmlInit_v2" && SESSIONS.load(Ordering::SeqCst) == 0 {
         return Refusal::Uninitialized as c_uint;
     }
+    let code = |result: Result<(), Refusal>| result.map_or_else(|refusal| refusal as c_uint, |()| 0);
+    let only_asks = |world: &World| name.contains("Get") && !world.faults.contains_key(name);
+    if let Some((_, world)) = store::last_seen().as_mut().filter(|(_, world)| only_asks(world)) {
+        return code(body(world));
+    }
     let Ok(fault) = store::transact(|world| take_fault(world, name)) else {
         return Refusal::DriverNotLoaded as c_uint;
     };
     std::thread::sleep(Duration::from_millis(fault.delay_ms));
-    fault.code.unwrap_or_else(|| {
-        let result = store::transact(body).unwrap_or(Err(Refusal::DriverNotLoaded));
-        result.map_or_else(|refusal| refusal as c_uint, |()| 0)
-    })
+    fault.code.unwrap_or_else(|| code(store::transact(body).unwrap_or(Err(Refusal::DriverNotLoaded))))
 }
 
 fn take_fault(world: &mut World, name: &str) -> Fault {

@@ -1,0 +1,36 @@
+//! How each card was before migfit served it. GpuNode.status keeps that until the card is handed back.
+
+use std::collections::BTreeMap;
+
+use super::duty::Duty;
+use crate::api::gpu_node::{CardStatus, Found};
+use crate::gpu::Card;
+
+/// By card UUID.
+#[derive(Clone, Default)]
+pub struct Originals(BTreeMap<String, Found>);
+
+fn as_it_is(card: &Card) -> Found {
+    let slices = card.devices.iter().filter_map(|device| device.slice.clone()).collect();
+    Found { mig_enabled: card.mig_enabled == Some(true), slices }
+}
+
+impl Originals {
+    pub fn as_reported(cards: &[CardStatus]) -> Self {
+        Self(cards.iter().filter_map(|card| Some((card.uuid.clone(), card.found.clone()?))).collect())
+    }
+
+    pub fn of(&self, card: &Card) -> Option<&Found> {
+        self.0.get(&card.uuid)
+    }
+
+    pub fn update<'a>(&mut self, cards: impl Iterator<Item = &'a Card>, duty: &Duty) {
+        for card in cards {
+            match duty {
+                Duty::Serve(_) => drop(self.0.entry(card.uuid.clone()).or_insert_with(|| as_it_is(card))),
+                Duty::Restore if self.of(card) == Some(&as_it_is(card)) => drop(self.0.remove(&card.uuid)),
+                Duty::Restore | Duty::Measure(_) => {}
+            }
+        }
+    }
+}
