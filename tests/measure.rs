@@ -5,24 +5,17 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use serde_json::Value;
+use self::machine::{Machine, built};
 
-struct Machine(tempfile::TempDir);
-
-fn built(name: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_BIN_EXE_migfit")).with_file_name(name);
-    assert!(path.exists(), "run `make build` first");
-    path
-}
+#[path = "support/machine.rs"]
+mod machine;
 
 impl Machine {
     fn new() -> Self {
-        let machine = Self(tempfile::tempdir().unwrap());
+        let machine = Self::with_cards("a100-80gb");
         let folder = machine.0.path();
         fs::create_dir_all(folder.join("jax")).and(fs::create_dir_all(folder.join("jaxlib"))).unwrap();
-        for name in ["libnvidia-ml.so.1", "jaxlib/backend.so"] {
-            fs::copy(built("libnvidia_ml.so"), folder.join(name)).unwrap();
-        }
+        fs::copy(built("libnvidia_ml.so"), folder.join("jaxlib/backend.so")).unwrap();
         for name in ["train.py", "jax/__init__.py"] {
             fs::copy(
                 Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sim/python").join(name),
@@ -30,23 +23,13 @@ impl Machine {
             )
             .unwrap();
         }
-        machine.control("init machine a100-80gb");
         machine
     }
 
-    fn control(&self, args: &str) -> Vec<u8> {
-        let mut command = Command::new(built("sim-control"));
-        let output = command.args(args.split(' ')).env("NVIDIA_SIM_DIR", self.0.path()).output().unwrap();
-        assert!(output.status.success());
-        output.stdout
-    }
-
     fn command(&self, args: &[&str]) -> Command {
-        let world: Value = serde_json::from_slice(&self.control("show")).unwrap();
-        let mut command = Command::new(built("migfit"));
-        command.arg("measure").args(args).current_dir(&self.0);
-        command.envs(["NVIDIA_SIM_DIR", "LD_LIBRARY_PATH", "PYTHONPATH"].map(|name| (name, self.0.path())));
-        command.env("NVIDIA_VISIBLE_DEVICES", world["cards"][0]["uuid"].as_str().unwrap());
+        let mut command = self.program("migfit");
+        command.arg("measure").args(args).current_dir(&self.0).env("PYTHONPATH", self.0.path());
+        command.env("NVIDIA_VISIBLE_DEVICES", self.cards()[0]["uuid"].as_str().unwrap());
         command
     }
 

@@ -5,11 +5,13 @@ mod cluster;
 mod controller;
 mod crds;
 mod daemon;
+mod doctor;
 mod explain;
 mod fold;
 pub mod manifest;
 mod measure;
 mod replay;
+mod restore;
 mod simulate;
 mod table;
 mod tokens;
@@ -27,6 +29,10 @@ use clap::Parser;
 enum Command {
     /// Show what the webhook would do with a Pod or a workload
     Explain(explain::Args),
+    /// Check the installation or this machine, and say how to mend what is wrong
+    Doctor(doctor::Args),
+    /// Hand nodes back with their cards as migfit found them
+    Restore(restore::Args),
     /// Size the runs of a trace, and compare the cost with that of simpler rules
     Replay(replay::Args),
     /// Queue the runs of a trace on some nodes, and compare the planner with simpler ways to share cards
@@ -48,6 +54,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Explain(args) => explain::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Restore(args) => restore::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Simulate(args) => simulate::run(&args),
         Command::Tokens(args) => tokens::run(&args),

@@ -17,7 +17,7 @@ mod mounted;
 pub mod offers;
 mod patch;
 mod program;
-mod quota;
+pub mod quota;
 mod review;
 pub mod server;
 mod shapes;

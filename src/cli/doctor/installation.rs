@@ -1,0 +1,166 @@
+//! Checks of what the chart installed, and of the namespaces that use it.
+
+use std::collections::BTreeSet;
+
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::finding::{Finding, or_ok};
+use super::gather::Facts;
+use crate::api::names::{MODE_LABEL, Mode, Resource};
+use crate::api::pods;
+use crate::cli::table::count;
+use crate::webhook::quota::quota_objection;
+
+const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
+
+pub fn check(facts: &Facts) -> Vec<Finding> {
+    if facts.webhook.is_none() {
+        let message = "there is no webhook configuration named migfit";
+        return vec![Finding::problem(
+            "install",
+            message,
+            "Install the chart, or check the kubeconfig's context.",
+        )];
+    }
+    [definitions(facts), privileges(facts), vec![webhook(facts)], modes(facts), quotas(facts)].concat()
+}
+
+fn has_every_field(stored: &Value, own: &Value) -> bool {
+    let mut fields = own["properties"].as_object().into_iter().flatten();
+    fields
+        .all(|(name, own)| stored["properties"].get(name).is_some_and(|stored| has_every_field(stored, own)))
+        && own.get("items").is_none_or(|own| has_every_field(&stored["items"], own))
+}
+
+fn definitions(facts: &Facts) -> Vec<Finding> {
+    let schema = |definition| json!(definition)["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
+    let remedy = "Upgrade the chart to this command's version, or run: migfit crds | kubectl apply -f -";
+    let found = facts.definitions.iter().filter_map(|(own, stored)| match stored {
+        None => Some(Finding::problem("crds", format!("{} is missing", own.name_any()), remedy)),
+        Some(stored) if has_every_field(&schema(stored), &schema(own)) => None,
+        Some(_) => {
+            Some(Finding::warning("crds", format!("{} lacks fields of this release", own.name_any()), remedy))
+        }
+    });
+    or_ok(found, "crds", "both have every field of this release")
+}
+
+fn privileges(facts: &Facts) -> Vec<Finding> {
+    let namespace = &facts.own_namespace;
+    let Some(spec) = facts.agents.as_ref().and_then(|agents| agents.spec.template.spec.as_ref()) else {
+        return vec![Finding::problem(
+            "privileges",
+            format!("{namespace} has no DaemonSet migfit-agent"),
+            "Install the chart again.",
+        )];
+    };
+    let own = facts.namespaces.iter().find(|found| found.name_any() == *namespace);
+    let level = own.and_then(|own| own.labels().get(POD_SECURITY)).filter(|level| *level != "privileged");
+    let refused = level.map(|level| {
+        Finding::problem(
+            "privileges",
+            format!("namespace {namespace} enforces the {level} level, which refuses new agents"),
+            format!("kubectl label --overwrite namespace {namespace} {POD_SECURITY}=privileged"),
+        )
+    });
+    // A policy can change the pods and leave the DaemonSet alone.
+    let mut specs = facts.ready_pods("agent").filter_map(|pod| pod.spec.as_ref()).chain([spec]);
+    let is_stripped = specs.any(|spec| {
+        let mut contexts = spec.containers.iter().flat_map(|container| &container.security_context);
+        spec.host_pid != Some(true) || !contexts.any(|context| context.privileged == Some(true))
+    });
+    let stripped = is_stripped.then(|| {
+        Finding::problem(
+            "privileges",
+            "the agent lacks privileged, which carving needs, or hostPID, without which it sees no process",
+            "Exempt the DaemonSet migfit-agent from whatever removes them.",
+        )
+    });
+    or_ok(refused.into_iter().chain(stripped), "privileges", "the agent is privileged, and has hostPID")
+}
+
+fn webhook(facts: &Facts) -> Finding {
+    let logs = format!("kubectl -n {} logs deployment/migfit-controller", facts.own_namespace);
+    let ready = facts.ready_pods("controller").count();
+    let replicas = count(ready, "ready replica");
+    let mut webhooks = facts.webhook.iter().flat_map(|configuration| configuration.webhooks.iter().flatten());
+    let is_trusted = webhooks
+        .all(|webhook| webhook.client_config.ca_bundle.as_ref().is_some_and(|bundle| !bundle.0.is_empty()));
+    match &facts.trial {
+        _ if !is_trusted => Finding::problem(
+            "webhook",
+            "its configuration has no caBundle, so pods go unsized",
+            format!(
+                "Keep Argo CD or Flux from resetting that field, or check cert-manager's injector. See: {logs}"
+            ),
+        ),
+        _ if ready == 0 => Finding::problem(
+            "webhook",
+            "no controller is ready, so pods go unsized",
+            format!("See its pods' Events, and: {logs}"),
+        ),
+        None => Finding::ok("webhook", format!("{replicas}; no namespace has a mode, so no pod was tried")),
+        Some((namespace, Ok(true))) => {
+            Finding::ok("webhook", format!("{replicas}; it sized a dry-run pod in {namespace}"))
+        }
+        Some((namespace, Ok(false))) => Finding::problem(
+            "webhook",
+            format!("a dry-run pod in {namespace} came back unsized"),
+            format!(
+                "Let the API server reach port 8443 of the controller's pods, through any firewall or NetworkPolicy. See: {logs}"
+            ),
+        ),
+        Some((namespace, Err(reason))) => Finding::warning(
+            "webhook",
+            format!("{replicas}, but a dry-run pod in {namespace} was refused: {reason}"),
+            format!(
+                "Create a GPU pod of your own with --dry-run=server, and look for {}.",
+                crate::api::names::DECISION
+            ),
+        ),
+    }
+}
+
+fn modes(facts: &Facts) -> Vec<Finding> {
+    let unknown = facts.namespaces.iter().filter_map(|namespace| {
+        let value = namespace.labels().get(MODE_LABEL).filter(|value| Mode::from_label(value).is_none())?;
+        let message = format!("namespace {} has {MODE_LABEL}={value}", namespace.name_any());
+        Some(Finding::problem("modes", message, "Set it to observe, measure, enforce or off."))
+    });
+    let (watched, enforced) = (facts.in_mode(Mode::Observe).count(), facts.in_mode(Mode::Enforce).count());
+    or_ok(
+        unknown,
+        "modes",
+        format!("{} measured, {enforced} of them in enforce mode", count(watched, "namespace")),
+    )
+}
+
+/// Those that migfit could carve, and those that another plugin offers.
+fn slices(facts: &Facts) -> BTreeSet<Resource> {
+    let profiles =
+        facts.statuses.values().flat_map(|status| &status.models).flat_map(|model| model.plain_profiles());
+    let offered = facts.nodes.iter().flat_map(|node| pods::node_gpus(node).into_keys());
+    profiles.map(|profile| Resource::Slice(profile.name.clone())).chain(offered).collect()
+}
+
+fn quotas(facts: &Facts) -> Vec<Finding> {
+    let slices = slices(facts);
+    let found = facts.in_mode(Mode::Enforce).filter_map(|namespace| {
+        let own = facts.quotas.iter().filter(|quota| quota.metadata.namespace.as_ref() == Some(&namespace));
+        let own: Vec<_> = own.cloned().collect();
+        let (barred, reasons): (Vec<_>, Vec<_>) = slices
+            .iter()
+            .filter_map(|slice| Some((format!("requests.{slice}"), quota_objection(&own, slice)?)))
+            .unzip();
+        Some(Finding::warning(
+            "quotas",
+            format!("in {namespace}, {}, so no pod is moved to that slice", reasons.first()?),
+            format!(
+                "Give the quota a limit above zero for each slice that it should allow: {}",
+                barred.join(", ")
+            ),
+        ))
+    });
+    or_ok(found, "quotas", "none keeps a pod off a slice")
+}

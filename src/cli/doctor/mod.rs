@@ -1,0 +1,59 @@
+//! `migfit doctor`: checks the installation or this machine, and says how to mend what is wrong.
+
+mod finding;
+mod gather;
+mod installation;
+mod machine;
+mod nodes;
+mod trial;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use self::finding::{Finding, Level};
+use super::cluster::Connection;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Check this machine's driver, cards and privileges, and ask no cluster
+    #[arg(long)]
+    local: bool,
+    /// As --local, and make and destroy one slice in free room on an idle card
+    #[arg(long)]
+    carve: bool,
+    /// Where this machine's kubelet says which devices are on offer
+    #[arg(long, value_name = "FILE", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
+    pod_resources_socket: PathBuf,
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let findings = super::block_on(async {
+        if args.local || args.carve {
+            return machine::check(&args.pod_resources_socket, args.carve).await;
+        }
+        let facts = gather::facts(&args.connection.client().await?).await?;
+        Ok([installation::check(&facts), nodes::check(&facts)].concat())
+    })?;
+    super::print(&match args.output {
+        None => findings.iter().map(Finding::to_string).collect(),
+        Some(Format::Json) => format!("{:#}\n", serde_json::json!(findings)),
+        Some(Format::Yaml) => super::to_yaml(&[&findings])?,
+    })?;
+    let problems = findings.iter().filter(|finding| finding.level == Level::Problem).count();
+    ensure!(problems == 0, "found {}", super::table::count(problems, "problem"));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,73 @@
+//! Makes one slice and destroys it again, with the calls that the agent uses.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::finding::Finding;
+use super::nodes::remedy_for_refusal;
+use crate::api::gpu_node::device_label;
+use crate::gpu::{Card, Device, DeviceState, Driver};
+use crate::layout::{self, Slice, Usage};
+
+pub fn carve_and_destroy<'a>(driver: Driver, cards: impl Iterator<Item = &'a Card>) -> Finding {
+    let mut idle = cards.filter(|card| card.mig_enabled == Some(true) && card.devices.iter().all(is_idle));
+    let Some((card, slice)) = idle.find_map(|card| Some((card.index, smallest_in_free_room(card)?))) else {
+        return Finding::problem(
+            "carve",
+            "no card is in MIG mode, idle, and has room for another slice",
+            "Turn MIG on for an idle card with nvidia-smi -mig 1. This check destroys no slice but its own.",
+        );
+    };
+    let name = device_label(card, Some(&slice));
+    match round_trip(driver, card, &slice) {
+        Ok(story) => Finding::ok("carve", format!("{name} {story}")),
+        Err(error) => {
+            let text = format!("{name}: {error:#}");
+            Finding::problem("carve", &text, remedy_for_refusal(&text))
+        }
+    }
+}
+
+fn is_idle(device: &Device) -> bool {
+    match &device.state {
+        DeviceState::Ready { meter, .. } => meter.processes().is_ok_and(|processes| processes.is_empty()),
+        DeviceState::HalfMade => true,
+        DeviceState::Divided => false,
+    }
+}
+
+fn smallest_in_free_room(card: &Card) -> Option<Slice> {
+    let present = card.devices.iter().filter_map(|device| Some((device.slice.as_ref()?, Usage::Busy)));
+    let layout = layout::Card::new(&card.model, present);
+    let open = card
+        .model
+        .plain_profiles()
+        .filter_map(|profile| Some((profile, layout.open_starts(profile).next()?)));
+    open.min_by_key(|(profile, _)| profile.memory).map(|(profile, start)| profile.at(start))
+}
+
+fn round_trip(driver: Driver, card: u32, slice: &Slice) -> Result<String> {
+    let find = || {
+        let devices = driver.read_card(card)?.devices;
+        anyhow::Ok(devices.into_iter().find(|device| device.slice.as_ref() == Some(slice)))
+    };
+    let started = Instant::now();
+    driver.create(card, slice)?;
+    let making = started.elapsed();
+    let reading = find().and_then(|device| {
+        let device = device.context("the driver does not list it")?;
+        let DeviceState::Ready { uuid, meter } = &device.state else {
+            return Err(anyhow!("it has no MIG device"));
+        };
+        meter.processes()?;
+        Ok(format!("{uuid} with {} of {} in use", meter.used()?, device.memory))
+    });
+    let started = Instant::now();
+    driver
+        .destroy(card, slice)
+        .context("it is left on the card; remove it with nvidia-smi mig -dci and -dgi")?;
+    let destroying = started.elapsed();
+    ensure!(find()?.is_none(), "the driver still lists it after destroying it");
+    Ok(format!("was made in {making:.0?}, read as {}, and destroyed in {destroying:.0?}", reading?))
+}

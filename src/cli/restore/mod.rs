@@ -1,0 +1,130 @@
+//! `migfit restore`: has each agent put its cards back as it found them, then takes the node's label off.
+
+mod progress;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use self::progress::{is_migfits, obstacles, plan};
+use super::cluster::{Connection, list, plain};
+use super::print;
+use super::table::count;
+use crate::api::gpu_node::{GpuNode, GpuNodeStatus};
+use crate::api::names::{MIG_LABEL, RESTORE, RESUME};
+use crate::api::{one_line, pods};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(value_name = "NODE", required_unless_present = "all", conflicts_with = "all")]
+    nodes: Vec<String>,
+    /// Every node that migfit serves or has served
+    #[arg(long)]
+    all: bool,
+    /// Say what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How long to wait for busy slices. The agents go on after that
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = super::positive_duration)]
+    timeout: jiff::SignedDuration,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    super::block_on(async {
+        let client = args.connection.client().await?;
+        let (nodes, statuses) = (list(Api::<Node>::all(client.clone())).await?, statuses(&client).await?);
+        if let Some(name) = args.nodes.iter().find(|name| nodes.iter().all(|node| node.name_any() != **name))
+        {
+            bail!("there is no node {:?}", one_line(name, 253));
+        }
+        let mut names = Vec::new();
+        for node in nodes.iter().filter(|node| args.all || args.nodes.contains(&node.name_any())) {
+            let (name, status) = (node.name_any(), statuses.get(&node.name_any()));
+            if is_migfits(node, status) {
+                print(&plan(status).iter().map(|line| format!("{name}: {line}\n")).collect::<String>())?;
+                names.push(name);
+            } else if !args.all {
+                print(&format!("{name}: migfit does not serve it, and has changed nothing\n"))?;
+            }
+        }
+        if names.is_empty() && args.all {
+            print("migfit serves no node, and has changed none.\n")?;
+        }
+        if args.dry_run {
+            return Ok(());
+        }
+        for name in &names {
+            label(&client, name, Some(RESTORE)).await?;
+        }
+        wait(&client, names, args.timeout.unsigned_abs()).await?;
+        if args.all { warn_of_leftovers(&client).await } else { Ok(()) }
+    })
+}
+
+async fn statuses(client: &Client) -> Result<BTreeMap<String, GpuNodeStatus>> {
+    let gpu_nodes = list(Api::<GpuNode>::all(client.clone())).await?;
+    Ok(gpu_nodes
+        .into_iter()
+        .filter_map(|gpu_node| Some((gpu_node.metadata.name?, gpu_node.status?)))
+        .collect())
+}
+
+async fn label(client: &Client, node: &str, value: Option<&str>) -> Result<()> {
+    let patch = Patch::Merge(json!({"metadata": {"labels": {MIG_LABEL: value}}}));
+    let patched = Api::<Node>::all(client.clone()).patch(node, &PatchParams::default(), &patch).await;
+    patched.map(drop).map_err(plain).with_context(|| format!("cannot label {node}"))
+}
+
+async fn wait(client: &Client, names: Vec<String>, patience: Duration) -> Result<()> {
+    let started = Instant::now();
+    let mut said: BTreeMap<_, _> = names.into_iter().map(|name| (name, Vec::new())).collect();
+    while !said.is_empty() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let statuses = statuses(client).await?;
+        for (name, before) in std::mem::take(&mut said) {
+            let now = statuses.get(&name).map(obstacles).unwrap_or_default();
+            if now.is_empty() {
+                label(client, &name, None).await?;
+                print(&format!("{name}: handed back\n"))?;
+                continue;
+            }
+            let news = now.iter().filter(|line| !before.contains(*line));
+            print(&news.map(|line| format!("{name}: {line}\n")).collect::<String>())?;
+            said.insert(name, now);
+        }
+        ensure!(
+            said.is_empty() || started.elapsed() < patience,
+            "not yet handed back: {}. The agents go on; run this again to finish",
+            said.keys().cloned().collect::<Vec<_>>().join(", ")
+        );
+    }
+    Ok(())
+}
+
+/// What would be stranded if migfit were uninstalled now.
+async fn warn_of_leftovers(client: &Client) -> Result<()> {
+    let mut waiting = list(Api::<Pod>::all(client.clone())).await?;
+    waiting.retain(|pod| pods::is_waiting(pod) && !pods::demand(pod).profiles.is_empty());
+    if let Some(first) = waiting.first() {
+        let (count, namespace) = (count(waiting.len(), "waiting pod"), first.namespace().unwrap_or_default());
+        print(&format!(
+            "Slices are still asked for by {count}, such as {namespace}/{}. Make them again, unless another plugin will offer those.\n",
+            first.name_any()
+        ))?;
+    }
+    let jobs = list(Api::<Job>::all(client.clone())).await?;
+    jobs.iter().filter(|job| job.annotations().contains_key(RESUME)).try_for_each(|job| {
+        let (namespace, name) = (job.namespace().unwrap_or_default(), job.name_any());
+        print(&format!(
+            "Job {namespace}/{name} is suspended until migfit resumes it. Do not uninstall before that.\n"
+        ))
+    })
+}
