@@ -2,7 +2,7 @@ export PATH := $(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/python/bin:$(PATH)
 
 MIGFIT := $(or $(CARGO_TARGET_DIR),target)/debug/migfit
 SCRIPTS := .ci/run tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh tests/demo
-RENDER := helm template migfit charts/migfit --namespace migfit-system --include-crds --kube-version 1.34.0
+RENDER := helm template migfit charts/migfit --namespace migfit-system --kube-version 1.34.0
 
 .PHONY: build demo demo-down test test-unit test-frameworks test-cluster chaos bench lint generate
 
@@ -59,10 +59,10 @@ lint: build
 	PYTHONPATH=.tools/python python3 -m mypy --strict --ignore-missing-imports benches scripts src/agent/probe
 	shellcheck --external-sources $(SCRIPTS)
 	helm lint --strict --kube-version 1.34.0 charts/migfit
-	@$(MIGFIT) crds | diff -u charts/migfit/crds/crds.yaml - || { echo "Run make generate." >&2; exit 1; }
+	@$(MIGFIT) crds | diff -u charts/migfit/files/crds.yaml - || { echo "Run make generate." >&2; exit 1; }
 	@$(RENDER) | diff -uB deploy/migfit.yaml - || { echo "Run make generate." >&2; exit 1; }
 
 generate: build
 	tests/cluster/fetch-tools lint
-	$(MIGFIT) crds >charts/migfit/crds/crds.yaml
+	$(MIGFIT) crds >charts/migfit/files/crds.yaml
 	$(RENDER) >deploy/migfit.yaml

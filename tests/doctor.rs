@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use self::machine::Machine;
+use self::machine::{Machine, built};
 
 #[path = "support/machine.rs"]
 mod machine;
@@ -11,7 +11,7 @@ mod machine;
 fn doctor(machine: &Machine, flag: &str) -> (bool, String) {
     let socket = machine.0.path().join("kubelet.sock");
     let output = machine
-        .program("migfit")
+        .command(&built("migfit"))
         .args(["doctor", flag, "--pod-resources-socket"])
         .arg(socket)
         .output()
@@ -25,7 +25,7 @@ fn the_trial_takes_free_room_on_an_idle_card_and_leaves_everything_as_it_was() {
     machine.control("carve 2 1g.10gb 0 --compute 0");
     machine.control("carve 3 4g.40gb 0 --compute 3");
     let uuid = machine.cards()[2]["instances"][0]["compute"]["uuid"].take();
-    let mut job = machine.program("sim-job");
+    let mut job = machine.command(&built("sim-job"));
     let mut job = job
         .arg("--seconds=60")
         .env("NVIDIA_VISIBLE_DEVICES", uuid.as_str().unwrap())

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use self::machine::{Machine, built};
@@ -12,30 +12,18 @@ mod machine;
 
 impl Machine {
     fn new() -> Self {
-        let machine = Self::with_cards("a100-80gb");
-        let folder = machine.0.path();
-        fs::create_dir_all(folder.join("jax")).and(fs::create_dir_all(folder.join("jaxlib"))).unwrap();
-        fs::copy(built("libnvidia_ml.so"), folder.join("jaxlib/backend.so")).unwrap();
-        for name in ["train.py", "jax/__init__.py"] {
-            fs::copy(
-                Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sim/python").join(name),
-                folder.join(name),
-            )
-            .unwrap();
-        }
-        machine
+        Self::with_cards("a100-80gb")
     }
 
-    fn command(&self, args: &[&str]) -> Command {
-        let mut command = self.program("migfit");
-        command.arg("measure").args(args).current_dir(&self.0).env("PYTHONPATH", self.0.path());
-        command.env("NVIDIA_VISIBLE_DEVICES", self.cards()[0]["uuid"].as_str().unwrap());
+    fn measuring(&self, args: &[&str]) -> Command {
+        let mut command = self.command(&built("migfit"));
+        command.arg("measure").args(args);
         command
     }
 
     /// The exit code, standard output, and standard error with single spaces.
     fn measure(&self, args: &str) -> (i32, String, String) {
-        let output = self.command(&args.split(' ').collect::<Vec<_>>()).output().unwrap();
+        let output = self.measuring(&args.split(' ').collect::<Vec<_>>()).output().unwrap();
         let errors = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
         (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap(), errors)
     }
@@ -105,7 +93,7 @@ fn what_cannot_work_is_refused_before_the_command_runs() {
 fn a_request_to_stop_reaches_the_command() {
     let machine = Machine::new();
     let mut child =
-        machine.command(&["sh", "-c", "echo up; exec sleep 600"]).stdout(Stdio::piped()).spawn().unwrap();
+        machine.measuring(&["sh", "-c", "echo up; exec sleep 600"]).stdout(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
     rustix::process::kill_process(rustix::process::Pid::from_child(&child), rustix::process::Signal::TERM)
         .unwrap();

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub const PREFIX: &str = "migfit.io/";
+pub const NVIDIA: &str = "nvidia.com/";
 
 pub const MIG_LABEL: &str = "migfit.io/mig";
 /// The value of that label under which the agent hands the cards back.
@@ -96,7 +97,7 @@ pub enum Resource {
 
 impl Resource {
     pub fn parse(name: &str) -> Option<Self> {
-        match name.strip_prefix("nvidia.com/")? {
+        match name.strip_prefix(NVIDIA)? {
             "gpu" => Some(Self::Card),
             other => other.strip_prefix("mig-").map(|profile| Self::Slice(profile.to_owned())),
         }

@@ -10,7 +10,6 @@ use crate::layout::{Demand, Room};
 use crate::units::{Mib, parse_quantity};
 
 pub type Counts = BTreeMap<Resource, u32>;
-type Amounts = BTreeMap<String, f64>;
 
 /// More devices of one kind than any node has, so that an absurd request costs nothing to plan.
 const MOST_DEVICES: u32 = 1024;
@@ -53,63 +52,101 @@ pub fn is_waiting(pod: &Pod) -> bool {
         && !pod_gpus(pod).is_empty()
 }
 
-fn amounts<'a>(quantities: impl IntoIterator<Item = (&'a String, &'a Quantity)>) -> Amounts {
-    let parsed =
-        quantities.into_iter().map(|(name, quantity)| Some((name.clone(), parse_quantity(&quantity.0)?)));
-    parsed.flatten().collect()
+/// Of the resources that migfit plans with. The planner reads every pod in each pass, so names are borrowed.
+#[derive(Clone, Default)]
+struct Amounts<'a> {
+    cores: f64,
+    memory_bytes: f64,
+    gpus: Vec<(&'a str, f64)>,
+}
+
+impl<'a> Amounts<'a> {
+    /// A later quantity replaces an earlier one of its name.
+    fn of(quantities: impl IntoIterator<Item = (&'a String, &'a Quantity)>) -> Self {
+        let mut amounts = Self::default();
+        for (name, quantity) in quantities {
+            if let Some(place) = amounts.place(name) {
+                *place = parse_quantity(&quantity.0).unwrap_or(*place);
+            }
+        }
+        amounts
+    }
+
+    fn place(&mut self, name: &'a str) -> Option<&mut f64> {
+        match name {
+            "cpu" => Some(&mut self.cores),
+            "memory" => Some(&mut self.memory_bytes),
+            _ if name.starts_with(names::NVIDIA) => {
+                if self.gpus.iter().all(|(known, _)| *known != name) {
+                    self.gpus.push((name, 0.0));
+                }
+                self.gpus.iter_mut().find(|(known, _)| *known == name).map(|(_, count)| count)
+            }
+            _ => None,
+        }
+    }
+
+    fn combine(&mut self, other: Self, how: fn(f64, f64) -> f64) {
+        for (name, amount) in
+            [("cpu", other.cores), ("memory", other.memory_bytes)].into_iter().chain(other.gpus)
+        {
+            self.place(name).into_iter().for_each(|total| *total = how(*total, amount));
+        }
+    }
+
+    fn counts(&self) -> impl Iterator<Item = (Resource, u32)> {
+        let counts = self.gpus.iter().map(|(name, count)| (name, (*count as u32).min(MOST_DEVICES)));
+        counts
+            .filter(|(_, count)| *count > 0)
+            .filter_map(|(name, count)| Some((Resource::parse(name)?, count)))
+    }
+
+    fn demand(&self) -> Demand {
+        let (millicores, memory) =
+            ((self.cores * 1000.0).round() as u64, Mib::from_bytes(self.memory_bytes as u64));
+        let mut demand = Demand { profiles: Vec::new(), room: Room { millicores, memory, whole_cards: 0 } };
+        for (resource, count) in self.counts() {
+            match resource {
+                Resource::Card => demand.room.whole_cards = count,
+                Resource::Slice(profile) => {
+                    demand.profiles.extend(std::iter::repeat_n(profile, count as usize))
+                }
+            }
+        }
+        demand.profiles.sort_unstable();
+        demand
+    }
 }
 
 /// A limit stands for a request that is left out.
-fn requests(container: &Container) -> Amounts {
+fn requests(container: &Container) -> Amounts<'_> {
     let lists = container.resources.iter().flat_map(|resources| [&resources.limits, &resources.requests]);
-    amounts(lists.flatten().flatten())
+    Amounts::of(lists.flatten().flatten())
 }
 
 /// As the scheduler counts: sidecars add up with the containers, and other init containers take turns.
-fn pod_requests(pod: &Pod) -> Amounts {
-    let Some(spec) = &pod.spec else { return Amounts::new() };
-    let combine = |into: &mut Amounts, from: Amounts, how: fn(f64, f64) -> f64| {
-        for (name, amount) in from {
-            let total = into.entry(name).or_default();
-            *total = how(*total, amount);
-        }
-    };
+fn pod_requests(pod: &Pod) -> Amounts<'_> {
+    let Some(spec) = &pod.spec else { return Amounts::default() };
     let add = |a, b| a + b;
-    let (mut running, mut most_during_init) = (Amounts::new(), Amounts::new());
+    let (mut running, mut most_during_init) = (Amounts::default(), Amounts::default());
     for container in spec.init_containers.iter().flatten() {
         let mut now = running.clone();
-        combine(&mut now, requests(container), add);
+        now.combine(requests(container), add);
         if container.restart_policy.as_deref() == Some("Always") {
             running = now.clone();
         }
-        combine(&mut most_during_init, now, f64::max);
+        most_during_init.combine(now, f64::max);
     }
     for container in &spec.containers {
-        combine(&mut running, requests(container), add);
+        running.combine(requests(container), add);
     }
-    combine(&mut running, most_during_init, f64::max);
-    combine(&mut running, amounts(spec.overhead.iter().flatten()), add);
+    running.combine(most_during_init, f64::max);
+    running.combine(Amounts::of(spec.overhead.iter().flatten()), add);
     running
 }
 
-fn gpus(amounts: &Amounts) -> Counts {
-    let counts = amounts
-        .iter()
-        .filter_map(|(name, count)| Some((Resource::parse(name)?, (*count as u32).min(MOST_DEVICES))));
-    counts.filter(|(_, count)| *count > 0).collect()
-}
-
-fn room(amounts: &Amounts) -> Room {
-    let amount = |name: &str| amounts.get(name).copied().unwrap_or(0.0);
-    Room {
-        millicores: (amount("cpu") * 1000.0).round() as u64,
-        memory: Mib::from_bytes(amount("memory") as u64),
-        whole_cards: amount(&Resource::Card.to_string()) as u32,
-    }
-}
-
 pub fn container_gpus(container: &Container) -> Counts {
-    gpus(&requests(container))
+    requests(container).counts().collect()
 }
 
 pub fn memory_limit(container: &Container) -> Option<Mib> {
@@ -117,12 +154,11 @@ pub fn memory_limit(container: &Container) -> Option<Mib> {
 }
 
 pub fn pod_gpus(pod: &Pod) -> Counts {
-    gpus(&pod_requests(pod))
+    pod_requests(pod).counts().collect()
 }
 
 pub fn demand(pod: &Pod) -> Demand {
-    let requests = pod_requests(pod);
-    Demand { profiles: profiles(&gpus(&requests)), room: room(&requests) }
+    pod_requests(pod).demand()
 }
 
 /// One profile name for each slice.
@@ -133,22 +169,22 @@ pub fn profiles(counts: &Counts) -> Vec<String> {
     slices.flatten().collect()
 }
 
-fn allocatable(node: &Node) -> Amounts {
-    amounts(node.status.iter().flat_map(|status| status.allocatable.iter().flatten()))
+fn allocatable(node: &Node) -> Amounts<'_> {
+    Amounts::of(node.status.iter().flat_map(|status| status.allocatable.iter().flatten()))
 }
 
 /// The counts above zero.
 pub fn node_gpus(node: &Node) -> Counts {
-    gpus(&allocatable(node))
+    allocatable(node).counts().collect()
 }
 
 /// Unhealthy devices too, as all are while their plugin restarts.
 pub fn node_gpu_capacity(node: &Node) -> Counts {
-    gpus(&amounts(node.status.iter().flat_map(|status| status.capacity.iter().flatten())))
+    Amounts::of(node.status.iter().flat_map(|status| status.capacity.iter().flatten())).counts().collect()
 }
 
 pub fn node_room(node: &Node) -> Room {
-    room(&allocatable(node))
+    allocatable(node).demand().room
 }
 
 /// A merge patch of a Node's status that sets these counts.

@@ -54,24 +54,54 @@ fn bench_an_agent_with_56_busy_slices() {
     cluster.until_pods("Running", 56);
     std::thread::sleep(Duration::from_secs(10));
     let agent = &cluster.list("-n migfit-system pods -l app.kubernetes.io/component=agent")[0];
-    let container =
-        text(&agent["status"]["containerStatuses"][0]["containerID"]).trim_start_matches("containerd://");
-    let tasks = cluster.run("on node-1 ctr --namespace k8s.io tasks list");
-    let pid = tasks.lines().find_map(|line| line.strip_prefix(container)?.split_whitespace().next()).unwrap();
-    let read = |file| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
-    // User and system time, in hundredths of a second.
-    let ticks =
-        || read("stat").split(' ').skip(13).take(2).map(|field| field.parse::<f64>().unwrap()).sum::<f64>();
-    let before = ticks();
-    std::thread::sleep(Duration::from_secs(20));
-    let memory: Vec<_> = read("status")
-        .lines()
-        .filter(|line| line.starts_with("VmRSS") || line.starts_with("RssAnon"))
-        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
-        .collect();
+    let agent = Process::of(&cluster, agent);
+    let before = agent.processor_time();
+    std::thread::sleep(Duration::from_secs(60));
+    let percent = 100.0 * (agent.processor_time() - before).as_secs_f64() / 60.0;
     println!(
-        "an agent with 56 busy slices: {}, and {:.1}% of a core, the simulated driver included",
-        memory.join(", "),
-        (ticks() - before) / 20.0
+        "an agent with 56 busy slices: {}, and {percent:.1}% of a core, the simulated driver included",
+        agent.memory()
     );
+}
+
+pub struct Process(String);
+
+impl Process {
+    /// Of a pod on node-1.
+    pub fn of(cluster: &Cluster, pod: &serde_json::Value) -> Self {
+        let container =
+            text(&pod["status"]["containerStatuses"][0]["containerID"]).trim_start_matches("containerd://");
+        let tasks = cluster.run("on node-1 ctr --namespace k8s.io tasks list");
+        Self(
+            tasks
+                .lines()
+                .find_map(|line| line.strip_prefix(container)?.split_whitespace().next())
+                .unwrap()
+                .into(),
+        )
+    }
+
+    fn read(&self, file: &str) -> String {
+        std::fs::read_to_string(format!("/proc/{}/{file}", self.0)).unwrap()
+    }
+
+    fn processor_time(&self) -> Duration {
+        let hundredths = self
+            .read("stat")
+            .split(' ')
+            .skip(13)
+            .take(2)
+            .map(|field| field.parse::<u64>().unwrap())
+            .sum::<u64>();
+        Duration::from_millis(10 * hundredths)
+    }
+
+    pub fn memory(&self) -> String {
+        let status = self.read("status");
+        let [resident, own, most] = ["VmRSS:", "RssAnon:", "VmHWM:"].map(|name| {
+            let kib = status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+            kib.unwrap().parse::<f64>().unwrap() / 1024.0
+        });
+        format!("{resident:.1} MiB resident ({own:.1} not mapped from files, {most:.1} at most)")
+    }
 }

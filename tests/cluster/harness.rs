@@ -222,6 +222,10 @@ impl Cluster {
         });
     }
 
+    pub fn logs(&self) -> String {
+        self.ask("kubectl -n migfit-system logs -l app.kubernetes.io/name=migfit --prefix --tail=200")
+    }
+
     fn ask(&self, args: &str) -> String {
         self.try_run(&args.split(' ').collect::<Vec<_>>(), "").stdout
     }
@@ -229,23 +233,22 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        let logs =
-            self.ask("kubectl -n migfit-system logs -l app.kubernetes.io/name=migfit --prefix --tail=200");
-        let failed = std::thread::panicking();
+        let (logs, failed) = (self.logs(), std::thread::panicking());
         if failed {
             eprintln!("{logs}{}", self.ask("kubectl get pods,gpunodes,gpuworkloads -A -o wide"));
             eprintln!("{}", self.ask("kubectl get events --field-selector type=Warning"));
         }
         self.ask("down");
-        // Whatever the test was about, migfit must have had the rights that it used, and must not have panicked.
-        assert!(
-            failed
-                || !["cannot list resource", "forbidden: User", "ValidatingAdmissionPolicy", "panicked"]
-                    .iter()
-                    .any(|sign| logs.contains(sign)),
-            "{logs}"
-        );
+        if !failed {
+            assert_clean(&logs);
+        }
     }
+}
+
+/// Whatever the test was about, migfit must have had the rights that it used, and must not have panicked.
+pub fn assert_clean(logs: &str) {
+    let signs = ["cannot list resource", "forbidden: User", "ValidatingAdmissionPolicy", "panicked"];
+    assert!(!signs.iter().any(|sign| logs.contains(sign)), "{logs}");
 }
 
 pub fn text(value: &Value) -> &str {

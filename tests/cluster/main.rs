@@ -8,10 +8,14 @@ mod frameworks;
 mod harness;
 mod health;
 mod learning;
+mod lifecycle;
+#[path = "../support/manual.rs"]
+mod manual;
 mod neighbours;
 mod recording;
 mod restarts;
 mod rival;
+mod scale;
 mod webhook;
 
 use std::process::Command;

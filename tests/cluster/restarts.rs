@@ -8,21 +8,6 @@ fn backlog(name: &str, count: usize) -> impl Iterator<Item = serde_json::Value> 
 
 #[test]
 #[ignore = "needs root"]
-fn restarting_the_agent_under_a_backlog_fails_no_pod() {
-    let cluster = Cluster::with_one_a100("upgrade", "");
-    cluster.create(backlog("p", 45));
-    cluster.until("the queue moves", true, || !cluster.history().is_empty());
-    cluster.restart_agents();
-    assert!(
-        !cluster.list("pods --field-selector status.phase=Pending").is_empty(),
-        "the backlog ran out too soon"
-    );
-    cluster.until_pods("Succeeded", 45);
-    cluster.until_recorded(45);
-}
-
-#[test]
-#[ignore = "needs root"]
 fn the_agent_registers_again_when_the_kubelet_restarts() {
     let cluster = Cluster::with_one_a100("kubelet", "");
     cluster.run("gpu node-1 hold");

@@ -1,0 +1,202 @@
+//! Figures that need a fast client beside the API server, for `make bench`. None of them is asserted.
+
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use futures::{StreamExt, stream};
+use kube::Client;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::core::Request;
+use serde_json::{Value, json};
+
+use crate::bench::Process;
+use crate::harness::*;
+
+const STATE: &str = "MIGFIT_BENCH_INSIDE";
+
+/// Sets a cluster up, then runs this very test again in the control plane's network, where it does the work.
+fn beside_the_api_server(set_up: impl FnOnce() -> Cluster, work: impl AsyncFnOnce(&Cluster, Client)) {
+    if let Some(state) = std::env::var_os(STATE) {
+        let cluster = std::mem::ManuallyDrop::new(Cluster { state: state.into() });
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        return runtime.block_on(async { work(&cluster, Client::try_default().await.unwrap()).await });
+    }
+    let (cluster, program, thread) = (set_up(), std::env::current_exe().unwrap(), std::thread::current());
+    let (state, program, test) = (cluster.state.display(), program.display(), thread.name().unwrap());
+    let output = cluster
+        .run(&format!("on control env {STATE}={state} {program} --ignored --nocapture --exact {test}"));
+    output.lines().filter_map(|line| line.split_once("=> ")).for_each(|(_, figure)| println!("{figure}"));
+}
+
+async fn post(client: &Client, path: &str, object: &Value) -> Value {
+    let request = Request::new(path).create(&PostParams::default(), object.to_string().into_bytes());
+    client.request(request.unwrap()).await.unwrap()
+}
+
+async fn post_with_status(client: &Client, path: &str, object: Value) -> Value {
+    let created = post(client, path, &object).await;
+    let (name, patch) =
+        (text(&created["metadata"]["name"]), Patch::Merge(json!({"status": object["status"]})));
+    let request = Request::new(path).patch_subresource("status", name, &PatchParams::default(), &patch);
+    client.request(request.unwrap()).await.unwrap()
+}
+
+/// Registered as migfit's is, for the namespace `plain`.
+async fn start_an_idle_webhook(cluster: &Cluster) {
+    let allow = async |Json(review): Json<Value>| {
+        let response = json!({"uid": review["request"]["uid"], "allowed": true});
+        Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+    };
+    let [certificate, key, authority] = ["api.crt", "api.key", "ca.crt"].map(|name| cluster.state.join(name));
+    let tls = axum_server::tls_rustls::RustlsConfig::from_pem_file(certificate, key).await.unwrap();
+    let server = axum_server::bind_rustls("10.77.0.1:9443".parse::<std::net::SocketAddr>().unwrap(), tls);
+    let server = server.map(|tls| tls.acceptor(axum_server::accept::NoDelayAcceptor::new()));
+    tokio::spawn(server.serve(axum::Router::new().fallback(allow).into_make_service()));
+    let mut configuration = cluster.get("mutatingwebhookconfiguration migfit");
+    configuration["metadata"] = json!({"name": "idle"});
+    let (webhook, bundle) =
+        (&mut configuration["webhooks"][0], k8s_openapi::ByteString(std::fs::read(authority).unwrap()));
+    webhook["clientConfig"] = json!({"url": "https://10.77.0.1:9443/", "caBundle": bundle});
+    webhook["namespaceSelector"] = json!({"matchLabels": {"kubernetes.io/metadata.name": "plain"}});
+    webhook["failurePolicy"] = "Fail".into();
+    cluster.create([configuration]);
+    cluster.kubectl("create namespace plain");
+    tokio::time::sleep(Duration::from_secs(3)).await;
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn bench_creating_a_pod() {
+    const PODS: usize = 400;
+    beside_the_api_server(
+        || Cluster::with_one_a100("create", ""),
+        async |cluster, client| {
+            start_an_idle_webhook(cluster).await;
+            let mut times = [Vec::new(), Vec::new()];
+            for number in 0..PODS {
+                let pod = annotated(
+                    annotated(pod(&format!("p{number}"), GPU, ""), "memory", "8Gi"),
+                    "framework",
+                    "jax",
+                );
+                let pod = merged(pod, json!({"spec": {"schedulingGates": [{"name": "bench"}]}}));
+                for (times, (namespace, resource)) in
+                    times.iter_mut().zip([("default", SMALL), ("plain", GPU)])
+                {
+                    let started = Instant::now();
+                    let created = post(&client, &format!("/api/v1/namespaces/{namespace}/pods"), &pod).await;
+                    times.push(started.elapsed());
+                    assert_eq!(resource_of(&created), resource);
+                    // So that what one pod sets off is not charged to the next.
+                    tokio::time::sleep(Duration::from_millis(80)).await;
+                }
+            }
+            let [sized, plain] = times.map(|mut times| {
+                times.sort();
+                times[PODS / 2]
+            });
+            let ratio = sized.div_duration_f64(plain);
+            println!(
+                "=> creating a pod: {sized:.2?}, {ratio:.2} x the {plain:.2?} with a webhook that does nothing"
+            );
+        },
+    );
+}
+
+/// A copy of the real node, its agent and its running pod, with ten such pods on eight cards.
+async fn add_node(client: &Client, name: String, [node, gpu_node, agent, running]: &[Value; 4]) {
+    let copy = |object: &Value, name: &str| {
+        let metadata = json!({"name": name, "uid": null, "resourceVersion": null, "managedFields": null, "ownerReferences": null});
+        merged(object.clone(), json!({"metadata": metadata}))
+    };
+    let bound =
+        |pod: &Value, pod_name: &str| merged(copy(pod, pod_name), json!({"spec": {"nodeName": name}}));
+    post(client, "/api/v1/nodes", &copy(node, &name)).await;
+    let mut devices = Vec::new();
+    for number in 0..10 {
+        let pod = post_with_status(
+            client,
+            "/api/v1/namespaces/default/pods",
+            bound(running, &format!("{name}-{number}")),
+        )
+        .await;
+        let mut device = gpu_node["status"]["cards"][0]["devices"][0].clone();
+        device["slice"] = format!("1g.10gb@{}", number % 7).into();
+        json_patch::merge(
+            &mut device["holders"][0],
+            &json!({"pod": pod["metadata"]["name"], "podUid": pod["metadata"]["uid"]}),
+        );
+        devices.push(device);
+    }
+    let mut gpu_node = merged(copy(gpu_node, &name), json!({"spec": {"cards": null}}));
+    let cards = gpu_node["status"]["cards"].as_array_mut().unwrap();
+    cards.iter_mut().for_each(|card| card["uuid"] = format!("{}-{name}", text(&card["uuid"])).into());
+    cards.iter_mut().zip(devices.chunks(7)).for_each(|(card, devices)| card["devices"] = devices.into());
+    post_with_status(client, "/apis/migfit.io/v1alpha1/gpunodes", gpu_node).await;
+    post_with_status(client, "/api/v1/namespaces/migfit-system/pods", bound(agent, &name)).await;
+}
+
+/// By anyone, but for the renewal of Leases and the API server's own housekeeping.
+fn writes(cluster: &Cluster) -> f64 {
+    let has_any = |line: &str, key: &str, values: &str| {
+        values.split(' ').any(|value| line.contains(&format!("{key}=\"{value}\"")))
+    };
+    let metrics = cluster.kubectl("get --raw /metrics");
+    let counters = metrics.lines().filter(|line| {
+        line.starts_with("apiserver_request_total")
+            && has_any(line, "verb", "POST PUT PATCH APPLY DELETE")
+            && has_any(
+                line,
+                "resource",
+                "pods jobs events gpunodes gpuworkloads secrets mutatingwebhookconfigurations",
+            )
+    });
+    counters.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn bench_a_controller_with_1000_nodes_and_10000_pods() {
+    beside_the_api_server(
+        || Cluster::start("large", &["a100-80gb:mig"; 8].join(","), ""),
+        async |cluster, client| {
+            cluster.kubectl("label node node-1 migfit.io/mig=keep");
+            let job =
+                annotated(annotated(pod("real", GPU, "--seconds=9000"), "memory", "8Gi"), "framework", "jax");
+            cluster.create([job]);
+            cluster.until("the pod is measured", true, || {
+                cluster.get("pod real").to_string().contains("migfit.io/peak")
+            });
+            let mut gpu_node = cluster.get("gpunode node-1");
+            gpu_node["status"]["cards"]
+                .as_array_mut()
+                .unwrap()
+                .sort_by_key(|card| card["devices"][0]["busy"] != true);
+            let agent = cluster.list("-n migfit-system pods -l app.kubernetes.io/component=agent").remove(0);
+            let originals = [cluster.get("node node-1"), gpu_node, agent, cluster.get("pod real")];
+            // It would find the copies' nodes dead, and evict their pods.
+            let manager =
+                std::fs::read_to_string(cluster.state.join("control/kube-controller-manager.pid")).unwrap();
+            cluster.run(&format!("on control kill -STOP {manager}"));
+            let nodes =
+                stream::iter(0..1000).map(|number| add_node(&client, format!("copy-{number}"), &originals));
+            nodes.buffer_unordered(8).collect::<()>().await;
+
+            let writes_in = |seconds| {
+                let before = writes(cluster);
+                std::thread::sleep(Duration::from_secs(seconds));
+                writes(cluster) - before
+            };
+            (0..60).find(|_| writes_in(10) == 0.0);
+            let at_rest = writes_in(60);
+            let replicas = cluster.list("-n migfit-system pods -l app.kubernetes.io/component=controller");
+            for pod in &replicas {
+                println!(
+                    "=> a controller with 1000 nodes and 10000 pods: {}",
+                    Process::of(cluster, pod).memory()
+                );
+            }
+            println!("=> writes in a minute in which nothing changes: {at_rest}");
+        },
+    );
+}
