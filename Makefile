@@ -22,6 +22,7 @@ test: test-unit test-frameworks test-cluster
 
 test-unit: build
 	tests/cluster/fetch-tools pynvml
+	tests/cluster/fetch-tools chart
 	cargo test --workspace --locked
 
 test-frameworks: build
@@ -31,7 +32,7 @@ test-frameworks: build
 # make test-cluster ONLY=webhook runs the tests with that in their name.
 test-cluster: build
 	@if tests/cluster/cluster check; then \
-		tests/cluster/fetch-tools cluster && \
+		tests/cluster/fetch-tools cluster && tests/cluster/fetch-tools chart && \
 		cargo test --workspace --locked --test cluster -- --ignored --test-threads 2 --skip a_long_run --skip bench_ $(ONLY); \
 	elif [ -n "$$CI" ]; then \
 		echo "In CI the cluster tests must run." >&2; exit 1; \

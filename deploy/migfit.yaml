@@ -357,6 +357,9 @@ spec:
                             isServer:
                               description: It is started again whenever it ends.
                               type: boolean
+                            isShrunk:
+                              description: migfit chose that device, and it could have had a larger one.
+                              type: boolean
                             launch:
                               description: A hash of the command and the Secrets, where those could set variables.
                               type: string
@@ -781,6 +784,9 @@ spec:
                         isServer:
                           description: It is started again whenever it ends.
                           type: boolean
+                        isShrunk:
+                          description: migfit chose that device, and it could have had a larger one.
+                          type: boolean
                         launch:
                           description: A hash of the command and the Secrets, where those could set variables.
                           type: string
@@ -883,6 +889,45 @@ spec:
       status: {}
 
 ---
+# Source: migfit/templates/network-policy.yaml
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: migfit-agent
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "migfit-system"
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: migfit
+      app.kubernetes.io/component: agent
+  policyTypes: [Ingress]
+---
+# Source: migfit/templates/network-policy.yaml
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: migfit-controller
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "migfit-system"
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: migfit
+      app.kubernetes.io/component: controller
+  policyTypes: [Ingress]
+  # No selector names the API server on every cluster, so a port is open to all until its callers are listed.
+  ingress:
+    - ports: [{port: 8080, protocol: TCP}]
+    - ports: [{port: 8443, protocol: TCP}]
+
+---
 # Source: migfit/templates/controller.yaml
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -892,9 +937,11 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 spec:
   maxUnavailable: 1
+  # A replica that never gets ready must not hold up a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       app.kubernetes.io/name: migfit
@@ -910,7 +957,7 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 ---
 # Source: migfit/templates/controller-rbac.yaml
 apiVersion: v1
@@ -921,7 +968,7 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 ---
 # Source: migfit/templates/webhook.yaml
 # The controller fills this in, and the caBundle below.
@@ -933,7 +980,7 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 ---
 # Source: migfit/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1023,7 +1070,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: migfit-agent}
 subjects:
-  - {kind: ServiceAccount, name: migfit-agent, namespace: migfit-system}
+  - {kind: ServiceAccount, name: migfit-agent, namespace: "migfit-system"}
 
 ---
 # Source: migfit/templates/controller-rbac.yaml
@@ -1037,7 +1084,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: migfit-controller}
 subjects:
-  - {kind: ServiceAccount, name: migfit-controller, namespace: migfit-system}
+  - {kind: ServiceAccount, name: migfit-controller, namespace: "migfit-system"}
 ---
 # Source: migfit/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1048,9 +1095,12 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 rules:
-  - {apiGroups: [""], resources: [secrets], resourceNames: [migfit], verbs: [list, watch, update]}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [migfit]
+    verbs: [list, watch, update]
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [migfit], verbs: [get, patch]}
   # RBAC cannot confine this verb to a name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
@@ -1064,10 +1114,10 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: migfit-controller}
 subjects:
-  - {kind: ServiceAccount, name: migfit-controller, namespace: migfit-system}
+  - {kind: ServiceAccount, name: migfit-controller, namespace: "migfit-system"}
 
 ---
 # Source: migfit/templates/webhook.yaml
@@ -1079,13 +1129,14 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 spec:
   selector:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/component: controller
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
+    - {name: metrics, port: 8080, targetPort: health}
 ---
 # Source: migfit/templates/agent.yaml
 apiVersion: apps/v1
@@ -1096,7 +1147,7 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 spec:
   selector:
     matchLabels:
@@ -1108,8 +1159,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: migfit
         app.kubernetes.io/component: agent
+        app.kubernetes.io/name: migfit
     spec:
       serviceAccountName: migfit-agent
       # The driver leaves out processes that the caller's PID namespace cannot see.
@@ -1122,6 +1173,7 @@ spec:
         - operator: Exists
       priorityClassName: system-node-critical
       containers:
+        # It has no probes: the kubelet could not tell a slow driver from a dead agent, and a kill can fail pods.
         - name: agent
           image: "migfit:0.1.0"
           imagePullPolicy: IfNotPresent
@@ -1131,6 +1183,7 @@ spec:
             - "--steady-after=24h"
             - "--recover-after=10m"
             - "--host-state-dir=/var/lib/migfit"
+            - --log-format=json
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: RUST_LOG, value: "warn,migfit=info"}
@@ -1167,7 +1220,7 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 spec:
   replicas: 2
   selector:
@@ -1179,8 +1232,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: migfit
         app.kubernetes.io/component: controller
+        app.kubernetes.io/name: migfit
     spec:
       serviceAccountName: migfit-controller
       securityContext:
@@ -1188,6 +1241,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       nodeSelector:
         kubernetes.io/os: linux
+      priorityClassName: system-cluster-critical
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -1200,7 +1254,10 @@ spec:
         - name: controller
           image: "migfit:0.1.0"
           imagePullPolicy: IfNotPresent
-          args: [controller, "--certificate-lifetime=2160h"]
+          args:
+            - controller
+            - --certificate-lifetime=2160h
+            - --log-format=json
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
@@ -1238,7 +1295,7 @@ webhooks:
   - name: pods.migfit.io
     admissionReviewVersions: [v1]
     clientConfig:
-      service: {name: migfit, namespace: migfit-system, path: /mutate}
+      service: {name: migfit, namespace: "migfit-system", path: /mutate}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     failurePolicy: Ignore

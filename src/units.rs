@@ -19,6 +19,10 @@ impl Mib {
         Self(bytes.div_ceil(BYTES_PER_MIB))
     }
 
+    pub fn bytes(self) -> u64 {
+        self.0.saturating_mul(BYTES_PER_MIB)
+    }
+
     pub fn times(self, factor: f64) -> Self {
         Self((self.0 as f64 * factor).ceil() as u64)
     }

@@ -58,6 +58,9 @@ pub struct Setup {
     /// The least memory that its device could have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<Mib>,
+    /// migfit chose that device, and it could have had a larger one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_shrunk: bool,
     /// It is started again whenever it ends.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_server: bool,

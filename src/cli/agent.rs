@@ -28,6 +28,8 @@ pub struct Args {
     /// How long a device must be free of faults before it is offered again
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = super::positive_duration)]
     recover_after: jiff::SignedDuration,
+    #[command(flatten)]
+    logs: super::daemon::Logs,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -41,5 +43,5 @@ pub fn run(args: Args) -> Result<()> {
         recover_after: args.recover_after.unsigned_abs(),
         steady_after: args.steady_after,
     };
-    super::daemon::run(async |client, stop| agent::run(client, settings, stop).await)
+    super::daemon::run(&args.logs, async |client, stop| agent::run(client, settings, stop).await)
 }

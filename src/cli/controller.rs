@@ -17,17 +17,28 @@ pub struct Args {
     identity: String,
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8443")]
     webhook_address: SocketAddr,
-    /// Serves /livez and /readyz
+    /// Serves /livez, /readyz and /metrics
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8080")]
     health_address: SocketAddr,
     /// A certificate is renewed after half of this
     #[arg(long, value_name = "DURATION", default_value = "2160h", value_parser = super::positive_duration)]
     certificate_lifetime: jiff::SignedDuration,
+    /// Serve the certificate that cert-manager keeps in this Secret, and write neither it nor the caBundle
+    #[arg(long, value_name = "NAME", conflicts_with = "certificate_lifetime")]
+    certificate_secret: Option<String>,
+    #[command(flatten)]
+    logs: super::daemon::Logs,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let Args { namespace, name, identity, webhook_address, health_address, certificate_lifetime } = args;
-    let settings =
-        Settings { namespace, name, identity, webhook_address, health_address, certificate_lifetime };
-    super::daemon::run(async |client, stop| controller::run(client, settings, stop).await)
+    let settings = Settings {
+        namespace: args.namespace,
+        name: args.name,
+        identity: args.identity,
+        webhook_address: args.webhook_address,
+        health_address: args.health_address,
+        certificate_lifetime: args.certificate_lifetime,
+        certificate_secret: args.certificate_secret,
+    };
+    super::daemon::run(&args.logs, async |client, stop| controller::run(client, settings, stop).await)
 }

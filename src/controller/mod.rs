@@ -7,8 +7,10 @@ mod caches;
 mod events;
 mod eviction;
 mod guard;
+mod health;
 mod history;
 mod layouts;
+mod metrics;
 mod planning;
 mod recording;
 mod results;
@@ -20,14 +22,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::http::StatusCode;
-use axum::routing::get;
 use kube::Client;
 use kube_lease_manager::LeaseManagerBuilder;
 use tokio::sync::watch;
 
 use self::caches::Caches;
 use self::events::Events;
+use self::metrics::Metrics;
 use crate::webhook;
 
 pub struct Settings {
@@ -38,6 +39,8 @@ pub struct Settings {
     pub webhook_address: SocketAddr,
     pub health_address: SocketAddr,
     pub certificate_lifetime: jiff::SignedDuration,
+    /// A Secret that cert-manager fills. Without one, the controller makes its own certificate.
+    pub certificate_secret: Option<String>,
 }
 
 /// For the API server to learn that this replica is going, since a call that fails skips the webhook.
@@ -49,14 +52,15 @@ trait Reconciler {
     async fn pass(&mut self, caches: &Caches) -> Result<()>;
 }
 
-async fn reconcile<R: Reconciler>(mut reconciler: R, caches: &Caches) {
-    let mut changes = caches.bell.listen();
+async fn reconcile<R: Reconciler>(mut reconciler: R, caches: &Caches, metrics: &Metrics) {
+    let (mut changes, errors) = (caches.bell.listen(), metrics.errors_of(R::NAME));
     loop {
         let started = std::time::Instant::now();
         let pause = match reconciler.pass(caches).await {
             // On a large cluster something always changes, and the webhook needs the processor too.
             Ok(()) => started.elapsed().clamp(Duration::from_millis(50), Duration::from_secs(1)),
             Err(error) => {
+                errors.inc();
                 tracing::warn!(job = R::NAME, error = format!("{error:#}"), "trying again");
                 Duration::from_secs(1)
             }
@@ -71,30 +75,37 @@ fn first_error(results: Vec<Result<()>>) -> Result<()> {
     results.into_iter().collect()
 }
 
-async fn lead(caches: &Caches) {
+async fn lead(caches: &Caches, metrics: &Metrics, is_leading: &watch::Sender<bool>) {
     while !caches.is_warm() {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     tracing::info!("leading");
+    is_leading.send_replace(true);
     let events = Events::new(caches.client.clone());
     tokio::join!(
-        reconcile(planning::Planner::new(&events), caches),
-        reconcile(recording::Recorder::new(&events), caches),
-        reconcile(announce::Announcer::new(&events), caches),
-        reconcile(guard::Guard::default(), caches),
-        reconcile(backlog::Backlog::new(&events), caches),
-        reconcile(eviction::Evictor::new(&events), caches),
-        reconcile(advice::Adviser, caches),
-        reconcile(history::Expiry, caches),
+        reconcile(planning::Planner::new(&events, metrics), caches, metrics),
+        reconcile(recording::Recorder::new(&events, metrics), caches, metrics),
+        reconcile(announce::Announcer::new(&events), caches, metrics),
+        reconcile(guard::Guard::default(), caches, metrics),
+        reconcile(backlog::Backlog::new(&events), caches, metrics),
+        reconcile(eviction::Evictor::new(&events), caches, metrics),
+        reconcile(advice::Adviser, caches, metrics),
+        reconcile(history::Expiry, caches, metrics),
     );
 }
 
-async fn lead_while_elected(caches: &Caches, mut is_leader: watch::Receiver<bool>) {
+async fn lead_while_elected(
+    caches: &Caches,
+    metrics: &Metrics,
+    mut is_leader: watch::Receiver<bool>,
+    is_leading: watch::Sender<bool>,
+) {
     while is_leader.wait_for(|is_leader| *is_leader).await.is_ok() {
         tokio::select! {
-            () = lead(caches) => {}
+            () = lead(caches, metrics, &is_leading) => {}
             _ = is_leader.wait_for(|is_leader| !is_leader) => tracing::info!("no longer leading"),
         }
+        is_leading.send_replace(false);
     }
 }
 
@@ -107,31 +118,27 @@ pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<b
         lease.with_duration(15).with_grace(5).build().await.context("cannot reach the leader's Lease")?;
     let (is_leader, election) = lease.watch().await;
 
+    let metrics = Metrics::default();
     let (publish, served) = watch::channel(None);
     let keeper = tls::Keeper::new(client, &settings, is_leader.clone(), publish);
     let webhook = tokio::spawn(tls::serve(
         settings.webhook_address,
-        webhook::server::router(caches.clone()),
+        metrics.count_admissions(webhook::server::router(caches.clone())),
         served.clone(),
     ));
 
-    let ready = {
-        let caches = caches.clone();
-        async move || {
-            if caches.is_warm() && served.borrow().is_some() {
-                StatusCode::OK
-            } else {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
-        }
-    };
-    let health =
-        axum::Router::new().route("/livez", get(async || StatusCode::OK)).route("/readyz", get(ready));
+    let (tell_leading, is_leading) = watch::channel(false);
+    let health = health::router(health::Replica {
+        caches: caches.clone(),
+        metrics: metrics.clone(),
+        served,
+        is_leading,
+    });
     let listener = tokio::net::TcpListener::bind(settings.health_address).await;
     let listener = listener.with_context(|| format!("cannot listen on {}", settings.health_address))?;
 
     tokio::select! {
-        () = lead_while_elected(&caches, is_leader) => anyhow::bail!("the leader election ended"),
+        () = lead_while_elected(&caches, &metrics, is_leader, tell_leading) => anyhow::bail!("the leader election ended"),
         () = keeper.run() => {}
         never = caches.keep_fleet() => match never {},
         result = webhook => result??,

@@ -13,6 +13,7 @@ use serde_json::json;
 use super::caches::Caches;
 use super::events::{Events, News, pod_and_owner};
 use super::layouts::{Memory, changed_layouts};
+use super::metrics::Metrics;
 use super::{Reconciler, first_error, guard};
 use crate::api::gpu_node::GpuNode;
 use crate::api::names::{self, Resource};
@@ -21,12 +22,13 @@ use crate::webhook::offers::Offers;
 
 pub struct Planner<'a> {
     events: &'a Events,
+    metrics: &'a Metrics,
     memory: Memory,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(events: &'a Events) -> Self {
-        Self { events, memory: Memory::default() }
+    pub fn new(events: &'a Events, metrics: &'a Metrics) -> Self {
+        Self { events, metrics, memory: Memory::default() }
     }
 }
 
@@ -46,7 +48,11 @@ impl Reconciler for Planner<'_> {
             results.push(
                 match api.patch(&gpu_node.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
                     Err(error) if refusal(&error) != Some(409) => Err(error).context("cannot write a layout"),
-                    _ => Ok(()),
+                    Err(_) => Ok(()),
+                    Ok(_) => {
+                        self.metrics.layout_changes.inc();
+                        Ok(())
+                    }
                 },
             );
         }

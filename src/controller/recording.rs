@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::caches::Caches;
 use super::events::{Events, node_and_gpu_node, pod_and_owner};
+use super::metrics::Metrics;
 use super::results::{Usage, annotate};
 use super::run_news::news;
 use super::{Reconciler, advice, first_error, history};
@@ -23,6 +24,7 @@ use crate::webhook::offers::Offers;
 
 pub struct Recorder<'a> {
     events: &'a Events,
+    metrics: &'a Metrics,
 }
 
 impl Reconciler for Recorder<'_> {
@@ -99,8 +101,8 @@ async fn annotate_pods(caches: &Caches, gpu_node: &GpuNode) -> Result<()> {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(events: &'a Events) -> Self {
-        Self { events }
+    pub fn new(events: &'a Events, metrics: &'a Metrics) -> Self {
+        Self { events, metrics }
     }
 
     async fn record(
@@ -134,6 +136,7 @@ impl<'a> Recorder<'a> {
             api.replace_status(&run.workload, &PostParams::default(), &workload)
                 .await
                 .context("cannot record a run")?;
+            self.metrics.count_run(&run.record);
         }
         let pod = caches.pod(&run.namespace, &run.record.pod, &run.pod_uid);
         let subjects = pod.iter().flat_map(|pod| pod_and_owner(pod)).chain([workload.object_ref(&())]);

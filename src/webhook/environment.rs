@@ -79,6 +79,7 @@ pub fn environment(
         framework: framework.filter(|_| subject.treatment != Treatment::NeedsNoGpu),
         fraction: frameworks::given_fraction(settings),
         device: situation.device.map(|device| device.memory),
+        is_shrunk: matches!(grant, Grant::Sized { pick, .. } | Grant::Held(pick) if !offers.has_none_above(pick.memory)),
         is_server: subject.is_server,
         hides_python_path: program.value(PYTHONPATH).is_some() || path == PythonPath::Replace,
     };

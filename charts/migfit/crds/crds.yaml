@@ -355,6 +355,9 @@ spec:
                             isServer:
                               description: It is started again whenever it ends.
                               type: boolean
+                            isShrunk:
+                              description: migfit chose that device, and it could have had a larger one.
+                              type: boolean
                             launch:
                               description: A hash of the command and the Secrets, where those could set variables.
                               type: string
@@ -778,6 +781,9 @@ spec:
                           type: string
                         isServer:
                           description: It is started again whenever it ends.
+                          type: boolean
+                        isShrunk:
+                          description: migfit chose that device, and it could have had a larger one.
                           type: boolean
                         launch:
                           description: A hash of the command and the Secrets, where those could set variables.

@@ -20,11 +20,38 @@ metadata:
 
 {{- define "migfit.metadata" -}}
 {{ include "migfit.clusterMetadata" . }}
-  namespace: {{ (index . 0).Release.Namespace }}
+  namespace: {{ (index . 0).Release.Namespace | quote }}
+{{- end }}
+
+{{/* For an object that another tool selects by its labels. Takes the root context, a name, and that object's values. */}}
+{{- define "migfit.selectedMetadata" -}}
+{{- $root := index . 0 }}{{ $values := index . 2 -}}
+metadata:
+  name: {{ index . 1 }}
+  labels:
+    {{- merge (dict) ($values.labels | default dict) (include "migfit.labels" $root | fromYaml) | toYaml | nindent 4 }}
+  namespace: {{ $values.namespace | default $root.Release.Namespace | quote }}
+{{- end }}
+
+{{/* Takes a component's name and its values. */}}
+{{- define "migfit.podMetadata" -}}
+{{- $values := index . 1 -}}
+metadata:
+  labels:
+    {{- merge (include "migfit.selector" (index . 0) | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 4 }}
+  {{- with $values.podAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{/* cert-manager has a Secret of its own, so that Helm and it never own the same one. */}}
+{{- define "migfit.secret" -}}
+{{ .Values.certManager.enabled | default false | ternary "migfit-issued" "migfit" }}
 {{- end }}
 
 {{- define "migfit.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (toString (.Values.image.tag | default .Chart.AppVersion)) | quote }}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -32,7 +59,11 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- define "migfit.placement" -}}
 {{- $values := index . 1 -}}
 nodeSelector:
-  {{- merge (dict) $values.nodeSelector (dict "kubernetes.io/os" "linux") | toYaml | nindent 2 }}
+  {{- merge (dict) ($values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux") | toYaml | nindent 2 }}
+{{- with $values.affinity }}
+affinity:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
 {{- with $values.tolerations }}
 tolerations:
   {{- toYaml . | nindent 2 }}
@@ -54,5 +85,5 @@ kind: {{ $kind }}Binding
 {{ include (ternary "migfit.metadata" "migfit.clusterMetadata" (eq $kind "Role")) (list $root $name) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $root.Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $root.Release.Namespace | quote }}}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- $cdi := eq .Values.agent.deviceStrategy "cdi" -}}
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "migfit.metadata" (list . "migfit-agent") }}
@@ -9,9 +10,7 @@ spec:
     # Two agents on one node would take the kubelet's registration from each other, and fail pods.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
   template:
-    metadata:
-      labels:
-        {{- include "migfit.selector" "agent" | nindent 8 }}
+    {{- include "migfit.podMetadata" (list "agent" .Values.agent) | nindent 4 }}
     spec:
       serviceAccountName: migfit-agent
       # The driver leaves out processes that the caller's PID namespace cannot see.
@@ -23,6 +22,7 @@ spec:
       {{- end }}
       {{- include "migfit.placement" (list . .Values.agent) | nindent 6 }}
       containers:
+        # It has no probes: the kubelet could not tell a slow driver from a dead agent, and a kill can fail pods.
         - name: agent
           {{- include "migfit.image" . | nindent 10 }}
           args:
@@ -31,6 +31,10 @@ spec:
             - {{ printf "--steady-after=%s" .Values.agent.steadyAfter | quote }}
             - {{ printf "--recover-after=%s" .Values.agent.recoverAfter | quote }}
             - {{ printf "--host-state-dir=%s" .Values.agent.stateDir | quote }}
+            - --log-format={{ .Values.logFormat }}
+            {{- if $cdi }}
+            - --device-strategy=cdi
+            {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: RUST_LOG, value: {{ printf "warn,migfit=%s" .Values.logLevel | quote }}}
@@ -38,6 +42,9 @@ spec:
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
             - {name: NVIDIA_MIG_CONFIG_DEVICES, value: all}
             - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+            {{- with .Values.agent.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           # Carving needs the driver's capability devices, which some toolkits give to privileged containers only.
           securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0}
           resources:
@@ -46,6 +53,10 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/migfit}
+            {{- if $cdi }}
+            - {name: cdi-generated, mountPath: /var/run/cdi}
+            - {name: cdi-static, mountPath: /etc/cdi, readOnly: true}
+            {{- end }}
       volumes:
         # This one does not move with the kubelet's root.
         - name: device-plugins
@@ -54,3 +65,9 @@ spec:
           hostPath: {path: {{ printf "%s/pod-resources" .Values.agent.kubeletDir | quote }}, type: Directory}
         - name: state
           hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}
+        {{- if $cdi }}
+        - name: cdi-generated
+          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
+        - name: cdi-static
+          hostPath: {path: /etc/cdi, type: DirectoryOrCreate}
+        {{- end }}

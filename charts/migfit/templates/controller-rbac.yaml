@@ -27,7 +27,7 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [migfit]
-    verbs: [list, watch, patch]
+    verbs: [list, watch{{ if not .Values.certManager.enabled }}, patch{{ end }}]
 ---
 {{ include "migfit.binding" (list . "ClusterRole" "migfit-controller") }}
 ---
@@ -35,7 +35,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 {{ include "migfit.metadata" (list . "migfit-controller") }}
 rules:
-  - {apiGroups: [""], resources: [secrets], resourceNames: [migfit], verbs: [list, watch, update]}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "migfit.secret" . }}]
+    verbs: [list, watch{{ if not .Values.certManager.enabled }}, update{{ end }}]
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [migfit], verbs: [get, patch]}
   # RBAC cannot confine this verb to a name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}

@@ -9,9 +9,7 @@ spec:
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
-    metadata:
-      labels:
-        {{- include "migfit.selector" "controller" | nindent 8 }}
+    {{- include "migfit.podMetadata" (list "controller" .Values.controller) | nindent 4 }}
     spec:
       serviceAccountName: migfit-controller
       securityContext:
@@ -28,11 +26,21 @@ spec:
       containers:
         - name: controller
           {{- include "migfit.image" . | nindent 10 }}
-          args: [controller, {{ printf "--certificate-lifetime=%s" .Values.controller.certificateLifetime | quote }}]
+          args:
+            - controller
+            {{- if .Values.certManager.enabled }}
+            - --certificate-secret={{ include "migfit.secret" . }}
+            {{- else }}
+            - --certificate-lifetime={{ .Values.controller.certificateLifetime }}
+            {{- end }}
+            - --log-format={{ .Values.logFormat }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: RUST_LOG, value: {{ printf "warn,migfit=%s" .Values.logLevel | quote }}}
+            {{- with .Values.controller.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           ports:
             - {name: webhook, containerPort: 8443}
             - {name: health, containerPort: 8080}
@@ -50,12 +58,16 @@ spec:
             capabilities: {drop: [ALL]}
           resources:
             {{- toYaml .Values.controller.resources | nindent 12 }}
+{{- if .Values.controller.disruptionBudget }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 {{ include "migfit.metadata" (list . "migfit-controller") }}
 spec:
   maxUnavailable: 1
+  # A replica that never gets ready must not hold up a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       {{- include "migfit.selector" "controller" | nindent 6 }}
+{{- end }}

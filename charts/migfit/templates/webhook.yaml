@@ -6,20 +6,27 @@ spec:
     {{- include "migfit.selector" "controller" | nindent 4 }}
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
+    - {name: metrics, port: 8080, targetPort: health}
+{{- if not .Values.certManager.enabled }}
 ---
 # The controller fills this in, and the caBundle below.
 apiVersion: v1
 kind: Secret
 {{ include "migfit.metadata" (list . "migfit") }}
+{{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 {{ include "migfit.clusterMetadata" (list . "migfit") }}
+  {{- if .Values.certManager.enabled }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/migfit
+  {{- end }}
 webhooks:
   - name: pods.migfit.io
     admissionReviewVersions: [v1]
     clientConfig:
-      service: {name: migfit, namespace: {{ .Release.Namespace }}, path: /mutate}
+      service: {name: migfit, namespace: {{ .Release.Namespace | quote }}, path: /mutate}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     failurePolicy: Ignore

@@ -23,6 +23,16 @@ fn the_least_memory_that_fits_and_then_the_most_sms_from_a_card() {
 }
 
 #[test]
+fn only_a_smaller_device_of_migfits_choice_counts_as_a_shrink() {
+    let is_shrunk = |cluster: Cluster, pod| cluster.admit(&pod).annotation("admitted").contains("isShrunk");
+    assert!(is_shrunk(measured(6000), plain()));
+    assert!(!is_shrunk(measured(75000), plain()) && !is_shrunk(fresh(), plain()));
+    assert!(!is_shrunk(measured(6000).in_mode("measure"), plain()));
+    let named = merged(container("main", json!({"resources": null})), asking(SMALL, 1));
+    assert!(!is_shrunk(measured(6000), pod(json!({"spec": {"containers": [named]}}), json!({}))));
+}
+
+#[test]
 fn a_declared_need_has_no_margin_and_outranks_history() {
     assert_eq!(measured(70000).admit(&annotated(json!({"migfit.io/memory": "9728Mi"}))).resource(), SMALL);
     let both = json!({"migfit.io/memory": "8Gi", "migfit.io/min-compute": "3"});

@@ -1,0 +1,160 @@
+//! What Prometheus reads. No label holds text that a user chose.
+
+mod census;
+#[cfg(test)]
+mod tests;
+
+use std::sync::atomic::AtomicU64;
+use std::time::Instant;
+
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use jiff::Timestamp;
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+pub use self::census::Census;
+use crate::api::gpu_workload::RunRecord;
+use crate::sizing::Outcome;
+use crate::webhook::server::Verdict;
+
+pub const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
+
+/// Up to the 5 seconds after which the API server gives up.
+const LATENCY_SECONDS: [f64; 11] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 5.0];
+
+type Counters = Family<[(&'static str, &'static str); 1], Counter>;
+type Gauges = Family<Vec<(&'static str, String)>, Gauge<u64, AtomicU64>>;
+
+/// What this replica has done. Clones count into the same place.
+#[derive(Clone)]
+pub struct Metrics {
+    admissions: Counters,
+    admission_seconds: Histogram,
+    runs: Counters,
+    ooms_after_shrink: Counter,
+    cpu_fallbacks: Counter,
+    reconcile_errors: Counters,
+    pub layout_changes: Counter,
+}
+
+/// What holds at the moment of a scrape.
+pub struct Present {
+    pub is_leader: bool,
+    pub certificate_expiry: Option<Timestamp>,
+    /// Only the leader has one, so that sums over replicas are right.
+    pub census: Option<Census>,
+}
+
+fn verdict_label(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Rewritten => "rewritten",
+        Verdict::Kept => "kept",
+        Verdict::Ignored => "ignored",
+        Verdict::BadInput => "bad_input",
+        Verdict::Error => "error",
+    }
+}
+
+fn outcome_label(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Succeeded => "succeeded",
+        Outcome::Steady => "steady",
+        Outcome::OutOfMemory => "out_of_memory",
+        Outcome::Failed => "failed",
+        Outcome::CutShort => "cut_short",
+    }
+}
+
+/// `increase` misses the event with which a series begins, so each begins at zero.
+fn at_zero(outcomes: impl IntoIterator<Item = &'static str>) -> Counters {
+    let counters = Counters::default();
+    outcomes.into_iter().for_each(|outcome| drop(counters.get_or_create(&[("outcome", outcome)])));
+    counters
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let verdicts =
+            [Verdict::Rewritten, Verdict::Kept, Verdict::Ignored, Verdict::BadInput, Verdict::Error];
+        let outcomes =
+            [Outcome::Succeeded, Outcome::Steady, Outcome::OutOfMemory, Outcome::Failed, Outcome::CutShort];
+        Self {
+            admissions: at_zero(verdicts.map(verdict_label)),
+            admission_seconds: Histogram::new(LATENCY_SECONDS),
+            runs: at_zero(outcomes.map(outcome_label)),
+            ooms_after_shrink: Counter::default(),
+            cpu_fallbacks: Counter::default(),
+            reconcile_errors: Counters::default(),
+            layout_changes: Counter::default(),
+        }
+    }
+}
+
+impl Metrics {
+    pub fn count_admissions(&self, webhook: axum::Router) -> axum::Router {
+        webhook.route_layer(from_fn_with_state(self.clone(), count_admission))
+    }
+
+    pub fn count_run(&self, record: &RunRecord) {
+        let outcome = record.run.outcome;
+        self.runs.get_or_create(&[("outcome", outcome_label(outcome))]).inc();
+        self.ooms_after_shrink.inc_by((outcome == Outcome::OutOfMemory && record.setup.is_shrunk).into());
+        self.cpu_fallbacks.inc_by(record.fell_back_to_cpu.into());
+    }
+
+    pub fn errors_of(&self, reconciler: &'static str) -> Counter {
+        self.reconcile_errors.get_or_create_owned(&[("reconciler", reconciler)])
+    }
+
+    pub fn expose(&self, present: Present) -> Result<String, std::fmt::Error> {
+        let mut registry = Registry::with_prefix("migfit");
+        let own = self.clone();
+        registry.register("admissions", "Calls of the webhook", own.admissions);
+        registry.register(
+            "admission_duration_seconds",
+            "The webhook's time to answer",
+            own.admission_seconds,
+        );
+        registry.register("runs", "Runs recorded in a GpuWorkload", own.runs);
+        registry.register(
+            "ooms_after_shrink",
+            "Runs that ran out of memory on a smaller device that migfit chose",
+            own.ooms_after_shrink,
+        );
+        registry.register("cpu_fallbacks", "JAX runs that never used their GPU", own.cpu_fallbacks);
+        registry.register("layout_changes", "New plans written for a node's cards", own.layout_changes);
+        registry.register("reconcile_errors", "Passes of the leader that failed", own.reconcile_errors);
+        registry.register(
+            "leader",
+            "1 on the replica that leads",
+            ConstGauge::new(i64::from(present.is_leader)),
+        );
+        if let Some(expiry) = present.certificate_expiry {
+            registry.register(
+                "certificate_expiry_timestamp_seconds",
+                "When the certificate that this replica serves expires",
+                ConstGauge::new(expiry.as_second()),
+            );
+        }
+        present.census.into_iter().for_each(|census| census.register(&mut registry));
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &registry)?;
+        Ok(text)
+    }
+}
+
+async fn count_admission(State(metrics): State<Metrics>, request: Request, next: Next) -> Response {
+    let started = Instant::now();
+    let response = next.run(request).await;
+    // A body that could not be read got no verdict.
+    let verdict = response.extensions().get().copied().unwrap_or(Verdict::Error);
+    metrics.admissions.get_or_create(&[("outcome", verdict_label(verdict))]).inc();
+    metrics.admission_seconds.observe(started.elapsed().as_secs_f64());
+    response
+}
