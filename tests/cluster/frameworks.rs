@@ -82,15 +82,7 @@ fn alphafold3_is_counted_kept_off_old_cards_and_given_a_cache() {
         (cluster.count("node-1", FULL), cluster.count("node-2", GPU))
     });
     cluster.kubectl("create configmap input --from-file=in.json=examples/alphafold3-input.json");
-    let storage = json!({"accessModes": ["ReadWriteMany"], "storageClassName": ""});
-    let volume = json!({"capacity": {"storage": "1Gi"}, "hostPath": {"path": "/var/lib/cache", "type": "DirectoryOrCreate"}});
-    cluster.create([
-        json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "cache"}, "spec": merged(storage.clone(), volume)}),
-        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "cache"},
-            "spec": merged(storage, json!({"resources": {"requests": {"storage": "1Gi"}}}))}),
-    ]);
-    cluster.kubectl("wait --for=jsonpath={.status.phase}=Bound pvc/cache --timeout=100s");
-    cluster.kubectl("annotate namespace default migfit.io/jax-cache=cache");
+    cluster.add_jax_cache();
     let fold = |name, flag| {
         let script = "echo $NVIDIA_VISIBLE_DEVICES >${JAX_COMPILATION_CACHE_DIR:-/dev}/null; echo sees $NVIDIA_VISIBLE_DEVICES";
         let container = json!({

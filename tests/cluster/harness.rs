@@ -195,6 +195,19 @@ impl Cluster {
         });
     }
 
+    /// For the default namespace, in `/var/lib/cache` on each node.
+    pub fn add_jax_cache(&self) {
+        let storage = json!({"accessModes": ["ReadWriteMany"], "storageClassName": ""});
+        let volume = json!({"capacity": {"storage": "1Gi"}, "hostPath": {"path": "/var/lib/cache", "type": "DirectoryOrCreate"}});
+        self.create([
+            json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "cache"}, "spec": merged(storage.clone(), volume)}),
+            json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "cache"},
+                "spec": merged(storage, json!({"resources": {"requests": {"storage": "1Gi"}}}))}),
+        ]);
+        self.kubectl("wait --for=jsonpath={.status.phase}=Bound pvc/cache --timeout=100s");
+        self.kubectl("annotate namespace default migfit.io/jax-cache=cache");
+    }
+
     pub fn restart_agents(&self) {
         self.kubectl("-n migfit-system rollout restart daemonset/migfit-agent");
         self.kubectl("-n migfit-system rollout status daemonset/migfit-agent --timeout=150s");

@@ -3,6 +3,7 @@
 mod bench;
 mod carving;
 mod chaos;
+mod chart;
 mod frameworks;
 mod harness;
 mod health;
