@@ -31,6 +31,8 @@ pub struct Args {
     /// How a container is given its devices
     #[arg(long, value_name = "STRATEGY", value_enum, default_value_t)]
     device_strategy: DeviceStrategy,
+    #[command(flatten)]
+    logs: super::daemon::Logs,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -45,5 +47,5 @@ pub fn run(args: Args) -> Result<()> {
         steady_after: args.steady_after,
         device_strategy: args.device_strategy,
     };
-    super::daemon::run(async |client, stop| agent::run(client, settings, stop).await)
+    super::daemon::run(&args.logs, async |client, stop| agent::run(client, settings, stop).await)
 }

@@ -4,6 +4,7 @@ mod bench;
 mod carving;
 mod cdi;
 mod chaos;
+mod chart;
 mod frameworks;
 mod harness;
 mod health;
