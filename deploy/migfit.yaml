@@ -1,894 +1,4 @@
 ---
-# Source: migfit/crds/crds.yaml
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata:
-  name: gpunodes.migfit.io
-spec:
-  group: migfit.io
-  names:
-    categories:
-    - migfit
-    kind: GpuNode
-    plural: gpunodes
-    singular: gpunode
-  scope: Cluster
-  versions:
-  - additionalPrinterColumns:
-    - jsonPath: .status.role
-      name: Role
-      type: string
-    - jsonPath: .status.summary.cards
-      name: Cards
-      type: string
-    - jsonPath: .status.summary.layout
-      name: Layout
-      type: string
-    - jsonPath: .status.summary.busy
-      name: Busy
-      type: string
-    - jsonPath: .status.message
-      name: Message
-      priority: 1
-      type: string
-    - jsonPath: .metadata.creationTimestamp
-      name: Age
-      type: date
-    name: v1alpha1
-    schema:
-      openAPIV3Schema:
-        description: "One node's GPUs: their slices, who holds them, and their peaks."
-        properties:
-          spec:
-            description: The layout that the controller wants, and its receipts for finished runs.
-            properties:
-              cards:
-                description: A card that is not named here is left as it is.
-                items:
-                  properties:
-                    draining:
-                      description: These take no new pod, so that their room comes free for a larger one.
-                      items:
-                        pattern: ^[^@]+@[0-9]{1,3}$
-                        type: string
-                      type: array
-                    slices:
-                      description: Each is a profile and the memory slot at which it starts.
-                      items:
-                        pattern: ^[^@]+@[0-9]{1,3}$
-                        type: string
-                      type: array
-                    uuid:
-                      type: string
-                    whole:
-                      description: MIG is to be off, and there are no slices.
-                      type: boolean
-                  required:
-                  - slices
-                  - uuid
-                  type: object
-                type: array
-              recordedRuns:
-                description: >-
-                  IDs of finished runs that are now in their GpuWorkloads, so that the agent can
-                  forget them.
-                items:
-                  type: string
-                type: array
-            type: object
-          status:
-            nullable: true
-            properties:
-              cards:
-                default: []
-                items:
-                  properties:
-                    devices:
-                      default: []
-                      description: The slices, or with MIG off the card itself.
-                      items:
-                        properties:
-                          busy:
-                            default: false
-                            description: Allocated to a pod, or used by some process.
-                            type: boolean
-                          holders:
-                            items:
-                              properties:
-                                container:
-                                  default: ""
-                                  type: string
-                                decision:
-                                  nullable: true
-                                  type: string
-                                namespace:
-                                  default: ""
-                                  type: string
-                                peak:
-                                  description: The largest sample so far.
-                                  nullable: true
-                                  pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                                  type: string
-                                pod:
-                                  default: ""
-                                  type: string
-                                podUid:
-                                  default: ""
-                                  type: string
-                              type: object
-                            type: array
-                          memory:
-                            default: 0Mi
-                            pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                            type: string
-                          slice:
-                            nullable: true
-                            pattern: ^[^@]+@[0-9]{1,3}$
-                            type: string
-                          unhealthy:
-                            description: The fault for which it takes no new pod.
-                            nullable: true
-                            type: string
-                          uuid:
-                            description: >-
-                              Absent on a slice that has no single compute instance of its own size, which is
-                              never offered.
-                            nullable: true
-                            type: string
-                        type: object
-                      type: array
-                    index:
-                      default: 0
-                      format: uint32
-                      minimum: 0.0
-                      type: integer
-                    migEnabled:
-                      default: false
-                      type: boolean
-                    model:
-                      default: ""
-                      type: string
-                    problem:
-                      description: What the driver last refused.
-                      nullable: true
-                      type: string
-                    switchable:
-                      description: The planner may turn MIG on or off while the card is idle.
-                      type: boolean
-                    unhealthy:
-                      description: The fault for which the whole card takes no new pod.
-                      nullable: true
-                      type: string
-                    uuid:
-                      default: ""
-                      type: string
-                  type: object
-                type: array
-              finishedRuns:
-                default: []
-                description: Runs that wait to be recorded.
-                items:
-                  properties:
-                    namespace:
-                      default: ""
-                      type: string
-                    podUid:
-                      default: ""
-                      type: string
-                    record:
-                      default:
-                        id: ""
-                        pod: ""
-                        container: ""
-                        node: ""
-                        outcome: CutShort
-                      properties:
-                        capacity:
-                          description: The memory of the slice or card.
-                          nullable: true
-                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                          type: string
-                        causeIsHidden:
-                          description: It failed under a launcher that hid the reason, which may have been memory.
-                          type: boolean
-                        container:
-                          default: ""
-                          type: string
-                        decision:
-                          nullable: true
-                          type: string
-                        ended:
-                          format: date-time
-                          nullable: true
-                          type: string
-                        failedAllocation:
-                          description: >-
-                            The size of the allocation that ran out of memory, where the framework's
-                            message gives it.
-                          nullable: true
-                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                          type: string
-                        fellBackToCpu:
-                          description: A JAX program that ran, and never reached the GPU.
-                          type: boolean
-                        fraction:
-                          description: The value under that name.
-                          format: double
-                          nullable: true
-                          type: number
-                        fractionName:
-                          description: Which of JAX's two names for its memory fraction was set.
-                          enum:
-                          - XLA_CLIENT_MEM_FRACTION
-                          - XLA_PYTHON_CLIENT_MEM_FRACTION
-                          - null
-                          nullable: true
-                          type: string
-                        framework:
-                          enum:
-                          - jax
-                          - alphafold3
-                          - openpi
-                          - pytorch
-                          - tensorflow
-                          - paddle
-                          - vllm
-                          - sglang
-                          - none
-                          - null
-                          nullable: true
-                          type: string
-                        id:
-                          default: ""
-                          description: The start of the container's ID. A server's Steady runs add their peak.
-                          type: string
-                        node:
-                          default: ""
-                          type: string
-                        outcome:
-                          default: CutShort
-                          description: >-
-                            Steady is a server whose peak has stood for long; OutOfMemory is the GPU's;
-                            CutShort is a run that was deleted, evicted or lost.
-                          enum:
-                          - Succeeded
-                          - Steady
-                          - OutOfMemory
-                          - Failed
-                          - CutShort
-                          type: string
-                        partlyWatched:
-                          description: Part of the run was not sampled.
-                          type: boolean
-                        peak:
-                          description: The largest sample. Absent if no process was seen on the GPU.
-                          nullable: true
-                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                          type: string
-                        pod:
-                          default: ""
-                          type: string
-                        poolOf:
-                          description: The framework whose pool the probe reported.
-                          enum:
-                          - jax
-                          - alphafold3
-                          - openpi
-                          - pytorch
-                          - tensorflow
-                          - paddle
-                          - vllm
-                          - sglang
-                          - none
-                          - null
-                          nullable: true
-                          type: string
-                        probed:
-                          description: What the framework's own counters said.
-                          nullable: true
-                          properties:
-                            fragmentation:
-                              default: 0Mi
-                              description: The pool less the live peak. A preallocated pool leaves this much unused.
-                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                              type: string
-                            livePeak:
-                              default: 0Mi
-                              description: The most that the program's data took at once.
-                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                              type: string
-                            outsidePool:
-                              default: 0Mi
-                              description: The CUDA context and libraries.
-                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                              type: string
-                            pool:
-                              default: 0Mi
-                              description: What the framework's allocator held.
-                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                              type: string
-                          type: object
-                        pythonPath:
-                          description: The image's, which the probe must extend.
-                          nullable: true
-                          type: string
-                        reserved:
-                          description: Memory was taken up front, so the peak is not a need.
-                          type: boolean
-                        seconds:
-                          format: uint32
-                          minimum: 0.0
-                          nullable: true
-                          type: integer
-                        setup:
-                          description: What the webhook knew and did, against which a run is read.
-                          properties:
-                            device:
-                              description: The least memory that its device could have.
-                              nullable: true
-                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                              type: string
-                            fraction:
-                              description: The JAX fraction that it was given.
-                              format: double
-                              nullable: true
-                              type: number
-                            framework:
-                              description: The framework that it was taken for.
-                              enum:
-                              - jax
-                              - alphafold3
-                              - openpi
-                              - pytorch
-                              - tensorflow
-                              - paddle
-                              - vllm
-                              - sglang
-                              - none
-                              - null
-                              nullable: true
-                              type: string
-                            hidesPythonPath:
-                              description: The pod's PYTHONPATH hid the image's.
-                              type: boolean
-                            image:
-                              description: A hash of the image's name.
-                              type: string
-                            isServer:
-                              description: It is started again whenever it ends.
-                              type: boolean
-                            isShrunk:
-                              description: migfit chose that device, and it could have had a larger one.
-                              type: boolean
-                            launch:
-                              description: A hash of the command and the Secrets, where those could set variables.
-                              type: string
-                          type: object
-                        size:
-                          description: The pod's migfit.io/size.
-                          format: double
-                          nullable: true
-                          type: number
-                        slice:
-                          description: Where it ran, if it was seen on a GPU.
-                          nullable: true
-                          type: string
-                        smCount:
-                          format: uint32
-                          minimum: 0.0
-                          nullable: true
-                          type: integer
-                        unified:
-                          description: >-
-                            Unified memory let it spill to the host, so the device showed nothing of its
-                            need.
-                          type: boolean
-                      type: object
-                    workload:
-                      default: ""
-                      type: string
-                  type: object
-                type: array
-              message:
-                default: ""
-                description: Why the agent has that role.
-                type: string
-              models:
-                default: []
-                description: What each model of card can be carved into, as the driver reports it.
-                items:
-                  properties:
-                    computeCapability:
-                      description: "The major number: 7 for a V100 or a T4."
-                      format: uint32
-                      minimum: 0.0
-                      nullable: true
-                      type: integer
-                    memory:
-                      default: 0Mi
-                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                      type: string
-                    name:
-                      default: ""
-                      type: string
-                    profiles:
-                      default: []
-                      items:
-                        properties:
-                          computeSlices:
-                            default: 0
-                            format: uint32
-                            minimum: 0.0
-                            type: integer
-                          maxInstances:
-                            default: 0
-                            format: uint32
-                            minimum: 0.0
-                            type: integer
-                          memory:
-                            default: 0Mi
-                            pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                            type: string
-                          name:
-                            default: ""
-                            type: string
-                          slots:
-                            default: 0
-                            description: How many of the card's memory slots it covers.
-                            format: uint32
-                            minimum: 0.0
-                            type: integer
-                          smCount:
-                            default: 0
-                            format: uint32
-                            minimum: 0.0
-                            type: integer
-                          starts:
-                            default: []
-                            description: The slots at which it may start.
-                            items:
-                              format: uint32
-                              minimum: 0.0
-                              type: integer
-                            type: array
-                        type: object
-                      type: array
-                  type: object
-                type: array
-              role:
-                default: Measuring
-                description: "Serving: migfit carves and advertises the devices. Measuring: it only watches them."
-                enum:
-                - Measuring
-                - Serving
-                type: string
-              summary:
-                default:
-                  cards: ""
-                  layout: ""
-                  busy: ""
-                properties:
-                  busy:
-                    default: ""
-                    type: string
-                  cards:
-                    default: ""
-                    type: string
-                  layout:
-                    default: ""
-                    type: string
-                type: object
-            type: object
-        required:
-        - spec
-        title: GpuNode
-        type: object
-    served: true
-    storage: true
-    subresources:
-      status: {}
----
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata:
-  name: gpuworkloads.migfit.io
-spec:
-  group: migfit.io
-  names:
-    categories:
-    - migfit
-    kind: GpuWorkload
-    plural: gpuworkloads
-    singular: gpuworkload
-  scope: Namespaced
-  versions:
-  - additionalPrinterColumns:
-    - jsonPath: .status.framework
-      name: Framework
-      type: string
-    - jsonPath: .status.totalRuns
-      name: Runs
-      type: integer
-    - jsonPath: .status.advice.peak
-      name: Peak
-      type: string
-    - jsonPath: .status.advice.need
-      name: Need
-      type: string
-    - jsonPath: .status.advice.resource
-      name: Advice
-      type: string
-    - jsonPath: .status.advice.reason
-      name: Reason
-      priority: 1
-      type: string
-    - jsonPath: .metadata.creationTimestamp
-      name: Age
-      type: date
-    name: v1alpha1
-    schema:
-      openAPIV3Schema:
-        description: The measured runs of one kind of work, and the slice that they call for.
-        properties:
-          spec:
-            description: The owner's limits. A pod that declares its memory is bound only by maxSlowdown.
-            properties:
-              marginPercent:
-                description: >-
-                  What is added to a peak, in place of the margin that migfit learns. It is never
-                  less than 1 GiB.
-                format: uint32
-                maximum: 1000.0
-                minimum: 0.0
-                nullable: true
-                type: integer
-              maxMemory:
-                description: >-
-                  No slice larger than this is given, even to measure, or after running out of
-                  memory.
-                nullable: true
-                pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                type: string
-              maxSlowdown:
-                description: >-
-                  How many times slower than on a full card a run may be, if time grows as SMs
-                  shrink.
-                format: double
-                minimum: 1.0
-                nullable: true
-                type: number
-              minMemory:
-                description: The least need that is assumed, such as 12Gi.
-                nullable: true
-                pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                type: string
-              profile:
-                description: A profile, such as 2g.20gb, that is given whatever the history says.
-                nullable: true
-                pattern: ^[0-9]{1,2}g\.[0-9]{1,4}gb[a-z.-]{0,12}$
-                type: string
-            type: object
-          status:
-            nullable: true
-            properties:
-              advice:
-                default:
-                  reason: ""
-                description: For an input as large as the latest run's.
-                properties:
-                  need:
-                    nullable: true
-                    pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                    type: string
-                  peak:
-                    nullable: true
-                    pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                    type: string
-                  reason:
-                    default: ""
-                    type: string
-                  resource:
-                    nullable: true
-                    type: string
-                type: object
-              framework:
-                enum:
-                - jax
-                - alphafold3
-                - openpi
-                - pytorch
-                - tensorflow
-                - paddle
-                - vllm
-                - sglang
-                - none
-                - null
-                nullable: true
-                type: string
-              history:
-                default: []
-                description: The latest runs and the largest, oldest first.
-                items:
-                  properties:
-                    capacity:
-                      description: The memory of the slice or card.
-                      nullable: true
-                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                      type: string
-                    causeIsHidden:
-                      description: It failed under a launcher that hid the reason, which may have been memory.
-                      type: boolean
-                    container:
-                      default: ""
-                      type: string
-                    decision:
-                      nullable: true
-                      type: string
-                    ended:
-                      format: date-time
-                      nullable: true
-                      type: string
-                    failedAllocation:
-                      description: >-
-                        The size of the allocation that ran out of memory, where the framework's
-                        message gives it.
-                      nullable: true
-                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                      type: string
-                    fellBackToCpu:
-                      description: A JAX program that ran, and never reached the GPU.
-                      type: boolean
-                    fraction:
-                      description: The value under that name.
-                      format: double
-                      nullable: true
-                      type: number
-                    fractionName:
-                      description: Which of JAX's two names for its memory fraction was set.
-                      enum:
-                      - XLA_CLIENT_MEM_FRACTION
-                      - XLA_PYTHON_CLIENT_MEM_FRACTION
-                      - null
-                      nullable: true
-                      type: string
-                    framework:
-                      enum:
-                      - jax
-                      - alphafold3
-                      - openpi
-                      - pytorch
-                      - tensorflow
-                      - paddle
-                      - vllm
-                      - sglang
-                      - none
-                      - null
-                      nullable: true
-                      type: string
-                    id:
-                      default: ""
-                      description: The start of the container's ID. A server's Steady runs add their peak.
-                      type: string
-                    node:
-                      default: ""
-                      type: string
-                    outcome:
-                      default: CutShort
-                      description: >-
-                        Steady is a server whose peak has stood for long; OutOfMemory is the GPU's;
-                        CutShort is a run that was deleted, evicted or lost.
-                      enum:
-                      - Succeeded
-                      - Steady
-                      - OutOfMemory
-                      - Failed
-                      - CutShort
-                      type: string
-                    partlyWatched:
-                      description: Part of the run was not sampled.
-                      type: boolean
-                    peak:
-                      description: The largest sample. Absent if no process was seen on the GPU.
-                      nullable: true
-                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                      type: string
-                    pod:
-                      default: ""
-                      type: string
-                    poolOf:
-                      description: The framework whose pool the probe reported.
-                      enum:
-                      - jax
-                      - alphafold3
-                      - openpi
-                      - pytorch
-                      - tensorflow
-                      - paddle
-                      - vllm
-                      - sglang
-                      - none
-                      - null
-                      nullable: true
-                      type: string
-                    probed:
-                      description: What the framework's own counters said.
-                      nullable: true
-                      properties:
-                        fragmentation:
-                          default: 0Mi
-                          description: The pool less the live peak. A preallocated pool leaves this much unused.
-                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                          type: string
-                        livePeak:
-                          default: 0Mi
-                          description: The most that the program's data took at once.
-                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                          type: string
-                        outsidePool:
-                          default: 0Mi
-                          description: The CUDA context and libraries.
-                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                          type: string
-                        pool:
-                          default: 0Mi
-                          description: What the framework's allocator held.
-                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                          type: string
-                      type: object
-                    pythonPath:
-                      description: The image's, which the probe must extend.
-                      nullable: true
-                      type: string
-                    reserved:
-                      description: Memory was taken up front, so the peak is not a need.
-                      type: boolean
-                    seconds:
-                      format: uint32
-                      minimum: 0.0
-                      nullable: true
-                      type: integer
-                    setup:
-                      description: What the webhook knew and did, against which a run is read.
-                      properties:
-                        device:
-                          description: The least memory that its device could have.
-                          nullable: true
-                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                          type: string
-                        fraction:
-                          description: The JAX fraction that it was given.
-                          format: double
-                          nullable: true
-                          type: number
-                        framework:
-                          description: The framework that it was taken for.
-                          enum:
-                          - jax
-                          - alphafold3
-                          - openpi
-                          - pytorch
-                          - tensorflow
-                          - paddle
-                          - vllm
-                          - sglang
-                          - none
-                          - null
-                          nullable: true
-                          type: string
-                        hidesPythonPath:
-                          description: The pod's PYTHONPATH hid the image's.
-                          type: boolean
-                        image:
-                          description: A hash of the image's name.
-                          type: string
-                        isServer:
-                          description: It is started again whenever it ends.
-                          type: boolean
-                        isShrunk:
-                          description: migfit chose that device, and it could have had a larger one.
-                          type: boolean
-                        launch:
-                          description: A hash of the command and the Secrets, where those could set variables.
-                          type: string
-                      type: object
-                    size:
-                      description: The pod's migfit.io/size.
-                      format: double
-                      nullable: true
-                      type: number
-                    slice:
-                      description: Where it ran, if it was seen on a GPU.
-                      nullable: true
-                      type: string
-                    smCount:
-                      format: uint32
-                      minimum: 0.0
-                      nullable: true
-                      type: integer
-                    unified:
-                      description: >-
-                        Unified memory let it spill to the host, so the device showed nothing of its
-                        need.
-                      type: boolean
-                  type: object
-                type: array
-              leavesFraction:
-                description: >-
-                  A run fell back to the CPU after it was given a JAX fraction, so none is given
-                  any more.
-                type: boolean
-              observedGeneration:
-                description: The generation of the spec that the advice follows.
-                format: int64
-                nullable: true
-                type: integer
-              sizes:
-                description: For each size in the history, smallest first.
-                items:
-                  properties:
-                    advice:
-                      default:
-                        reason: ""
-                      description: For a pod that is not retried. One that is may be given less.
-                      properties:
-                        need:
-                          nullable: true
-                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                          type: string
-                        peak:
-                          nullable: true
-                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
-                          type: string
-                        reason:
-                          default: ""
-                          type: string
-                        resource:
-                          nullable: true
-                          type: string
-                      type: object
-                    runs:
-                      default: 0
-                      format: uint32
-                      minimum: 0.0
-                      type: integer
-                    size:
-                      format: double
-                      nullable: true
-                      type: number
-                    times:
-                      description: The median time of its successful runs on each profile.
-                      items:
-                        properties:
-                          profile:
-                            default: ""
-                            description: "`whole` is a card with MIG off."
-                            type: string
-                          seconds:
-                            default: 0
-                            format: uint32
-                            minimum: 0.0
-                            type: integer
-                        type: object
-                      type: array
-                  type: object
-                type: array
-              totalRuns:
-                default: 0
-                description: All runs ever recorded, those that the history has dropped included.
-                format: uint64
-                minimum: 0.0
-                type: integer
-            type: object
-        required:
-        - spec
-        title: GpuWorkload
-        type: object
-    served: true
-    storage: true
-    subresources:
-      status: {}
-
----
 # Source: migfit/templates/network-policy.yaml
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -981,6 +91,942 @@ metadata:
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
   namespace: "migfit-system"
+---
+# Source: migfit/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: gpunodes.migfit.io
+spec:
+  group: migfit.io
+  names:
+    categories:
+    - migfit
+    kind: GpuNode
+    plural: gpunodes
+    singular: gpunode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.role
+      name: Role
+      type: string
+    - jsonPath: .status.summary.cards
+      name: Cards
+      type: string
+    - jsonPath: .status.summary.layout
+      name: Layout
+      type: string
+    - jsonPath: .status.summary.busy
+      name: Busy
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: 'One node''s GPUs: their slices, who holds them, and their peaks.'
+        properties:
+          spec:
+            description: The layout that the controller wants, and its receipts for
+              finished runs.
+            properties:
+              cards:
+                description: A card that is not named here is left as it is.
+                items:
+                  properties:
+                    draining:
+                      description: These take no new pod, so that their room comes
+                        free for a larger one.
+                      items:
+                        pattern: ^[^@]+@[0-9]{1,3}$
+                        type: string
+                      type: array
+                    slices:
+                      description: Each is a profile and the memory slot at which
+                        it starts.
+                      items:
+                        pattern: ^[^@]+@[0-9]{1,3}$
+                        type: string
+                      type: array
+                    uuid:
+                      type: string
+                    whole:
+                      description: MIG is to be off, and there are no slices.
+                      type: boolean
+                  required:
+                  - slices
+                  - uuid
+                  type: object
+                type: array
+              recordedRuns:
+                description: IDs of finished runs that are now in their GpuWorkloads,
+                  so that the agent can forget them.
+                items:
+                  type: string
+                type: array
+            type: object
+          status:
+            nullable: true
+            properties:
+              cards:
+                default: []
+                items:
+                  properties:
+                    devices:
+                      default: []
+                      description: The slices, or with MIG off the card itself.
+                      items:
+                        properties:
+                          busy:
+                            default: false
+                            description: Allocated to a pod, or used by some process.
+                            type: boolean
+                          holders:
+                            items:
+                              properties:
+                                container:
+                                  default: ""
+                                  type: string
+                                decision:
+                                  nullable: true
+                                  type: string
+                                namespace:
+                                  default: ""
+                                  type: string
+                                peak:
+                                  description: The largest sample so far.
+                                  nullable: true
+                                  pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                                  type: string
+                                pod:
+                                  default: ""
+                                  type: string
+                                podUid:
+                                  default: ""
+                                  type: string
+                              type: object
+                            type: array
+                          memory:
+                            default: 0Mi
+                            pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                            type: string
+                          slice:
+                            nullable: true
+                            pattern: ^[^@]+@[0-9]{1,3}$
+                            type: string
+                          unhealthy:
+                            description: The fault for which it takes no new pod.
+                            nullable: true
+                            type: string
+                          uuid:
+                            description: Absent on a slice that has no single compute
+                              instance of its own size, which is never offered.
+                            nullable: true
+                            type: string
+                        type: object
+                      type: array
+                    found:
+                      description: How it was before migfit served it, until `migfit
+                        restore` has put that back.
+                      nullable: true
+                      properties:
+                        migEnabled:
+                          default: false
+                          type: boolean
+                        slices:
+                          default: []
+                          items:
+                            pattern: ^[^@]+@[0-9]{1,3}$
+                            type: string
+                          type: array
+                      type: object
+                    index:
+                      default: 0
+                      format: uint32
+                      minimum: 0
+                      type: integer
+                    migEnabled:
+                      default: false
+                      type: boolean
+                    model:
+                      default: ""
+                      type: string
+                    problem:
+                      description: What the driver last refused.
+                      nullable: true
+                      type: string
+                    switchable:
+                      description: The planner may turn MIG on or off while the card
+                        is idle.
+                      type: boolean
+                    unhealthy:
+                      description: The fault for which the whole card takes no new
+                        pod.
+                      nullable: true
+                      type: string
+                    uuid:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              finishedRuns:
+                default: []
+                description: Runs that wait to be recorded.
+                items:
+                  properties:
+                    namespace:
+                      default: ""
+                      type: string
+                    podUid:
+                      default: ""
+                      type: string
+                    record:
+                      default:
+                        container: ""
+                        id: ""
+                        node: ""
+                        outcome: CutShort
+                        pod: ""
+                      properties:
+                        capacity:
+                          description: The memory of the slice or card.
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        causeIsHidden:
+                          description: It failed under a launcher that hid the reason,
+                            which may have been memory.
+                          type: boolean
+                        container:
+                          default: ""
+                          type: string
+                        decision:
+                          nullable: true
+                          type: string
+                        ended:
+                          format: date-time
+                          nullable: true
+                          type: string
+                        failedAllocation:
+                          description: The size of the allocation that ran out of
+                            memory, where the framework's message gives it.
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        fellBackToCpu:
+                          description: A JAX program that ran, and never reached the
+                            GPU.
+                          type: boolean
+                        fraction:
+                          description: The value under that name.
+                          format: double
+                          nullable: true
+                          type: number
+                        fractionName:
+                          description: Which of JAX's two names for its memory fraction
+                            was set.
+                          enum:
+                          - XLA_CLIENT_MEM_FRACTION
+                          - XLA_PYTHON_CLIENT_MEM_FRACTION
+                          - null
+                          nullable: true
+                          type: string
+                        framework:
+                          enum:
+                          - jax
+                          - alphafold3
+                          - openpi
+                          - pytorch
+                          - tensorflow
+                          - paddle
+                          - vllm
+                          - sglang
+                          - none
+                          - null
+                          nullable: true
+                          type: string
+                        id:
+                          default: ""
+                          description: The start of the container's ID. A server's
+                            Steady runs add their peak.
+                          type: string
+                        node:
+                          default: ""
+                          type: string
+                        outcome:
+                          default: CutShort
+                          description: Steady is a server whose peak has stood for
+                            long; OutOfMemory is the GPU's; CutShort is a run that
+                            was deleted, evicted or lost.
+                          enum:
+                          - Succeeded
+                          - Steady
+                          - OutOfMemory
+                          - Failed
+                          - CutShort
+                          type: string
+                        partlyWatched:
+                          description: Part of the run was not sampled.
+                          type: boolean
+                        peak:
+                          description: The largest sample. Absent if no process was
+                            seen on the GPU.
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        pod:
+                          default: ""
+                          type: string
+                        poolOf:
+                          description: The framework whose pool the probe reported.
+                          enum:
+                          - jax
+                          - alphafold3
+                          - openpi
+                          - pytorch
+                          - tensorflow
+                          - paddle
+                          - vllm
+                          - sglang
+                          - none
+                          - null
+                          nullable: true
+                          type: string
+                        probed:
+                          description: What the framework's own counters said.
+                          nullable: true
+                          properties:
+                            fragmentation:
+                              default: 0Mi
+                              description: The pool less the live peak. A preallocated
+                                pool leaves this much unused.
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                              type: string
+                            livePeak:
+                              default: 0Mi
+                              description: The most that the program's data took at
+                                once.
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                              type: string
+                            outsidePool:
+                              default: 0Mi
+                              description: The CUDA context and libraries.
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                              type: string
+                            pool:
+                              default: 0Mi
+                              description: What the framework's allocator held.
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                              type: string
+                          type: object
+                        pythonPath:
+                          description: The image's, which the probe must extend.
+                          nullable: true
+                          type: string
+                        reserved:
+                          description: Memory was taken up front, so the peak is not
+                            a need.
+                          type: boolean
+                        seconds:
+                          format: uint32
+                          minimum: 0
+                          nullable: true
+                          type: integer
+                        setup:
+                          description: What the webhook knew and did, against which
+                            a run is read.
+                          properties:
+                            device:
+                              description: The least memory that its device could
+                                have.
+                              nullable: true
+                              pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                              type: string
+                            fraction:
+                              description: The JAX fraction that it was given.
+                              format: double
+                              nullable: true
+                              type: number
+                            framework:
+                              description: The framework that it was taken for.
+                              enum:
+                              - jax
+                              - alphafold3
+                              - openpi
+                              - pytorch
+                              - tensorflow
+                              - paddle
+                              - vllm
+                              - sglang
+                              - none
+                              - null
+                              nullable: true
+                              type: string
+                            hidesPythonPath:
+                              description: The pod's PYTHONPATH hid the image's.
+                              type: boolean
+                            image:
+                              description: A hash of the image's name.
+                              type: string
+                            isServer:
+                              description: It is started again whenever it ends.
+                              type: boolean
+                            isShrunk:
+                              description: migfit chose that device, and it could
+                                have had a larger one.
+                              type: boolean
+                            launch:
+                              description: A hash of the command and the Secrets,
+                                where those could set variables.
+                              type: string
+                          type: object
+                        size:
+                          description: The pod's migfit.io/size.
+                          format: double
+                          nullable: true
+                          type: number
+                        slice:
+                          description: Where it ran, if it was seen on a GPU.
+                          nullable: true
+                          type: string
+                        smCount:
+                          format: uint32
+                          minimum: 0
+                          nullable: true
+                          type: integer
+                        unified:
+                          description: Unified memory let it spill to the host, so
+                            the device showed nothing of its need.
+                          type: boolean
+                      type: object
+                    workload:
+                      default: ""
+                      type: string
+                  type: object
+                type: array
+              message:
+                default: ""
+                description: Why the agent has that role.
+                type: string
+              models:
+                default: []
+                description: What each model of card can be carved into, as the driver
+                  reports it.
+                items:
+                  properties:
+                    computeCapability:
+                      description: 'The major number: 7 for a V100 or a T4.'
+                      format: uint32
+                      minimum: 0
+                      nullable: true
+                      type: integer
+                    memory:
+                      default: 0Mi
+                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                      type: string
+                    name:
+                      default: ""
+                      type: string
+                    profiles:
+                      default: []
+                      items:
+                        properties:
+                          computeSlices:
+                            default: 0
+                            format: uint32
+                            minimum: 0
+                            type: integer
+                          maxInstances:
+                            default: 0
+                            format: uint32
+                            minimum: 0
+                            type: integer
+                          memory:
+                            default: 0Mi
+                            pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                            type: string
+                          name:
+                            default: ""
+                            type: string
+                          slots:
+                            default: 0
+                            description: How many of the card's memory slots it covers.
+                            format: uint32
+                            minimum: 0
+                            type: integer
+                          smCount:
+                            default: 0
+                            format: uint32
+                            minimum: 0
+                            type: integer
+                          starts:
+                            default: []
+                            description: The slots at which it may start.
+                            items:
+                              format: uint32
+                              minimum: 0
+                              type: integer
+                            type: array
+                        type: object
+                      type: array
+                  type: object
+                type: array
+              role:
+                default: Measuring
+                description: 'Serving: migfit carves and advertises the devices. Measuring:
+                  it only watches them.'
+                enum:
+                - Measuring
+                - Serving
+                type: string
+              summary:
+                default:
+                  busy: ""
+                  cards: ""
+                  layout: ""
+                properties:
+                  busy:
+                    default: ""
+                    type: string
+                  cards:
+                    default: ""
+                    type: string
+                  layout:
+                    default: ""
+                    type: string
+                type: object
+            type: object
+        required:
+        - spec
+        title: GpuNode
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: migfit/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: gpuworkloads.migfit.io
+spec:
+  group: migfit.io
+  names:
+    categories:
+    - migfit
+    kind: GpuWorkload
+    plural: gpuworkloads
+    singular: gpuworkload
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.framework
+      name: Framework
+      type: string
+    - jsonPath: .status.totalRuns
+      name: Runs
+      type: integer
+    - jsonPath: .status.advice.peak
+      name: Peak
+      type: string
+    - jsonPath: .status.advice.need
+      name: Need
+      type: string
+    - jsonPath: .status.advice.resource
+      name: Advice
+      type: string
+    - jsonPath: .status.advice.reason
+      name: Reason
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The measured runs of one kind of work, and the slice that they
+          call for.
+        properties:
+          spec:
+            description: The owner's limits. A pod that declares its memory is bound
+              only by maxSlowdown.
+            properties:
+              marginPercent:
+                description: What is added to a peak, in place of the margin that
+                  migfit learns. It is never less than 1 GiB.
+                format: uint32
+                maximum: 1000
+                minimum: 0
+                nullable: true
+                type: integer
+              maxMemory:
+                description: No slice larger than this is given, even to measure,
+                  or after running out of memory.
+                nullable: true
+                pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                type: string
+              maxSlowdown:
+                description: How many times slower than on a full card a run may be,
+                  if time grows as SMs shrink.
+                format: double
+                minimum: 1
+                nullable: true
+                type: number
+              minMemory:
+                description: The least need that is assumed, such as 12Gi.
+                nullable: true
+                pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                type: string
+              profile:
+                description: A profile, such as 2g.20gb, that is given whatever the
+                  history says.
+                nullable: true
+                pattern: ^[0-9]{1,2}g\.[0-9]{1,4}gb[a-z.-]{0,12}$
+                type: string
+            type: object
+          status:
+            nullable: true
+            properties:
+              advice:
+                default:
+                  reason: ""
+                description: For an input as large as the latest run's.
+                properties:
+                  need:
+                    nullable: true
+                    pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                    type: string
+                  peak:
+                    nullable: true
+                    pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                    type: string
+                  reason:
+                    default: ""
+                    type: string
+                  resource:
+                    nullable: true
+                    type: string
+                type: object
+              framework:
+                enum:
+                - jax
+                - alphafold3
+                - openpi
+                - pytorch
+                - tensorflow
+                - paddle
+                - vllm
+                - sglang
+                - none
+                - null
+                nullable: true
+                type: string
+              history:
+                default: []
+                description: The latest runs and the largest, oldest first.
+                items:
+                  properties:
+                    capacity:
+                      description: The memory of the slice or card.
+                      nullable: true
+                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                      type: string
+                    causeIsHidden:
+                      description: It failed under a launcher that hid the reason,
+                        which may have been memory.
+                      type: boolean
+                    container:
+                      default: ""
+                      type: string
+                    decision:
+                      nullable: true
+                      type: string
+                    ended:
+                      format: date-time
+                      nullable: true
+                      type: string
+                    failedAllocation:
+                      description: The size of the allocation that ran out of memory,
+                        where the framework's message gives it.
+                      nullable: true
+                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                      type: string
+                    fellBackToCpu:
+                      description: A JAX program that ran, and never reached the GPU.
+                      type: boolean
+                    fraction:
+                      description: The value under that name.
+                      format: double
+                      nullable: true
+                      type: number
+                    fractionName:
+                      description: Which of JAX's two names for its memory fraction
+                        was set.
+                      enum:
+                      - XLA_CLIENT_MEM_FRACTION
+                      - XLA_PYTHON_CLIENT_MEM_FRACTION
+                      - null
+                      nullable: true
+                      type: string
+                    framework:
+                      enum:
+                      - jax
+                      - alphafold3
+                      - openpi
+                      - pytorch
+                      - tensorflow
+                      - paddle
+                      - vllm
+                      - sglang
+                      - none
+                      - null
+                      nullable: true
+                      type: string
+                    id:
+                      default: ""
+                      description: The start of the container's ID. A server's Steady
+                        runs add their peak.
+                      type: string
+                    node:
+                      default: ""
+                      type: string
+                    outcome:
+                      default: CutShort
+                      description: Steady is a server whose peak has stood for long;
+                        OutOfMemory is the GPU's; CutShort is a run that was deleted,
+                        evicted or lost.
+                      enum:
+                      - Succeeded
+                      - Steady
+                      - OutOfMemory
+                      - Failed
+                      - CutShort
+                      type: string
+                    partlyWatched:
+                      description: Part of the run was not sampled.
+                      type: boolean
+                    peak:
+                      description: The largest sample. Absent if no process was seen
+                        on the GPU.
+                      nullable: true
+                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                      type: string
+                    pod:
+                      default: ""
+                      type: string
+                    poolOf:
+                      description: The framework whose pool the probe reported.
+                      enum:
+                      - jax
+                      - alphafold3
+                      - openpi
+                      - pytorch
+                      - tensorflow
+                      - paddle
+                      - vllm
+                      - sglang
+                      - none
+                      - null
+                      nullable: true
+                      type: string
+                    probed:
+                      description: What the framework's own counters said.
+                      nullable: true
+                      properties:
+                        fragmentation:
+                          default: 0Mi
+                          description: The pool less the live peak. A preallocated
+                            pool leaves this much unused.
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        livePeak:
+                          default: 0Mi
+                          description: The most that the program's data took at once.
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        outsidePool:
+                          default: 0Mi
+                          description: The CUDA context and libraries.
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        pool:
+                          default: 0Mi
+                          description: What the framework's allocator held.
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                      type: object
+                    pythonPath:
+                      description: The image's, which the probe must extend.
+                      nullable: true
+                      type: string
+                    reserved:
+                      description: Memory was taken up front, so the peak is not a
+                        need.
+                      type: boolean
+                    seconds:
+                      format: uint32
+                      minimum: 0
+                      nullable: true
+                      type: integer
+                    setup:
+                      description: What the webhook knew and did, against which a
+                        run is read.
+                      properties:
+                        device:
+                          description: The least memory that its device could have.
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        fraction:
+                          description: The JAX fraction that it was given.
+                          format: double
+                          nullable: true
+                          type: number
+                        framework:
+                          description: The framework that it was taken for.
+                          enum:
+                          - jax
+                          - alphafold3
+                          - openpi
+                          - pytorch
+                          - tensorflow
+                          - paddle
+                          - vllm
+                          - sglang
+                          - none
+                          - null
+                          nullable: true
+                          type: string
+                        hidesPythonPath:
+                          description: The pod's PYTHONPATH hid the image's.
+                          type: boolean
+                        image:
+                          description: A hash of the image's name.
+                          type: string
+                        isServer:
+                          description: It is started again whenever it ends.
+                          type: boolean
+                        isShrunk:
+                          description: migfit chose that device, and it could have
+                            had a larger one.
+                          type: boolean
+                        launch:
+                          description: A hash of the command and the Secrets, where
+                            those could set variables.
+                          type: string
+                      type: object
+                    size:
+                      description: The pod's migfit.io/size.
+                      format: double
+                      nullable: true
+                      type: number
+                    slice:
+                      description: Where it ran, if it was seen on a GPU.
+                      nullable: true
+                      type: string
+                    smCount:
+                      format: uint32
+                      minimum: 0
+                      nullable: true
+                      type: integer
+                    unified:
+                      description: Unified memory let it spill to the host, so the
+                        device showed nothing of its need.
+                      type: boolean
+                  type: object
+                type: array
+              leavesFraction:
+                description: A run fell back to the CPU after it was given a JAX fraction,
+                  so none is given any more.
+                type: boolean
+              observedGeneration:
+                description: The generation of the spec that the advice follows.
+                format: int64
+                nullable: true
+                type: integer
+              sizes:
+                description: For each size in the history, smallest first.
+                items:
+                  properties:
+                    advice:
+                      default:
+                        reason: ""
+                      description: For a pod that is not retried. One that is may
+                        be given less.
+                      properties:
+                        need:
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        peak:
+                          nullable: true
+                          pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                          type: string
+                        reason:
+                          default: ""
+                          type: string
+                        resource:
+                          nullable: true
+                          type: string
+                      type: object
+                    runs:
+                      default: 0
+                      format: uint32
+                      minimum: 0
+                      type: integer
+                    size:
+                      format: double
+                      nullable: true
+                      type: number
+                    times:
+                      description: The median time of its successful runs on each
+                        profile.
+                      items:
+                        properties:
+                          profile:
+                            default: ""
+                            description: '`whole` is a card with MIG off.'
+                            type: string
+                          seconds:
+                            default: 0
+                            format: uint32
+                            minimum: 0
+                            type: integer
+                        type: object
+                      type: array
+                  type: object
+                type: array
+              totalRuns:
+                default: 0
+                description: All runs ever recorded, those that the history has dropped
+                  included.
+                format: uint64
+                minimum: 0
+                type: integer
+            type: object
+        required:
+        - spec
+        title: GpuWorkload
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
 ---
 # Source: migfit/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -135,6 +135,20 @@ spec:
                             type: string
                         type: object
                       type: array
+                    found:
+                      description: How it was before migfit served it, until `migfit restore` has put that back.
+                      nullable: true
+                      properties:
+                        migEnabled:
+                          default: false
+                          type: boolean
+                        slices:
+                          default: []
+                          items:
+                            pattern: ^[^@]+@[0-9]{1,3}$
+                            type: string
+                          type: array
+                      type: object
                     index:
                       default: 0
                       format: uint32
