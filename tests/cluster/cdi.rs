@@ -17,8 +17,8 @@ fn under_cdi_a_container_gets_the_nodes_of_its_own_device_and_no_spec_outlives_i
     cluster.run("gpu node-1 hold");
     let mut greedy = pod("greedy", SMALL, "");
     greedy["spec"]["containers"][0]["env"] = json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]);
-    greedy["metadata"]["labels"] = json!({"migfit.io/mode": "observe"});
-    cluster.create([greedy, pod("small", SMALL, ""), pod("whole", GPU, "")]);
+    let unchanged = |pod| merged(pod, json!({"metadata": {"labels": {"migfit.io/mode": "observe"}}}));
+    cluster.create([unchanged(greedy), pod("small", SMALL, ""), unchanged(pod("whole", GPU, ""))]);
     cluster.until_pods("Running", 3);
     // The first card has minor number 1.
     let nodes =
