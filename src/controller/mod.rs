@@ -29,6 +29,7 @@ use tokio::sync::watch;
 use self::caches::Caches;
 use self::events::Events;
 use self::metrics::Metrics;
+pub use self::planning::why_never;
 use crate::webhook;
 
 pub struct Settings {
