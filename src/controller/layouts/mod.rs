@@ -46,7 +46,14 @@ struct Site<'a> {
     node: &'a Node,
     gpu_node: &'a GpuNode,
     cards: Vec<Known<'a>>,
-    bound: Vec<&'a Pod>,
+    /// What its bound pods leave of its CPU and memory.
+    room: Room,
+    held_cards: u32,
+    held_profiles: Vec<String>,
+    /// The UIDs of pods that are started again whenever they end.
+    servers: Vec<&'a str>,
+    /// The hindmost rank of the pods that hold its GPUs.
+    last_admitted: Option<Rank>,
 }
 
 pub fn changed_layouts<'a>(
@@ -62,7 +69,7 @@ pub fn changed_layouts<'a>(
     let mut queue = Vec::new();
     for pod in pods.iter().filter(|pod| !pods::is_finished(pod)) {
         match pods::node_name(pod) {
-            Some(name) => by_name.get(name).into_iter().for_each(|index| sites[*index].bound.push(pod)),
+            Some(name) => by_name.get(name).into_iter().for_each(|index| sites[*index].admit(pod)),
             None if pods::is_waiting(pod) => {
                 queue.extend(pod.uid().zip(pod.spec.as_ref()).map(|(uid, spec)| (uid, pod, spec)));
             }
@@ -73,7 +80,7 @@ pub fn changed_layouts<'a>(
     queue.sort_unstable_by(|a, b| a.0.cmp(&b.0));
 
     memory.forget_ended(&sites);
-    let (mut hosts, last_by_host): (Vec<_>, Vec<_>) = sites.iter().map(|site| site.host(memory, now)).unzip();
+    let mut hosts: Vec<_> = sites.iter().map(|site| site.host(memory, now)).collect();
     let were_whole: Vec<_> = hosts.iter().flat_map(|host| &host.cards).map(|card| card.is_whole).collect();
     let mut pools = Pools::new(sites.iter().map(|site| site.node).collect());
     let (mut waits, mut waiting, mut last_by_pool) = (Vec::new(), Vec::new(), HashMap::new());
@@ -81,7 +88,7 @@ pub fn changed_layouts<'a>(
         let new = || Wait { since: now, patience: Patience::default(), drain: None };
         let mut wait = memory.waits.remove(&uid).unwrap_or_else(new);
         let pool = pools.of(spec);
-        let last_in_pool = || pools.all[pool].iter().filter_map(|index| last_by_host[*index]).max();
+        let last_in_pool = || pools.all[pool].iter().filter_map(|index| sites[*index].last_admitted).max();
         waiting.push(Waiting {
             rank: rank(pod),
             last_admitted: *last_by_pool.entry(pool).or_insert_with(last_in_pool),
@@ -171,37 +178,47 @@ impl<'a> Site<'a> {
             })
         });
         let name = node.metadata.name.as_deref()?;
-        Some(Self { name, node, gpu_node, cards: cards.collect(), bound: Vec::new() })
+        Some(Self {
+            name,
+            node,
+            gpu_node,
+            cards: cards.collect(),
+            room: pods::node_room(node),
+            held_cards: 0,
+            held_profiles: Vec::new(),
+            servers: Vec::new(),
+            last_admitted: None,
+        })
     }
 
-    /// With the hindmost rank of the pods that hold its GPUs.
-    fn host(&self, memory: &mut Memory, now: Instant) -> (Host<'a>, Option<Rank>) {
-        let is_server = |pod: &&&Pod| {
-            pod.spec.as_ref().is_some_and(|spec| spec.restart_policy.as_deref() == Some("Always"))
-        };
-        let servers: Vec<_> =
-            self.bound.iter().filter(is_server).filter_map(|pod| pod.metadata.uid.as_deref()).collect();
+    /// Reads all that is needed of a bound pod at once, while it is in the processor's cache.
+    fn admit(&mut self, pod: &'a Pod) {
+        let demand = pods::demand(pod);
+        self.room = self.room.less(demand.room);
+        self.held_cards = self.held_cards.saturating_add(demand.room.whole_cards);
+        if !demand.profiles.is_empty() || demand.room.whole_cards > 0 {
+            self.last_admitted = self.last_admitted.max(Some(rank(pod)));
+        }
+        self.held_profiles.extend(demand.profiles);
+        if pod.spec.as_ref().is_some_and(|spec| spec.restart_policy.as_deref() == Some("Always")) {
+            self.servers.extend(pod.metadata.uid.as_deref());
+        }
+    }
+
+    fn host(&self, memory: &mut Memory, now: Instant) -> Host<'a> {
         let is_lasting = |device: &DeviceStatus| {
-            occupant(device).is_some_and(|name| servers.contains(&name) || memory.lasting.contains(name))
+            occupant(device).is_some_and(|name| self.servers.contains(&name) || memory.lasting.contains(name))
         };
         let cards: Vec<_> =
             self.cards.iter().map(|known| memory.cards.starting_point(*known, is_lasting, now)).collect();
         // The Node's own count lags behind a switch of mode.
         let is_usable =
             |(known, card): &(&Known, &Card)| card.is_whole && !card.is_closed && known.is_healthy();
-        let whole_cards = self.cards.iter().zip(&cards).filter(is_usable).count() as u32;
-        let mut host = Host { cards, room: Room { whole_cards, ..pods::node_room(self.node) } };
-        let (mut profiles, mut last) = (Vec::new(), None);
-        for pod in &self.bound {
-            let demand = pods::demand(pod);
-            if !demand.profiles.is_empty() || demand.room.whole_cards > 0 {
-                last = last.max(Some(rank(pod)));
-            }
-            host.room = host.room.less(demand.room);
-            profiles.extend(demand.profiles);
-        }
-        host.honour(&profiles);
-        (host, last)
+        let usable = self.cards.iter().zip(&cards).filter(is_usable).count() as u32;
+        let mut host =
+            Host { cards, room: Room { whole_cards: usable.saturating_sub(self.held_cards), ..self.room } };
+        host.honour(&self.held_profiles);
+        host
     }
 
     fn draining_occupants(&self, host: &Host) -> Vec<String> {
