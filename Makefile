@@ -2,7 +2,7 @@ export PATH := $(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/python/bin:$(PATH)
 
 MIGFIT := $(or $(CARGO_TARGET_DIR),target)/debug/migfit
 SCRIPTS := .ci/run tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh tests/demo tests/package
-RENDER := helm template migfit charts/migfit --namespace migfit-system --include-crds --kube-version 1.34.0
+RENDER := helm template migfit charts/migfit --namespace migfit-system --kube-version 1.34.0
 
 .PHONY: build demo demo-down test test-unit test-frameworks test-cluster test-package chaos bench lint generate
 
@@ -22,6 +22,7 @@ test: test-unit test-frameworks test-cluster
 
 test-unit: build
 	tests/cluster/fetch-tools pynvml
+	tests/cluster/fetch-tools chart
 	cargo test --workspace --locked
 
 test-frameworks: build
@@ -31,7 +32,7 @@ test-frameworks: build
 # make test-cluster ONLY=webhook runs the tests with that in their name.
 test-cluster: build
 	@if tests/cluster/cluster check; then \
-		tests/cluster/fetch-tools cluster && \
+		tests/cluster/fetch-tools cluster && tests/cluster/fetch-tools chart && \
 		cargo test --workspace --locked --test cluster -- --ignored --test-threads 2 --skip a_long_run --skip bench_ $(ONLY); \
 	elif [ -n "$$CI" ]; then \
 		echo "In CI the cluster tests must run." >&2; exit 1; \
@@ -65,10 +66,10 @@ lint: build
 	actionlint
 	cargo deny --locked check licenses bans sources
 	helm lint --strict --kube-version 1.34.0 charts/migfit
-	@$(MIGFIT) crds | diff -u charts/migfit/crds/crds.yaml - || { echo "Run make generate." >&2; exit 1; }
+	@$(MIGFIT) crds | diff -u charts/migfit/files/crds.yaml - || { echo "Run make generate." >&2; exit 1; }
 	@$(RENDER) | diff -uB deploy/migfit.yaml - || { echo "Run make generate." >&2; exit 1; }
 
 generate: build
 	tests/cluster/fetch-tools lint
-	$(MIGFIT) crds >charts/migfit/crds/crds.yaml
+	$(MIGFIT) crds >charts/migfit/files/crds.yaml
 	$(RENDER) >deploy/migfit.yaml

@@ -1,8 +1,104 @@
 ---
-# Source: migfit/crds/crds.yaml
+# Source: migfit/templates/network-policy.yaml
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: migfit-agent
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "migfit-system"
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: migfit
+      app.kubernetes.io/component: agent
+  policyTypes: [Ingress]
+---
+# Source: migfit/templates/network-policy.yaml
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: migfit-controller
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "migfit-system"
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: migfit
+      app.kubernetes.io/component: controller
+  policyTypes: [Ingress]
+  # No selector names the API server on every cluster, so a port is open to all until its callers are listed.
+  ingress:
+    - ports: [{port: 8080, protocol: TCP}]
+    - ports: [{port: 8443, protocol: TCP}]
+
+---
+# Source: migfit/templates/controller.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: migfit-controller
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "migfit-system"
+spec:
+  maxUnavailable: 1
+  # A replica that never gets ready must not hold up a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: migfit
+      app.kubernetes.io/component: controller
+
+---
+# Source: migfit/templates/agent-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: migfit-agent
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "migfit-system"
+---
+# Source: migfit/templates/controller-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: migfit-controller
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "migfit-system"
+---
+# Source: migfit/templates/webhook.yaml
+# The controller fills this in, and the caBundle below.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: migfit
+  labels:
+    app.kubernetes.io/name: migfit
+    app.kubernetes.io/instance: migfit
+    app.kubernetes.io/version: "0.1.0"
+  namespace: "migfit-system"
+---
+# Source: migfit/templates/crds.yaml
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
   name: gpunodes.migfit.io
 spec:
   group: migfit.io
@@ -37,23 +133,26 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "One node's GPUs: their slices, who holds them, and their peaks."
+        description: 'One node''s GPUs: their slices, who holds them, and their peaks.'
         properties:
           spec:
-            description: The layout that the controller wants, and its receipts for finished runs.
+            description: The layout that the controller wants, and its receipts for
+              finished runs.
             properties:
               cards:
                 description: A card that is not named here is left as it is.
                 items:
                   properties:
                     draining:
-                      description: These take no new pod, so that their room comes free for a larger one.
+                      description: These take no new pod, so that their room comes
+                        free for a larger one.
                       items:
                         pattern: ^[^@]+@[0-9]{1,3}$
                         type: string
                       type: array
                     slices:
-                      description: Each is a profile and the memory slot at which it starts.
+                      description: Each is a profile and the memory slot at which
+                        it starts.
                       items:
                         pattern: ^[^@]+@[0-9]{1,3}$
                         type: string
@@ -69,9 +168,8 @@ spec:
                   type: object
                 type: array
               recordedRuns:
-                description: >-
-                  IDs of finished runs that are now in their GpuWorkloads, so that the agent can
-                  forget them.
+                description: IDs of finished runs that are now in their GpuWorkloads,
+                  so that the agent can forget them.
                 items:
                   type: string
                 type: array
@@ -130,17 +228,31 @@ spec:
                             nullable: true
                             type: string
                           uuid:
-                            description: >-
-                              Absent on a slice that has no single compute instance of its own size, which is
-                              never offered.
+                            description: Absent on a slice that has no single compute
+                              instance of its own size, which is never offered.
                             nullable: true
                             type: string
                         type: object
                       type: array
+                    found:
+                      description: How it was before migfit served it, until `migfit
+                        restore` has put that back.
+                      nullable: true
+                      properties:
+                        migEnabled:
+                          default: false
+                          type: boolean
+                        slices:
+                          default: []
+                          items:
+                            pattern: ^[^@]+@[0-9]{1,3}$
+                            type: string
+                          type: array
+                      type: object
                     index:
                       default: 0
                       format: uint32
-                      minimum: 0.0
+                      minimum: 0
                       type: integer
                     migEnabled:
                       default: false
@@ -153,10 +265,12 @@ spec:
                       nullable: true
                       type: string
                     switchable:
-                      description: The planner may turn MIG on or off while the card is idle.
+                      description: The planner may turn MIG on or off while the card
+                        is idle.
                       type: boolean
                     unhealthy:
-                      description: The fault for which the whole card takes no new pod.
+                      description: The fault for which the whole card takes no new
+                        pod.
                       nullable: true
                       type: string
                     uuid:
@@ -177,11 +291,11 @@ spec:
                       type: string
                     record:
                       default:
-                        id: ""
-                        pod: ""
                         container: ""
+                        id: ""
                         node: ""
                         outcome: CutShort
+                        pod: ""
                       properties:
                         capacity:
                           description: The memory of the slice or card.
@@ -189,7 +303,8 @@ spec:
                           pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                           type: string
                         causeIsHidden:
-                          description: It failed under a launcher that hid the reason, which may have been memory.
+                          description: It failed under a launcher that hid the reason,
+                            which may have been memory.
                           type: boolean
                         container:
                           default: ""
@@ -202,14 +317,14 @@ spec:
                           nullable: true
                           type: string
                         failedAllocation:
-                          description: >-
-                            The size of the allocation that ran out of memory, where the framework's
-                            message gives it.
+                          description: The size of the allocation that ran out of
+                            memory, where the framework's message gives it.
                           nullable: true
                           pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                           type: string
                         fellBackToCpu:
-                          description: A JAX program that ran, and never reached the GPU.
+                          description: A JAX program that ran, and never reached the
+                            GPU.
                           type: boolean
                         fraction:
                           description: The value under that name.
@@ -217,7 +332,8 @@ spec:
                           nullable: true
                           type: number
                         fractionName:
-                          description: Which of JAX's two names for its memory fraction was set.
+                          description: Which of JAX's two names for its memory fraction
+                            was set.
                           enum:
                           - XLA_CLIENT_MEM_FRACTION
                           - XLA_PYTHON_CLIENT_MEM_FRACTION
@@ -240,16 +356,17 @@ spec:
                           type: string
                         id:
                           default: ""
-                          description: The start of the container's ID. A server's Steady runs add their peak.
+                          description: The start of the container's ID. A server's
+                            Steady runs add their peak.
                           type: string
                         node:
                           default: ""
                           type: string
                         outcome:
                           default: CutShort
-                          description: >-
-                            Steady is a server whose peak has stood for long; OutOfMemory is the GPU's;
-                            CutShort is a run that was deleted, evicted or lost.
+                          description: Steady is a server whose peak has stood for
+                            long; OutOfMemory is the GPU's; CutShort is a run that
+                            was deleted, evicted or lost.
                           enum:
                           - Succeeded
                           - Steady
@@ -261,7 +378,8 @@ spec:
                           description: Part of the run was not sampled.
                           type: boolean
                         peak:
-                          description: The largest sample. Absent if no process was seen on the GPU.
+                          description: The largest sample. Absent if no process was
+                            seen on the GPU.
                           nullable: true
                           pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                           type: string
@@ -289,12 +407,14 @@ spec:
                           properties:
                             fragmentation:
                               default: 0Mi
-                              description: The pool less the live peak. A preallocated pool leaves this much unused.
+                              description: The pool less the live peak. A preallocated
+                                pool leaves this much unused.
                               pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                               type: string
                             livePeak:
                               default: 0Mi
-                              description: The most that the program's data took at once.
+                              description: The most that the program's data took at
+                                once.
                               pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                               type: string
                             outsidePool:
@@ -313,18 +433,21 @@ spec:
                           nullable: true
                           type: string
                         reserved:
-                          description: Memory was taken up front, so the peak is not a need.
+                          description: Memory was taken up front, so the peak is not
+                            a need.
                           type: boolean
                         seconds:
                           format: uint32
-                          minimum: 0.0
+                          minimum: 0
                           nullable: true
                           type: integer
                         setup:
-                          description: What the webhook knew and did, against which a run is read.
+                          description: What the webhook knew and did, against which
+                            a run is read.
                           properties:
                             device:
-                              description: The least memory that its device could have.
+                              description: The least memory that its device could
+                                have.
                               nullable: true
                               pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                               type: string
@@ -357,8 +480,13 @@ spec:
                             isServer:
                               description: It is started again whenever it ends.
                               type: boolean
+                            isShrunk:
+                              description: migfit chose that device, and it could
+                                have had a larger one.
+                              type: boolean
                             launch:
-                              description: A hash of the command and the Secrets, where those could set variables.
+                              description: A hash of the command and the Secrets,
+                                where those could set variables.
                               type: string
                           type: object
                         size:
@@ -372,13 +500,12 @@ spec:
                           type: string
                         smCount:
                           format: uint32
-                          minimum: 0.0
+                          minimum: 0
                           nullable: true
                           type: integer
                         unified:
-                          description: >-
-                            Unified memory let it spill to the host, so the device showed nothing of its
-                            need.
+                          description: Unified memory let it spill to the host, so
+                            the device showed nothing of its need.
                           type: boolean
                       type: object
                     workload:
@@ -392,13 +519,14 @@ spec:
                 type: string
               models:
                 default: []
-                description: What each model of card can be carved into, as the driver reports it.
+                description: What each model of card can be carved into, as the driver
+                  reports it.
                 items:
                   properties:
                     computeCapability:
-                      description: "The major number: 7 for a V100 or a T4."
+                      description: 'The major number: 7 for a V100 or a T4.'
                       format: uint32
-                      minimum: 0.0
+                      minimum: 0
                       nullable: true
                       type: integer
                     memory:
@@ -415,12 +543,12 @@ spec:
                           computeSlices:
                             default: 0
                             format: uint32
-                            minimum: 0.0
+                            minimum: 0
                             type: integer
                           maxInstances:
                             default: 0
                             format: uint32
-                            minimum: 0.0
+                            minimum: 0
                             type: integer
                           memory:
                             default: 0Mi
@@ -433,19 +561,19 @@ spec:
                             default: 0
                             description: How many of the card's memory slots it covers.
                             format: uint32
-                            minimum: 0.0
+                            minimum: 0
                             type: integer
                           smCount:
                             default: 0
                             format: uint32
-                            minimum: 0.0
+                            minimum: 0
                             type: integer
                           starts:
                             default: []
                             description: The slots at which it may start.
                             items:
                               format: uint32
-                              minimum: 0.0
+                              minimum: 0
                               type: integer
                             type: array
                         type: object
@@ -454,16 +582,17 @@ spec:
                 type: array
               role:
                 default: Measuring
-                description: "Serving: migfit carves and advertises the devices. Measuring: it only watches them."
+                description: 'Serving: migfit carves and advertises the devices. Measuring:
+                  it only watches them.'
                 enum:
                 - Measuring
                 - Serving
                 type: string
               summary:
                 default:
+                  busy: ""
                   cards: ""
                   layout: ""
-                  busy: ""
                 properties:
                   busy:
                     default: ""
@@ -485,9 +614,13 @@ spec:
     subresources:
       status: {}
 ---
+# Source: migfit/templates/crds.yaml
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
   name: gpuworkloads.migfit.io
 spec:
   group: migfit.io
@@ -525,33 +658,32 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: The measured runs of one kind of work, and the slice that they call for.
+        description: The measured runs of one kind of work, and the slice that they
+          call for.
         properties:
           spec:
-            description: The owner's limits. A pod that declares its memory is bound only by maxSlowdown.
+            description: The owner's limits. A pod that declares its memory is bound
+              only by maxSlowdown.
             properties:
               marginPercent:
-                description: >-
-                  What is added to a peak, in place of the margin that migfit learns. It is never
-                  less than 1 GiB.
+                description: What is added to a peak, in place of the margin that
+                  migfit learns. It is never less than 1 GiB.
                 format: uint32
-                maximum: 1000.0
-                minimum: 0.0
+                maximum: 1000
+                minimum: 0
                 nullable: true
                 type: integer
               maxMemory:
-                description: >-
-                  No slice larger than this is given, even to measure, or after running out of
-                  memory.
+                description: No slice larger than this is given, even to measure,
+                  or after running out of memory.
                 nullable: true
                 pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                 type: string
               maxSlowdown:
-                description: >-
-                  How many times slower than on a full card a run may be, if time grows as SMs
-                  shrink.
+                description: How many times slower than on a full card a run may be,
+                  if time grows as SMs shrink.
                 format: double
-                minimum: 1.0
+                minimum: 1
                 nullable: true
                 type: number
               minMemory:
@@ -560,7 +692,8 @@ spec:
                 pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                 type: string
               profile:
-                description: A profile, such as 2g.20gb, that is given whatever the history says.
+                description: A profile, such as 2g.20gb, that is given whatever the
+                  history says.
                 nullable: true
                 pattern: ^[0-9]{1,2}g\.[0-9]{1,4}gb[a-z.-]{0,12}$
                 type: string
@@ -613,7 +746,8 @@ spec:
                       pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                       type: string
                     causeIsHidden:
-                      description: It failed under a launcher that hid the reason, which may have been memory.
+                      description: It failed under a launcher that hid the reason,
+                        which may have been memory.
                       type: boolean
                     container:
                       default: ""
@@ -626,9 +760,8 @@ spec:
                       nullable: true
                       type: string
                     failedAllocation:
-                      description: >-
-                        The size of the allocation that ran out of memory, where the framework's
-                        message gives it.
+                      description: The size of the allocation that ran out of memory,
+                        where the framework's message gives it.
                       nullable: true
                       pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                       type: string
@@ -641,7 +774,8 @@ spec:
                       nullable: true
                       type: number
                     fractionName:
-                      description: Which of JAX's two names for its memory fraction was set.
+                      description: Which of JAX's two names for its memory fraction
+                        was set.
                       enum:
                       - XLA_CLIENT_MEM_FRACTION
                       - XLA_PYTHON_CLIENT_MEM_FRACTION
@@ -664,16 +798,17 @@ spec:
                       type: string
                     id:
                       default: ""
-                      description: The start of the container's ID. A server's Steady runs add their peak.
+                      description: The start of the container's ID. A server's Steady
+                        runs add their peak.
                       type: string
                     node:
                       default: ""
                       type: string
                     outcome:
                       default: CutShort
-                      description: >-
-                        Steady is a server whose peak has stood for long; OutOfMemory is the GPU's;
-                        CutShort is a run that was deleted, evicted or lost.
+                      description: Steady is a server whose peak has stood for long;
+                        OutOfMemory is the GPU's; CutShort is a run that was deleted,
+                        evicted or lost.
                       enum:
                       - Succeeded
                       - Steady
@@ -685,7 +820,8 @@ spec:
                       description: Part of the run was not sampled.
                       type: boolean
                     peak:
-                      description: The largest sample. Absent if no process was seen on the GPU.
+                      description: The largest sample. Absent if no process was seen
+                        on the GPU.
                       nullable: true
                       pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                       type: string
@@ -713,7 +849,8 @@ spec:
                       properties:
                         fragmentation:
                           default: 0Mi
-                          description: The pool less the live peak. A preallocated pool leaves this much unused.
+                          description: The pool less the live peak. A preallocated
+                            pool leaves this much unused.
                           pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                           type: string
                         livePeak:
@@ -737,15 +874,17 @@ spec:
                       nullable: true
                       type: string
                     reserved:
-                      description: Memory was taken up front, so the peak is not a need.
+                      description: Memory was taken up front, so the peak is not a
+                        need.
                       type: boolean
                     seconds:
                       format: uint32
-                      minimum: 0.0
+                      minimum: 0
                       nullable: true
                       type: integer
                     setup:
-                      description: What the webhook knew and did, against which a run is read.
+                      description: What the webhook knew and did, against which a
+                        run is read.
                       properties:
                         device:
                           description: The least memory that its device could have.
@@ -781,8 +920,13 @@ spec:
                         isServer:
                           description: It is started again whenever it ends.
                           type: boolean
+                        isShrunk:
+                          description: migfit chose that device, and it could have
+                            had a larger one.
+                          type: boolean
                         launch:
-                          description: A hash of the command and the Secrets, where those could set variables.
+                          description: A hash of the command and the Secrets, where
+                            those could set variables.
                           type: string
                       type: object
                     size:
@@ -796,20 +940,18 @@ spec:
                       type: string
                     smCount:
                       format: uint32
-                      minimum: 0.0
+                      minimum: 0
                       nullable: true
                       type: integer
                     unified:
-                      description: >-
-                        Unified memory let it spill to the host, so the device showed nothing of its
-                        need.
+                      description: Unified memory let it spill to the host, so the
+                        device showed nothing of its need.
                       type: boolean
                   type: object
                 type: array
               leavesFraction:
-                description: >-
-                  A run fell back to the CPU after it was given a JAX fraction, so none is given
-                  any more.
+                description: A run fell back to the CPU after it was given a JAX fraction,
+                  so none is given any more.
                 type: boolean
               observedGeneration:
                 description: The generation of the spec that the advice follows.
@@ -823,7 +965,8 @@ spec:
                     advice:
                       default:
                         reason: ""
-                      description: For a pod that is not retried. One that is may be given less.
+                      description: For a pod that is not retried. One that is may
+                        be given less.
                       properties:
                         need:
                           nullable: true
@@ -843,24 +986,25 @@ spec:
                     runs:
                       default: 0
                       format: uint32
-                      minimum: 0.0
+                      minimum: 0
                       type: integer
                     size:
                       format: double
                       nullable: true
                       type: number
                     times:
-                      description: The median time of its successful runs on each profile.
+                      description: The median time of its successful runs on each
+                        profile.
                       items:
                         properties:
                           profile:
                             default: ""
-                            description: "`whole` is a card with MIG off."
+                            description: '`whole` is a card with MIG off.'
                             type: string
                           seconds:
                             default: 0
                             format: uint32
-                            minimum: 0.0
+                            minimum: 0
                             type: integer
                         type: object
                       type: array
@@ -868,9 +1012,10 @@ spec:
                 type: array
               totalRuns:
                 default: 0
-                description: All runs ever recorded, those that the history has dropped included.
+                description: All runs ever recorded, those that the history has dropped
+                  included.
                 format: uint64
-                minimum: 0.0
+                minimum: 0
                 type: integer
             type: object
         required:
@@ -882,58 +1027,6 @@ spec:
     subresources:
       status: {}
 
----
-# Source: migfit/templates/controller.yaml
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: migfit-controller
-  labels:
-    app.kubernetes.io/name: migfit
-    app.kubernetes.io/instance: migfit
-    app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: migfit
-      app.kubernetes.io/component: controller
-
----
-# Source: migfit/templates/agent-rbac.yaml
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: migfit-agent
-  labels:
-    app.kubernetes.io/name: migfit
-    app.kubernetes.io/instance: migfit
-    app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
----
-# Source: migfit/templates/controller-rbac.yaml
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: migfit-controller
-  labels:
-    app.kubernetes.io/name: migfit
-    app.kubernetes.io/instance: migfit
-    app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
----
-# Source: migfit/templates/webhook.yaml
-# The controller fills this in, and the caBundle below.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: migfit
-  labels:
-    app.kubernetes.io/name: migfit
-    app.kubernetes.io/instance: migfit
-    app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
 ---
 # Source: migfit/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1023,7 +1116,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: migfit-agent}
 subjects:
-  - {kind: ServiceAccount, name: migfit-agent, namespace: migfit-system}
+  - {kind: ServiceAccount, name: migfit-agent, namespace: "migfit-system"}
 
 ---
 # Source: migfit/templates/controller-rbac.yaml
@@ -1037,7 +1130,7 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: migfit-controller}
 subjects:
-  - {kind: ServiceAccount, name: migfit-controller, namespace: migfit-system}
+  - {kind: ServiceAccount, name: migfit-controller, namespace: "migfit-system"}
 ---
 # Source: migfit/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1048,9 +1141,12 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 rules:
-  - {apiGroups: [""], resources: [secrets], resourceNames: [migfit], verbs: [list, watch, update]}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [migfit]
+    verbs: [list, watch, update]
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [migfit], verbs: [get, patch]}
   # RBAC cannot confine this verb to a name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
@@ -1064,10 +1160,10 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: migfit-controller}
 subjects:
-  - {kind: ServiceAccount, name: migfit-controller, namespace: migfit-system}
+  - {kind: ServiceAccount, name: migfit-controller, namespace: "migfit-system"}
 
 ---
 # Source: migfit/templates/webhook.yaml
@@ -1079,13 +1175,14 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 spec:
   selector:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/component: controller
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
+    - {name: metrics, port: 8080, targetPort: health}
 ---
 # Source: migfit/templates/agent.yaml
 apiVersion: apps/v1
@@ -1096,7 +1193,7 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 spec:
   selector:
     matchLabels:
@@ -1108,8 +1205,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: migfit
         app.kubernetes.io/component: agent
+        app.kubernetes.io/name: migfit
     spec:
       serviceAccountName: migfit-agent
       # The driver leaves out processes that the caller's PID namespace cannot see.
@@ -1122,6 +1219,7 @@ spec:
         - operator: Exists
       priorityClassName: system-node-critical
       containers:
+        # It has no probes: the kubelet could not tell a slow driver from a dead agent, and a kill can fail pods.
         - name: agent
           image: "migfit:0.1.0"
           imagePullPolicy: IfNotPresent
@@ -1131,6 +1229,7 @@ spec:
             - "--steady-after=24h"
             - "--recover-after=10m"
             - "--host-state-dir=/var/lib/migfit"
+            - --log-format=json
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: RUST_LOG, value: "warn,migfit=info"}
@@ -1167,7 +1266,7 @@ metadata:
     app.kubernetes.io/name: migfit
     app.kubernetes.io/instance: migfit
     app.kubernetes.io/version: "0.1.0"
-  namespace: migfit-system
+  namespace: "migfit-system"
 spec:
   replicas: 2
   selector:
@@ -1179,8 +1278,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: migfit
         app.kubernetes.io/component: controller
+        app.kubernetes.io/name: migfit
     spec:
       serviceAccountName: migfit-controller
       securityContext:
@@ -1188,6 +1287,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       nodeSelector:
         kubernetes.io/os: linux
+      priorityClassName: system-cluster-critical
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -1200,7 +1300,10 @@ spec:
         - name: controller
           image: "migfit:0.1.0"
           imagePullPolicy: IfNotPresent
-          args: [controller, "--certificate-lifetime=2160h"]
+          args:
+            - controller
+            - --certificate-lifetime=2160h
+            - --log-format=json
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
@@ -1238,7 +1341,7 @@ webhooks:
   - name: pods.migfit.io
     admissionReviewVersions: [v1]
     clientConfig:
-      service: {name: migfit, namespace: migfit-system, path: /mutate}
+      service: {name: migfit, namespace: "migfit-system", path: /mutate}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     failurePolicy: Ignore

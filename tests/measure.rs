@@ -2,57 +2,28 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use serde_json::Value;
+use self::machine::{Machine, built};
 
-struct Machine(tempfile::TempDir);
-
-fn built(name: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_BIN_EXE_migfit")).with_file_name(name);
-    assert!(path.exists(), "run `make build` first");
-    path
-}
+#[path = "support/machine.rs"]
+mod machine;
 
 impl Machine {
     fn new() -> Self {
-        let machine = Self(tempfile::tempdir().unwrap());
-        let folder = machine.0.path();
-        fs::create_dir_all(folder.join("jax")).and(fs::create_dir_all(folder.join("jaxlib"))).unwrap();
-        for name in ["libnvidia-ml.so.1", "jaxlib/backend.so"] {
-            fs::copy(built("libnvidia_ml.so"), folder.join(name)).unwrap();
-        }
-        for name in ["train.py", "jax/__init__.py"] {
-            fs::copy(
-                Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sim/python").join(name),
-                folder.join(name),
-            )
-            .unwrap();
-        }
-        machine.control("init machine a100-80gb");
-        machine
+        Self::with_cards("a100-80gb")
     }
 
-    fn control(&self, args: &str) -> Vec<u8> {
-        let mut command = Command::new(built("sim-control"));
-        let output = command.args(args.split(' ')).env("NVIDIA_SIM_DIR", self.0.path()).output().unwrap();
-        assert!(output.status.success());
-        output.stdout
-    }
-
-    fn command(&self, args: &[&str]) -> Command {
-        let world: Value = serde_json::from_slice(&self.control("show")).unwrap();
-        let mut command = Command::new(built("migfit"));
-        command.arg("measure").args(args).current_dir(&self.0);
-        command.envs(["NVIDIA_SIM_DIR", "LD_LIBRARY_PATH", "PYTHONPATH"].map(|name| (name, self.0.path())));
-        command.env("NVIDIA_VISIBLE_DEVICES", world["cards"][0]["uuid"].as_str().unwrap());
+    fn measuring(&self, args: &[&str]) -> Command {
+        let mut command = self.command(&built("migfit"));
+        command.arg("measure").args(args);
         command
     }
 
     /// The exit code, standard output, and standard error with single spaces.
     fn measure(&self, args: &str) -> (i32, String, String) {
-        let output = self.command(&args.split(' ').collect::<Vec<_>>()).output().unwrap();
+        let output = self.measuring(&args.split(' ').collect::<Vec<_>>()).output().unwrap();
         let errors = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
         (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap(), errors)
     }
@@ -122,7 +93,7 @@ fn what_cannot_work_is_refused_before_the_command_runs() {
 fn a_request_to_stop_reaches_the_command() {
     let machine = Machine::new();
     let mut child =
-        machine.command(&["sh", "-c", "echo up; exec sleep 600"]).stdout(Stdio::piped()).spawn().unwrap();
+        machine.measuring(&["sh", "-c", "echo up; exec sleep 600"]).stdout(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
     rustix::process::kill_process(rustix::process::Pid::from_child(&child), rustix::process::Signal::TERM)
         .unwrap();

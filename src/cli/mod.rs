@@ -6,6 +6,7 @@ mod completions;
 mod controller;
 mod crds;
 mod daemon;
+mod doctor;
 mod explain;
 mod fold;
 pub mod manifest;
@@ -13,6 +14,7 @@ mod measure;
 mod plugin;
 mod replay;
 mod report;
+mod restore;
 mod simulate;
 mod status;
 mod table;
@@ -35,6 +37,10 @@ enum Command {
     Report(report::Args),
     /// Show what the webhook would do with a Pod or a workload
     Explain(explain::Args),
+    /// Check the installation or this machine, and say how to mend what is wrong
+    Doctor(doctor::Args),
+    /// Hand nodes back with their cards as migfit found them
+    Restore(restore::Args),
     /// Size the runs of a trace, and compare the cost with that of simpler rules
     Replay(replay::Args),
     /// Queue the runs of a trace on some nodes, and compare the planner with simpler ways to share cards
@@ -64,6 +70,8 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Explain(args) => explain::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Restore(args) => restore::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Simulate(args) => simulate::run(&args),
         Command::Tokens(args) => tokens::run(&args),

@@ -195,6 +195,19 @@ impl Cluster {
         });
     }
 
+    /// For the default namespace, in `/var/lib/cache` on each node.
+    pub fn add_jax_cache(&self) {
+        let storage = json!({"accessModes": ["ReadWriteMany"], "storageClassName": ""});
+        let volume = json!({"capacity": {"storage": "1Gi"}, "hostPath": {"path": "/var/lib/cache", "type": "DirectoryOrCreate"}});
+        self.create([
+            json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "cache"}, "spec": merged(storage.clone(), volume)}),
+            json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "cache"},
+                "spec": merged(storage, json!({"resources": {"requests": {"storage": "1Gi"}}}))}),
+        ]);
+        self.kubectl("wait --for=jsonpath={.status.phase}=Bound pvc/cache --timeout=100s");
+        self.kubectl("annotate namespace default migfit.io/jax-cache=cache");
+    }
+
     pub fn restart_agents(&self) {
         self.kubectl("-n migfit-system rollout restart daemonset/migfit-agent");
         self.kubectl("-n migfit-system rollout status daemonset/migfit-agent --timeout=150s");
@@ -222,6 +235,10 @@ impl Cluster {
         });
     }
 
+    pub fn logs(&self) -> String {
+        self.ask("kubectl -n migfit-system logs -l app.kubernetes.io/name=migfit --prefix --tail=200")
+    }
+
     fn ask(&self, args: &str) -> String {
         self.try_run(&args.split(' ').collect::<Vec<_>>(), "").stdout
     }
@@ -229,23 +246,22 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        let logs =
-            self.ask("kubectl -n migfit-system logs -l app.kubernetes.io/name=migfit --prefix --tail=200");
-        let failed = std::thread::panicking();
+        let (logs, failed) = (self.logs(), std::thread::panicking());
         if failed {
             eprintln!("{logs}{}", self.ask("kubectl get pods,gpunodes,gpuworkloads -A -o wide"));
             eprintln!("{}", self.ask("kubectl get events --field-selector type=Warning"));
         }
         self.ask("down");
-        // Whatever the test was about, migfit must have had the rights that it used, and must not have panicked.
-        assert!(
-            failed
-                || !["cannot list resource", "forbidden: User", "ValidatingAdmissionPolicy", "panicked"]
-                    .iter()
-                    .any(|sign| logs.contains(sign)),
-            "{logs}"
-        );
+        if !failed {
+            assert_clean(&logs);
+        }
     }
+}
+
+/// Whatever the test was about, migfit must have had the rights that it used, and must not have panicked.
+pub fn assert_clean(logs: &str) {
+    let signs = ["cannot list resource", "forbidden: User", "ValidatingAdmissionPolicy", "panicked"];
+    assert!(!signs.iter().any(|sign| logs.contains(sign)), "{logs}");
 }
 
 pub fn text(value: &Value) -> &str {

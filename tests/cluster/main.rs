@@ -2,15 +2,21 @@
 
 mod bench;
 mod carving;
+mod cdi;
 mod chaos;
+mod chart;
 mod frameworks;
 mod harness;
 mod health;
 mod learning;
+mod lifecycle;
+#[path = "../support/manual.rs"]
+mod manual;
 mod neighbours;
 mod recording;
 mod restarts;
 mod rival;
+mod scale;
 mod viewing;
 mod webhook;
 

@@ -135,6 +135,20 @@ spec:
                             type: string
                         type: object
                       type: array
+                    found:
+                      description: How it was before migfit served it, until `migfit restore` has put that back.
+                      nullable: true
+                      properties:
+                        migEnabled:
+                          default: false
+                          type: boolean
+                        slices:
+                          default: []
+                          items:
+                            pattern: ^[^@]+@[0-9]{1,3}$
+                            type: string
+                          type: array
+                      type: object
                     index:
                       default: 0
                       format: uint32
@@ -354,6 +368,9 @@ spec:
                               type: string
                             isServer:
                               description: It is started again whenever it ends.
+                              type: boolean
+                            isShrunk:
+                              description: migfit chose that device, and it could have had a larger one.
                               type: boolean
                             launch:
                               description: A hash of the command and the Secrets, where those could set variables.
@@ -778,6 +795,9 @@ spec:
                           type: string
                         isServer:
                           description: It is started again whenever it ends.
+                          type: boolean
+                        isShrunk:
+                          description: migfit chose that device, and it could have had a larger one.
                           type: boolean
                         launch:
                           description: A hash of the command and the Secrets, where those could set variables.
