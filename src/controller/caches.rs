@@ -1,5 +1,7 @@
 //! The controller's copy of the cluster.
 
+mod index;
+
 use std::convert::Infallible;
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -14,6 +16,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
+use self::index::NamespaceIndex;
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::GpuWorkload;
 use crate::api::history::History;
@@ -35,6 +38,7 @@ pub struct Caches {
     pub nodes: Store<Node>,
     pub gpu_nodes: Store<GpuNode>,
     pub workloads: Store<GpuWorkload>,
+    workload_index: NamespaceIndex,
     namespaces: Store<Namespace>,
     quotas: Store<ResourceQuota>,
     pub jobs: Store<Job>,
@@ -60,11 +64,18 @@ impl Caches {
         let bell = Bell::default();
         // Only the webhook reads the last two, so their changes wake no one.
         let unheard = Bell::default;
+        let workload_index = NamespaceIndex::default();
+        let (index, for_workloads) = (workload_index.clone(), bell.clone());
+        let on_workload = move |event: &_, store: &_| {
+            index.note(event, store);
+            for_workloads.ring();
+        };
         Self {
             pods: follow_all(&client, pods::trim, bell.clone()),
             nodes: follow_all(&client, trim_node, bell.clone()),
             gpu_nodes: follow_all(&client, |_| {}, bell.clone()),
-            workloads: follow_all(&client, |_| {}, bell.clone()),
+            workloads: follow(Api::all(client.clone()), watcher::Config::default(), |_| {}, on_workload),
+            workload_index,
             jobs: follow_all(&client, trim_job, bell.clone()),
             namespaces: follow_all(&client, |_| {}, unheard()),
             quotas: follow_all(&client, |_| {}, unheard()),
@@ -178,7 +189,8 @@ impl Source for Caches {
     async fn facts(&self, namespace: &str, pod: &Pod) -> Result<Facts> {
         ensure!(self.is_warm(), "migfit is still reading the cluster");
         let fleet = self.fleet.borrow().clone().unwrap_or_default();
-        let (workloads, within) = (self.workloads.clone(), namespace.to_owned());
+        let (workloads, index, within) =
+            (self.workloads.clone(), self.workload_index.clone(), namespace.to_owned());
         let quotas = self.quotas.state_filter(|quota| quota.metadata.namespace.as_deref() == Some(namespace));
         let (found, job) = (self.namespace(namespace).await?, self.job_of(namespace, pod).await?);
         let failures = self.failures_of(job.as_deref());
@@ -191,9 +203,8 @@ impl Source for Caches {
             quotas,
             histories: Box::new(move |lookup| {
                 let own = workloads.get(&ObjectRef::new(lookup.workload).within(&within));
-                let mut history = History::of(own.as_deref(), lookup.origin, || {
-                    workloads.state_filter(|workload| workload.metadata.namespace.as_ref() == Some(&within))
-                });
+                let mut history =
+                    History::of(own.as_deref(), lookup.origin, || index.within(&within, &workloads));
                 let own_failures = failures.iter().filter(|(workload, _)| workload == lookup.workload);
                 own_failures.for_each(|(_, run)| history.add_failure(run));
                 history

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::ptr;
 
+use smallvec::SmallVec;
+
 use super::{Model, Profile, Slice};
 
 /// A set of a card's memory slots.
@@ -63,7 +65,8 @@ impl Spot<'_> {
 #[derive(Clone, Debug)]
 pub struct Card<'a> {
     pub(super) model: &'a Model,
-    pub(super) spots: Vec<Spot<'a>>,
+    /// In line, since a plan copies and scans many cards.
+    pub(super) spots: SmallVec<[Spot<'a>; 7]>,
     /// Being cleared for one pod.
     pub(super) reserved: Slots,
     /// MIG is off.
@@ -192,8 +195,13 @@ impl<'a> Card<'a> {
         self.taken().fold(self.reserved, |slots, spot| slots.and(spot.slots))
     }
 
-    /// The cheapest start for a profile.
-    pub(super) fn best_start(&self, profile: &Profile, aim: Aim) -> Option<(Cost, u32)> {
+    /// The cheapest start for a profile, if that costs less than `to_beat`.
+    pub(super) fn best_start(
+        &self,
+        profile: &Profile,
+        aim: Aim,
+        to_beat: Option<Cost>,
+    ) -> Option<(Cost, u32)> {
         let blocked = self.blocked();
         let mut starts =
             profile.starts.iter().copied().filter(|at| !Slots::of(profile, *at).meets(blocked)).peekable();
@@ -204,18 +212,25 @@ impl<'a> Card<'a> {
         // An idle slice counts against the profile's limit too, so at the limit only those will do.
         let made = self.spots.iter().filter(|spot| ptr::eq(spot.profile, profile)).count();
         let is_ready = |start: u32| alike().any(|spot| spot.start == start);
-        let cost = |start: u32| {
+        let within_limit = starts.filter(|start| made < profile.max_instances as usize || is_ready(*start));
+        let mut best = None;
+        for start in within_limit {
             let slots = Slots::of(profile, start);
             let weighs_changes = aim == Aim::FewChanges;
-            Cost {
+            let at_least = Cost {
                 is_new: weighs_changes && !is_ready(start),
                 card_room: size.saturating_sub(blocked.0.count_ones()),
                 slices_destroyed: free().filter(|spot| weighs_changes && spot.slots.meets(slots)).count(),
-                room_left: Reverse(self.room_beside(blocked.and(slots))),
+                room_left: Reverse(u64::MAX),
+            };
+            // The last field is the dearest to find, and seldom decides.
+            if to_beat.is_none_or(|cost| at_least < cost) && best.is_none_or(|(cost, _)| at_least < cost) {
+                let found =
+                    (Cost { room_left: Reverse(self.room_beside(blocked.and(slots))), ..at_least }, start);
+                best = Some(best.map_or(found, |best| found.min(best)));
             }
-        };
-        let within_limit = starts.filter(|start| made < profile.max_instances as usize || is_ready(*start));
-        within_limit.map(|start| (cost(start), start)).min()
+        }
+        best.filter(|(cost, _)| to_beat.is_none_or(|other| *cost < other))
     }
 
     /// Counts the placements that stay open, each outweighing any number of smaller ones.

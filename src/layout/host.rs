@@ -112,9 +112,6 @@ impl<'a> Host<'a> {
 
     /// As [`Self::with`] would find it. Most pods ask for one slice, and that can be priced without a copy.
     pub(super) fn price(&self, demand: &Demand) -> Option<Price> {
-        if !self.has_kinds_for(demand) {
-            return None;
-        }
         if let Some(name) = demand.profiles.first() {
             match self.best_place(name, Aim::FewChanges) {
                 None if self.room.whole_cards == 0 => return None,
@@ -124,7 +121,7 @@ impl<'a> Host<'a> {
                 _ => {}
             }
         }
-        Some(self.with(demand)?.0)
+        Some(self.has_kinds_for(demand).then(|| self.with(demand))??.0)
     }
 
     /// Whether its cards are of any use to the pod, busy or not.
@@ -146,10 +143,10 @@ impl<'a> Host<'a> {
 
     /// The cost, the card's index, the profile and the start.
     fn best_place(&self, name: &str, aim: Aim) -> Option<(Cost, usize, &'a Profile, u32)> {
-        let offers = self.cards_with(name).filter_map(|(index, card, profile)| {
-            card.best_start(profile, aim).map(|(cost, start)| (cost, index, profile, start))
-        });
-        offers.min_by_key(|(cost, ..)| *cost)
+        self.cards_with(name).fold(None, |best, (index, card, profile)| {
+            let better = card.best_start(profile, aim, best.map(|(cost, ..)| cost));
+            better.map(|(cost, start)| (cost, index, profile, start)).or(best)
+        })
     }
 
     pub(super) fn largest_first<'p>(&self, profiles: &'p [String]) -> Vec<&'p String> {

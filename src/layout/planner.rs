@@ -58,6 +58,7 @@ pub fn plan(hosts: &mut [Host<'_>], pools: &[Vec<usize>], waiting: &[Waiting]) -
         by_burden: Ranking::new(hosts.len()),
         hosts,
         pools,
+        is_rival: HashMap::new(),
         unserved: HashMap::new(),
         moving: HashMap::new(),
     };
@@ -81,6 +82,8 @@ struct Planner<'p, 'a> {
     /// For each host, what the pods that could run there ask for, of those that got nothing so far.
     /// They outrank every pod still to come.
     rivals: Vec<Vec<&'p Demand>>,
+    /// For each shape, whether it is among each host's rivals.
+    is_rival: HashMap<usize, Vec<bool>>,
     /// What has been counted among the rivals.
     unserved: HashMap<Class, Vec<Room>>,
     /// Whether a slice of the very name will come free.
@@ -203,11 +206,10 @@ impl<'p> Planner<'p, '_> {
         if pod.passed_over.is_empty() {
             noted.push(demand.room);
         }
-        let is_alike = |rival: &&Demand| {
-            rival.profiles == demand.profiles && rival.room.whole_cards == demand.room.whole_cards
-        };
+        let is_rival = self.is_rival.entry(class.shape).or_insert_with(|| vec![false; self.hosts.len()]);
         for &index in &self.pools[pod.pool] {
-            if pod.may_use(index, &self.hosts[index]) && !self.rivals[index].iter().any(is_alike) {
+            if !is_rival[index] && pod.may_use(index, &self.hosts[index]) {
+                is_rival[index] = true;
                 self.rivals[index].push(demand);
             }
         }

@@ -61,11 +61,13 @@ fn caches() -> Caches {
         nodes: store(nodes),
         gpu_nodes: store(gpu_nodes),
         workloads: store(workloads),
+        workload_index: NamespaceIndex::default(),
         namespaces: store((0..NAMESPACES).map(namespace)),
         quotas: store([]),
         jobs: store([]),
         fleet: watch::Sender::default(),
     };
+    caches.workload_index.note(&Event::InitDone, &caches.workloads);
     caches.update_fleet();
     caches
 }
