@@ -45,7 +45,10 @@ start_apiserver() {
 restart_apiserver() {
     kill -9 "$(cat "$STATE/control/kube-apiserver.pid")"
     sleep "$1"
+    # A Service sends no one to a server that is not ready, which refuses everyone until it has read the roles.
+    on control ip address delete $API_SERVICE/32 dev lo
     start_apiserver
+    on control ip address add $API_SERVICE/32 dev lo
 }
 
 start_control_plane() {
