@@ -33,7 +33,7 @@ test-frameworks: build
 test-cluster: build
 	@if tests/cluster/cluster check; then \
 		tests/cluster/fetch-tools cluster && tests/cluster/fetch-tools chart && \
-		cargo test --workspace --locked --test cluster -- --ignored --test-threads 2 --skip a_long_run --skip bench_ $(ONLY); \
+		cargo test --workspace --locked --test cluster -- --ignored --test-threads 3 --skip a_long_run --skip bench_ $(ONLY); \
 	elif [ -n "$$CI" ]; then \
 		echo "In CI the cluster tests must run." >&2; exit 1; \
 	else \
@@ -50,7 +50,7 @@ chaos: build
 	cargo test --workspace --locked --test cluster -- --ignored --nocapture a_long_run
 
 bench:
-	cargo build --release --workspace --locked
+	cargo build --release --workspace --locked --lib --bins --test cluster
 	cargo test --release --workspace --locked --bin migfit --test cluster -- --ignored --nocapture --test-threads 1 bench_
 	tests/cluster/fetch-tools frameworks
 	python3 benches/probe_start.py .tools/frameworks/*/bin/python

@@ -37,8 +37,8 @@ use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 
 use crate::api::gpu_node::{CardStatus, GpuNode};
-use crate::api::pods;
-use crate::api::watch::{Bell, follow, named, trim_node};
+use crate::api::trim;
+use crate::api::watch::{Bell, follow, named};
 use crate::gpu::Driver;
 
 pub struct Settings {
@@ -173,9 +173,9 @@ fn watch_cluster(client: Client, node_name: &str, runs: store::Runs, bell: Bell)
     };
     let on_this_node = watcher::Config::default().fields(&pods_on(node_name));
     Cluster {
-        node: follow(Api::all(client.clone()), named(node_name), trim_node, move |_, _| for_node.ring()),
+        node: follow(Api::all(client.clone()), named(node_name), trim::node, move |_, _| for_node.ring()),
         gpu_node: follow(Api::all(client.clone()), named(node_name), |_| {}, move |_, _| for_gpu_node.ring()),
-        pods: follow(Api::all(client.clone()), on_this_node, pods::trim, on_pod),
+        pods: follow(Api::all(client.clone()), on_this_node, trim::pod, on_pod),
         node_name: node_name.to_owned(),
         client,
         bell,

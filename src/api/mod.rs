@@ -9,6 +9,7 @@ pub mod names;
 pub mod owner;
 pub mod pods;
 pub mod scheduling;
+pub mod trim;
 pub mod watch;
 
 /// At most `limit` characters of a user's text, on one line.

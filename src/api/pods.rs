@@ -194,22 +194,6 @@ pub fn counts_patch(counts: &Counts) -> serde_json::Value {
     serde_json::json!({"status": {"capacity": counts, "allocatable": counts}})
 }
 
-/// Drops what no cache needs, which includes every value that could be a secret.
-pub fn trim(pod: &mut Pod) {
-    pod.metadata.managed_fields = None;
-    if let Some(annotations) = &mut pod.metadata.annotations {
-        annotations.retain(|name, _| name.starts_with(names::PREFIX));
-    }
-    if let Some(spec) = &mut pod.spec {
-        spec.volumes = None;
-        spec.ephemeral_containers = None;
-    }
-    for container in containers_mut(pod) {
-        let Container { name, resources, restart_policy, .. } = std::mem::take(container);
-        *container = Container { name, resources, restart_policy, ..Container::default() };
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;

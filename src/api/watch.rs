@@ -96,10 +96,3 @@ where
 pub fn named(name: &str) -> watcher::Config {
     watcher::Config::default().fields(&format!("metadata.name={name}"))
 }
-
-pub fn trim_node(node: &mut k8s_openapi::api::core::v1::Node) {
-    node.metadata.annotations = None;
-    if let Some(status) = &mut node.status {
-        status.images = None;
-    }
-}

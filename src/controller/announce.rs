@@ -36,7 +36,11 @@ impl Reconciler for Announcer<'_> {
         let is_recent = |pod: &k8s_openapi::api::core::v1::Pod| {
             pod.creation_timestamp().is_some_and(|time| Timestamp::now().duration_since(time.0) < RECENT)
         };
-        for pod in caches.pods.state().iter().filter(|pod| is_recent(pod)) {
+        // Writing takes long, and meanwhile a list of the pods would keep each replaced version alive.
+        let recent: Vec<_> =
+            caches.pods.state_filter(is_recent).iter().map(|pod| ObjectRef::from_obj(&**pod)).collect();
+        for pod in recent.iter().filter_map(|name| caches.pods.get(name)) {
+            let pod = &*pod;
             let Some(decision) = admitted::decision(pod) else { continue };
             let record = admitted::record(pod);
             let namespace = pod.namespace().unwrap_or_default();

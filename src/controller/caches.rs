@@ -22,8 +22,8 @@ use crate::api::gpu_workload::GpuWorkload;
 use crate::api::history::History;
 use crate::api::names::{self, MODE_LABEL};
 use crate::api::owner::{self, Owner};
-use crate::api::watch::{Bell, follow, is_warm, trim_node};
-use crate::api::{failures, pods};
+use crate::api::watch::{Bell, follow, is_warm};
+use crate::api::{failures, trim};
 use crate::sizing::Run;
 use crate::webhook::facts::{self, Facts};
 use crate::webhook::fleet::Fleet;
@@ -71,8 +71,8 @@ impl Caches {
             for_workloads.ring();
         };
         Self {
-            pods: follow_all(&client, pods::trim, bell.clone()),
-            nodes: follow_all(&client, trim_node, bell.clone()),
+            pods: follow_all(&client, trim::pod, bell.clone()),
+            nodes: follow_all(&client, trim::node, bell.clone()),
             gpu_nodes: follow_all(&client, |_| {}, bell.clone()),
             workloads: follow(Api::all(client.clone()), watcher::Config::default(), |_| {}, on_workload),
             workload_index,

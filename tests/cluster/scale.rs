@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use axum::Json;
 use futures::{StreamExt, stream};
+use k8s_openapi::ByteString;
 use kube::Client;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::core::Request;
@@ -41,10 +42,15 @@ async fn post_with_status(client: &Client, path: &str, object: Value) -> Value {
     client.request(request.unwrap()).await.unwrap()
 }
 
-/// Registered as migfit's is, for the namespace `plain`.
+/// Registered as migfit's is. It does nothing for the namespace `plain`, and adds one annotation for `marked`.
 async fn start_an_idle_webhook(cluster: &Cluster) {
     let allow = async |Json(review): Json<Value>| {
-        let response = json!({"uid": review["request"]["uid"], "allowed": true});
+        let mut response = json!({"uid": review["request"]["uid"], "allowed": true});
+        if review["request"]["namespace"] == "marked" {
+            let patch = json!([{"op": "add", "path": "/metadata/annotations/a", "value": "b"}]).to_string();
+            response =
+                merged(response, json!({"patchType": "JSONPatch", "patch": ByteString(patch.into_bytes())}));
+        }
         Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
     };
     let [certificate, key, authority] = ["api.crt", "api.key", "ca.crt"].map(|name| cluster.state.join(name));
@@ -55,24 +61,26 @@ async fn start_an_idle_webhook(cluster: &Cluster) {
     let mut configuration = cluster.get("mutatingwebhookconfiguration migfit");
     configuration["metadata"] = json!({"name": "idle"});
     let (webhook, bundle) =
-        (&mut configuration["webhooks"][0], k8s_openapi::ByteString(std::fs::read(authority).unwrap()));
+        (&mut configuration["webhooks"][0], ByteString(std::fs::read(authority).unwrap()));
     webhook["clientConfig"] = json!({"url": "https://10.77.0.1:9443/", "caBundle": bundle});
-    webhook["namespaceSelector"] = json!({"matchLabels": {"kubernetes.io/metadata.name": "plain"}});
+    webhook["namespaceSelector"] = json!({"matchLabels": {"bench": "idle"}});
     webhook["failurePolicy"] = "Fail".into();
     cluster.create([configuration]);
     cluster.kubectl("create namespace plain");
+    cluster.kubectl("create namespace marked");
+    cluster.kubectl("label namespace plain marked bench=idle");
     tokio::time::sleep(Duration::from_secs(3)).await;
 }
 
 #[test]
 #[ignore = "a benchmark"]
 fn bench_creating_a_pod() {
-    const PODS: usize = 400;
+    const PODS: usize = 300;
     beside_the_api_server(
         || Cluster::with_one_a100("create", ""),
         async |cluster, client| {
             start_an_idle_webhook(cluster).await;
-            let mut times = [Vec::new(), Vec::new()];
+            let mut times = [Vec::new(), Vec::new(), Vec::new()];
             for number in 0..PODS {
                 let pod = annotated(
                     annotated(pod(&format!("p{number}"), GPU, ""), "memory", "8Gi"),
@@ -81,7 +89,7 @@ fn bench_creating_a_pod() {
                 );
                 let pod = merged(pod, json!({"spec": {"schedulingGates": [{"name": "bench"}]}}));
                 for (times, (namespace, resource)) in
-                    times.iter_mut().zip([("default", SMALL), ("plain", GPU)])
+                    times.iter_mut().zip([("default", SMALL), ("plain", GPU), ("marked", GPU)])
                 {
                     let started = Instant::now();
                     let created = post(&client, &format!("/api/v1/namespaces/{namespace}/pods"), &pod).await;
@@ -91,14 +99,15 @@ fn bench_creating_a_pod() {
                     tokio::time::sleep(Duration::from_millis(80)).await;
                 }
             }
-            let [sized, plain] = times.map(|mut times| {
+            let [sized, plain, marked] = times.map(|mut times| {
                 times.sort();
                 times[PODS / 2]
             });
-            let ratio = sized.div_duration_f64(plain);
+            let [ratio, least] = [sized, marked].map(|time| time.div_duration_f64(plain));
             println!(
                 "=> creating a pod: {sized:.2?}, {ratio:.2} x the {plain:.2?} with a webhook that does nothing"
             );
+            println!("=> with a webhook that adds one annotation: {least:.2} x");
         },
     );
 }

@@ -1,0 +1,94 @@
+//! Drops what no cache needs, which includes every value that could be a secret.
+
+use k8s_openapi::api::core::v1::{Container, Node, NodeStatus, Pod, PodStatus};
+
+use super::{names, pods};
+
+pub fn node(node: &mut Node) {
+    node.metadata.annotations = None;
+    node.status = node.status.take().map(|NodeStatus { capacity, allocatable, .. }| NodeStatus {
+        capacity,
+        allocatable,
+        ..NodeStatus::default()
+    });
+}
+
+pub fn pod(pod: &mut Pod) {
+    if let Some(annotations) = &mut pod.metadata.annotations {
+        annotations.retain(|name, _| name.starts_with(names::PREFIX));
+    }
+    let is_bound = pods::node_name(pod).is_some();
+    if let Some(spec) = &mut pod.spec {
+        (spec.volumes, spec.ephemeral_containers, spec.security_context) = (None, None, None);
+        (spec.service_account, spec.service_account_name, spec.image_pull_secrets) = (None, None, None);
+        if is_bound {
+            (spec.affinity, spec.node_selector, spec.tolerations) = (None, None, None);
+            spec.topology_spread_constraints = None;
+        }
+    }
+    for container in pods::containers_mut(pod) {
+        let Container { name, mut resources, restart_policy, .. } = std::mem::take(container);
+        if let Some(resources) = resources.as_mut().filter(|resources| resources.requests == resources.limits)
+        {
+            resources.requests = None;
+        }
+        *container = Container { name, resources, restart_policy, ..Container::default() };
+    }
+    pod.status = pod.status.take().map(status);
+}
+
+fn status(whole: PodStatus) -> PodStatus {
+    let mut status = PodStatus {
+        phase: whole.phase,
+        reason: whole.reason,
+        start_time: whole.start_time,
+        nominated_node_name: whole.nominated_node_name,
+        conditions: whole.conditions,
+        container_statuses: whole.container_statuses,
+        init_container_statuses: whole.init_container_statuses,
+        ..PodStatus::default()
+    };
+    if let Some(conditions) = &mut status.conditions {
+        conditions.retain(|condition| {
+            condition.type_ == "DisruptionTarget"
+                || condition.type_ == "PodScheduled" && condition.status != "True"
+        });
+    }
+    for container in
+        [&mut status.container_statuses, &mut status.init_container_statuses].into_iter().flatten().flatten()
+    {
+        (container.resources, container.allocated_resources, container.allocated_resources_status) =
+            (None, None, None);
+        (container.volume_mounts, container.user) = (None, None);
+        (container.image, container.image_id) = Default::default();
+    }
+    status
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::scheduling;
+
+    #[test]
+    fn a_waiting_pod_keeps_what_it_is_planned_by_and_no_secret() {
+        let amounts = json!({"nvidia.com/mig-1g.10gb": "1", "cpu": "2"});
+        let container = json!({"env": [{"name": "A", "value": "secret"}], "resources": {"limits": amounts, "requests": amounts}});
+        let conditions = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
+        let whole: Pod = serde_json::from_value(json!({
+            "metadata": {"annotations": {"note": "secret"}},
+            "spec": {"containers": [container], "nodeSelector": {"zone": "a"}, "tolerations": [{"key": "team"}]},
+            "status": {"conditions": conditions},
+        }))
+        .unwrap();
+        let mut trimmed = whole.clone();
+        pod(&mut trimmed);
+        let planned_by = |pod: &Pod| {
+            (pods::demand(pod), pod.spec.as_ref().map(scheduling::constraints), pod.status.clone())
+        };
+        assert_eq!(planned_by(&trimmed), planned_by(&whole));
+        assert!(!json!(trimmed).to_string().contains("secret"));
+    }
+}
