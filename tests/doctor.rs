@@ -12,7 +12,7 @@ fn doctor(machine: &Machine, flag: &str) -> (bool, String) {
     let socket = machine.0.path().join("kubelet.sock");
     let output = machine
         .command(&built("migfit"))
-        .args(["doctor", flag, "--pod-resources-socket"])
+        .args(["doctor", flag, "--device-plugin-dir=.", "--pod-resources-socket"])
         .arg(socket)
         .output()
         .unwrap();
@@ -68,9 +68,12 @@ fn each_failure_is_named_with_its_remedy_and_fails_the_command() {
 }
 
 #[test]
-fn nothing_is_carved_beside_a_kubelet_that_cannot_be_asked() {
-    let machine = Machine::with_cards("a100-80gb:mig");
-    std::fs::write(machine.0.path().join("kubelet.sock"), "").unwrap();
-    let (succeeded, said) = doctor(&machine, "--carve");
-    assert!(!succeeded && said.contains("not tried"), "{said}");
+fn nothing_is_carved_beside_an_agent_that_serves_or_a_kubelet_that_cannot_be_asked() {
+    let [served, mute] = [(); 2].map(|()| Machine::with_cards("a100-80gb:mig"));
+    let _agent = std::os::unix::net::UnixListener::bind(served.0.path().join("migfit-gpu.sock")).unwrap();
+    std::fs::write(mute.0.path().join("kubelet.sock"), "").unwrap();
+    for machine in [&served, &mute] {
+        let (succeeded, said) = doctor(machine, "--carve");
+        assert!(!succeeded && said.contains("not tried"), "{said}");
+    }
 }

@@ -29,7 +29,7 @@ agent:
   steadyAfter: 24h
   # How long a device must be free of faults before it is offered again.
   recoverAfter: 10m
-  # On a node with no driver the agent idles. The GPU Operator labels the others nvidia.com/gpu.present: "true".
+  # On a node with no driver the agent idles. With a runtimeClassName, select the nodes that have that runtime. The GPU Operator labels the others nvidia.com/gpu.present: "true".
   nodeSelector: {}
   # As in a pod's spec.
   affinity: {}

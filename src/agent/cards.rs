@@ -27,6 +27,7 @@ pub struct Cards {
     driver: Driver,
     sampler: Sampler,
     specs: Option<Specs>,
+    is_serving: bool,
     by_index: BTreeMap<u32, Card>,
     read_at: Option<Instant>,
     refusals: BTreeMap<u32, Refusal>,
@@ -35,7 +36,15 @@ pub struct Cards {
 impl Cards {
     pub fn new(driver: Driver, sampler: Sampler, strategy: DeviceStrategy) -> Self {
         let specs = (strategy == DeviceStrategy::Cdi).then(Specs::default);
-        Self { driver, sampler, specs, by_index: BTreeMap::new(), read_at: None, refusals: BTreeMap::new() }
+        Self {
+            driver,
+            sampler,
+            specs,
+            is_serving: false,
+            by_index: BTreeMap::new(),
+            read_at: None,
+            refusals: BTreeMap::new(),
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Card> {
@@ -70,6 +79,13 @@ impl Cards {
         self.driver.is_sound(index)
     }
 
+    /// For a new duty. Another tool may have had the cards until a moment ago.
+    pub fn start_afresh(&mut self, is_serving: bool) {
+        self.is_serving = is_serving;
+        self.refusals.clear();
+        self.doubt();
+    }
+
     /// Has the next [`Self::refresh`] read every card.
     pub fn doubt(&mut self) {
         self.read_at = None;
@@ -94,7 +110,8 @@ impl Cards {
             self.sampler.watch(&card);
             let described = self.specs.as_mut().map_or(Ok(()), |specs| specs.update(self.driver, &card));
             self.by_index.insert(index, card);
-            described
+            // Only a device that is offered needs a spec.
+            if self.is_serving { described } else { Ok(()) }
         });
         if let Err(error) = result {
             self.refuse(index, format!("{error:#}"), None, RETRY_AFTER_REFUSAL);

@@ -94,9 +94,8 @@ impl Carver {
             self.rivals = healthy.rivals;
         }
         let duty = duty::duty(self.label(MIG_LABEL).as_deref(), &self.rivals);
-        // Another tool may have had the cards until a moment ago.
         if self.duty.replace(duty.clone()).as_ref() != Some(&duty) {
-            self.cards.doubt();
+            self.cards.start_afresh(matches!(duty, Duty::Serve(_)));
         }
         self.update_health();
         self.cards.refresh()?;
@@ -228,8 +227,9 @@ impl Carver {
         if self.cards.all().all(|card| self.originals.of(card).is_none()) {
             return Ok(());
         }
-        self.offers.update_usage_afresh().await?;
-        let busy = self.busy();
+        let in_doubt = self.offers.update_usage_afresh().await?;
+        let mut busy = self.busy();
+        busy.extend(self.cards.devices().map(|(id, _)| id).filter(|id| in_doubt.contains(&id.resource())));
         let changes = self.changes(|card| changes::back_to(card, self.originals.of(card)?, &busy));
         for (index, change) in &changes {
             self.cards.change(*index, change);

@@ -37,6 +37,9 @@ pub fn change(
 
 /// As [`change`], to how the card was found, even if that was with no slice.
 pub fn back_to(card: &Card, found: &Found, busy: &BTreeSet<DeviceId>) -> Option<Change> {
+    if card.is_switch_pending && card.mig_enabled == Some(found.mig_enabled) {
+        return Some(Change { set_mig: card.mig_enabled, ..Change::default() });
+    }
     towards(card, Some(found.mig_enabled), &found.slices, busy)
 }
 
@@ -104,6 +107,7 @@ mod tests {
             uuid: "GPU-a".into(),
             model: catalog::model("a100-80gb").unwrap(),
             mig_enabled: Some(true),
+            is_switch_pending: false,
             numa_node: None,
             devices,
         }
@@ -162,6 +166,16 @@ mod tests {
         assert_eq!(
             (back(true, "3g.40gb@0 3g.40gb@4", "1g.10gb@0"), back(false, "", "3g.40gb@4")),
             (None, None)
+        );
+    }
+
+    #[test]
+    fn a_switch_that_waits_for_a_reset_is_taken_back() {
+        let card =
+            Card { mig_enabled: Some(false), is_switch_pending: true, ..card("", DeviceState::Divided) };
+        assert_eq!(
+            back_to(&card, &Found::default(), &ids("")),
+            Some(Change { set_mig: Some(false), ..Change::default() })
         );
     }
 

@@ -1,7 +1,8 @@
 //! How each card was before migfit served it. GpuNode.status keeps that until the card is handed back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::changes;
 use super::duty::Duty;
 use crate::api::gpu_node::{CardStatus, Found};
 use crate::gpu::Card;
@@ -24,11 +25,16 @@ impl Originals {
         self.0.get(&card.uuid)
     }
 
+    /// With nothing left to do, even if no device is busy.
+    fn is_back(&self, card: &Card) -> bool {
+        self.of(card).is_some_and(|found| changes::back_to(card, found, &BTreeSet::new()).is_none())
+    }
+
     pub fn update<'a>(&mut self, cards: impl Iterator<Item = &'a Card>, duty: &Duty) {
         for card in cards {
             match duty {
                 Duty::Serve(_) => drop(self.0.entry(card.uuid.clone()).or_insert_with(|| as_it_is(card))),
-                Duty::Restore if self.of(card) == Some(&as_it_is(card)) => drop(self.0.remove(&card.uuid)),
+                Duty::Restore if self.is_back(card) => drop(self.0.remove(&card.uuid)),
                 Duty::Restore | Duty::Measure(_) => {}
             }
         }

@@ -112,7 +112,15 @@ mod tests {
             state: DeviceState::HalfMade,
         };
         let (uuid, devices) = ("GPU-a".into(), vec![device(0), device(1)]);
-        Card { index: 0, uuid, model: Default::default(), mig_enabled: Some(true), numa_node: None, devices }
+        Card {
+            index: 0,
+            uuid,
+            model: Default::default(),
+            mig_enabled: Some(true),
+            is_switch_pending: false,
+            numa_node: None,
+            devices,
+        }
     }
 
     fn marked(health: &Health) -> Vec<bool> {

@@ -49,7 +49,15 @@ mod tests {
     fn whole_cards_are_kept_and_only_what_needs_no_reset_switches_on_demand() {
         let card = |index, key, mig_enabled| {
             let model = catalog::model(key).unwrap();
-            Card { index, uuid: String::new(), model, mig_enabled, numa_node: None, devices: Vec::new() }
+            Card {
+                index,
+                uuid: String::new(),
+                model,
+                mig_enabled,
+                is_switch_pending: false,
+                numa_node: None,
+                devices: Vec::new(),
+            }
         };
         let cards = [
             card(0, "h100-80gb", Some(true)),

@@ -95,9 +95,11 @@ impl Offers {
         Ok(())
     }
 
-    pub async fn update_usage_afresh(&mut self) -> Result<()> {
+    /// Returns the resources of which a bound pod may hold any device: a kubelet that has just restarted lists none.
+    pub async fn update_usage_afresh(&mut self) -> Result<BTreeSet<Resource>> {
         let requested = usage::requested(&self.bound_pods().await?);
-        self.update_usage(&requested).await
+        self.update_usage(&requested).await?;
+        Ok(self.usage.unaccounted_for(requested))
     }
 
     /// Lists the stock, and raises each count once the kubelet shows the devices.
@@ -111,9 +113,10 @@ impl Offers {
                 .await;
         }
         let mut stock = self.stock.clone();
-        // Only `withhold` takes a device off offer, since its count must fall first.
+        // Only `withhold` takes a device off offer, since its count must fall first. One that is new to
+        // the list has never been counted.
         for (id, ready) in stock.iter_mut().filter(|(id, _)| self.unwanted.contains(id)) {
-            ready.is_withheld = before.get(id).is_some_and(|listed| listed.is_withheld);
+            ready.is_withheld = before.get(id).is_none_or(|listed| listed.is_withheld);
         }
         self.shelf.list(stock);
         let offered: BTreeSet<_> = on_offer(&self.shelf.listed()).cloned().collect();

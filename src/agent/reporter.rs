@@ -81,8 +81,13 @@ impl Reporter {
         let Some(current) = self.cluster.gpu_node() else { return self.create(&api).await };
 
         let finished = self.runs.unrecorded(&current.spec.recorded_runs, MOST_RUNS_OF_A_NAMESPACE);
-        let status =
-            status(&snapshot, &self.cluster.pods.state(), &|run| self.sampler.observation(run), finished);
+        let status = status(
+            &snapshot,
+            &self.cluster.reported_cards(),
+            &self.cluster.pods.state(),
+            &|run| self.sampler.observation(run),
+            finished,
+        );
         let can_wait = |old: &GpuNodeStatus| {
             *old == status
                 || same_but_for_peaks(old, &status) && self.written_at.elapsed() < self.peak_interval

@@ -39,6 +39,7 @@ pub struct Snapshot {
 
 pub fn status(
     snapshot: &Snapshot,
+    reported: &[CardStatus],
     pods: &[Arc<Pod>],
     observe: &dyn Fn(&str) -> Option<Observation>,
     finished_runs: Vec<FinishedRun>,
@@ -76,7 +77,9 @@ pub fn status(
             unhealthy: snapshot.health.of_card(&card.uuid),
         }
     };
-    let cards: Vec<_> = snapshot.cards.iter().map(card_status).collect();
+    let mut cards: Vec<_> = snapshot.cards.iter().map(card_status).collect();
+    cards.extend(unreadable(&cards, reported, &snapshot.problems));
+    cards.sort_by_key(|card| card.index);
     let (role, message) = match &snapshot.duty {
         Duty::Serve(_) if snapshot.modes.is_empty() => {
             (Role::Serving, format!("MIG mode stays as found: the label {WHOLE_CARDS_LABEL} is no number"))
@@ -101,6 +104,26 @@ pub fn status(
         cards,
         finished_runs,
     }
+}
+
+/// Cards that an earlier agent knew and this one cannot read. How they were found must not be lost.
+fn unreadable(
+    read: &[CardStatus],
+    reported: &[CardStatus],
+    problems: &BTreeMap<u32, String>,
+) -> Vec<CardStatus> {
+    let is_missing =
+        |old: &&CardStatus| read.iter().all(|card| card.uuid != old.uuid && card.index != old.index);
+    let kept = reported.iter().filter(is_missing).filter_map(|old| {
+        Some(CardStatus {
+            problem: Some(problems.get(&old.index)?.clone()),
+            unhealthy: old.unhealthy.clone().or(Some("a failure to read it".into())),
+            switchable: false,
+            devices: Vec::new(),
+            ..old.clone()
+        })
+    });
+    kept.collect()
 }
 
 /// A container of a pod that is not finished.
@@ -177,4 +200,27 @@ pub fn same_but_for_peaks(a: &GpuNodeStatus, b: &GpuNodeStatus) -> bool {
         status
     };
     without_peaks(a) == without_peaks(b)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_that_cannot_be_read_stays_in_the_status_and_one_that_is_gone_does_not() {
+        let card = |index: u32| CardStatus {
+            index,
+            uuid: index.to_string(),
+            found: Some(Default::default()),
+            ..CardStatus::default()
+        };
+        let kept = unreadable(
+            &[card(0)],
+            &[card(0), card(1), card(2)],
+            &[0, 1].map(|index| (index, "lost".into())).into(),
+        );
+        let kept: Vec<_> =
+            kept.iter().map(|card| (card.index, card.found.is_some(), card.unhealthy.is_some())).collect();
+        assert_eq!(kept, [(1, true, true)]);
+    }
 }

@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::devices::{DeviceId, Stock, resolve};
 use super::kubelet::Allocation;
+use crate::api::names::Resource;
 use crate::api::pods::{self, Counts};
 
 /// Time for a pod that was given a device to reach the agent's own list of pods.
@@ -66,6 +67,12 @@ impl Usage {
         self.allocations = resolved.collect();
     }
 
+    pub fn unaccounted_for(&self, mut requested: Counts) -> BTreeSet<Resource> {
+        let listed = count(self.allocations.iter().map(|(id, _)| id).collect::<BTreeSet<_>>());
+        requested.retain(|resource, count| listed.get(resource) < Some(count));
+        requested.into_keys().collect()
+    }
+
     pub fn held(&self) -> BTreeSet<DeviceId> {
         self.suspect.keys().chain(self.allocations.iter().map(|(id, _)| id)).cloned().collect()
     }
@@ -114,6 +121,15 @@ mod tests {
         assert_eq!(usage.held(), [id(0), id(2)].into());
         usage.update(&stock(), listed(0), &asking(1), BTreeMap::new(), start + GRACE * 9);
         assert_eq!(usage.held(), [id(0)].into());
+    }
+
+    #[test]
+    fn a_request_that_the_kubelet_does_not_list_is_unaccounted_for() {
+        let mut usage = Usage::default();
+        for (allocations, expected) in [(listed(0), 0), (Vec::new(), 1)] {
+            usage.update(&stock(), allocations, &asking(1), BTreeMap::new(), Instant::now());
+            assert_eq!(usage.unaccounted_for(asking(1)).len(), expected);
+        }
     }
 
     #[test]

@@ -57,6 +57,8 @@ pub struct Card {
     pub model: Model,
     /// Absent on a card that has no MIG.
     pub mig_enabled: Option<bool>,
+    /// A change of mode was refused, and will take place at the next reset.
+    pub is_switch_pending: bool,
     pub numa_node: Option<u32>,
     /// The slices, or with MIG off the card itself.
     pub devices: Vec<Device>,
@@ -114,9 +116,9 @@ impl Driver {
     pub fn read_card(self, index: u32) -> Result<Card, Error> {
         attempt(format_args!("read card {index}"), || {
             let card = self.0.device_by_index(index)?;
-            let mig_enabled = match card.mig_mode() {
-                Err(NvmlError::NotSupported) => None,
-                mode => Some(mode?.current == 1),
+            let (mig_enabled, is_switch_pending) = match card.mig_mode() {
+                Err(NvmlError::NotSupported) => (None, false),
+                mode => mode.map(|mode| (Some(mode.current == 1), mode.pending != mode.current))?,
             };
             let profiles = if mig_enabled.is_some() { mig::profiles(&card)? } else { Vec::new() };
             let model = Model {
@@ -140,7 +142,7 @@ impl Driver {
                     state: DeviceState::Ready { uuid: uuid.clone(), meter: Meter(Arc::new(card)) },
                 }]
             };
-            Ok(Card { index, uuid, model, mig_enabled, numa_node, devices })
+            Ok(Card { index, uuid, model, mig_enabled, is_switch_pending, numa_node, devices })
         })
     }
 

@@ -20,6 +20,15 @@ fn a_fault_takes_only_what_it_names_out_of_service_under_a_backlog_and_that_come
     cluster.run("gpu node-1 release");
     cluster.until_pods("Succeeded", 16);
     cluster.until_recorded(16);
+    cluster.run("gpu node-1 hold");
+    cluster.create((16..23).map(|number| pod(&format!("p{number}"), SMALL, "--seconds=1")));
+    cluster.until_pods("Running", 6);
+    // The seventh waits while a new agent takes over.
+    cluster.restart_agents();
+    cluster.until("the others are offered again", 6, || cluster.count("node-1", SMALL));
+    cluster.run("gpu node-1 release");
+    cluster.until_pods("Succeeded", 23);
+    cluster.until_recorded(23);
     let on_the_bad_slice = cluster.history().iter().filter(|run| run["slice"] == "gpu0/1g.10gb@3").count();
     assert_eq!(on_the_bad_slice, 1);
 
@@ -30,5 +39,5 @@ fn a_fault_takes_only_what_it_names_out_of_service_under_a_backlog_and_that_come
     cluster.run("gpu node-1 reset");
     cluster.until_event("Recovered", "gpu0 is in service again");
     cluster.create([pod("after", SMALL, "")]);
-    cluster.until_pods("Succeeded", 17);
+    cluster.until_pods("Succeeded", 24);
 }

@@ -23,7 +23,8 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
             "Install the chart, or check the kubeconfig's context.",
         )];
     }
-    [definitions(facts), privileges(facts), vec![webhook(facts)], modes(facts), quotas(facts)].concat()
+    [definitions(facts), privileges(facts), runtime(facts), vec![webhook(facts)], modes(facts), quotas(facts)]
+        .concat()
 }
 
 fn has_every_field(stored: &Value, own: &Value) -> bool {
@@ -78,6 +79,25 @@ fn privileges(facts: &Facts) -> Vec<Finding> {
         )
     });
     or_ok(refused.into_iter().chain(stripped), "privileges", "the agent is privileged, and has hostPID")
+}
+
+/// That the agent needs a runtime class shows that NVIDIA's runtime is not the default.
+fn runtime(facts: &Facts) -> Vec<Finding> {
+    let Some(spec) = facts.agents.as_ref().and_then(|agents| agents.spec.template.spec.as_ref()) else {
+        return Vec::new();
+    };
+    let mut args = spec.containers.iter().flat_map(|container| container.args.iter().flatten());
+    let class = spec.runtime_class_name.as_ref().filter(|_| !args.any(|arg| arg == "--device-strategy=cdi"));
+    let found = class.map(|class| {
+        Finding::warning(
+            "runtime",
+            format!(
+                "a pod on a node that migfit serves may see no GPU unless it names the runtime class {class}"
+            ),
+            "With GPU Operator 25.10 or later, or wherever CDI is on, set agent.deviceStrategy=cdi.",
+        )
+    });
+    or_ok(found, "runtime", "GPU pods need no runtime class")
 }
 
 fn webhook(facts: &Facts) -> Finding {

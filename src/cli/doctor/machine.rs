@@ -1,5 +1,6 @@
 //! Checks of the machine that the command runs on.
 
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::Result;
@@ -7,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::finding::Finding;
 use super::nodes::remedy_for_refusal;
-use super::trial;
+use super::{Args, trial};
 use crate::agent::kubelet::Kubelet;
 use crate::cli::table::count;
 use crate::gpu::{self, Card, Driver};
@@ -16,7 +17,9 @@ const CAP_SYS_ADMIN: u64 = 1 << 21;
 /// The kernel gives its first PID namespace this number.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
-pub async fn check(pod_resources_socket: &Path, carve: bool) -> Result<Vec<Finding>> {
+pub async fn check(
+    Args { pod_resources_socket, device_plugin_dir, carve, .. }: &Args,
+) -> Result<Vec<Finding>> {
     let loaded = Driver::load().and_then(|driver| Ok((driver, driver.version()?, driver.card_count()?)));
     let (driver, version, card_count) = match loaded {
         Ok(loaded) => loaded,
@@ -34,14 +37,14 @@ pub async fn check(pod_resources_socket: &Path, carve: bool) -> Result<Vec<Findi
     findings.extend(cards.iter().map(mig_mode));
     let (plugins, may_carve) = plugins(pod_resources_socket).await;
     findings.push(plugins);
-    if carve && !may_carve {
+    if *carve && (!may_carve || agent_listens(device_plugin_dir)) {
         let message = "not tried: migfit's agent may serve this node, and could offer the slice to a pod";
         findings.push(Finding::problem(
             "carve",
             message,
             "Use a node without the label, or watch the agent carve for a pod.",
         ));
-    } else if carve {
+    } else if *carve {
         // While these are held, an interruption cannot leave the slice behind.
         let _held = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         findings.push(trial::carve_and_destroy(driver, cards.iter().flatten()));
@@ -91,6 +94,15 @@ fn mig_mode(card: &Result<Card, gpu::Error>) -> Finding {
             format!("For slices, run this while it is idle: nvidia-smi -i {} -mig 1", card.index),
         ),
     }
+}
+
+/// It does while it serves, even with no device on offer.
+fn agent_listens(folder: &Path) -> bool {
+    let mut sockets = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    sockets.any(|entry| {
+        entry.file_name().to_string_lossy().starts_with("migfit-")
+            && UnixStream::connect(entry.path()).is_ok()
+    })
 }
 
 /// With whether a new slice is sure to stay out of pods' reach.

@@ -25,6 +25,9 @@ pub struct Args {
     /// Where this machine's kubelet says which devices are on offer
     #[arg(long, value_name = "FILE", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
     pod_resources_socket: PathBuf,
+    /// Holds the sockets of this machine's device plugins
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet/device-plugins")]
+    device_plugin_dir: PathBuf,
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
     #[command(flatten)]
@@ -40,7 +43,7 @@ enum Format {
 pub fn run(args: &Args) -> Result<()> {
     let findings = super::block_on(async {
         if args.local || args.carve {
-            return machine::check(&args.pod_resources_socket, args.carve).await;
+            return machine::check(args).await;
         }
         let facts = gather::facts(&args.connection.client().await?).await?;
         Ok([installation::check(&facts), nodes::check(&facts)].concat())

@@ -70,6 +70,11 @@ fn each_fault_is_named_with_its_remedy() {
             "enforce=privileged",
         ),
         (json!({"agent": {"spec": {"hostPID": false}}}), "hostPID", "Exempt"),
+        (
+            json!({"agents": {"spec": {"template": {"spec": {"runtimeClassName": "nvidia"}}}}}),
+            "runtime class nvidia",
+            "=cdi",
+        ),
         (json!({"webhook": {"webhooks": [{"clientConfig": {}}]}}), "no caBundle", "Argo CD"),
         (json!({"controller": {"status": null}}), "no controller is ready", "-n own logs"),
         (json!({"trial": ["lab", {"Ok": false}]}), "came back unsized", "8443"),

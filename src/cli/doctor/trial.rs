@@ -16,7 +16,7 @@ pub fn carve_and_destroy<'a>(driver: Driver, cards: impl Iterator<Item = &'a Car
         return Finding::problem(
             "carve",
             "no card is in MIG mode, idle, and has room for another slice",
-            "Turn MIG on for an idle card with nvidia-smi -mig 1. This check destroys no slice but its own.",
+            "On an idle card, turn MIG on with nvidia-smi -mig 1, or make room with nvidia-smi mig -dci and -dgi. This check destroys no slice but its own.",
         );
     };
     let name = device_label(card, Some(&slice));

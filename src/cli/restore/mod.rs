@@ -24,7 +24,7 @@ use crate::api::{one_line, pods};
 pub struct Args {
     #[arg(value_name = "NODE", required_unless_present = "all", conflicts_with = "all")]
     nodes: Vec<String>,
-    /// Every node that migfit serves or has served
+    /// Every node that has the label migfit.io/mig
     #[arg(long)]
     all: bool,
     /// Say what would change, and change nothing
@@ -48,7 +48,11 @@ pub fn run(args: &Args) -> Result<()> {
         let mut names = Vec::new();
         for node in nodes.iter().filter(|node| args.all || args.nodes.contains(&node.name_any())) {
             let (name, status) = (node.name_any(), statuses.get(&node.name_any()));
-            if is_migfits(node, status) {
+            if args.all && is_migfits(node, status) && !node.labels().contains_key(MIG_LABEL) {
+                print(&format!(
+                    "{name}: left as it is, since its label was taken off. Name it to restore it\n"
+                ))?;
+            } else if is_migfits(node, status) {
                 print(&plan(status).iter().map(|line| format!("{name}: {line}\n")).collect::<String>())?;
                 names.push(name);
             } else if !args.all {
@@ -56,7 +60,7 @@ pub fn run(args: &Args) -> Result<()> {
             }
         }
         if names.is_empty() && args.all {
-            print("migfit serves no node, and has changed none.\n")?;
+            print("No node is labelled for migfit.\n")?;
         }
         if args.dry_run {
             return Ok(());

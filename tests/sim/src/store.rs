@@ -6,7 +6,7 @@
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
@@ -15,11 +15,18 @@ use crate::world::World;
 
 pub const DEFAULT_FOLDER: &str = "/run/nvidia-sim";
 
-/// Less than it takes another process to start, change the world and say so.
+/// How long the memory of a process that has died can go on showing.
 const RECENT: Duration = Duration::from_millis(10);
 
 static OWN_TOKEN: OnceLock<u32> = OnceLock::new();
-static LAST_SEEN: Mutex<Option<(Instant, World)>> = Mutex::new(None);
+static LAST_SEEN: Mutex<Option<Seen>> = Mutex::new(None);
+
+pub struct Seen {
+    pub world: World,
+    at: Instant,
+    /// A change to the world replaces the file, which unlinks this one.
+    file: File,
+}
 
 fn path(name: &str) -> PathBuf {
     let folder = std::env::var_os("NVIDIA_SIM_DIR").unwrap_or_else(|| DEFAULT_FOLDER.into());
@@ -58,15 +65,18 @@ pub fn transact<T>(change: impl FnOnce(&mut World) -> T) -> io::Result<T> {
     if world != before {
         save(&world)?;
     }
-    *LAST_SEEN.lock().unwrap() = Some((Instant::now(), world));
+    *LAST_SEEN.lock().unwrap() =
+        Some(Seen { world, at: Instant::now(), file: File::open(path("world.json"))? });
     Ok(result)
 }
 
 /// The world as this process has just seen it, if it has. A driver answers a question in microseconds, and
 /// reading the file takes hundreds.
-pub fn last_seen() -> MutexGuard<'static, Option<(Instant, World)>> {
+pub fn last_seen() -> MutexGuard<'static, Option<Seen>> {
     let mut seen = LAST_SEEN.lock().unwrap();
-    seen.take_if(|(at, _)| at.elapsed() > RECENT);
+    seen.take_if(|seen| {
+        seen.at.elapsed() > RECENT || !seen.file.metadata().is_ok_and(|file| file.nlink() > 0)
+    });
     seen
 }
 
