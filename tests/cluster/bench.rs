@@ -9,7 +9,7 @@ const ROUNDS: usize = 7;
 #[test]
 #[ignore = "a benchmark"]
 fn bench_the_time_until_a_pod_runs() {
-    let cluster = Cluster::with_one_a100("start", "");
+    let cluster = Cluster::with_a_spare_node("start", "");
     let mut times = [Vec::new(), Vec::new(), Vec::new()];
     for round in 0..ROUNDS {
         let start = |name: &str, resource: &str| {

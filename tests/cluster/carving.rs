@@ -131,7 +131,7 @@ fn under_auto_idle_cards_switch_either_way_but_for_those_that_stay_whole() {
 #[test]
 #[ignore = "needs root"]
 fn a_large_pod_is_not_starved_by_small_ones_though_the_kubelet_restarts_during_the_drain() {
-    let cluster = Cluster::with_one_a100("drain", "");
+    let cluster = Cluster::with_a_spare_node("drain", "");
     let small = |numbers: std::ops::Range<u32>| {
         numbers.map(|number| pod(&format!("p{number}"), SMALL, "--seconds=1"))
     };

@@ -49,7 +49,7 @@ struct Chaos {
 impl Chaos {
     /// The webhook's certificate is renewed throughout.
     fn start(name: &str, seed: u64) -> Self {
-        let cluster = Cluster::with_one_a100(name, "--set controller.certificateLifetime=2m");
+        let cluster = Cluster::with_a_spare_node(name, "--set controller.certificateLifetime=2m");
         Self { cluster, random: seed, created: 0, in_a_window: BTreeSet::new() }
     }
 

@@ -52,7 +52,16 @@ impl Cluster {
 
     /// As `start`, with node-1 handed to migfit and its full-size slice on offer.
     pub fn with_one_a100(name: &str, helm_args: &str) -> Self {
-        let cluster = Self::start(name, "a100-80gb:mig none", helm_args);
+        Self::serving(name, "a100-80gb:mig", helm_args)
+    }
+
+    /// With a second node, on which a replica of the controller outlasts what befalls the first.
+    pub fn with_a_spare_node(name: &str, helm_args: &str) -> Self {
+        Self::serving(name, "a100-80gb:mig none", helm_args)
+    }
+
+    fn serving(name: &str, nodes: &str, helm_args: &str) -> Self {
+        let cluster = Self::start(name, nodes, helm_args);
         cluster.kubectl("label node node-1 migfit.io/mig=keep");
         cluster.until("the card is offered", 1, || cluster.count("node-1", FULL));
         cluster

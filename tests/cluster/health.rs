@@ -5,7 +5,7 @@ use crate::harness::*;
 #[test]
 #[ignore = "needs root"]
 fn a_fault_takes_only_what_it_names_out_of_service_under_a_backlog_and_that_comes_back() {
-    let cluster = Cluster::with_one_a100("health", "--set agent.recoverAfter=5s");
+    let cluster = Cluster::with_a_spare_node("health", "--set agent.recoverAfter=5s");
     cluster.run("gpu node-1 hold");
     cluster.create((0..16).map(|number| pod(&format!("p{number}"), SMALL, "--seconds=1")));
     cluster.until_pods("Running", 7);

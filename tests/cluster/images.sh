@@ -42,6 +42,7 @@ load_images() {
     # The same contents and settings as deploy/Dockerfile gives.
     version=$("$BUILD/migfit" --version | cut -d' ' -f2)
     add_program "$work/migfit" "$BUILD/migfit" /usr/local/bin/migfit
+    strip "$work/migfit/usr/local/bin/migfit"
     import_image "migfit:$version" "$work/migfit" "{\"Env\": [$path], \"User\": \"65532:65532\", \"Entrypoint\": [\"migfit\"]}"
 
     # The agent knows a JAX process by the files that it maps, so the stand-in lies in a folder of JAX's name.

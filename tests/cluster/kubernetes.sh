@@ -9,9 +9,10 @@ write_credentials() {
     local token
     token=$(openssl rand -hex 16)
     echo "$token,admin,admin,system:masters" >"$STATE/tokens.csv"
-    local new_certificate=(openssl req -x509 -newkey rsa:2048 -nodes -days 30)
-    "${new_certificate[@]}" -subj /CN=test-ca -keyout "$STATE/ca.key" -out "$STATE/ca.crt" 2>/dev/null
-    "${new_certificate[@]}" -subj /CN=test-api -keyout "$STATE/api.key" -out "$STATE/api.crt" \
+    local new_certificate=(openssl req -x509 -days 30) owner
+    for owner in ca api; do openssl ecparam -name prime256v1 -genkey -noout -out "$STATE/$owner.key"; done
+    "${new_certificate[@]}" -subj /CN=test-ca -key "$STATE/ca.key" -out "$STATE/ca.crt" 2>/dev/null
+    "${new_certificate[@]}" -subj /CN=test-api -key "$STATE/api.key" -out "$STATE/api.crt" \
         -CA "$STATE/ca.crt" -CAkey "$STATE/ca.key" -addext basicConstraints=CA:FALSE \
         -addext "subjectAltName=IP:$API_HOST,IP:$API_SERVICE" 2>/dev/null
     (umask 077 && cat >"$KUBECONFIG") <<END

@@ -9,7 +9,7 @@ fn backlog(name: &str, count: usize) -> impl Iterator<Item = serde_json::Value> 
 #[test]
 #[ignore = "needs root"]
 fn the_agent_registers_again_when_the_kubelet_restarts() {
-    let cluster = Cluster::with_one_a100("kubelet", "");
+    let cluster = Cluster::with_a_spare_node("kubelet", "");
     cluster.run("gpu node-1 hold");
     cluster.create(backlog("p", 14));
     cluster.until_pods("Running", 7);
@@ -51,7 +51,7 @@ fn counts_recover_from_a_crash_or_a_rejected_pod_and_a_label_hands_the_node_back
 #[test]
 #[ignore = "needs root"]
 fn after_a_reboot_the_slices_are_carved_again_and_no_waiting_pod_is_lost() {
-    let cluster = Cluster::with_one_a100("reboot", "");
+    let cluster = Cluster::with_a_spare_node("reboot", "");
     cluster.run("gpu node-1 hold");
     cluster.create(backlog("p", 16));
     cluster.until_pods("Running", 7);

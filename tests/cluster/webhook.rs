@@ -67,7 +67,7 @@ fn pods_of_every_shape_are_admitted_and_run() {
 #[ignore = "needs root"]
 fn no_pod_is_missed_while_certificates_rotate_and_the_leader_changes() {
     let values = "--set controller.certificateLifetime=24s";
-    let cluster = Cluster::with_one_a100("rotate", values);
+    let cluster = Cluster::with_a_spare_node("rotate", values);
     let mutates = || assert_eq!(resource_of(&cluster.dry_run("default", &declared("p")).0), SMALL);
     let certificates = std::cell::RefCell::new(std::collections::BTreeSet::new());
     cluster.until("the first certificate has expired", 4, || {
