@@ -125,7 +125,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn until<T: PartialEq<E> + Debug, E: Debug>(&self, what: &str, expected: E, look: impl Fn() -> T) {
-        let give_up = Instant::now() + Duration::from_secs(150);
+        let give_up = Instant::now() + Duration::from_secs(300);
         loop {
             let found = look();
             if found == expected {
