@@ -122,6 +122,21 @@ fn print(text: &str) -> Result<()> {
     }
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+}
+
+impl Format {
+    fn write(self, document: &impl serde::Serialize) -> Result<String> {
+        match self {
+            Self::Json => Ok(serde_json::to_string_pretty(document)? + "\n"),
+            Self::Yaml => to_yaml(&[document]),
+        }
+    }
+}
+
 fn to_yaml(documents: &[impl serde::Serialize]) -> Result<String> {
     let texts = documents.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>();
     Ok(texts.context("cannot write YAML")?.join("---\n"))

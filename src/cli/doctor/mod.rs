@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use self::finding::{Finding, Level};
+use super::Format;
 use super::cluster::Connection;
 
 #[derive(clap::Args)]
@@ -34,12 +35,6 @@ pub struct Args {
     connection: Connection,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Json,
-    Yaml,
-}
-
 pub fn run(args: &Args) -> Result<()> {
     let findings = super::block_on(async {
         if args.local || args.carve {
@@ -50,8 +45,7 @@ pub fn run(args: &Args) -> Result<()> {
     })?;
     super::print(&match args.output {
         None => findings.iter().map(Finding::to_string).collect(),
-        Some(Format::Json) => format!("{:#}\n", serde_json::json!(findings)),
-        Some(Format::Yaml) => super::to_yaml(&[&findings])?,
+        Some(format) => format.write(&findings)?,
     })?;
     let problems = findings.iter().filter(|finding| finding.level == Level::Problem).count();
     ensure!(problems == 0, "found {}", super::table::count(problems, "problem"));

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 
 use self::world::World;
+use super::Format;
 use super::manifest::{self, Template};
 use crate::api::pods;
 use crate::layout::{Model, catalog};
@@ -34,12 +35,6 @@ pub struct Args {
     output: Option<Format>,
     #[command(flatten)]
     connection: super::cluster::Connection,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Json,
-    Yaml,
 }
 
 pub(super) fn known_model(key: &str) -> Result<Model> {

@@ -18,6 +18,7 @@ use serde::Serialize;
 
 use self::cards::NodeView;
 use self::waiting::Waiting;
+use super::Format;
 use super::cluster::{self, Connection, Namespaces, if_allowed};
 use crate::api::gpu_node::GpuNode;
 use crate::api::scheduling;
@@ -35,12 +36,6 @@ pub struct Args {
     namespaces: Namespaces,
     #[command(flatten)]
     connection: Connection,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Json,
-    Yaml,
 }
 
 /// The cluster's nodes, and those of them that have an agent.
@@ -67,8 +62,7 @@ pub fn run(args: &Args) -> Result<()> {
     })?;
     super::print(&match args.output {
         None => draw::status(&status),
-        Some(Format::Json) => serde_json::to_string_pretty(&status)? + "\n",
-        Some(Format::Yaml) => super::to_yaml(&[status])?,
+        Some(format) => format.write(&status)?,
     })
 }
 
