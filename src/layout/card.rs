@@ -29,6 +29,14 @@ impl Slots {
     pub fn and(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn count_below(self, end: u32) -> u32 {
+        (self.0 & !u64::MAX.unbounded_shl(end)).count_ones()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -45,10 +45,12 @@ impl Demand {
 }
 
 /// A node's cards.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Host<'a> {
     pub cards: Vec<Card<'a>>,
     pub room: Room,
+    /// Its [`DrainBudget`](super::DrainBudget) is spent.
+    pub is_resting: bool,
 }
 
 /// The less the better, compared field by field.

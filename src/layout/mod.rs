@@ -1,5 +1,6 @@
 //! Cards, profiles, placements and the planner. No I/O, no clock, no Kubernetes types.
 
+mod budget;
 mod card;
 pub mod catalog;
 mod drain;
@@ -10,6 +11,7 @@ mod ranking;
 #[cfg(test)]
 mod tests;
 
+pub use budget::DrainBudget;
 pub use card::{Card, Usage};
 pub use drain::{DRAIN_AFTER, Drain};
 pub use host::{Demand, Host, Room};

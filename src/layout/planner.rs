@@ -78,7 +78,8 @@ struct Planner<'p, 'a> {
     pools: &'p [Vec<usize>],
     changes: Vec<Change>,
     by_price: Ranking<Price>,
-    by_burden: Ranking<Burden>,
+    /// Hosts that rest come last.
+    by_burden: Ranking<(bool, Burden)>,
     /// For each host, what the pods that could run there ask for, of those that got nothing so far.
     /// They outrank every pod still to come.
     rivals: Vec<Vec<&'p Demand>>,
@@ -174,9 +175,10 @@ impl<'p> Planner<'p, '_> {
                 let found = Claim::cheapest(&hosts[index], &pod.demand);
                 found.filter(|(_, claim)| !claim.holds_up(&hosts[index], &rivals[index]))
             };
-            let burden_of = |index: usize| Some(claim_on(index)?.0);
+            let burden_of = |index: usize| Some((hosts[index].is_resting, claim_on(index)?.0));
             let (_, index) =
                 (self.by_burden.cheapest(class, &self.pools[pod.pool], &self.changes, burden_of))
+                    .take_while(|((is_resting, _), _)| !is_resting || pod.is_far_overtaken())
                     .find(|(_, index)| pod.may_use(*index, &hosts[*index]))?;
             // A host can have gained a rival since it was priced. A change has it priced again.
             let found = claim_on(index);

@@ -114,8 +114,7 @@ impl<'a> Site<'a> {
         let wanted_whole = counts.get(&Resource::Card).map_or(0, |count| *count as usize);
         let Some((whole, others)) = cards.split_at_checked(wanted_whole) else { return false };
         let sliced = others.iter().filter(|(card, _)| card.mig_enabled || card.switchable);
-        let host =
-            Host { cards: sliced.map(|(_, model)| Card::empty(model)).collect(), room: Room::default() };
+        let host = Host { cards: sliced.map(|(_, model)| Card::empty(model)).collect(), ..Host::default() };
         whole.iter().all(|(card, _)| !card.mig_enabled || card.switchable)
             && host.can_hold(&pods::profiles(counts))
     }

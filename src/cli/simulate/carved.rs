@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::queue::{Cluster, JobId, Queue, Setting};
 use crate::layout::{
-    self, Card, DRAIN_AFTER, Demand, Drain, Host, Outcome, Profile, Rank, Room, Slice, Usage, Waiting,
+    self, Card, DRAIN_AFTER, Demand, Drain, DrainBudget, Host, Outcome, Profile, Rank, Room, Slice, Usage,
+    Waiting,
 };
 
 #[derive(Clone, Copy)]
@@ -31,6 +32,8 @@ pub struct Carved<'a> {
     running: HashMap<JobId, (usize, Slice)>,
     drains: HashMap<JobId, Drain>,
     lasting: HashSet<JobId>,
+    /// By node.
+    budgets: Vec<DrainBudget>,
     alarm: Option<Duration>,
     recarves: usize,
 }
@@ -39,7 +42,8 @@ impl<'a> Carved<'a> {
     pub fn new(setting: Setting<'a>, rule: Rule) -> Self {
         let cards = vec![Devices::from([(setting.whole.at(0), Device::default())]); setting.cards()];
         let (running, drains, lasting) = Default::default();
-        Self { setting, rule, cards, running, drains, lasting, alarm: None, recarves: 0 }
+        let budgets = vec![DrainBudget::default(); setting.nodes];
+        Self { setting, rule, cards, running, drains, lasting, budgets, alarm: None, recarves: 0 }
     }
 
     /// As the scheduler does, on the first node whose offered slices outnumber its pods.
@@ -116,12 +120,14 @@ impl<'a> Carved<'a> {
             ..Waiting::default()
         });
         let waiting: Vec<_> = waiting.collect();
-        let host = |cards: &[Devices]| Host {
+        let host = |(cards, budget): (&[Devices], &DrainBudget)| Host {
             cards: cards.iter().map(|card| self.card(card)).collect(),
             room: Room::default(),
+            is_resting: budget.is_spent(now),
         };
-        let mut hosts: Vec<_> = self.cards.chunks(cards_per_node).map(host).collect();
+        let mut hosts: Vec<_> = self.cards.chunks(cards_per_node).zip(&self.budgets).map(host).collect();
         let outcomes = layout::plan(&mut hosts, &[(0..nodes).collect()], &waiting);
+        self.budgets.iter_mut().zip(&hosts).for_each(|(budget, host)| budget.note(host, now));
 
         let mut is_changed = false;
         for (index, card) in hosts.iter().flat_map(|host| &host.cards).enumerate() {
@@ -142,6 +148,7 @@ impl<'a> Carved<'a> {
         }
         let patience = |job: &JobId| self.drains.get(job).map_or(DRAIN_AFTER, |drain| drain.until);
         let alarms = front.iter().map(|job| jobs[*job].arrival.saturating_add(patience(job)));
+        let alarms = alarms.chain(self.budgets.iter().filter_map(DrainBudget::renewal));
         self.alarm = alarms.filter(|alarm| *alarm > now).min();
         is_changed
     }

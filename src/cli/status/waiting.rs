@@ -199,7 +199,7 @@ impl Site<'_> {
             (card.mig_enabled && card.unhealthy.is_none())
                 .then(|| Card::new(model, held.iter().map(|slice| (slice, Usage::Busy))))
         });
-        let host = Host { cards: cards.collect(), room: Room::default() };
+        let host = Host { cards: cards.collect(), ..Host::default() };
         // The scheduler counts a pod on a draining slice against the slices of that name which are still offered.
         let devices = self.view.cards.iter().flat_map(|card| &card.devices);
         let hiding = devices.filter(|device| device.draining && device.busy && taken(device));

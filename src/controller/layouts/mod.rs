@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod bench;
+mod budgets;
 mod cards;
 mod patience;
 mod pools;
@@ -16,6 +17,7 @@ use std::time::Instant;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 
+use self::budgets::Budgets;
 use self::cards::{History, Known};
 use self::patience::Patience;
 use self::pools::Pools;
@@ -29,6 +31,7 @@ pub struct Memory {
     /// By pod UID.
     waits: HashMap<String, Wait>,
     cards: History,
+    budgets: Budgets,
     /// What has outlasted a drain, by [`occupant`].
     lasting: HashSet<String>,
 }
@@ -122,6 +125,7 @@ pub fn changed_layouts<'a>(
         memory.cards.note_switch(*known, now);
     }
     memory.cards.forget_old(now);
+    memory.budgets.note(sites.iter().map(|site| site.name).zip(&hosts), now);
 
     let layouts = sites.iter().zip(&hosts).map(|(site, host)| {
         let cards = site.cards.iter().zip(&host.cards).filter_map(|(known, card)| known.next_plan(card));
@@ -215,8 +219,8 @@ impl<'a> Site<'a> {
         let is_usable =
             |(known, card): &(&Known, &Card)| card.is_whole && !card.is_closed && known.is_healthy();
         let usable = self.cards.iter().zip(&cards).filter(is_usable).count() as u32;
-        let mut host =
-            Host { cards, room: Room { whole_cards: usable.saturating_sub(self.held_cards), ..self.room } };
+        let room = Room { whole_cards: usable.saturating_sub(self.held_cards), ..self.room };
+        let mut host = Host { cards, room, is_resting: memory.budgets.is_spent(self.name, now) };
         host.honour(&self.held_profiles);
         host
     }

@@ -208,6 +208,20 @@ fn a_slice_that_outlasts_a_drain_is_left_alone_and_a_server_is_never_waited_for(
 }
 
 #[test]
+fn a_node_rests_after_a_drain_has_idled_it_for_long() {
+    let mut cluster = Cluster::of([vec![card("1g.10gb@6*")]]);
+    cluster.add("first", one("7g.80gb"), json!({}));
+    cluster.pass(0);
+    assert_eq!(cluster.pass(60), ["1g.10gb@6~"]);
+    cluster.add("second", one("7g.80gb"), json!({}));
+    cluster.remove("first");
+    // Seven eighths were idle for 500 s, which is 112.5 s too much and takes twenty times as long to earn.
+    assert_eq!(cluster.pass(560), ["1g.10gb@6"]);
+    assert_eq!(cluster.pass(2800), ["1g.10gb@6"]);
+    assert_eq!(cluster.pass(2820), ["1g.10gb@6~"]);
+}
+
+#[test]
 fn a_card_is_switched_on_demand_and_not_straight_back() {
     let mut cluster = Cluster::of([vec![auto("7g.80gb@0")]]);
     cluster.add("whole", json!({"nvidia.com/gpu": "1"}), json!({}));

@@ -115,3 +115,36 @@ fn a_drain_may_last_as_long_as_its_pod_had_waited() {
     assert!(matches!(after(hours(3)), Outcome::Draining(_)));
     assert_eq!(after(hours(4)), Outcome::GaveUp(0));
 }
+
+#[test]
+fn a_resting_node_is_drained_last_and_only_for_a_pod_that_is_far_overtaken() {
+    let model = a100();
+    let resting = Host { is_resting: true, ..host(&model, &[("1g.10gb@6", "")]) };
+    let overtaken =
+        Waiting { last_admitted: Some(Rank { created_second: 30, ..Rank::default() }), ..overdue("7g.80gb") };
+    for (pod, expected) in [(overdue("7g.80gb"), ""), (overtaken.clone(), "1g.10gb@6")] {
+        let mut hosts = [resting.clone()];
+        plan(&mut hosts, &[pod]);
+        assert_eq!(draining(&hosts[0]), expected);
+    }
+    let mut hosts = [resting, host(&model, &[("1g.10gb@5 1g.10gb@6", "")])];
+    plan(&mut hosts, &[overtaken]);
+    assert_eq!(hosts.each_ref().map(draining), ["", "1g.10gb@5 1g.10gb@6"]);
+}
+
+#[test]
+fn a_budget_is_charged_for_the_slots_that_a_drain_idles() {
+    let (model, seconds) = (a100(), Duration::from_secs);
+    let (mut hosts, mut budget) =
+        ([host(&model, &[("4g.40gb@0", ""), ("7g.80gb@0", "")])], DrainBudget::default());
+    let (undrained, last_admitted) = (hosts[0].clone(), Some(Rank { created_second: 30, ..Rank::default() }));
+    budget.note(&undrained, seconds(0));
+    assert!(budget.is_untouched());
+    plan(&mut hosts, &[Waiting { last_admitted, ..overdue("7g.80gb") }]);
+    budget.note(&hosts[0], seconds(0));
+    // A quarter of the node is idle and a twentieth may be, so five minutes are gone in 25.
+    assert_eq!([1499, 1501].map(|second| budget.is_spent(seconds(second))), [false, true]);
+    budget.note(&undrained, seconds(2000));
+    assert_eq!(budget.renewal(), Some(seconds(4001)));
+    assert_eq!([3999, 4001].map(|second| budget.is_spent(seconds(second))), [true, false]);
+}

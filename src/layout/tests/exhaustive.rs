@@ -45,7 +45,7 @@ fn a_slice_is_placed_whenever_it_can_be_and_leaves_the_largest_room_that_any_pla
         for busy in every_layout(&model) {
             for profile in &model.profiles {
                 let mut hosts =
-                    [Host { cards: vec![card(&model, &busy, &Layout::new())], room: Room::default() }];
+                    [Host { cards: vec![card(&model, &busy, &Layout::new())], ..Host::default() }];
                 let options = additions(&model, &busy, profile);
                 let is_served = plan(&mut hosts, &[pod(&profile.name)]) == [HERE];
                 assert_eq!(is_served, !options.is_empty(), "{} beside {busy:?}", profile.name);
@@ -74,7 +74,7 @@ fn any_slices_that_can_share_a_card_are_fitted_onto_an_idle_one() {
         let possible: BTreeMap<_, _> =
             every_layout(&model).into_iter().map(|layout| (names(&layout), layout)).collect();
         let idle =
-            |free: &Layout| Host { cards: vec![card(&model, &Layout::new(), free)], room: Room::default() };
+            |free: &Layout| Host { cards: vec![card(&model, &Layout::new(), free)], ..Host::default() };
         for (profiles, layout) in &possible {
             for profile in &model.profiles {
                 let in_the_way = profile.starts.iter().map(|start| Layout::from([profile.at(*start)]));

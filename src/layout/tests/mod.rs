@@ -33,7 +33,7 @@ fn plan(hosts: &mut [Host], waiting: &[Waiting]) -> Vec<Outcome> {
 /// Each card as its taken and its free slices.
 fn host<'a>(model: &'a Model, cards: &[(&str, &str)]) -> Host<'a> {
     let cards = cards.iter().map(|(taken, free)| card(model, &slices(taken), &slices(free)));
-    Host { cards: cards.collect(), room: Room { millicores: 1000, ..Room::default() } }
+    Host { cards: cards.collect(), room: Room { millicores: 1000, ..Room::default() }, is_resting: false }
 }
 
 fn pod(profiles: &str) -> Waiting {
@@ -160,7 +160,7 @@ proptest! {
         for picks in rounds {
             let waiting: Vec<_> = picks.iter().map(|pick| pod(&pick.get(&model.profiles).name)).collect();
             let replan = |free: &BTreeSet<Slice>| {
-                let mut hosts = [Host { cards: vec![card(&model, &BTreeSet::new(), free)], room: Room::default() }];
+                let mut hosts = [Host { cards: vec![card(&model, &BTreeSet::new(), free)], ..Host::default() }];
                 plan(&mut hosts, &waiting);
                 hosts[0].cards[0].slices().into_iter().collect::<BTreeSet<_>>()
             };
