@@ -1,10 +1,10 @@
 export PATH := $(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/python/bin:$(PATH)
 
 MIGFIT := $(or $(CARGO_TARGET_DIR),target)/debug/migfit
-SCRIPTS := .ci/run tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh tests/demo tests/package
+SCRIPTS := .ci/run tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh tests/demo tests/fuzz/run tests/package
 RENDER := helm template migfit charts/migfit --namespace migfit-system --kube-version 1.34.0
 
-.PHONY: build demo demo-down test test-unit test-frameworks test-cluster test-package chaos bench lint generate
+.PHONY: build demo demo-down test test-unit test-frameworks test-cluster test-package chaos fuzz bench lint generate
 
 build:
 	cargo build --workspace --locked
@@ -49,6 +49,10 @@ chaos: build
 	tests/cluster/cluster check
 	cargo test --workspace --locked --test cluster -- --ignored --nocapture a_long_run
 
+# make fuzz ONLY=shell FUZZ_SECONDS=600
+fuzz:
+	tests/fuzz/run $(ONLY)
+
 bench:
 	cargo build --release --workspace --locked --lib --bins --test cluster
 	cargo test --release --workspace --locked --bin migfit --test cluster -- --ignored --nocapture --test-threads 1 bench_
@@ -59,6 +63,7 @@ lint: build
 	tests/cluster/fetch-tools lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	cargo clippy --workspace --test fuzz --locked -- --deny warnings
 	ruff check benches scripts src tests
 	ruff format --check benches scripts src tests
 	PYTHONPATH=.tools/python python3 -m mypy --strict --ignore-missing-imports benches scripts src/agent/probe

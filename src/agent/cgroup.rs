@@ -19,13 +19,6 @@ pub fn run_id(text: &str) -> Option<RunId> {
 mod tests {
     use super::*;
 
-    proptest::proptest! {
-        #[test]
-        fn any_text_gives_part_of_itself_or_nothing(text in "([0-9a-f]{63,65}|[/:.\n-]|\\PC){0,12}") {
-            proptest::prop_assert!(run_id(&text).is_none_or(|id| id.len() == 16 && text.contains(&id)));
-        }
-    }
-
     #[test]
     fn the_container_is_found_under_every_runtime() {
         let (id, node) = ("0123456789abcdef".repeat(4), "f".repeat(64));

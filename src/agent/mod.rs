@@ -3,7 +3,7 @@
 mod cards;
 mod carver;
 mod cdi;
-mod cgroup;
+pub mod cgroup;
 mod changes;
 mod devices;
 mod duty;
@@ -14,14 +14,14 @@ mod ledger;
 mod modes;
 mod offers;
 mod plugin;
-mod probe;
+pub mod probe;
 mod process;
 mod reporter;
 mod sampler;
 mod shelf;
 pub mod standalone;
 mod status;
-mod stints;
+pub mod stints;
 mod store;
 mod usage;
 

@@ -10,7 +10,7 @@ use super::fleet::Fleet;
 use crate::api::gpu_node::{GpuNode, GpuNodeStatus};
 use crate::api::names::Resource;
 use crate::api::{pods, scheduling};
-use crate::layout::{Card, Host, Profile, Room};
+use crate::layout::{Card, Host, Profile};
 use crate::sizing::Candidate;
 use crate::units::Mib;
 

@@ -41,6 +41,12 @@ pub struct Report {
     pub env: Env,
 }
 
+impl Report {
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        serde_json::from_slice(line).ok()
+    }
+}
+
 /// Fills the folder, and from then on passes on each report with its sender's PID.
 pub fn serve(folder: &Path, on_report: impl Fn(u32, Report) + Send + Sync + 'static) -> Result<()> {
     let listener =
@@ -86,7 +92,7 @@ async fn receive(stream: &mut UnixStream) -> Option<(u32, Report)> {
     let pid = stream.peer_cred().ok()?.pid()?.try_into().ok()?;
     let (mut reader, mut line) = (BufReader::new(stream.take(LONGEST_REPORT)), Vec::new());
     tokio::time::timeout(PATIENCE, reader.read_until(b'\n', &mut line)).await.ok()?.ok()?;
-    Some((pid, serde_json::from_slice(&line).ok()?))
+    Some((pid, Report::parse(&line)?))
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use crate::api::names::Resource;
 use crate::api::pods::{self, Counts};
 use crate::api::scheduling;
 use crate::controller::why_never;
-use crate::layout::{Card, Host, Room, Usage};
+use crate::layout::{Card, Host, Usage};
 use crate::webhook::offers::Offers;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
