@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::card::{Card, Slots, Usage};
+use super::card::{Card, Usage};
 use super::host::Host;
 
 /// Half of the tenth that the planner may lose to cards with no placement rules.
@@ -52,9 +52,5 @@ fn idled_part(card: &Card) -> f64 {
     let idle = hidden.fold(card.reserved, |slots, spot| slots.and(spot.slots));
     let idle =
         card.spots.iter().filter(|spot| spot.has_pod()).fold(idle, |slots, spot| slots.without(spot.slots));
-    if idle == Slots::default() {
-        return 0.0;
-    }
-    let size = card.model.full_profile().map_or(1, |full| full.slots.max(1));
-    f64::from(idle.count_below(size)) / f64::from(size)
+    f64::from(idle.count_below(card.size)) / f64::from(card.size.max(1))
 }

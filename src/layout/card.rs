@@ -75,6 +75,8 @@ pub struct Card<'a> {
     pub(super) model: &'a Model,
     /// In line, since a plan copies and scans many cards.
     pub(super) spots: SmallVec<[Spot<'a>; 7]>,
+    /// The model's number of slots.
+    pub(super) size: u32,
     /// Being cleared for one pod.
     pub(super) reserved: Slots,
     /// MIG is off.
@@ -98,7 +100,7 @@ pub(super) struct Cost {
     pub is_new: bool,
     /// Filling the fullest card first keeps others whole.
     card_room: u32,
-    slices_destroyed: usize,
+    slices_destroyed: u32,
     room_left: Reverse<u64>,
 }
 
@@ -117,7 +119,8 @@ impl<'a> Card<'a> {
 
     pub fn empty(model: &'a Model) -> Self {
         let (spots, reserved) = Default::default();
-        Self { model, spots, reserved, is_whole: false, is_switchable: false, is_closed: false }
+        let size = model.full_profile().map_or(0, |full| full.slots);
+        Self { model, spots, size, reserved, is_whole: false, is_switchable: false, is_closed: false }
     }
 
     /// Whether a card of this model can hold all these slices at once.
@@ -210,26 +213,40 @@ impl<'a> Card<'a> {
         aim: Aim,
         to_beat: Option<Cost>,
     ) -> Option<(Cost, u32)> {
-        let blocked = self.blocked();
-        let mut starts =
-            profile.starts.iter().copied().filter(|at| !Slots::of(profile, *at).meets(blocked)).peekable();
-        starts.peek().filter(|_| self.may_add(profile, Slots::default()))?;
-        let size = self.model.full_profile().map_or(0, |full| full.slots);
-        let free = || self.spots.iter().filter(|spot| spot.usage == Usage::Free);
-        let alike = || free().filter(|spot| ptr::eq(spot.profile, profile));
-        // An idle slice counts against the profile's limit too, so at the limit only those will do.
-        let made = self.spots.iter().filter(|spot| ptr::eq(spot.profile, profile)).count();
-        let is_ready = |start: u32| alike().any(|spot| spot.start == start);
-        let within_limit = starts.filter(|start| made < profile.max_instances as usize || is_ready(*start));
+        let (mut blocked, mut ready_starts, mut made, mut taken) = (self.reserved, 0u64, 0, 0);
+        // One look at each slice, since a plan spends most of its time here.
+        for spot in &self.spots {
+            let (is_alike, is_free) = (ptr::eq(spot.profile, profile), spot.usage == Usage::Free);
+            blocked = blocked.and(if is_free { Slots::default() } else { spot.slots });
+            ready_starts |= u64::from(is_alike & is_free).unbounded_shl(spot.start);
+            made += u32::from(is_alike);
+            taken += u32::from(is_alike & !is_free);
+        }
+        let weighs_changes = aim == Aim::FewChanges;
+        let at_best = Cost {
+            is_new: weighs_changes && made == taken,
+            card_room: self.size.saturating_sub(blocked.0.count_ones()),
+            slices_destroyed: 0,
+            room_left: Reverse(u64::MAX),
+        };
+        if !self.takes_slices()
+            || taken >= profile.max_instances
+            || to_beat.is_some_and(|cost| cost <= at_best)
+        {
+            return None;
+        }
         let mut best = None;
-        for start in within_limit {
-            let slots = Slots::of(profile, start);
-            let weighs_changes = aim == Aim::FewChanges;
+        for &start in &profile.starts {
+            let (slots, is_ready) = (Slots::of(profile, start), ready_starts.unbounded_shr(start) & 1 == 1);
+            // An idle slice counts against the profile's limit too, so at the limit only those will do.
+            if slots.meets(blocked) || (made >= profile.max_instances && !is_ready) {
+                continue;
+            }
+            let destroyed = self.spots.iter().filter(|spot| weighs_changes && spot.slots.meets(slots));
             let at_least = Cost {
-                is_new: weighs_changes && !is_ready(start),
-                card_room: size.saturating_sub(blocked.0.count_ones()),
-                slices_destroyed: free().filter(|spot| weighs_changes && spot.slots.meets(slots)).count(),
-                room_left: Reverse(u64::MAX),
+                is_new: weighs_changes && !is_ready,
+                slices_destroyed: destroyed.count() as u32,
+                ..at_best
             };
             // The last field is the dearest to find, and seldom decides.
             if to_beat.is_none_or(|cost| at_least < cost) && best.is_none_or(|(cost, _)| at_least < cost) {

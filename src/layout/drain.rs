@@ -1,5 +1,7 @@
 //! Clears room for a pod that others keep overtaking, by letting the slices in its way finish.
 
+use std::borrow::Cow;
+use std::ptr;
 use std::time::Duration;
 
 use super::card::{Card, Slots, Spot, Usage};
@@ -58,33 +60,40 @@ impl Claim {
         if host.cards.iter().any(Card::is_draining) || !host.has_kinds_for(demand) {
             return None;
         }
-        let (mut cards, mut total) = (host.cards.clone(), Burden::default());
+        let (mut cards, mut total) = (Cow::from(&host.cards), Burden::default());
         let mut claim = Self(vec![Slots::default(); cards.len()]);
         for _ in host.room.whole_cards..demand.room.whole_cards {
             let switchable =
                 cards.iter().enumerate().filter(|(_, card)| card.takes_slices() && card.is_switchable);
             let (burden, index) =
                 switchable.filter_map(|(index, card)| Some((Burden::of(card, Slots::ALL)?, index))).min()?;
-            cards[index].switch();
+            cards.to_mut()[index].switch();
             (claim.0[index], total) = (Slots::ALL, total.plus(burden));
         }
         let is_lone = demand.lone_slice().is_some();
         for name in host.largest_first(&demand.profiles) {
-            let offers = cards.iter().enumerate().filter_map(|(index, card)| {
-                let profile = card.model.profile(name)?;
-                let burden = |start: u32| {
-                    let slots = Slots::of(profile, start);
+            let offers = host.cards_with(name).filter_map(|(index, _, profile)| {
+                let card = &cards[index];
+                let is_allowed = |start: u32| {
                     // A slice of the right name goes to the first in line as it is, with no drain.
-                    let is_alike = |spot: &Spot| spot.start == start && spot.profile.name == *name;
+                    let is_alike = |spot: &Spot| spot.start == start && ptr::eq(spot.profile, profile);
                     let is_pointless = is_lone && card.spots.iter().any(is_alike);
-                    Burden::of(card, slots).filter(|_| !is_pointless && card.may_add(profile, slots))
+                    !is_pointless && card.may_add(profile, Slots::of(profile, start))
                 };
-                let (burden, start) =
-                    profile.starts.iter().filter_map(|at| Some((burden(*at)?, *at))).min()?;
+                let mut best = None;
+                for &start in &profile.starts {
+                    let found = Burden::of(card, Slots::of(profile, start)).map(|burden| (burden, start));
+                    if found.is_some() && (best.is_none() || found < best) && is_allowed(start) {
+                        best = found;
+                    }
+                }
+                let (burden, start) = best?;
                 Some((burden, index, profile, start))
             });
             let (burden, index, profile, start) = offers.min_by_key(|(burden, ..)| *burden)?;
-            cards[index].take(profile, start, Usage::Promised);
+            if !is_lone {
+                cards.to_mut()[index].take(profile, start, Usage::Promised);
+            }
             (claim.0[index], total) = (claim.0[index].and(Slots::of(profile, start)), total.plus(burden));
         }
         let hides_a_promise = || {

@@ -134,7 +134,7 @@ impl<'a> Host<'a> {
     }
 
     /// Each card whose model has this profile, with its index.
-    fn cards_with(&self, name: &str) -> impl Iterator<Item = (usize, &Card<'a>, &'a Profile)> {
+    pub(super) fn cards_with(&self, name: &str) -> impl Iterator<Item = (usize, &Card<'a>, &'a Profile)> {
         // A node's cards are mostly of one model, so the name is looked up once.
         let mut last: Option<(&Model, _)> = None;
         self.cards.iter().enumerate().filter_map(move |(index, card)| {
@@ -169,7 +169,10 @@ impl<'a> Host<'a> {
         });
         let idled = self.spots().filter(|spot| spot.usage == Usage::Idled);
         let is_named = |spot: &&Spot| spot.profile.name == name;
-        draining.filter(is_named).count().saturating_sub(idled.filter(is_named).count())
+        match draining.filter(is_named).count() {
+            0 => 0,
+            hiding => hiding.saturating_sub(idled.filter(is_named).count()),
+        }
     }
 
     fn place(&mut self, name: &str, usage: Usage, aim: Aim) -> Option<Cost> {

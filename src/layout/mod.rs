@@ -16,4 +16,4 @@ pub use card::{Card, Usage};
 pub use drain::{DRAIN_AFTER, Drain};
 pub use host::{Demand, Host, Room};
 pub use model::{Model, Profile, Slice};
-pub use planner::{Outcome, Rank, Waiting, plan};
+pub use planner::{Outcome, Pool, Rank, Waiting, plan};

@@ -4,13 +4,18 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::Duration;
 
+use fixedbitset::FixedBitSet;
+
 use super::card::Usage;
 use super::drain::{Burden, Claim, DRAIN_AFTER, Drain};
 use super::host::{Demand, Host, Price, Room};
-use super::ranking::{Change, Class, Ranking};
+use super::ranking::{Change, Ranking, Shape};
 
 /// By then the scheduler has bound a pod that a node outside the plan can serve.
 const SWITCH_AFTER: Duration = Duration::from_secs(10);
+
+/// The indices of some hosts.
+pub type Pool = FixedBitSet;
 
 /// A pod's place in the queue. The lesser goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,8 +51,7 @@ pub enum Outcome {
 }
 
 /// Serves pods by priority, then age, and leaves in `hosts` the layouts to carve.
-/// Each pool is a list of indices of `hosts`, in ascending order.
-pub fn plan(hosts: &mut [Host<'_>], pools: &[Vec<usize>], waiting: &[Waiting]) -> Vec<Outcome> {
+pub fn plan(hosts: &mut [Host<'_>], pools: &[Pool], waiting: &[Waiting]) -> Vec<Outcome> {
     for drain in waiting.iter().filter_map(|pod| pod.drain.as_ref()) {
         drain.claim.reserve(&mut hosts[drain.host]);
     }
@@ -58,7 +62,7 @@ pub fn plan(hosts: &mut [Host<'_>], pools: &[Vec<usize>], waiting: &[Waiting]) -
         by_burden: Ranking::new(hosts.len()),
         hosts,
         pools,
-        is_rival: HashMap::new(),
+        rivalled: HashMap::new(),
         unserved: HashMap::new(),
         moving: HashMap::new(),
     };
@@ -73,9 +77,16 @@ pub fn plan(hosts: &mut [Host<'_>], pools: &[Vec<usize>], waiting: &[Waiting]) -
     outcomes
 }
 
+/// Pods that differ in nothing but CPU, memory and rank.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Class {
+    shape: Shape,
+    pool: usize,
+}
+
 struct Planner<'p, 'a> {
     hosts: &'p mut [Host<'a>],
-    pools: &'p [Vec<usize>],
+    pools: &'p [Pool],
     changes: Vec<Change>,
     by_price: Ranking<Price>,
     /// Hosts that rest come last.
@@ -83,8 +94,8 @@ struct Planner<'p, 'a> {
     /// For each host, what the pods that could run there ask for, of those that got nothing so far.
     /// They outrank every pod still to come.
     rivals: Vec<Vec<&'p Demand>>,
-    /// For each shape, whether it is among each host's rivals.
-    is_rival: HashMap<usize, Vec<bool>>,
+    /// The hosts among whose rivals each shape is.
+    rivalled: HashMap<Shape, Pool>,
     /// What has been counted among the rivals.
     unserved: HashMap<Class, Vec<Room>>,
     /// Whether a slice of the very name will come free.
@@ -92,8 +103,12 @@ struct Planner<'p, 'a> {
 }
 
 impl Waiting {
-    fn may_use(&self, index: usize, host: &Host) -> bool {
-        host.room.holds(self.demand.room) && !self.passed_over.contains(&index)
+    fn is_allowed_on(&self, index: usize, pools: &[Pool]) -> bool {
+        pools[self.pool].contains(index) && !self.passed_over.contains(&index)
+    }
+
+    fn may_use(&self, index: usize, hosts: &[Host], pools: &[Pool]) -> bool {
+        self.is_allowed_on(index, pools) && hosts[index].room.holds(self.demand.room)
     }
 
     /// By a pod of lower priority, or by one that is half its age or less.
@@ -123,9 +138,9 @@ impl<'p> Planner<'p, '_> {
     fn serve(&mut self, pod: &Waiting, class: Class) -> Option<Outcome> {
         let hosts = &*self.hosts;
         let price_of = |index: usize| hosts[index].price(&pod.demand);
-        let (_, index) = (self.by_price.cheapest(class, &self.pools[pod.pool], &self.changes, price_of))
+        let (_, index) = (self.by_price.cheapest(class.shape, &self.changes, price_of))
             .take_while(|(price, _)| pod.may_pay(*price))
-            .find(|(_, index)| pod.may_use(*index, &hosts[*index]))?;
+            .find(|(_, index)| pod.may_use(*index, hosts, self.pools))?;
         self.hosts[index] = self.hosts[index].with(&pod.demand)?.1;
         self.changes.push(Change::Loss(index));
         Some(Outcome::Served(index))
@@ -133,13 +148,12 @@ impl<'p> Planner<'p, '_> {
 
     fn follow_up(&mut self, pod: &Waiting, class: Class, drain: &Drain) -> Option<Outcome> {
         let index = drain.host;
-        let is_allowed =
-            self.pools[pod.pool].binary_search(&index).is_ok() && !pod.passed_over.contains(&index);
+        let is_allowed = pod.is_allowed_on(index, self.pools);
         let stands = is_allowed && !drain.claim.holds_up(&self.hosts[index], &self.rivals[index]);
         let mut released = self.hosts[index].clone();
         released.release();
         if stands
-            && pod.may_use(index, &released)
+            && released.room.holds(pod.demand.room)
             && let Some((_, after)) = released.with(&pod.demand).filter(|(price, _)| price.switches == 0)
         {
             self.hosts[index] = after;
@@ -176,10 +190,9 @@ impl<'p> Planner<'p, '_> {
                 found.filter(|(_, claim)| !claim.holds_up(&hosts[index], &rivals[index]))
             };
             let burden_of = |index: usize| Some((hosts[index].is_resting, claim_on(index)?.0));
-            let (_, index) =
-                (self.by_burden.cheapest(class, &self.pools[pod.pool], &self.changes, burden_of))
-                    .take_while(|((is_resting, _), _)| !is_resting || pod.is_far_overtaken())
-                    .find(|(_, index)| pod.may_use(*index, &hosts[*index]))?;
+            let (_, index) = (self.by_burden.cheapest(class.shape, &self.changes, burden_of))
+                .take_while(|((is_resting, _), _)| !is_resting || pod.is_far_overtaken())
+                .find(|(_, index)| pod.may_use(*index, hosts, self.pools))?;
             // A host can have gained a rival since it was priced. A change has it priced again.
             let found = claim_on(index);
             self.changes.push(Change::Loss(index));
@@ -194,7 +207,7 @@ impl<'p> Planner<'p, '_> {
     fn is_line_moving(&mut self, pod: &Waiting, class: Class) -> bool {
         let Some(name) = pod.demand.lone_slice() else { return false };
         *self.moving.entry(class).or_insert_with(|| {
-            let mut spots = self.pools[pod.pool].iter().flat_map(|index| self.hosts[*index].spots());
+            let mut spots = self.pools[pod.pool].ones().flat_map(|index| self.hosts[index].spots());
             spots
                 .any(|spot| matches!(spot.usage, Usage::Busy | Usage::Promised) && spot.profile.name == *name)
         })
@@ -208,10 +221,11 @@ impl<'p> Planner<'p, '_> {
         if pod.passed_over.is_empty() {
             noted.push(demand.room);
         }
-        let is_rival = self.is_rival.entry(class.shape).or_insert_with(|| vec![false; self.hosts.len()]);
-        for &index in &self.pools[pod.pool] {
-            if !is_rival[index] && pod.may_use(index, &self.hosts[index]) {
-                is_rival[index] = true;
+        let rivalled =
+            self.rivalled.entry(class.shape).or_insert_with(|| Pool::with_capacity(self.hosts.len()));
+        for index in self.pools[pod.pool].difference(rivalled).collect::<Vec<_>>() {
+            if pod.may_use(index, self.hosts, self.pools) {
+                rivalled.insert(index);
                 self.rivals[index].push(demand);
             }
         }

@@ -91,7 +91,7 @@ pub fn changed_layouts<'a>(
         let new = || Wait { since: now, patience: Patience::default(), drain: None };
         let mut wait = memory.waits.remove(&uid).unwrap_or_else(new);
         let pool = pools.of(spec);
-        let last_in_pool = || pools.all[pool].iter().filter_map(|index| sites[*index].last_admitted).max();
+        let last_in_pool = || pools.all[pool].ones().filter_map(|index| sites[index].last_admitted).max();
         waiting.push(Waiting {
             rank: rank(pod),
             last_admitted: *last_by_pool.entry(pool).or_insert_with(last_in_pool),

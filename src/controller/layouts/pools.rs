@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::{Node, PodSpec};
 use kube::ResourceExt;
 
 use crate::api::scheduling;
+use crate::layout::Pool;
 
 type NodesByValue<'a> = HashMap<&'a str, Vec<usize>>;
 
@@ -13,8 +14,7 @@ pub struct Pools<'a> {
     nodes: Vec<&'a Node>,
     by_label: HashMap<&'a str, NodesByValue<'a>>,
     by_constraints: HashMap<String, usize>,
-    /// Each is a list of indices of nodes.
-    pub all: Vec<Vec<usize>>,
+    pub all: Vec<Pool>,
 }
 
 impl<'a> Pools<'a> {
@@ -26,9 +26,9 @@ impl<'a> Pools<'a> {
         let next = self.all.len();
         let pool = *self.by_constraints.entry(scheduling::constraints(spec)).or_insert(next);
         if pool == next {
-            let mut nodes = self.candidates(spec);
-            nodes.retain(|index| scheduling::may_run_now(spec, self.nodes[*index]));
-            self.all.push(nodes);
+            let candidates = self.candidates(spec).into_iter();
+            self.all
+                .push(candidates.filter(|index| scheduling::may_run_now(spec, self.nodes[*index])).collect());
         }
         pool
     }

@@ -27,7 +27,7 @@ fn card<'a>(model: &'a Model, busy: &BTreeSet<Slice>, free: &BTreeSet<Slice>) ->
 
 /// Pool 0 is every host, and pool 1 is none.
 fn plan(hosts: &mut [Host], waiting: &[Waiting]) -> Vec<Outcome> {
-    super::plan(hosts, &[(0..hosts.len()).collect(), Vec::new()], waiting)
+    super::plan(hosts, &[(0..hosts.len()).collect(), Pool::new()], waiting)
 }
 
 /// Each card as its taken and its free slices.
@@ -137,7 +137,7 @@ proptest! {
     fn ranking_hosts_gives_the_plan_that_looking_at_each_would(
         pods in prop::collection::vec((any::<prop::sample::Index>(), 0..3usize, 0..400u64), 1..60),
     ) {
-        let (model, pools) = (a100(), [vec![0, 1, 2, 3, 4], vec![1, 3], vec![4]]);
+        let (model, pools) = (a100(), [vec![0, 1, 2, 3, 4], vec![1, 3], vec![4]].map(Pool::from_iter));
         let mut together = vec![host(&model, &[("", "7g.80gb@0"), ("1g.10gb@2", "3g.40gb@4")]); 5];
         let mut singly = together.clone();
         let waiting = pods.iter().map(|(pick, pool, millicores)| {
