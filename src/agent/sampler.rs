@@ -72,7 +72,16 @@ struct Target {
     processes: BTreeMap<u32, (Process, Mib)>,
     /// When processes were last listed, and the memory in use then.
     listed: Option<(Instant, Mib)>,
-    sampled_at: Option<Instant>,
+    last: Option<Sample>,
+}
+
+#[derive(Clone, Copy)]
+struct Sample {
+    at: Instant,
+    used: Mib,
+    follows_a_gap: bool,
+    /// Most samples repeat the one before, and show only that the device is still watched.
+    is_news: bool,
 }
 
 #[derive(Default)]
@@ -120,7 +129,7 @@ impl Sampler {
                     blank: Reading { peak: Mib(0), capacity: device.memory, sm_count: device.sm_count },
                     processes: BTreeMap::new(),
                     listed: None,
-                    sampled_at: None,
+                    last: None,
                 },
             };
             targets.insert(id, target);
@@ -161,39 +170,52 @@ impl Sampler {
 
     /// Returns whether the set of occupied devices changed.
     fn sample_all(&self) -> bool {
-        let mut targets = lock(&self.targets);
+        let (mut targets, mut has_news) = (lock(&self.targets), false);
         for target in targets.values_mut() {
             // A failure leaves a gap, which marks the run. It is not logged, at ten a second.
-            let Ok((used, watched)) = target.sample() else { continue };
-            let mut findings = lock(&self.findings);
-            for (run, memory) in shares(used, target.processes.values()) {
-                let (at, observation) =
-                    findings.runs.entry(run.clone()).or_insert((Instant::now(), Observation::default()));
-                *at = Instant::now();
-                let reading = observation.devices.entry(target.label.clone()).or_insert(target.blank);
-                reading.peak = reading.peak.max(memory);
-                observation.partly_watched |= !watched;
-                let processes = target.processes.iter().map(|(pid, (process, _))| (*pid, process));
-                let own: Vec<_> =
-                    processes.filter(|(_, process)| process.run.as_ref() == Some(run)).collect();
-                observation.add(&own, memory);
-            }
+            let Ok(sample) = target.sample() else { continue };
+            lock(&self.findings).credit(target, sample);
+            has_news |= sample.is_news;
         }
-        let occupied = targets.iter().filter(|(_, target)| !target.processes.is_empty());
-        let occupied: BTreeSet<_> = occupied.map(|(id, _)| id.clone()).collect();
+        let occupied = targets.iter().filter(|(_, target)| !target.processes.is_empty()).map(|(id, _)| id);
         let mut findings = lock(&self.findings);
-        findings.present = targets
-            .values()
-            .flat_map(|target| target.processes.values())
-            .filter_map(|(process, _)| process.run.clone())
-            .collect();
-        std::mem::replace(&mut findings.occupied, occupied) != findings.occupied
+        let has_changed = !occupied.clone().eq(&findings.occupied);
+        if has_changed || has_news {
+            findings.occupied = occupied.cloned().collect();
+            findings.present = targets.values().flat_map(Target::runs).cloned().collect();
+        }
+        has_changed
+    }
+}
+
+impl Findings {
+    fn credit(&mut self, target: &Target, sample: Sample) {
+        if !sample.is_news {
+            for run in target.runs() {
+                self.runs.get_mut(run).into_iter().for_each(|(at, _)| *at = sample.at);
+            }
+            return;
+        }
+        for (run, memory) in shares(sample.used, target.processes.values()) {
+            let (at, observation) =
+                self.runs.entry(run.clone()).or_insert((sample.at, Observation::default()));
+            *at = sample.at;
+            let reading = observation.devices.entry(target.label.clone()).or_insert(target.blank);
+            reading.peak = reading.peak.max(memory);
+            observation.partly_watched |= sample.follows_a_gap;
+            let processes = target.processes.iter().map(|(pid, (process, _))| (*pid, process));
+            let own: Vec<_> = processes.filter(|(_, process)| process.run.as_ref() == Some(run)).collect();
+            observation.add(&own, memory);
+        }
     }
 }
 
 impl Target {
-    /// The memory in use, and whether the time since the last sample was short.
-    fn sample(&mut self) -> Result<(Mib, bool), gpu::Error> {
+    fn runs(&self) -> impl Iterator<Item = &RunId> {
+        self.processes.values().filter_map(|(process, _)| process.run.as_ref())
+    }
+
+    fn sample(&mut self) -> Result<Sample, gpu::Error> {
         let used = self.meter.used()?;
         let due = self.listed.is_none_or(|(at, used_then)| {
             let changed = used != used_then;
@@ -209,8 +231,10 @@ impl Target {
             self.processes = listed.into_iter().map(process).collect();
             self.listed = Some((Instant::now(), used));
         }
-        let last = self.sampled_at.replace(Instant::now());
-        Ok((used, last.is_some_and(|at| at.elapsed() < LONGEST_GAP)))
+        let at = Instant::now();
+        let follows_a_gap = self.last.is_none_or(|last| at - last.at >= LONGEST_GAP);
+        let is_news = due || follows_a_gap || self.last.is_none_or(|last| last.used != used);
+        Ok(*self.last.insert(Sample { at, used, follows_a_gap, is_news }))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::world::World;
 pub const DEFAULT_FOLDER: &str = "/run/nvidia-sim";
 
 /// How long the memory of a process that has died can go on showing.
-const RECENT: Duration = Duration::from_millis(10);
+pub const RECENT: Duration = Duration::from_millis(10);
 
 static OWN_TOKEN: OnceLock<u32> = OnceLock::new();
 static LAST_SEEN: Mutex<Option<Seen>> = Mutex::new(None);
@@ -70,14 +70,25 @@ pub fn transact<T>(change: impl FnOnce(&mut World) -> T) -> io::Result<T> {
     Ok(result)
 }
 
-/// The world as this process has just seen it, if it has. A driver answers a question in microseconds, and
+/// The world as this process last saw it, if it is still so. A driver answers a question in microseconds, and
 /// reading the file takes hundreds.
-pub fn last_seen() -> MutexGuard<'static, Option<Seen>> {
+pub fn last_seen(trusted_for: Duration) -> MutexGuard<'static, Option<Seen>> {
     let mut seen = LAST_SEEN.lock().unwrap();
     seen.take_if(|seen| {
-        seen.at.elapsed() > RECENT || !seen.file.metadata().is_ok_and(|file| file.nlink() > 0)
+        !seen.file.metadata().is_ok_and(|file| file.nlink() > 0) || !seen.has_lost_no_process(trusted_for)
     });
     seen
+}
+
+impl Seen {
+    fn has_lost_no_process(&mut self, trusted_for: Duration) -> bool {
+        if self.at.elapsed() < trusted_for {
+            return true;
+        }
+        self.at = Instant::now();
+        let mut processes = self.world.cards.iter().flat_map(|card| &card.processes);
+        processes.all(|process| holder(process.token).is_ok_and(|pid| pid == Some(process.pid)))
+    }
 }
 
 /// Ties a token to the life of this process.

@@ -28,10 +28,9 @@ fn call(name: &str, body: impl FnOnce(&mut World) -> Result<(), Refusal>) -> c_u
         return Refusal::Uninitialized as c_uint;
     }
     let code = |result: Result<(), Refusal>| result.map_or_else(|refusal| refusal as c_uint, |()| 0);
-    let only_asks = |world: &World| {
-        name.contains("Get") && !name.contains("ComputeRunning") && !world.faults.contains_key(name)
-    };
-    if let Some(seen) = store::last_seen().as_mut().filter(|seen| only_asks(&seen.world)) {
+    let only_asks = |world: &World| name.contains("Get") && !world.faults.contains_key(name);
+    let trusted_for = if name.contains("ComputeRunning") { Duration::ZERO } else { store::RECENT };
+    if let Some(seen) = store::last_seen(trusted_for).as_mut().filter(|seen| only_asks(&seen.world)) {
         return code(body(&mut seen.world));
     }
     let Ok(fault) = store::transact(|world| take_fault(world, name)) else {
