@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Node, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use smallvec::SmallVec;
 
 use super::names::{self, Resource};
 use crate::layout::{Demand, Room};
@@ -37,6 +38,12 @@ pub fn node_name(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref().filter(|name| !name.is_empty())
 }
 
+/// If it is in migfit's namespace.
+pub fn is_agent(pod: &Pod) -> bool {
+    let (key, value) = names::AGENT_LABEL;
+    pod.metadata.labels.as_ref().and_then(|labels| labels.get(key)).is_some_and(|found| found == value)
+}
+
 pub fn is_finished(pod: &Pod) -> bool {
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     matches!(phase, Some("Succeeded" | "Failed"))
@@ -57,7 +64,7 @@ pub fn is_waiting(pod: &Pod) -> bool {
 struct Amounts<'a> {
     cores: f64,
     memory_bytes: f64,
-    gpus: Vec<(&'a str, f64)>,
+    gpus: SmallVec<[(&'a str, f64); 2]>,
 }
 
 impl<'a> Amounts<'a> {

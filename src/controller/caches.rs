@@ -71,7 +71,7 @@ impl Caches {
             for_workloads.ring();
         };
         Self {
-            pods: follow_all(&client, trim::pod, bell.clone()),
+            pods: follow_all(&client, trim::pod_for_the_controller, bell.clone()),
             nodes: follow_all(&client, trim::node, bell.clone()),
             gpu_nodes: follow_all(&client, |_| {}, bell.clone()),
             workloads: follow(Api::all(client.clone()), watcher::Config::default(), |_| {}, on_workload),

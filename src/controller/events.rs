@@ -4,6 +4,7 @@
 //! The library's recorder would instead fold Events with one reason into a series, and lose their messages.
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -21,7 +22,8 @@ const EVENT_LIFETIME: Duration = Duration::from_secs(3600);
 
 pub struct Events {
     client: Client,
-    told: Mutex<HashMap<String, Instant>>,
+    /// By a hash of the name. A large cluster has tens of thousands an hour.
+    told: Mutex<HashMap<u64, Instant>>,
 }
 
 pub struct News {
@@ -119,13 +121,14 @@ impl Events {
 
     fn is_new(&self, name: &str) -> bool {
         let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
-        if told.get(name).is_some_and(|at| at.elapsed() < EVENT_LIFETIME) {
+        let key = told.hasher().hash_one(name);
+        if told.get(&key).is_some_and(|at| at.elapsed() < EVENT_LIFETIME) {
             return false;
         }
         if told.len() == told.capacity() {
             told.retain(|_, at| at.elapsed() < EVENT_LIFETIME);
         }
-        told.insert(name.to_owned(), Instant::now());
+        told.insert(key, Instant::now());
         true
     }
 }

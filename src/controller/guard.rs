@@ -45,7 +45,7 @@ impl Seen {
 pub fn nodes_with_agent(pods: &[Arc<Pod>], own_namespace: &str) -> BTreeSet<String> {
     let is_agent = |pod: &&Arc<Pod>| {
         pod.metadata.namespace.as_deref() == Some(own_namespace)
-            && pod.labels().get("app.kubernetes.io/component").is_some_and(|component| component == "agent")
+            && pods::is_agent(pod)
             && pods::container_statuses(pod)
                 .any(|status| status.state.as_ref().is_some_and(|state| state.running.is_some()))
     };

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::tests::{Cluster, card, pod};
 use super::{Memory, changed_layouts};
 use crate::api::gpu_node::Holder;
+use crate::api::trim;
 use crate::layout::{Card, DRAIN_AFTER, Model, Profile, Usage, catalog};
 
 const MODELS: [&str; 4] = ["a100-80gb", "h100-80gb", "a100-40gb", "h200-141gb"];
@@ -46,7 +47,9 @@ impl Dice {
         let mut pod = pod(uid, self.below(3600) as i64, amounts.clone(), spec);
         let resources = pod.spec.as_mut().unwrap().containers[0].resources.as_mut().unwrap();
         resources.requests = serde_json::from_value(amounts).unwrap();
-        pod
+        // As the cache holds it.
+        trim::pod_for_the_controller(&mut pod);
+        pod.clone()
     }
 }
 
