@@ -1,5 +1,7 @@
 //! Figures that need a fast client beside the API server, for `make bench`. None of them is asserted.
 
+use std::collections::HashMap;
+use std::future::ready;
 use std::time::{Duration, Instant};
 
 use axum::Json;
@@ -42,16 +44,20 @@ async fn post_with_status(client: &Client, path: &str, object: Value) -> Value {
     client.request(request.unwrap()).await.unwrap()
 }
 
-/// Registered as migfit's is. It does nothing for the namespace `plain`, and adds one annotation for `marked`.
-async fn start_an_idle_webhook(cluster: &Cluster) {
-    let allow = async |Json(review): Json<Value>| {
+/// Registered as migfit's is. It answers the pods of each namespace with a fixed patch, or with none.
+async fn start_an_idle_webhook(cluster: &Cluster, patches: [(&'static str, Option<Value>); 3]) {
+    let namespaces = patches.each_ref().map(|(namespace, _)| *namespace);
+    let patches = HashMap::from(patches.map(|(namespace, patch)| {
+        (namespace, patch.map(|patch| json!({"patchType": "JSONPatch", "patch": ByteString(patch.to_string().into_bytes())})))
+    }));
+    let allow = move |Json(review): Json<Value>| {
         let mut response = json!({"uid": review["request"]["uid"], "allowed": true});
-        if review["request"]["namespace"] == "marked" {
-            let patch = json!([{"op": "add", "path": "/metadata/annotations/a", "value": "b"}]).to_string();
-            response =
-                merged(response, json!({"patchType": "JSONPatch", "patch": ByteString(patch.into_bytes())}));
+        if let Some(patch) = &patches[text(&review["request"]["namespace"])] {
+            json_patch::merge(&mut response, patch);
         }
-        Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+        ready(Json(
+            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+        ))
     };
     let [certificate, key, authority] = ["api.crt", "api.key", "ca.crt"].map(|name| cluster.state.join(name));
     let tls = axum_server::tls_rustls::RustlsConfig::from_pem_file(certificate, key).await.unwrap();
@@ -66,10 +72,27 @@ async fn start_an_idle_webhook(cluster: &Cluster) {
     webhook["namespaceSelector"] = json!({"matchLabels": {"bench": "idle"}});
     webhook["failurePolicy"] = "Fail".into();
     cluster.create([configuration]);
-    cluster.kubectl("create namespace plain");
-    cluster.kubectl("create namespace marked");
-    cluster.kubectl("label namespace plain marked bench=idle");
+    for namespace in namespaces {
+        cluster.kubectl(&format!("create namespace {namespace}"));
+        cluster.kubectl(&format!("label namespace {namespace} bench=idle"));
+    }
     tokio::time::sleep(Duration::from_secs(3)).await;
+}
+
+fn gated_pod(name: &str) -> Value {
+    let pod = annotated(annotated(pod(name, GPU, ""), "memory", "8Gi"), "framework", "jax");
+    merged(pod, json!({"spec": {"schedulingGates": [{"name": "bench"}]}}))
+}
+
+/// What migfit changes in a pod, from how it differs from one that no webhook has seen.
+async fn migfits_patch(client: &Client) -> Value {
+    let mut seen = Vec::new();
+    for namespace in ["kube-public", "default"] {
+        let pod = post(client, &format!("/api/v1/namespaces/{namespace}/pods"), &gated_pod("sample")).await;
+        let container = merged(pod["spec"]["containers"][0].clone(), json!({"volumeMounts": null}));
+        seen.push(json!({"metadata": {"annotations": pod["metadata"]["annotations"]}, "spec": {"containers": [container]}}));
+    }
+    json!(json_patch::diff(&seen[0], &seen[1]))
 }
 
 #[test]
@@ -79,18 +102,15 @@ fn bench_creating_a_pod() {
     beside_the_api_server(
         || Cluster::with_one_a100("create", ""),
         async |cluster, client| {
-            start_an_idle_webhook(cluster).await;
-            let mut times = [Vec::new(), Vec::new(), Vec::new()];
+            let least = json!([{"op": "add", "path": "/metadata/annotations/a", "value": "b"}]);
+            let patches =
+                [("plain", None), ("marked", Some(least)), ("replayed", Some(migfits_patch(&client).await))];
+            start_an_idle_webhook(cluster, patches).await;
+            let turns = [("default", SMALL), ("plain", GPU), ("marked", GPU), ("replayed", SMALL)];
+            let mut times = turns.map(|_| Vec::new());
             for number in 0..PODS {
-                let pod = annotated(
-                    annotated(pod(&format!("p{number}"), GPU, ""), "memory", "8Gi"),
-                    "framework",
-                    "jax",
-                );
-                let pod = merged(pod, json!({"spec": {"schedulingGates": [{"name": "bench"}]}}));
-                for (times, (namespace, resource)) in
-                    times.iter_mut().zip([("default", SMALL), ("plain", GPU), ("marked", GPU)])
-                {
+                let pod = gated_pod(&format!("p{number}"));
+                for (times, (namespace, resource)) in times.iter_mut().zip(turns) {
                     let started = Instant::now();
                     let created = post(&client, &format!("/api/v1/namespaces/{namespace}/pods"), &pod).await;
                     times.push(started.elapsed());
@@ -99,15 +119,16 @@ fn bench_creating_a_pod() {
                     tokio::time::sleep(Duration::from_millis(80)).await;
                 }
             }
-            let [sized, plain, marked] = times.map(|mut times| {
+            let [sized, plain, marked, replayed] = times.map(|mut times| {
                 times.sort();
                 times[PODS / 2]
             });
-            let [ratio, least] = [sized, marked].map(|time| time.div_duration_f64(plain));
+            let [ratio, least, same] = [sized, marked, replayed].map(|time| time.div_duration_f64(plain));
             println!(
                 "=> creating a pod: {sized:.2?}, {ratio:.2} x the {plain:.2?} with a webhook that does nothing"
             );
             println!("=> with a webhook that adds one annotation: {least:.2} x");
+            println!("=> with a webhook that sends migfit's patch and decides nothing: {same:.2} x");
         },
     );
 }
