@@ -33,7 +33,9 @@ fn taints(node: &Node) -> impl Iterator<Item = &Taint> {
 }
 
 fn tolerates(spec: &PodSpec, taint: &Taint) -> bool {
-    let text = |field: &Option<String>| field.clone().unwrap_or_default();
+    fn text(field: &Option<String>) -> &str {
+        field.as_deref().unwrap_or_default()
+    }
     let covers = |toleration: &Toleration| {
         let (key, effect) = (text(&toleration.key), text(&toleration.effect));
         (key.is_empty() || key == taint.key)

@@ -104,6 +104,12 @@ pub(super) struct Cost {
     room_left: Reverse<u64>,
 }
 
+impl Cost {
+    /// More than any placement's.
+    pub const MOST: Self =
+        Self { is_new: true, card_room: u32::MAX, slices_destroyed: u32::MAX, room_left: Reverse(0) };
+}
+
 impl<'a> Card<'a> {
     /// A card with a slice that its model does not describe is closed, since what that covers is unknown.
     pub fn new<'s>(model: &'a Model, slices: impl IntoIterator<Item = (&'s Slice, Usage)>) -> Self {
@@ -207,12 +213,7 @@ impl<'a> Card<'a> {
     }
 
     /// The cheapest start for a profile, if that costs less than `to_beat`.
-    pub(super) fn best_start(
-        &self,
-        profile: &Profile,
-        aim: Aim,
-        to_beat: Option<Cost>,
-    ) -> Option<(Cost, u32)> {
+    pub(super) fn best_start(&self, profile: &Profile, aim: Aim, to_beat: &Cost) -> Option<(Cost, u32)> {
         let (mut blocked, mut ready_starts, mut made, mut taken) = (self.reserved, 0u64, 0, 0);
         // One look at each slice, since a plan spends most of its time here.
         for spot in &self.spots {
@@ -229,13 +230,10 @@ impl<'a> Card<'a> {
             slices_destroyed: 0,
             room_left: Reverse(u64::MAX),
         };
-        if !self.takes_slices()
-            || taken >= profile.max_instances
-            || to_beat.is_some_and(|cost| cost <= at_best)
-        {
+        if !self.takes_slices() || taken >= profile.max_instances || *to_beat <= at_best {
             return None;
         }
-        let mut best = None;
+        let (mut least, mut best) = (*to_beat, None);
         for &start in &profile.starts {
             let (slots, is_ready) = (Slots::of(profile, start), ready_starts.unbounded_shr(start) & 1 == 1);
             // An idle slice counts against the profile's limit too, so at the limit only those will do.
@@ -249,13 +247,14 @@ impl<'a> Card<'a> {
                 ..at_best
             };
             // The last field is the dearest to find, and seldom decides.
-            if to_beat.is_none_or(|cost| at_least < cost) && best.is_none_or(|(cost, _)| at_least < cost) {
-                let found =
-                    (Cost { room_left: Reverse(self.room_beside(blocked.and(slots))), ..at_least }, start);
-                best = Some(best.map_or(found, |best| found.min(best)));
+            if at_least < least {
+                let cost = Cost { room_left: Reverse(self.room_beside(blocked.and(slots))), ..at_least };
+                if cost < least || cost == least && best > Some(start) {
+                    (least, best) = (cost, Some(start));
+                }
             }
         }
-        best.filter(|(cost, _)| to_beat.is_none_or(|other| *cost < other))
+        best.map(|start| (least, start))
     }
 
     /// Counts the placements that stay open, each outweighing any number of smaller ones.

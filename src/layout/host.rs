@@ -145,10 +145,13 @@ impl<'a> Host<'a> {
 
     /// The cost, the card's index, the profile and the start.
     fn best_place(&self, name: &str, aim: Aim) -> Option<(Cost, usize, &'a Profile, u32)> {
-        self.cards_with(name).fold(None, |best, (index, card, profile)| {
-            let better = card.best_start(profile, aim, best.map(|(cost, ..)| cost));
-            better.map(|(cost, start)| (cost, index, profile, start)).or(best)
-        })
+        let (mut least, mut place) = (Cost::MOST, None);
+        for (index, card, profile) in self.cards_with(name) {
+            if let Some((cost, start)) = card.best_start(profile, aim, &least) {
+                (least, place) = (cost, Some((index, profile, start)));
+            }
+        }
+        place.map(|(index, profile, start)| (least, index, profile, start))
     }
 
     pub(super) fn largest_first<'p>(&self, profiles: &'p [String]) -> Vec<&'p String> {

@@ -37,7 +37,10 @@ pub struct Profile {
 
 impl Model {
     pub fn profile(&self, name: &str) -> Option<&Profile> {
-        self.profiles.iter().find(|profile| profile.name == name)
+        // Names are mostly of one length, and differ in their first character.
+        let is_named =
+            |profile: &&Profile| profile.name.bytes().next() == name.bytes().next() && profile.name == name;
+        self.profiles.iter().find(is_named)
     }
 
     pub fn plain_profiles(&self) -> impl Iterator<Item = &Profile> {

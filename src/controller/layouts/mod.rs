@@ -70,7 +70,7 @@ pub fn changed_layouts<'a>(
         nodes.iter().filter_map(|(node, gpu_node)| Site::new(node, gpu_node, &mut models)).collect();
     let by_name: HashMap<_, _> = sites.iter().enumerate().map(|(index, site)| (site.name, index)).collect();
     let mut queue = Vec::new();
-    for pod in pods.iter().filter(|pod| !pods::is_finished(pod)) {
+    for pod in by_address(pods).filter(|pod| !pods::is_finished(pod)) {
         match pods::node_name(pod) {
             Some(name) => by_name.get(name).into_iter().for_each(|index| sites[*index].admit(pod)),
             None if pods::is_waiting(pod) => {
@@ -137,6 +137,13 @@ pub fn changed_layouts<'a>(
         .filter(|(node, _)| !by_name.contains_key(node.metadata.name.as_deref().unwrap_or_default()));
     let layouts = layouts.chain(handed_back.map(|(_, gpu_node)| (&**gpu_node, Vec::new())));
     layouts.filter(|(gpu_node, cards)| gpu_node.spec.cards != *cards).collect()
+}
+
+/// Reading pods is mostly waiting for memory, which is shorter when each lies after the last.
+fn by_address(pods: &[Arc<Pod>]) -> impl Iterator<Item = &Pod> {
+    let mut sorted: Vec<_> = pods.iter().map(Arc::as_ref).collect();
+    sorted.sort_unstable_by_key(|pod| std::ptr::from_ref(*pod));
+    sorted.into_iter()
 }
 
 /// Every node has its own copy of a model. Planning from one keeps it in the processor's cache.
