@@ -9,6 +9,8 @@ use super::host::Host;
 const IDLE_SHARE: f64 = 0.05;
 /// So that a few short drains in a row need no pause.
 const ALLOWANCE: Duration = Duration::from_secs(5 * 60);
+/// So that a backlog of small pods cannot keep a large one waiting for days.
+const LONGEST_REST: Duration = Duration::from_secs(6 * 60 * 60);
 
 /// One host's. Times count from any fixed moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -23,7 +25,8 @@ pub struct DrainBudget {
 impl DrainBudget {
     fn overdrawn_at(&self, now: Duration) -> Duration {
         let passed = now.saturating_sub(self.as_of);
-        self.overdrawn.saturating_add(passed.mul_f64(self.idled)).saturating_sub(passed.mul_f64(IDLE_SHARE))
+        let charged = self.overdrawn.saturating_add(passed.mul_f64(self.idled));
+        charged.saturating_sub(passed.mul_f64(IDLE_SHARE)).min(ALLOWANCE + LONGEST_REST.mul_f64(IDLE_SHARE))
     }
 
     pub fn is_spent(&self, now: Duration) -> bool {

@@ -22,7 +22,11 @@ impl Budgets {
         let time = now - *self.epoch.get_or_insert(now);
         let noted = hosts.filter_map(|(node, host)| {
             let mut budget = self.by_node.get(node).copied().unwrap_or_default();
+            let was_spent = budget.renewal().is_some();
             budget.note(host, time);
+            if budget.is_spent(time) && !was_spent {
+                tracing::info!(node, "resting from drains, which have idled too much of it");
+            }
             (!budget.is_untouched()).then(|| (node.to_owned(), budget))
         });
         self.by_node = noted.collect();

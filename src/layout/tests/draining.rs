@@ -147,4 +147,10 @@ fn a_budget_is_charged_for_the_slots_that_a_drain_idles() {
     budget.note(&undrained, seconds(2000));
     assert_eq!(budget.renewal(), Some(seconds(4001)));
     assert_eq!([3999, 4001].map(|second| budget.is_spent(seconds(second))), [true, false]);
+
+    let hours = |count: u64| seconds(count * 3600);
+    budget.note(&hosts[0], hours(2));
+    budget.note(&undrained, hours(50));
+    let is_spent = [hours(56) - seconds(1), hours(56) + seconds(1)].map(|time| budget.is_spent(time));
+    assert_eq!(is_spent, [true, false], "no rest outlasts six hours");
 }
