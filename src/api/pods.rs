@@ -68,15 +68,22 @@ struct Amounts<'a> {
 }
 
 impl<'a> Amounts<'a> {
-    /// A later quantity replaces an earlier one of its name.
     fn of(quantities: impl IntoIterator<Item = (&'a String, &'a Quantity)>) -> Self {
         let mut amounts = Self::default();
+        amounts.replace(quantities);
+        amounts
+    }
+
+    fn replace(&mut self, quantities: impl IntoIterator<Item = (&'a String, &'a Quantity)>) {
         for (name, quantity) in quantities {
-            if let Some(place) = amounts.place(name) {
+            if let Some(place) = self.place(name) {
                 *place = parse_quantity(&quantity.0).unwrap_or(*place);
             }
         }
-        amounts
+    }
+
+    fn named(self) -> impl Iterator<Item = (&'a str, f64)> {
+        [("cpu", self.cores), ("memory", self.memory_bytes)].into_iter().chain(self.gpus)
     }
 
     fn place(&mut self, name: &'a str) -> Option<&mut f64> {
@@ -94,9 +101,7 @@ impl<'a> Amounts<'a> {
     }
 
     fn combine(&mut self, other: Self, how: fn(f64, f64) -> f64) {
-        for (name, amount) in
-            [("cpu", other.cores), ("memory", other.memory_bytes)].into_iter().chain(other.gpus)
-        {
+        for (name, amount) in other.named() {
             self.place(name).into_iter().for_each(|total| *total = how(*total, amount));
         }
     }
@@ -132,6 +137,7 @@ fn requests(container: &Container) -> Amounts<'_> {
 }
 
 /// As the scheduler counts: sidecars add up with the containers, and other init containers take turns.
+/// A request of the pod as a whole stands for its containers'.
 fn pod_requests(pod: &Pod) -> Amounts<'_> {
     let Some(spec) = &pod.spec else { return Amounts::default() };
     let add = |a, b| a + b;
@@ -148,8 +154,15 @@ fn pod_requests(pod: &Pod) -> Amounts<'_> {
         running.combine(requests(container), add);
     }
     running.combine(most_during_init, f64::max);
+    running.replace(spec.resources.iter().flat_map(|resources| resources.requests.iter().flatten()));
     running.combine(Amounts::of(spec.overhead.iter().flatten()), add);
     running
+}
+
+/// Of the resources that migfit plans with, overhead included.
+pub fn total_requests(pod: &Pod) -> BTreeMap<String, Quantity> {
+    let amounts = pod_requests(pod).named().filter(|(_, amount)| *amount > 0.0);
+    amounts.map(|(name, amount)| (name.to_owned(), Quantity(amount.to_string()))).collect()
 }
 
 pub fn container_gpus(container: &Container) -> Counts {
@@ -218,5 +231,15 @@ mod tests {
         }}));
         let room = Room { millicores: 2000, memory: Mib(1024), whole_cards: 1 };
         assert_eq!(demand(&pod.unwrap()), Demand { profiles: vec!["1g.10gb".into(); 2], room });
+    }
+
+    #[test]
+    fn a_request_of_the_whole_pod_stands_for_its_containers() {
+        let pod = serde_json::from_value(json!({"spec": {
+            "containers": [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": "1", "cpu": "1", "memory": "1Gi"}}}],
+            "resources": {"requests": {"cpu": "4"}},
+            "overhead": {"cpu": "250m"},
+        }}));
+        assert_eq!(demand(&pod.unwrap()).room, Room { millicores: 4250, memory: Mib(1024), whole_cards: 1 });
     }
 }

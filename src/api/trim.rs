@@ -40,7 +40,8 @@ pub fn pod(pod: &mut Pod) {
     pod.status = pod.status.take().map(status);
 }
 
-/// The controller reads a container's status only to tell how it ended, or whether an agent runs.
+/// The controller looks at a single container only to tell how it ended, or whether an agent runs.
+/// Each takes kilobytes, however empty.
 pub fn pod_for_the_controller(whole: &mut Pod) {
     pod(whole);
     let has_ended = |status: &ContainerStatus| {
@@ -50,6 +51,12 @@ pub fn pod_for_the_controller(whole: &mut Pod) {
     if let Some(status) = whole.status.as_mut().filter(|_| !is_agent) {
         let lists = [&mut status.container_statuses, &mut status.init_container_statuses];
         lists.into_iter().flatten().for_each(|list| list.retain(has_ended));
+    }
+    let is_any_over = pods::container_statuses(whole).any(has_ended);
+    let requests = Some(pods::total_requests(whole));
+    if let Some(spec) = whole.spec.as_mut().filter(|_| !is_any_over) {
+        spec.resources = Some(ResourceRequirements { requests, ..ResourceRequirements::default() });
+        (spec.containers, spec.init_containers, spec.overhead) = (Vec::new(), None, None);
     }
 }
 
@@ -103,17 +110,20 @@ mod tests {
         let conditions = json!([{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]);
         let whole: Pod = serde_json::from_value(json!({
             "metadata": {"annotations": {"note": "secret"}},
-            "spec": {"containers": [container], "nodeSelector": {"zone": "a"}, "tolerations": [{"key": "team"}]},
+            "spec": {"containers": [container], "overhead": {"cpu": "100m", "memory": "65Mi"},
+                "nodeSelector": {"zone": "a"}, "tolerations": [{"key": "team"}]},
             "status": {"conditions": conditions},
         }))
         .unwrap();
-        let mut trimmed = whole.clone();
-        pod(&mut trimmed);
         let planned_by = |pod: &Pod| {
             (pods::demand(pod), pod.spec.as_ref().map(scheduling::constraints), pod.status.clone())
         };
-        assert_eq!(planned_by(&trimmed), planned_by(&whole));
-        assert!(!json!(trimmed).to_string().contains("secret"));
+        for trim in [pod, pod_for_the_controller] {
+            let mut trimmed = whole.clone();
+            trim(&mut trimmed);
+            assert_eq!(planned_by(&trimmed), planned_by(&whole));
+            assert!(!json!(trimmed).to_string().contains("secret"));
+        }
     }
 
     #[test]
@@ -123,10 +133,12 @@ mod tests {
             let restarted = json!({"name": "again", "state": {"running": {}}, "lastState": {"terminated": {"exitCode": 1}}});
             let mut pod: Pod = serde_json::from_value(json!({
                 "metadata": {"labels": {"app.kubernetes.io/component": component}},
+                "spec": {"containers": [{"name": "well"}, {"name": "again"}]},
                 "status": {"containerStatuses": [running, restarted]},
             }))
             .unwrap();
             pod_for_the_controller(&mut pod);
+            assert_eq!(pods::containers(&pod).count(), 2, "an eviction rests on their restart policies");
             (pods::is_agent(&pod), pods::container_statuses(&pod).map(|status| status.name.clone()).collect())
         };
         assert_eq!(kept("trainer"), (false, vec!["again".to_owned()]));
