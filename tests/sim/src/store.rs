@@ -16,7 +16,7 @@ use crate::world::World;
 pub const DEFAULT_FOLDER: &str = "/run/nvidia-sim";
 
 /// How long the memory of a process that has died can go on showing.
-pub const RECENT: Duration = Duration::from_millis(10);
+pub const RECENT: Duration = Duration::from_millis(250);
 
 static OWN_TOKEN: OnceLock<u32> = OnceLock::new();
 static LAST_SEEN: Mutex<Option<Seen>> = Mutex::new(None);

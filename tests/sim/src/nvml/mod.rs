@@ -28,7 +28,9 @@ fn call(name: &str, body: impl FnOnce(&mut World) -> Result<(), Refusal>) -> c_u
         return Refusal::Uninitialized as c_uint;
     }
     let code = |result: Result<(), Refusal>| result.map_or_else(|refusal| refusal as c_uint, |()| 0);
-    let only_asks = |world: &World| name.contains("Get") && !world.faults.contains_key(name);
+    let only_asks = |world: &World| {
+        (name.contains("Get") || name == "nvmlEventSetWait_v2") && !world.faults.contains_key(name)
+    };
     let trusted_for = if name.contains("ComputeRunning") { Duration::ZERO } else { store::RECENT };
     if let Some(seen) = store::last_seen(trusted_for).as_mut().filter(|seen| only_asks(&seen.world)) {
         return code(body(&mut seen.world));
