@@ -101,6 +101,6 @@ async fn bench_a_webhook_decision() {
     times.sort();
     let [median, p99, most] = [PODS / 2, PODS * 99 / 100, PODS - 1].map(|index| times[index]);
     println!(
-        "a decision with {NODES} nodes and {WORKLOADS} workloads: median {median:.0?}, p99 {p99:.0?}, most {most:.0?}"
+        "a decision with {NODES} nodes and {WORKLOADS} workloads: median {median:.2?}, p99 {p99:.2?}, most {most:.2?}"
     );
 }
