@@ -14,8 +14,8 @@ pub const WHOLE_CARDS_LABEL: &str = "migfit.io/whole-cards";
 pub const MODE_LABEL: &str = "migfit.io/mode";
 pub const DEFAULT_MEMORY: &str = "migfit.io/default-memory";
 pub const JAX_CACHE: &str = "migfit.io/jax-cache";
-/// The chart puts it on the agent's pods.
-pub const AGENT_LABEL: (&str, &str) = ("app.kubernetes.io/component", "agent");
+/// The chart puts it on migfit's own pods.
+pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 
 pub const WORKLOAD: &str = "migfit.io/workload";
 pub const SIZE: &str = "migfit.io/size";

@@ -38,10 +38,13 @@ pub fn node_name(pod: &Pod) -> Option<&str> {
     pod.spec.as_ref()?.node_name.as_deref().filter(|name| !name.is_empty())
 }
 
-/// If it is in migfit's namespace.
+/// Other charts use the label too, so it names a part of migfit only in migfit's namespace.
+pub fn component(pod: &Pod) -> Option<&str> {
+    pod.metadata.labels.as_ref()?.get(names::COMPONENT_LABEL).map(String::as_str)
+}
+
 pub fn is_agent(pod: &Pod) -> bool {
-    let (key, value) = names::AGENT_LABEL;
-    pod.metadata.labels.as_ref().and_then(|labels| labels.get(key)).is_some_and(|found| found == value)
+    component(pod) == Some("agent")
 }
 
 pub fn is_finished(pod: &Pod) -> bool {

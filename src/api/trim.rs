@@ -19,8 +19,8 @@ pub fn pod(pod: &mut Pod) {
     if let Some(annotations) = &mut pod.metadata.annotations {
         annotations.retain(|name, _| name.starts_with(names::PREFIX));
     }
-    pod.metadata.labels = pods::is_agent(pod)
-        .then(|| [names::AGENT_LABEL].map(|(key, value)| (key.into(), value.into())).into());
+    pod.metadata.labels =
+        pods::is_agent(pod).then(|| [(names::COMPONENT_LABEL.into(), "agent".into())].into());
     pod.metadata.generate_name = None;
     let is_bound = pods::node_name(pod).is_some();
     if let Some(spec) = &mut pod.spec {

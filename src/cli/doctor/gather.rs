@@ -43,7 +43,7 @@ impl Facts {
 
     pub fn ready_pods(&self, component: &str) -> impl Iterator<Item = &Pod> {
         self.own_pods.iter().filter(move |pod| {
-            pod.labels().get("app.kubernetes.io/component").is_some_and(|own| own == component)
+            crate::api::pods::component(pod) == Some(component)
                 && crate::api::pods::container_statuses(pod).any(|status| status.ready)
         })
     }
