@@ -55,7 +55,7 @@ fuzz:
 
 bench:
 	cargo build --release --workspace --locked --lib --bins --test cluster
-	cargo test --release --workspace --locked --bin migfit --test cluster -- --ignored --nocapture --test-threads 1 bench_
+	cargo test --release --workspace --locked --lib --test cluster -- --ignored --nocapture --test-threads 1 bench_
 	tests/cluster/fetch-tools frameworks
 	python3 benches/probe_start.py .tools/frameworks/*/bin/python
 

@@ -8,7 +8,7 @@ use super::changes::Change;
 use super::devices::{self, DeviceId, Stock};
 use super::sampler::Sampler;
 use super::{DeviceStrategy, blocking};
-use crate::gpu::{self, Card, Device, Driver};
+use crate::nvml::{self, Card, Device, Driver};
 
 /// Reading every slice is slow under load, and only another tool's changes make it necessary.
 const REREAD: Duration = Duration::from_secs(30);
@@ -91,7 +91,7 @@ impl Cards {
         self.read_at = None;
     }
 
-    pub fn refresh(&mut self) -> Result<(), gpu::Error> {
+    pub fn refresh(&mut self) -> Result<(), nvml::Error> {
         let has_lapsed =
             self.refusals.extract_if(.., |_, refusal| refusal.until <= Instant::now()).count() > 0;
         if has_lapsed || self.read_at.is_none_or(|at| at.elapsed() > REREAD) {
@@ -159,7 +159,7 @@ impl Cards {
 }
 
 /// An error comes with the device that would not go, if that was the cause.
-fn apply(driver: Driver, card: u32, change: &Change) -> Result<(), (gpu::Error, Option<DeviceId>)> {
+fn apply(driver: Driver, card: u32, change: &Change) -> Result<(), (nvml::Error, Option<DeviceId>)> {
     for id in &change.doomed {
         if let Some(slice) = &id.slice {
             driver.destroy(card, slice).map_err(|error| (error, Some(id.clone())))?;

@@ -22,7 +22,7 @@ use super::shelf::Shelf;
 use super::status::Snapshot;
 use super::{Cluster, Settings, blocking, usage};
 use crate::api::names::{MIG_LABEL, MigPolicy, WHOLE_CARDS_LABEL};
-use crate::gpu::{Card, Device, DeviceState, Driver, Fault};
+use crate::nvml::{Card, Device, DeviceState, Driver, Fault};
 
 const TICK: Duration = Duration::from_secs(2);
 /// The kubelet takes a hundred pod-resources calls a second, and other clients need some.

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::devices::DeviceId;
 use super::modes::Mode;
 use crate::api::gpu_node::{Found, WantedCard};
-use crate::gpu::{Card, DeviceState};
-use crate::layout::Slice;
+use crate::device::Slice;
+use crate::nvml::{Card, DeviceState};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Change {
@@ -75,14 +75,14 @@ fn towards(
 
 /// Nothing is destroyed for a layout that the driver would refuse.
 fn is_possible(card: &Card, wanted: &[Slice]) -> bool {
-    !wanted.is_empty() && crate::layout::Card::is_legal(&card.model, wanted)
+    !wanted.is_empty() && crate::planner::Card::is_legal(&card.model, wanted)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gpu::Device;
-    use crate::layout::catalog;
+    use crate::device::catalog;
+    use crate::nvml::Device;
     use crate::units::Mib;
 
     fn slices(text: &str) -> Vec<Slice> {

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::api::gpu_node::resource_of;
-use crate::api::names::Resource;
-use crate::gpu::{Card, Device};
-use crate::layout::Slice;
+use crate::device::{Resource, Slice};
+use crate::nvml::{Card, Device};
 
 /// Names the card, the profile and the placement, so that it means the same after a reboot.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::api::names::{MIG_LABEL, MigPolicy, RESTORE};
-use crate::api::one_line;
+use crate::text::one_line;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Duty {

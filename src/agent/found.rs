@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::changes;
 use super::duty::Duty;
 use crate::api::gpu_node::{CardStatus, Found};
-use crate::gpu::Card;
+use crate::nvml::Card;
 
 /// By card UUID.
 #[derive(Clone, Default)]

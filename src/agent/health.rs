@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::devices::DeviceId;
 use crate::api::gpu_node::CardStatus;
-use crate::api::watch::Bell;
-use crate::gpu::{Card, Cause, Driver, Fault};
+use crate::cluster::watch::Bell;
+use crate::nvml::{Card, Cause, Driver, Fault};
 
 /// A program's own errors, such as a page fault, which say nothing of the device.
 const APPLICATION_XIDS: [u64; 6] = [13, 31, 43, 45, 68, 109];
@@ -100,7 +100,7 @@ pub fn listen(driver: Driver, bell: Bell) -> std::io::Result<mpsc::Receiver<Faul
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gpu::{Device, DeviceState};
+    use crate::nvml::{Device, DeviceState};
     use crate::units::Mib;
 
     fn card() -> Card {

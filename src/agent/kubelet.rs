@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use tonic::transport::{Channel, Endpoint};
 
 use super::devices::DeviceId;
-use crate::api::names::Resource;
+use crate::device::Resource;
 
 pub mod plugin_api {
     tonic::include_proto!("v1beta1");

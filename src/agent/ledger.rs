@@ -12,7 +12,7 @@ use super::sampler::Observation;
 use crate::api::admitted::{self, Admitted};
 use crate::api::gpu_node::FinishedRun;
 use crate::api::gpu_workload::RunRecord;
-use crate::api::{failures, pods};
+use crate::cluster::{failures, pods};
 use crate::frameworks::{Framework, hides_the_cause, says_no_gpu};
 use crate::sizing::{Outcome, Probed, Run};
 use crate::units::Mib;

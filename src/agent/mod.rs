@@ -37,9 +37,9 @@ use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 
 use crate::api::gpu_node::{CardStatus, GpuNode};
-use crate::api::trim;
-use crate::api::watch::{Bell, follow, named};
-use crate::gpu::Driver;
+use crate::cluster::trim;
+use crate::cluster::watch::{Bell, follow, named};
+use crate::nvml::Driver;
 
 pub struct Settings {
     pub node_name: String,

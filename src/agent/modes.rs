@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::api::names::MigPolicy;
-use crate::gpu::Card;
+use crate::nvml::Card;
 
 /// From Hopper on, a card changes its mode without a reset.
 const FIRST_WITHOUT_RESET: u32 = 9;
@@ -43,7 +43,7 @@ pub fn modes<'a>(
 mod tests {
     use super::Mode::*;
     use super::*;
-    use crate::layout::catalog;
+    use crate::device::catalog;
 
     #[test]
     fn whole_cards_are_kept_and_only_what_needs_no_reset_switches_on_demand() {

@@ -19,8 +19,8 @@ use super::plugin::Plugin;
 use super::shelf::Shelf;
 use super::usage::{self, Usage};
 use super::{Cluster, pods_on};
-use crate::api::names::Resource;
-use crate::api::pods::{self, Counts};
+use crate::cluster::pods::{self, Counts};
+use crate::device::Resource;
 
 /// For the scheduler to see a lower count, and to finish the bindings that it had begun.
 const SETTLE: Duration = Duration::from_millis(700);

@@ -18,8 +18,9 @@ use super::kubelet::plugin_api::device_plugin_server::{DevicePlugin, DevicePlugi
 use super::kubelet::{Kubelet, OPTIONS, plugin_api as api};
 use super::shelf::Shelf;
 use super::{DeviceStrategy, cdi};
-use crate::api::names::{NVIDIA_VISIBLE_DEVICES, PROBE_FOLDER, Resource};
-use crate::api::watch::Bell;
+use crate::api::names::{NVIDIA_VISIBLE_DEVICES, PROBE_FOLDER};
+use crate::cluster::watch::Bell;
+use crate::device::Resource;
 
 /// A restarted kubelet fails the pods that it admits before their plugin is back, so this is short.
 const RETRY: Duration = Duration::from_millis(100);

@@ -15,7 +15,7 @@ use super::status::{Snapshot, same_but_for_peaks, status};
 use super::store::Runs;
 use super::{Cluster, Settings};
 use crate::api::gpu_node::{GpuNode, GpuNodeSpec, GpuNodeStatus};
-use crate::api::{pods, refusal};
+use crate::cluster::{pods, refusal};
 
 /// Keeps the object small while the controller is away. The rest wait on disk.
 const MOST_RUNS_OF_A_NAMESPACE: usize = 10;

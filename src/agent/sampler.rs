@@ -11,9 +11,9 @@ use super::probe::Report;
 use super::process::{self, Process, inspect};
 use super::stints::{Insight, Stints};
 use crate::api::gpu_node::device_label;
-use crate::api::watch::Bell;
+use crate::cluster::watch::Bell;
 use crate::frameworks::{Framework, Sighting};
-use crate::gpu::{self, Card, DeviceState, Meter};
+use crate::nvml::{self, Card, DeviceState, Meter};
 use crate::units::Mib;
 
 pub const SAMPLE_EVERY: Duration = Duration::from_millis(100);
@@ -215,7 +215,7 @@ impl Target {
         self.processes.values().filter_map(|(process, _)| process.run.as_ref())
     }
 
-    fn sample(&mut self) -> Result<Sample, gpu::Error> {
+    fn sample(&mut self) -> Result<Sample, nvml::Error> {
         let used = self.meter.used()?;
         let due = self.listed.is_none_or(|(at, used_then)| {
             let changed = used != used_then;

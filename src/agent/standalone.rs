@@ -12,7 +12,7 @@ use super::sampler::{Observation, Reading, SAMPLE_EVERY};
 use super::{blocking, lock, probe};
 use crate::api::gpu_node::device_label;
 use crate::frameworks::Sighting;
-use crate::gpu::{DeviceState, Driver, Meter};
+use crate::nvml::{DeviceState, Driver, Meter};
 use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
 

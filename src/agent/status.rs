@@ -14,13 +14,14 @@ use super::health::Health;
 use super::kubelet::Allocation;
 use super::modes::Mode;
 use super::sampler::Observation;
+use crate::api::admitted;
 use crate::api::gpu_node::{
     CardStatus, DeviceStatus, FinishedRun, GpuNodeStatus, Holder, Role, Summary, device_label,
 };
 use crate::api::names::{MigPolicy, WHOLE_CARDS_LABEL};
-use crate::api::{admitted, pods};
-use crate::gpu::Card;
-use crate::layout::Model;
+use crate::cluster::pods;
+use crate::device::Model;
+use crate::nvml::Card;
 
 /// What the carver last knew.
 #[derive(Clone)]

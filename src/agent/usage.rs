@@ -10,8 +10,8 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::devices::{DeviceId, Stock, resolve};
 use super::kubelet::Allocation;
-use crate::api::names::Resource;
-use crate::api::pods::{self, Counts};
+use crate::cluster::pods::{self, Counts};
+use crate::device::Resource;
 
 /// Time for a pod that was given a device to reach the agent's own list of pods.
 const GRACE: Duration = Duration::from_secs(2);

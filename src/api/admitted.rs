@@ -9,7 +9,8 @@ use kube::ResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::names::{self, Resource};
+use super::names;
+use crate::device::Resource;
 use crate::frameworks::Framework;
 use crate::units::Mib;
 
@@ -99,5 +100,5 @@ pub fn with_gpus(pod: &Pod) -> Record {
 
 /// The decision, cut to a length that is safe to copy into other objects.
 pub fn decision(pod: &Pod) -> Option<String> {
-    pod.annotations().get(names::DECISION).map(|text| super::one_line(text, 600))
+    pod.annotations().get(names::DECISION).map(|text| crate::text::one_line(text, 600))
 }

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::gpu_workload::RunRecord;
-use super::names::{self, MigPolicy, Resource};
-use crate::layout::{Model, Slice};
+use super::names::{self, MigPolicy};
+use crate::device::{Model, Resource, Slice};
 use crate::units::Mib;
 
 /// The layout that the controller wants, and its receipts for finished runs.

@@ -11,7 +11,8 @@ use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
 
-use crate::api::{names, refusal};
+use crate::api::names;
+use crate::cluster::refusal;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]

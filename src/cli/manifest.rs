@@ -7,9 +7,9 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use crate::api::one_line;
-use crate::api::owner::Owner;
-use crate::webhook::COMPLETION_INDEX;
+use crate::admission::COMPLETION_INDEX;
+use crate::cluster::owner::Owner;
+use crate::text::one_line;
 
 /// API group, kind, and where the pod's template lies.
 const KINDS: [(&str, &str, &str); 9] = [

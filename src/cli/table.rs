@@ -19,5 +19,5 @@ pub fn count(number: usize, noun: &str) -> String {
 pub fn paragraph(text: &str, indent: &str) -> String {
     let options = textwrap::Options::new(80).initial_indent(indent).subsequent_indent(indent);
     let options = options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::fill(&crate::api::one_line(text, 1000), options) + "\n"
+    textwrap::fill(&crate::text::one_line(text, 1000), options) + "\n"
 }

@@ -9,8 +9,8 @@ use ruzstd::decoding::StreamingDecoder;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::api::one_line;
 use crate::frameworks::alphafold3::{self, DEFAULT_BUCKETS, Job};
+use crate::text::one_line;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -15,7 +15,8 @@ use kube::{Api, Client, Resource, ResourceExt};
 
 use crate::api::gpu_node::GpuNode;
 use crate::api::names::short_hash;
-use crate::api::{one_line, refusal};
+use crate::cluster::refusal;
+use crate::text::one_line;
 
 /// The API server's default. What is still true after that is told again.
 const EVENT_LIFETIME: Duration = Duration::from_secs(3600);

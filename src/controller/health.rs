@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::caches::Caches;
 use super::metrics::{CONTENT_TYPE, Census, Metrics, Present};
-use super::tls::Served;
+use super::webhook::tls::Served;
 
 #[derive(Clone)]
 pub struct Replica {

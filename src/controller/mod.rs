@@ -1,21 +1,11 @@
 //! Every replica serves the webhook from its caches. The leader alone writes.
 
-mod advice;
-mod announce;
-mod backlog;
 mod caches;
 mod events;
-mod eviction;
-mod guard;
 mod health;
-mod history;
-mod layouts;
 mod metrics;
-mod planning;
-mod recording;
-mod results;
-mod run_news;
-mod tls;
+mod reconcilers;
+mod webhook;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -29,8 +19,11 @@ use tokio::sync::watch;
 use self::caches::Caches;
 use self::events::Events;
 use self::metrics::Metrics;
-pub use self::planning::why_never;
-use crate::webhook;
+pub use self::reconcilers::planning::why_never;
+use self::reconcilers::{
+    advice, agent_watchdog, announce, eviction, history, job_resize, planning, recording,
+};
+use self::webhook::tls;
 
 pub struct Settings {
     pub namespace: String,
@@ -87,8 +80,8 @@ async fn lead(caches: &Caches, metrics: &Metrics, is_leading: &watch::Sender<boo
         reconcile(planning::Planner::new(&events, metrics), caches, metrics),
         reconcile(recording::Recorder::new(&events, metrics), caches, metrics),
         reconcile(announce::Announcer::new(&events), caches, metrics),
-        reconcile(guard::Guard::default(), caches, metrics),
-        reconcile(backlog::Backlog::new(&events), caches, metrics),
+        reconcile(agent_watchdog::Guard::default(), caches, metrics),
+        reconcile(job_resize::Backlog::new(&events), caches, metrics),
         reconcile(eviction::Evictor::new(&events), caches, metrics),
         reconcile(advice::Adviser, caches, metrics),
         reconcile(history::Expiry, caches, metrics),

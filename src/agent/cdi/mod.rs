@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 pub use self::spec::qualified_name;
 use self::spec::{Kernel, Template};
 use super::devices::DeviceId;
-use crate::gpu::{Card, Driver};
+use crate::nvml::{Card, Driver};
 
 const OWN_FOLDER: &str = "/var/run/cdi";
 /// A runtime lets the second override the first.

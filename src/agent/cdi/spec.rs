@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::agent::devices::DeviceId;
 use crate::api::names::NVIDIA_VISIBLE_DEVICES;
-use crate::gpu::Address;
+use crate::nvml::Address;
 
 const KIND: &str = "migfit.io/gpu";
 /// The first with `hostPath` on a device node.

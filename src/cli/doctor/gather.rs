@@ -14,8 +14,9 @@ use serde_json::json;
 
 use crate::api::gpu_node::{GpuNode, GpuNodeStatus};
 use crate::api::gpu_workload::GpuWorkload;
-use crate::api::names::{self, MODE_LABEL, Mode, Resource};
+use crate::api::names::{self, MODE_LABEL, Mode};
 use crate::cli::cluster::{list, plain};
+use crate::device::Resource;
 
 #[derive(Default)]
 pub struct Facts {
@@ -43,8 +44,8 @@ impl Facts {
 
     pub fn ready_pods(&self, component: &str) -> impl Iterator<Item = &Pod> {
         self.own_pods.iter().filter(move |pod| {
-            crate::api::pods::component(pod) == Some(component)
-                && crate::api::pods::container_statuses(pod).any(|status| status.ready)
+            crate::cluster::pods::component(pod) == Some(component)
+                && crate::cluster::pods::container_statuses(pod).any(|status| status.ready)
         })
     }
 }

@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use super::finding::{Finding, or_ok};
 use super::gather::Facts;
-use crate::api::names::{MODE_LABEL, Mode, Resource};
-use crate::api::pods;
+use crate::api::names::{MODE_LABEL, Mode};
 use crate::cli::table::count;
-use crate::webhook::quota::quota_objection;
+use crate::cluster::pods;
+use crate::cluster::quota::quota_objection;
+use crate::device::Resource;
 
 const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 

@@ -11,7 +11,7 @@ use super::nodes::remedy_for_refusal;
 use super::{Args, trial};
 use crate::agent::kubelet::Kubelet;
 use crate::cli::table::count;
-use crate::gpu::{self, Card, Driver};
+use crate::nvml::{self, Card, Driver};
 
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 /// The kernel gives its first PID namespace this number.
@@ -75,7 +75,7 @@ fn privileges() -> Finding {
     }
 }
 
-fn mig_mode(card: &Result<Card, gpu::Error>) -> Finding {
+fn mig_mode(card: &Result<Card, nvml::Error>) -> Finding {
     let card = match card {
         Ok(card) => card,
         Err(error) => {

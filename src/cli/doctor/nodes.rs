@@ -9,8 +9,8 @@ use super::finding::{Finding, or_ok};
 use super::gather::Facts;
 use crate::api::gpu_node::{CardStatus, GpuNodeStatus, Role, device_label};
 use crate::api::names::{MIG_LABEL, MigPolicy, RESTORE};
-use crate::api::pods;
 use crate::cli::table::count;
+use crate::cluster::pods;
 
 /// Set by NVIDIA's GPU Operator, and by Node Feature Discovery.
 const GPU_LABELS: [&str; 2] = ["nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present"];

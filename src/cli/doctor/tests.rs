@@ -4,7 +4,7 @@ use serde_json::{Value, from_value, json};
 use super::gather::Facts;
 use super::*;
 use crate::api::gpu_node::GpuNode;
-use crate::layout::catalog;
+use crate::device::catalog;
 
 /// A cluster on which all is well.
 fn cluster() -> Value {

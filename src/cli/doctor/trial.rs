@@ -7,8 +7,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::finding::Finding;
 use super::nodes::remedy_for_refusal;
 use crate::api::gpu_node::device_label;
-use crate::gpu::{Card, Device, DeviceState, Driver};
-use crate::layout::{self, Slice, Usage};
+use crate::device::Slice;
+use crate::nvml::{Card, Device, DeviceState, Driver};
+use crate::planner::{self, Usage};
 
 pub fn carve_and_destroy<'a>(driver: Driver, cards: impl Iterator<Item = &'a Card>) -> Finding {
     let mut idle = cards.filter(|card| card.mig_enabled == Some(true) && card.devices.iter().all(is_idle));
@@ -39,7 +40,7 @@ fn is_idle(device: &Device) -> bool {
 
 fn smallest_in_free_room(card: &Card) -> Option<Slice> {
     let present = card.devices.iter().filter_map(|device| Some((device.slice.as_ref()?, Usage::Busy)));
-    let layout = layout::Card::new(&card.model, present);
+    let layout = planner::Card::new(&card.model, present);
     let open = card
         .model
         .plain_profiles()

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use self::world::World;
 use super::Format;
 use super::manifest::{self, Template};
-use crate::api::pods;
-use crate::layout::{Model, catalog};
+use crate::admission::{self, Admission};
+use crate::cluster::pods;
+use crate::device::{Model, catalog};
 use crate::units::Mib;
-use crate::webhook::{self, Admission};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,14 +55,14 @@ pub fn run(args: &Args) -> Result<()> {
                 continue;
             };
             let (pod, unknown_fields) =
-                webhook::read_pod(&template.pod).with_context(|| format!("{}: {title}", in_file()))?;
+                admission::read_pod(&template.pod).with_context(|| format!("{}: {title}", in_file()))?;
             if pods::pod_gpus(&pod).is_empty() {
                 reports.push(format!("{title}\n  Unchanged: no container asks for a GPU.\n"));
                 continue;
             }
             let facts = world.facts(&template, &pod).await?;
             // As in the cluster, bad input leaves the pod unchanged, and says why.
-            let (report, warnings) = match webhook::admit(&template.pod, &pod, &facts) {
+            let (report, warnings) = match admission::admit(&template.pod, &pod, &facts) {
                 Ok(Admission { pod, decision }) => {
                     template.write_back(pod, object);
                     (report::describe(&decision), decision.warnings)
@@ -70,7 +70,7 @@ pub fn run(args: &Args) -> Result<()> {
                 Err(error) => ("  Unchanged.\n".into(), vec![format!("left the pod unchanged: {error}")]),
             };
             let warnings =
-                warnings.into_iter().chain(unknown_fields).map(|text| crate::api::one_line(&text, 400));
+                warnings.into_iter().chain(unknown_fields).map(|text| crate::text::one_line(&text, 400));
             let warnings: String = warnings.map(|text| format!("  Warning: {text}\n")).collect();
             if args.output.is_some() && !warnings.is_empty() {
                 eprint!("{title}\n{warnings}");

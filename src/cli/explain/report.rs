@@ -1,8 +1,8 @@
 //! A decision, for people.
 
+use crate::admission::{ContainerDecision, Decision};
 use crate::api::names::{MODE_LABEL, Mode};
-use crate::api::one_line;
-use crate::webhook::{ContainerDecision, Decision};
+use crate::text::one_line;
 
 pub fn describe(decision: &Decision) -> String {
     if decision.mode == Mode::Off {

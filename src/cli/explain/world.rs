@@ -10,18 +10,18 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use super::Args;
+use crate::admission::assumed;
+use crate::admission::facts::{self, Facts};
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::GpuWorkload;
-use crate::api::history::History;
-use crate::api::owner::Owner;
 use crate::cli::cluster::{self, plain};
 use crate::cli::manifest::Template;
-use crate::layout::Model;
+use crate::cluster::fleet::Fleet;
+use crate::cluster::history::History;
+use crate::cluster::owner::Owner;
+use crate::device::Model;
 use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
-use crate::webhook::assumed;
-use crate::webhook::facts::{self, Facts};
-use crate::webhook::fleet::Fleet;
 
 pub struct World<'a> {
     args: &'a Args,

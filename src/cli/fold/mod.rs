@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use self::template::Template;
 use super::tokens::{Row, count_all};
-use crate::api::names::{self, NVIDIA_VISIBLE_DEVICES, Resource};
+use crate::api::names::{self, NVIDIA_VISIBLE_DEVICES};
+use crate::device::Resource;
 
 /// The inputs are listed in one variable, which Linux limits to 128 KiB.
 const MOST_INPUTS_IN_A_JOB: usize = 400;

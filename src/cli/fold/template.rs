@@ -4,12 +4,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use crate::admission;
 use crate::api::names::{self, is_object_name, short_hash};
-use crate::api::owner::KUEUE;
-use crate::api::pods;
+use crate::cluster::owner::KUEUE;
+use crate::cluster::pods;
 use crate::frameworks::Program;
 use crate::frameworks::alphafold3::{Command, SCRIPT};
-use crate::webhook;
 
 /// Each stage sets these itself.
 const PATH_FLAGS: [&str; 3] = ["input_dir", "json_path", "output_dir"];
@@ -47,7 +47,7 @@ impl Template {
             is_object_name(&name) && name.len() <= LONGEST_NAME,
             "its name must be up to {LONGEST_NAME} lower-case letters, digits and dashes"
         );
-        let (pod, _) = webhook::read_pod(&job["spec"]["template"])?;
+        let (pod, _) = admission::read_pod(&job["spec"]["template"])?;
         let containers = pod.spec.iter().flat_map(|spec| spec.containers.iter().enumerate());
         let with_gpus: Vec<_> =
             containers.filter(|(_, container)| !pods::container_gpus(container).is_empty()).collect();

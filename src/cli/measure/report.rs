@@ -5,8 +5,8 @@ use std::fmt::Write;
 use crate::agent::standalone::Measurement;
 use crate::api::names;
 use crate::cli::table::table;
+use crate::device::{Model, Profile, catalog};
 use crate::frameworks::Framework;
-use crate::layout::{Model, Profile, catalog};
 use crate::sizing::{self, Limits, Need, Outcome, Probed, Query, Run};
 use crate::units::Mib;
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
-use crate::api::one_line;
+use crate::text::one_line;
 use crate::units::Mib;
 
 const HEADER: &str = "workload,size,peak_mib,seconds,start_s";

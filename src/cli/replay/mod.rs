@@ -1,22 +1,17 @@
 //! `migfit replay`: the product's sizing over a trace, beside simpler rules.
 
-pub(super) mod card;
-mod number;
-mod policies;
 mod report;
-mod score;
-mod sheet;
-pub(super) mod trace;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use self::card::Card;
-use self::policies::{Floor, LargestSeen, Migfit, Vpa, WholeCard};
 use self::report::Report;
-use self::score::Schedule;
-use crate::layout::Model;
+use crate::device::Model;
+use crate::simulation::card::Card;
+use crate::simulation::replay::policies::{Floor, LargestSeen, Migfit, Vpa, WholeCard};
+use crate::simulation::replay::score::Schedule;
+use crate::simulation::trace;
 
 #[derive(clap::Args)]
 pub struct Args {

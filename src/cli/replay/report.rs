@@ -4,10 +4,10 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::card::Card;
-use super::score::Score;
-use super::trace::Trace;
 use crate::cli::table::{count, table};
+use crate::simulation::card::Card;
+use crate::simulation::replay::score::Score;
+use crate::simulation::trace::Trace;
 
 pub struct Report<'a> {
     pub card: &'a Card<'a>,

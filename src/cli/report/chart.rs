@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 
 use crate::api::gpu_workload::RunRecord;
-use crate::api::{names, one_line};
-use crate::layout::Profile;
+use crate::api::names;
+use crate::device::Profile;
 use crate::sizing::Outcome;
+use crate::text::one_line;
 use crate::units::Mib;
 
 const WIDTH: f64 = 520.0;

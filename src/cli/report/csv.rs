@@ -36,5 +36,5 @@ fn inert(text: &str) -> String {
         let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
         format!("{}{part}", if start.starts_with(['=', '+', '-', '@']) { "'" } else { "" })
     };
-    crate::api::one_line(text, usize::MAX).split(';').map(guarded).collect::<Vec<_>>().join(";")
+    crate::text::one_line(text, usize::MAX).split(';').map(guarded).collect::<Vec<_>>().join(";")
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
+use crate::admission::assumed;
 use crate::api::gpu_node::{GpuNode, device_label};
 use crate::api::gpu_workload::RunRecord;
-use crate::layout::{Model, Profile, Slice, catalog};
+use crate::cluster::offers::{Offers, SAME_SIZE};
+use crate::device::{Model, Profile, Slice, catalog};
 use crate::units::Mib;
-use crate::webhook::assumed;
-use crate::webhook::offers::{Offers, SAME_SIZE};
 
 type AssumedNode = (Arc<Node>, Arc<GpuNode>);
 

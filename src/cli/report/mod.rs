@@ -21,8 +21,8 @@ use self::tally::Tally;
 use super::cluster::{self, Connection, Namespaces};
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::{GpuWorkload, RunRecord};
+use crate::device::Profile;
 use crate::frameworks::Framework;
-use crate::layout::Profile;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,8 +4,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::tally::{Saving, Tally};
 use super::{Report, Workload, chart, text};
-use crate::api::one_line;
 use crate::cli::table::count;
+use crate::text::one_line;
 
 pub fn report(report: &Report) -> Markup {
     html! {

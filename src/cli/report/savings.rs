@@ -2,10 +2,10 @@
 
 use super::hardware::{Hardware, Placed, less_than_full, share_of_card};
 use super::tally::{Saving, Tally};
+use crate::admission::limits;
 use crate::api::gpu_workload::{GpuWorkloadSpec, GpuWorkloadStatus};
-use crate::layout::Profile;
+use crate::device::Profile;
 use crate::sizing::{self, Evidence, Outcome, Run};
-use crate::webhook::limits;
 
 pub struct Account<'a> {
     limits: &'a GpuWorkloadSpec,

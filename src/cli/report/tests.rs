@@ -1,9 +1,9 @@
 use serde_json::{Value, from_value, json};
 
 use super::*;
-use crate::layout::{Model, catalog};
+use crate::admission::assumed;
+use crate::device::{Model, catalog};
 use crate::units::Mib;
-use crate::webhook::assumed;
 
 /// A successful hour on an A100 80GB that peaks at 6 GiB, but for `change`.
 fn run(profile: &str, change: Value) -> Value {

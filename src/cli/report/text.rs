@@ -3,8 +3,8 @@
 use super::Report;
 use super::tally::{Saving, Tally};
 use crate::api::names::MODE_LABEL;
-use crate::api::one_line;
 use crate::cli::table::{count, paragraph, table};
+use crate::text::one_line;
 use crate::units::Mib;
 
 pub const HEADER: [&str; 9] =

@@ -18,7 +18,8 @@ use super::print;
 use super::table::count;
 use crate::api::gpu_node::{GpuNode, GpuNodeStatus};
 use crate::api::names::{MIG_LABEL, RESTORE, RESUME};
-use crate::api::{one_line, pods};
+use crate::cluster::pods;
+use crate::text::one_line;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 
 use crate::api::gpu_node::{CardStatus, Found, GpuNodeStatus, Role, device_label};
 use crate::api::names::MIG_LABEL;
-use crate::api::one_line;
+use crate::text::one_line;
 
 fn owed(status: &GpuNodeStatus) -> impl Iterator<Item = (&CardStatus, &Found)> {
     status.cards.iter().filter_map(|card| Some((card, card.found.as_ref()?)))

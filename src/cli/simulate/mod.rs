@@ -1,9 +1,5 @@
 //! `migfit simulate`: the product's planner over a trace, beside simpler ways to share cards.
 
-mod carved;
-mod fixed;
-mod pooled;
-mod queue;
 mod report;
 
 use std::path::PathBuf;
@@ -11,15 +7,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use self::carved::{Carved, Rule};
-use self::fixed::Fixed;
-use self::pooled::Pooled;
-use self::queue::{Job, Setting};
 use self::report::{Comparison, Report};
-use super::replay::card::Card;
-use super::replay::trace::Trace;
 use super::replay::{Format, read_trace};
-use crate::layout::Model;
+use crate::device::Model;
+use crate::simulation::card::Card;
+use crate::simulation::queues::carved::{Carved, Rule};
+use crate::simulation::queues::fixed;
+use crate::simulation::queues::fixed::Fixed;
+use crate::simulation::queues::pooled::Pooled;
+use crate::simulation::queues::queue::{Job, Setting};
+use crate::simulation::trace::Trace;
 
 /// A century, which leaves sums of times far from overflow.
 const LONGEST_SECONDS: f64 = 100.0 * 365.0 * 86400.0;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
-use super::fixed::Stock;
-use super::queue::{Score, Setting};
 use crate::cli::table::{count, table};
+use crate::simulation::queues::fixed::Stock;
+use crate::simulation::queues::queue::{Score, Setting};
 
 pub struct Report<'a> {
     pub setting: Setting<'a>,

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use crate::api::gpu_node::{CardStatus, DeviceStatus, GpuNode, Holder, WantedCard};
-use crate::layout::{Model, Slice};
+use crate::device::{Model, Slice};
 
 /// For a card that has no MIG, which is drawn as one piece.
 const USUAL_SLOTS: u32 = 8;

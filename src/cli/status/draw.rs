@@ -3,8 +3,8 @@
 use super::Status;
 use super::cards::{CardView, DeviceView, NodeView};
 use super::waiting::{Reason, Waiting};
-use crate::api::one_line;
 use crate::cli::table::{count, paragraph};
+use crate::text::one_line;
 use crate::units::Mib;
 
 const BAR_COLUMNS: usize = 72;

@@ -21,7 +21,7 @@ use self::waiting::Waiting;
 use super::Format;
 use super::cluster::{self, Connection, Namespaces, if_allowed};
 use crate::api::gpu_node::GpuNode;
-use crate::api::scheduling;
+use crate::cluster::scheduling;
 
 #[derive(clap::Args)]
 #[command(after_help = "Without -n it shows the pods of every namespace, if you may list them.")]

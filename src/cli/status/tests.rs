@@ -2,8 +2,8 @@ use serde_json::{Value, from_value, json};
 
 use super::waiting::Reason;
 use super::*;
-use crate::layout::catalog;
-use crate::webhook::assumed;
+use crate::admission::assumed;
+use crate::device::catalog;
 
 const SMALL: &str = "nvidia.com/mig-1g.10gb";
 const FULL: &str = "nvidia.com/mig-7g.80gb";

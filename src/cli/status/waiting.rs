@@ -13,12 +13,12 @@ use serde::Serialize;
 use super::Machines;
 use super::cards::{CardView, DeviceView, NodeView};
 use crate::api::gpu_node::GpuNode;
-use crate::api::names::Resource;
-use crate::api::pods::{self, Counts};
-use crate::api::scheduling;
+use crate::cluster::offers::Offers;
+use crate::cluster::pods::{self, Counts};
+use crate::cluster::scheduling;
 use crate::controller::why_never;
-use crate::layout::{Card, Host, Usage};
-use crate::webhook::offers::Offers;
+use crate::device::Resource;
+use crate::planner::{Card, Host, Usage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum Reason {

@@ -8,8 +8,8 @@ use serde_json::{Value, from_value, json};
 use tower::ServiceExt;
 
 use super::*;
-use crate::layout::catalog;
-use crate::webhook::assumed;
+use crate::admission::assumed;
+use crate::device::catalog;
 
 const NODES: usize = 5000;
 const WORKLOADS: usize = 10_000;
@@ -86,7 +86,7 @@ fn review(number: usize) -> String {
 #[tokio::test]
 #[ignore = "a benchmark"]
 async fn bench_a_webhook_decision() {
-    let router = webhook::server::router(Arc::new(caches()));
+    let router = crate::controller::webhook::server::router(Arc::new(caches()));
     let mut times = Vec::new();
     for number in 0..PODS {
         let request = Request::post("/mutate")

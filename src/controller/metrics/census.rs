@@ -10,8 +10,8 @@ use prometheus_client::registry::Registry;
 
 use super::Gauges;
 use crate::api::gpu_node::{CardStatus, DeviceStatus, GpuNode, GpuNodeStatus};
-use crate::api::names::Resource;
-use crate::api::pods;
+use crate::cluster::pods;
+use crate::device::Resource;
 use crate::units::Mib;
 
 /// A card with MIG off.

@@ -19,9 +19,9 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 pub use self::census::Census;
+use super::webhook::server::Verdict;
 use crate::api::gpu_workload::RunRecord;
 use crate::sizing::Outcome;
-use crate::webhook::server::Verdict;
 
 pub const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
 

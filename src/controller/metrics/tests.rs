@@ -7,8 +7,8 @@ use serde_json::{Value, from_value, json};
 use tower::ServiceExt;
 
 use super::*;
-use crate::layout::catalog;
-use crate::webhook::assumed;
+use crate::admission::assumed;
+use crate::device::catalog;
 
 const NOW: &str = "2030-01-01T01:00:00Z";
 

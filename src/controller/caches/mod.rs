@@ -1,0 +1,217 @@
+//! The controller's copy of the cluster.
+
+mod index;
+
+use std::convert::Infallible;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, ResourceQuota};
+use kube::runtime::reflector::{ObjectRef, Store};
+use kube::runtime::watcher;
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use self::index::NamespaceIndex;
+use super::webhook::server::Source;
+use crate::admission::facts::{self, Facts};
+use crate::admission::{self, Decision};
+use crate::api::gpu_node::GpuNode;
+use crate::api::gpu_workload::GpuWorkload;
+use crate::api::names::{self, MODE_LABEL};
+use crate::cluster::fleet::Fleet;
+use crate::cluster::history::History;
+use crate::cluster::owner::{self, Owner};
+use crate::cluster::watch::{Bell, follow, is_warm};
+use crate::cluster::{failures, trim};
+use crate::sizing::Run;
+
+pub struct Caches {
+    pub client: Client,
+    pub own_namespace: String,
+    pub bell: Bell,
+    pub pods: Store<Pod>,
+    pub nodes: Store<Node>,
+    pub gpu_nodes: Store<GpuNode>,
+    pub workloads: Store<GpuWorkload>,
+    workload_index: NamespaceIndex,
+    namespaces: Store<Namespace>,
+    quotas: Store<ResourceQuota>,
+    pub jobs: Store<Job>,
+    /// Absent until the nodes have been read.
+    fleet: watch::Sender<Option<Arc<Fleet>>>,
+}
+
+fn follow_all<K>(client: &Client, trim: fn(&mut K), bell: Bell) -> Store<K>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+{
+    follow(Api::all(client.clone()), watcher::Config::default(), trim, move |_, _| bell.ring())
+}
+
+fn trim_job(job: &mut Job) {
+    job.annotations_mut().retain(|name, _| name.starts_with(names::PREFIX));
+    job.labels_mut().retain(|name, _| name.starts_with(owner::KUEUE));
+    job.spec.iter_mut().for_each(|spec| spec.template = Default::default());
+}
+
+impl Caches {
+    pub fn start(client: Client, own_namespace: String) -> Self {
+        let bell = Bell::default();
+        // Only the webhook reads the last two, so their changes wake no one.
+        let unheard = Bell::default;
+        let workload_index = NamespaceIndex::default();
+        let (index, for_workloads) = (workload_index.clone(), bell.clone());
+        let on_workload = move |event: &_, store: &_| {
+            index.note(event, store);
+            for_workloads.ring();
+        };
+        Self {
+            pods: follow_all(&client, trim::pod_for_the_controller, bell.clone()),
+            nodes: follow_all(&client, trim::node, bell.clone()),
+            gpu_nodes: follow_all(&client, |_| {}, bell.clone()),
+            workloads: follow(Api::all(client.clone()), watcher::Config::default(), |_| {}, on_workload),
+            workload_index,
+            jobs: follow_all(&client, trim_job, bell.clone()),
+            namespaces: follow_all(&client, |_| {}, unheard()),
+            quotas: follow_all(&client, |_| {}, unheard()),
+            fleet: watch::Sender::default(),
+            client,
+            own_namespace,
+            bell,
+        }
+    }
+
+    pub fn is_warm(&self) -> bool {
+        is_warm(&self.pods)
+            && self.fleet.borrow().is_some()
+            && is_warm(&self.workloads)
+            && is_warm(&self.namespaces)
+            && is_warm(&self.quotas)
+            && is_warm(&self.jobs)
+    }
+
+    /// Groups the nodes ahead of time, so that no pod waits for that.
+    pub async fn keep_fleet(&self) -> Infallible {
+        let mut changes = self.bell.listen();
+        loop {
+            let started = Instant::now();
+            if is_warm(&self.nodes) && is_warm(&self.gpu_nodes) {
+                self.update_fleet();
+            }
+            tokio::time::sleep((started.elapsed() * 20).max(Duration::from_millis(50))).await;
+            changes.wait(Duration::from_secs(5)).await;
+        }
+    }
+
+    fn update_fleet(&self) {
+        let fleet = Fleet::new(self.gpu_nodes_with_nodes());
+        let known = self.fleet.borrow().clone();
+        if !known.is_some_and(|known| known.decides_like(&fleet)) {
+            self.fleet.send_replace(Some(Arc::new(fleet)));
+        }
+    }
+
+    /// In order of name, so that equal choices fall the same way each time.
+    pub fn gpu_nodes_with_nodes(&self) -> Vec<(Arc<Node>, Arc<GpuNode>)> {
+        let mut gpu_nodes = self.gpu_nodes.state();
+        gpu_nodes.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+        let with_node =
+            |gpu_node: Arc<GpuNode>| Some((self.nodes.get(&ObjectRef::new(&gpu_node.name_any()))?, gpu_node));
+        gpu_nodes.into_iter().filter_map(with_node).collect()
+    }
+
+    pub fn pod(&self, namespace: &str, name: &str, uid: &str) -> Option<Arc<Pod>> {
+        self.pods
+            .get(&ObjectRef::new(name).within(namespace))
+            .filter(|pod| pod.metadata.uid.as_deref() == Some(uid))
+    }
+
+    pub fn is_managed(&self, pod: &Pod) -> bool {
+        let namespace = pod.namespace().and_then(|name| self.namespaces.get(&ObjectRef::new(&name)));
+        namespace.is_some_and(|namespace| namespace.labels().contains_key(MODE_LABEL))
+    }
+
+    /// The API server calls only for namespaces with the label, so a copy without it is behind.
+    async fn namespace(&self, name: &str) -> Result<Arc<Namespace>> {
+        match self.namespaces.get(&ObjectRef::new(name)) {
+            Some(namespace) if namespace.labels().contains_key(MODE_LABEL) => Ok(namespace),
+            _ => Ok(Arc::new(
+                Api::all(self.client.clone()).get(name).await.context("cannot read the namespace")?,
+            )),
+        }
+    }
+
+    /// A Job's first pod can arrive before the Job does.
+    async fn job_of(&self, namespace: &str, pod: &Pod) -> Result<Option<Arc<Job>>> {
+        let Some(owner) = owner::controller(pod, &["Job"]) else { return Ok(None) };
+        let is_owner = |job: &Arc<Job>| job.metadata.uid.as_ref() == Some(&owner.uid);
+        if let Some(job) = self.jobs.get(&ObjectRef::new(&owner.name).within(namespace)).filter(is_owner) {
+            return Ok(Some(job));
+        }
+        let job = Api::<Job>::namespaced(self.client.clone(), namespace).get_opt(&owner.name).await;
+        Ok(job.context("cannot read the pod's Job")?.map(Arc::new).filter(is_owner))
+    }
+
+    /// A retry can come before the agent has reported the failure, which the failed pod itself shows.
+    fn failures_of(&self, job: Option<&Job>) -> Vec<(String, Run)> {
+        let Some(uid) = job.filter(|job| owner::has_failed_pods(job)).and_then(|job| job.uid()) else {
+            return Vec::new();
+        };
+        let pods = self
+            .pods
+            .state_filter(|pod| owner::controller(pod, &["Job"]).is_some_and(|owner| owner.uid == uid));
+        pods.iter().flat_map(|pod| failures::in_pod(pod)).map(|(_, workload, run)| (workload, run)).collect()
+    }
+
+    /// What the webhook would make of this pod now, were it not yet bound. Absent if it is gone or has bad input.
+    pub async fn decide_again(&self, cached: &Pod) -> Result<Option<(Pod, Owner, Decision)>> {
+        let namespace = cached.namespace().unwrap_or_default();
+        let api = Api::<Pod>::namespaced(self.client.clone(), &namespace);
+        let pod = api.get_opt(&cached.name_any()).await.context("cannot read a pod")?;
+        let Some(pod) = pod.filter(|pod| pod.metadata.uid == cached.metadata.uid) else { return Ok(None) };
+        let mut unbound = pod.clone();
+        unbound.spec.iter_mut().for_each(|spec| spec.node_name = None);
+        let facts = self.facts(&namespace, &unbound).await?;
+        Ok(admission::decide(&unbound, &facts).ok().map(|decision| (pod, facts.owner, decision)))
+    }
+}
+
+impl Source for Caches {
+    fn own_namespace(&self) -> &str {
+        &self.own_namespace
+    }
+
+    async fn facts(&self, namespace: &str, pod: &Pod) -> Result<Facts> {
+        ensure!(self.is_warm(), "migfit is still reading the cluster");
+        let fleet = self.fleet.borrow().clone().unwrap_or_default();
+        let (workloads, index, within) =
+            (self.workloads.clone(), self.workload_index.clone(), namespace.to_owned());
+        let quotas = self.quotas.state_filter(|quota| quota.metadata.namespace.as_deref() == Some(namespace));
+        let (found, job) = (self.namespace(namespace).await?, self.job_of(namespace, pod).await?);
+        let failures = self.failures_of(job.as_deref());
+        Ok(Facts {
+            jax_cache: facts::read_jax_cache(&self.client, &found).await?,
+            namespace: found,
+            config_maps: facts::read_config_maps(&self.client, namespace, pod).await?,
+            owner: Owner::of(pod, job.as_deref()),
+            fleet,
+            quotas,
+            histories: Box::new(move |lookup| {
+                let own = workloads.get(&ObjectRef::new(lookup.workload).within(&within));
+                let mut history =
+                    History::of(own.as_deref(), lookup.origin, || index.within(&within, &workloads));
+                let own_failures = failures.iter().filter(|(workload, _)| workload == lookup.workload);
+                own_failures.for_each(|(_, run)| history.add_failure(run));
+                history
+            }),
+        })
+    }
+}
+
+#[cfg(test)]
+mod bench;

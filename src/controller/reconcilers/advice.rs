@@ -1,0 +1,125 @@
+//! A GpuWorkload's advice, which follows its history and its spec.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+
+use crate::admission::limits;
+use crate::api::gpu_workload::{Advice, GpuWorkload, RunRecord, RunTime, SizeStatus};
+use crate::cluster::offers::Offers;
+use crate::cluster::refusal;
+use crate::controller::caches::Caches;
+use crate::controller::{Reconciler, first_error};
+use crate::sizing::{self, Outcome};
+
+pub fn advise(workload: &mut GpuWorkload, offers: &Offers) {
+    let (spec, status) = (&workload.spec, workload.status.get_or_insert_default());
+    let history = status.to_history();
+    let advice = |size| {
+        let need = sizing::need(&history.runs, &spec.query(size, 1.0, false));
+        let verdict = if need.floor.is_some_and(|floor| offers.has_none_above(floor)) {
+            "it does not fit: "
+        } else {
+            ""
+        };
+        Advice {
+            peak: need.evidence.measured_peak(),
+            need: need.memory,
+            resource: limits::advised(spec, need, offers).map(String::from),
+            reason: format!("{verdict}{}", need.evidence),
+        }
+    };
+    let mut records: Vec<_> = status.history.iter().collect();
+    records.sort_by(|a, b| a.run.size.unwrap_or(0.0).total_cmp(&b.run.size.unwrap_or(0.0)));
+    let of_size = |records: &[&RunRecord]| {
+        let size = records.first().and_then(|record| record.run.size);
+        SizeStatus { size, runs: records.len() as u32, advice: advice(size), times: times(records) }
+    };
+    status.sizes = records.chunk_by(|a, b| a.run.size == b.run.size).map(of_size).collect();
+    status.advice = advice(history.runs.last().and_then(|run| run.size));
+    status.framework = history.learned.seen.framework;
+    status.observed_generation = workload.metadata.generation;
+}
+
+fn times(records: &[&RunRecord]) -> Vec<RunTime> {
+    let mut by_profile = BTreeMap::<_, Vec<_>>::new();
+    for record in records.iter().filter(|record| record.run.outcome == Outcome::Succeeded) {
+        let Some((slice, seconds)) = record.slice.as_ref().zip(record.run.seconds) else { continue };
+        by_profile.entry(slice.split(['/', '@']).nth(1).unwrap_or("whole")).or_default().push(seconds);
+    }
+    let median = |(profile, mut seconds): (&str, Vec<u32>)| {
+        seconds.sort_unstable();
+        RunTime { profile: profile.into(), seconds: seconds[seconds.len() / 2] }
+    };
+    by_profile.into_iter().map(median).collect()
+}
+
+/// Brings the advice up to a spec that has been edited.
+pub struct Adviser;
+
+impl Reconciler for Adviser {
+    const NAME: &'static str = "adviser";
+
+    async fn pass(&mut self, caches: &Caches) -> Result<()> {
+        // One with neither a status nor limits is the recorder's, which is about to write to it.
+        let is_behind = |workload: &GpuWorkload| match &workload.status {
+            Some(status) => status.observed_generation != workload.metadata.generation,
+            None => workload.spec != Default::default(),
+        };
+        let mut results = Vec::new();
+        for workload in caches.workloads.state_filter(is_behind) {
+            let mut workload = GpuWorkload::clone(&workload);
+            advise(&mut workload, &Offers::anywhere(&caches.gpu_nodes_with_nodes()));
+            let api = Api::<GpuWorkload>::namespaced(
+                caches.client.clone(),
+                &workload.namespace().unwrap_or_default(),
+            );
+            results.push(
+                match api.replace_status(&workload.name_any(), &PostParams::default(), &workload).await {
+                    Err(error) if !matches!(refusal(&error), Some(404 | 409)) => {
+                        Err(error).context("cannot write advice")
+                    }
+                    _ => Ok(()),
+                },
+            );
+        }
+        first_error(results)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::admission::assumed;
+    use crate::device::catalog;
+
+    #[test]
+    fn each_size_has_its_advice_and_its_time_on_each_profile() {
+        let run = |size, outcome, peak, slice, seconds| json!({"size": size, "outcome": outcome, "peak": peak, "capacity": "79Gi", "slice": slice, "seconds": seconds});
+        let history = [
+            run(64, "OutOfMemory", "70Gi", "gpu0", 1),
+            run(8, "Succeeded", "6Gi", "gpu0", 10),
+            run(8, "Succeeded", "6Gi", "gpu1/1g.10gb@3", 60),
+            run(16, "Succeeded", "30Gi", "gpu1/3g.40gb@4", 90),
+        ];
+        let workload = json!({"metadata": {}, "spec": {"minMemory": "12Gi"}, "status": {"history": history}});
+        let mut workload = serde_json::from_value(workload).unwrap();
+        let (node, gpu_node) = assumed::node("a", &catalog::model("a100-80gb").unwrap(), 1, true);
+        advise(&mut workload, &Offers::anywhere(&[(node.into(), gpu_node.into())]));
+        let sizes = json!(workload.status.unwrap().sizes);
+        let resources = [0, 1, 2].map(|index| sizes[index]["advice"]["resource"].as_str().unwrap());
+        assert_eq!(
+            resources,
+            ["2g.20gb", "3g.40gb", "7g.80gb"].map(|profile| format!("nvidia.com/mig-{profile}"))
+        );
+        assert_eq!(
+            sizes[0]["times"],
+            json!([{"profile": "1g.10gb", "seconds": 60}, {"profile": "whole", "seconds": 10}])
+        );
+        assert_eq!(sizes[2]["advice"]["reason"], "it does not fit: a run ran out of memory on 79.0 GiB");
+    }
+}

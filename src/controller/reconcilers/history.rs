@@ -1,0 +1,148 @@
+//! Keeps a GpuWorkload's history, and the number of GpuWorkloads, within bounds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
+use kube::api::{DeleteParams, Preconditions};
+use kube::{Api, ResourceExt};
+
+use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadStatus, RunRecord};
+use crate::cluster::refusal;
+use crate::controller::caches::Caches;
+use crate::controller::{Reconciler, first_error};
+use crate::sizing::{self, MOST_RUNS};
+
+const MOST_WORKLOADS_IN_A_NAMESPACE: usize = 500;
+const EXPIRE_AFTER: SignedDuration = SignedDuration::from_hours(90 * 24);
+
+/// Adds a run, unless it is there already.
+///
+/// A run that some node still reports is never dropped: only its place in the history shows that it was counted.
+pub fn with_run(
+    mut status: GpuWorkloadStatus,
+    record: &RunRecord,
+    reported: &BTreeSet<&str>,
+) -> Option<GpuWorkloadStatus> {
+    if status.history.iter().any(|known| known.id == record.id) {
+        return None;
+    }
+    status.history.push(record.clone());
+    status.total_runs += 1;
+    status.leaves_fraction |= record.fell_back_to_cpu && record.setup.fraction.is_some();
+    let runs = status.runs();
+    let droppable =
+        sizing::forgettable(&runs).filter(|index| !reported.contains(status.history[*index].id.as_str()));
+    let dropped: Vec<_> = droppable.take(runs.len().saturating_sub(MOST_RUNS)).collect();
+    for index in dropped.into_iter().rev() {
+        status.history.remove(index);
+    }
+    Some(status)
+}
+
+fn last_used(workload: &GpuWorkload) -> Option<Timestamp> {
+    let ends = workload.status.iter().flat_map(|status| &status.history).filter_map(|record| record.ended);
+    ends.chain(workload.creation_timestamp().map(|time| time.0)).max()
+}
+
+/// Those long unused, and those that a full namespace has used least recently. One with limits is its owner's.
+fn expired(workloads: Vec<Arc<GpuWorkload>>, now: Timestamp) -> Vec<Arc<GpuWorkload>> {
+    let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
+    workloads
+        .into_iter()
+        .filter(|workload| workload.spec == Default::default())
+        .for_each(|workload| by_namespace.entry(workload.namespace()).or_default().push(workload));
+    let expired = by_namespace.into_values().flat_map(|mut workloads| {
+        workloads.sort_by_cached_key(|workload| std::cmp::Reverse(last_used(workload)));
+        workloads.into_iter().enumerate().filter(|(rank, workload)| {
+            *rank >= MOST_WORKLOADS_IN_A_NAMESPACE
+                || last_used(workload).is_some_and(|used| now.duration_since(used) > EXPIRE_AFTER)
+        })
+    });
+    expired.map(|(_, workload)| workload).collect()
+}
+
+pub struct Expiry;
+
+impl Reconciler for Expiry {
+    const NAME: &'static str = "expiry";
+
+    async fn pass(&mut self, caches: &Caches) -> Result<()> {
+        let mut results = Vec::new();
+        for workload in expired(caches.workloads.state(), Timestamp::now()) {
+            let api = Api::<GpuWorkload>::namespaced(
+                caches.client.clone(),
+                &workload.namespace().unwrap_or_default(),
+            );
+            let unchanged = Preconditions { resource_version: workload.resource_version(), uid: None };
+            results.push(
+                match api
+                    .delete(&workload.name_any(), &DeleteParams::default().preconditions(unchanged))
+                    .await
+                {
+                    Err(error) if !matches!(refusal(&error), Some(404 | 409)) => {
+                        Err(error).context("cannot delete an expired GpuWorkload")
+                    }
+                    _ => Ok(()),
+                },
+            );
+        }
+        tokio::time::sleep(std::time::Duration::from_secs(60)).await;
+        first_error(results)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+    use super::*;
+    use crate::sizing::{Outcome, Run};
+    use crate::units::Mib;
+
+    fn record(number: u64, peak: u64) -> RunRecord {
+        let run = Run {
+            outcome: Outcome::Succeeded,
+            peak: Some(Mib(peak)),
+            capacity: Some(Mib(80896)),
+            ..Run::default()
+        };
+        RunRecord { id: number.to_string(), run, ..RunRecord::default() }
+    }
+
+    #[test]
+    fn history_is_bounded_and_keeps_the_largest_and_the_still_reported() {
+        let reported = BTreeSet::from(["1"]);
+        let mut status = GpuWorkloadStatus::default();
+        for number in 0..100 {
+            status =
+                with_run(status, &record(number, if number == 0 { 20000 } else { 1000 }), &reported).unwrap();
+        }
+        assert_eq!(
+            (
+                status.total_runs,
+                status.history.len(),
+                sizing::need(&status.runs(), &sizing::Query::plain(None)).memory
+            ),
+            (100, MOST_RUNS, Some(Mib(23000)))
+        );
+        assert_eq!(with_run(status, &record(1, 1000), &reported), None);
+    }
+
+    #[test]
+    fn the_unused_and_the_surplus_expire() {
+        let now: Timestamp = "2030-01-01T00:00:00Z".parse().unwrap();
+        let workload = |namespace: &str, hours_ago: i64| {
+            let mut workload = GpuWorkload::new(&format!("{namespace}-{hours_ago}"), Default::default());
+            workload.metadata.namespace = Some(namespace.into());
+            workload.metadata.creation_timestamp = Some(Time(now - SignedDuration::from_hours(hours_ago)));
+            Arc::new(workload)
+        };
+        let all = (0..=500)
+            .map(|hours| workload("full", hours))
+            .chain([workload("old", 2159), workload("old", 2161)]);
+        let names: Vec<_> = expired(all.collect(), now).iter().map(|workload| workload.name_any()).collect();
+        assert_eq!(names, ["full-500", "old-2161"]);
+    }
+}

@@ -1,0 +1,57 @@
+//! The Event that tells of a recorded run.
+
+use crate::api::gpu_workload::RunRecord;
+use crate::cluster::offers::Offers;
+use crate::controller::events::News;
+use crate::sizing::{Outcome, Probed};
+
+pub fn news(record: &RunRecord, pod: &str, offers: &Offers) -> News {
+    let RunRecord { run, container, .. } = record;
+    let ending = match run.outcome {
+        Outcome::Succeeded => "succeeded",
+        Outcome::Steady => "has run steadily",
+        Outcome::OutOfMemory => "ran out of GPU memory",
+        Outcome::Failed => "failed",
+        Outcome::CutShort => "was cut short",
+    };
+    let story = format!("{pod} {ending}{}", usage(record).unwrap_or_default());
+    let news = match run.outcome {
+        Outcome::OutOfMemory if run.capacity.is_some_and(|capacity| offers.has_none_above(capacity)) => {
+            News::warning("DoesNotFit", format!("{story}. It does not fit: the cluster has no larger device"))
+        }
+        Outcome::OutOfMemory => News::warning("OutOfGpuMemory", story),
+        _ if run.peak.is_some() => News::normal("Measured", story),
+        _ if record.fell_back_to_cpu => {
+            let remedy = match record.setup.fraction {
+                Some(_) => "Its script may set the other fraction variable, so later pods are given neither",
+                None => "Look in its log for a Jax plugin configuration error",
+            };
+            News::warning(
+                "CpuFallback",
+                format!(
+                    "{story} without using its GPU: JAX in {container} seems to have run on the CPU. {remedy}"
+                ),
+            )
+        }
+        _ => News::warning(
+            "NotMeasured",
+            format!("{story}, and no process of container {container} was seen on a GPU"),
+        ),
+    };
+    news.on(&record.id)
+}
+
+fn usage(RunRecord { run, slice, .. }: &RunRecord) -> Option<String> {
+    let used = if run.reserved { "reserved" } else { "peaked at" };
+    let inside = run.probed.map(|Probed { live_peak, pool, fragmentation, .. }| {
+        let gap = if run.reserved { "unused" } else { "fragmentation" };
+        format!("; its pool of {pool} held {live_peak} of live data, and {fragmentation} was {gap}")
+    });
+    Some(format!(
+        " on {}, and {used} {} of {}{}",
+        slice.as_ref()?,
+        run.peak?,
+        run.capacity?,
+        inside.unwrap_or_default()
+    ))
+}

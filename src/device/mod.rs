@@ -1,0 +1,8 @@
+//! Models of card, their MIG profiles and placements. No I/O, no clock, no Kubernetes types.
+
+pub mod catalog;
+mod model;
+mod resource;
+
+pub use model::{Model, Profile, Slice};
+pub use resource::{NVIDIA_PREFIX, Resource};

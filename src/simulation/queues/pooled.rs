@@ -1,0 +1,47 @@
+//! Cards with no placement rules: any slices fit together whose memory and compute add up.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::queue::{Cluster, JobId, Queue, Setting};
+use crate::device::Profile;
+
+#[derive(Clone, Copy)]
+struct Left {
+    slots: u32,
+    compute_slices: u32,
+}
+
+pub struct Pooled<'a> {
+    cards: Vec<Left>,
+    running: HashMap<JobId, (usize, &'a Profile)>,
+}
+
+impl Pooled<'_> {
+    pub fn new(setting: Setting) -> Self {
+        let whole = Left { slots: setting.whole.slots, compute_slices: setting.whole.compute_slices };
+        Self { cards: vec![whole; setting.cards()], running: HashMap::new() }
+    }
+}
+
+impl<'a> Cluster<'a> for Pooled<'a> {
+    fn fill(&mut self, queue: &mut Queue<'a>, _: Duration) {
+        queue.start_each(|job, profile| {
+            let fits =
+                |left: &Left| left.slots >= profile.slots && left.compute_slices >= profile.compute_slices;
+            let roomy = self.cards.iter_mut().enumerate().filter(|(_, left)| fits(left));
+            let (card, left) = roomy.min_by_key(|(_, left)| left.slots)?;
+            left.slots -= profile.slots;
+            left.compute_slices -= profile.compute_slices;
+            self.running.insert(job, (card, profile));
+            Some(profile)
+        });
+    }
+
+    fn end(&mut self, job: JobId) {
+        if let Some((card, profile)) = self.running.remove(&job) {
+            self.cards[card].slots += profile.slots;
+            self.cards[card].compute_slices += profile.compute_slices;
+        }
+    }
+}
