@@ -5,7 +5,10 @@
 //! `simulation`, `cli`.
 
 #![doc(hidden)]
-#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)
+)]
 
 mod admission;
 mod agent;

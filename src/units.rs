@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 const BYTES_PER_MIB: u64 = 1 << 20;
 
 /// Memory in whole mebibytes. It is stored as a quantity (`6554Mi`) and displayed for people (`6.4 GiB`).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Mib(pub u64);
 
@@ -131,15 +133,23 @@ mod tests {
 
     #[test]
     fn reads_what_people_type() {
-        for (text, mib) in [("8Gi", 8192), (" 1.5Gi ", 1536), ("512Mi", 512), ("8G", 7630), ("2e9", 1908)] {
+        for (text, mib) in [
+            ("8Gi", 8192),
+            (" 1.5Gi ", 1536),
+            ("512Mi", 512),
+            ("8G", 7630),
+            ("2e9", 1908),
+        ] {
             assert_eq!(Mib::from_user(text).unwrap(), Mib(mib), "{text}");
         }
     }
 
     #[test]
     fn refuses_what_is_probably_a_slip() {
-        for text in ["", "8", "8m", "8GB", "8gi", "8 Gi", "-1Gi", "0Gi", "1,5Gi", "NaN", "inf", "1e999", "八"]
-        {
+        for text in [
+            "", "8", "8m", "8GB", "8gi", "8 Gi", "-1Gi", "0Gi", "1,5Gi", "NaN", "inf", "1e999",
+            "八",
+        ] {
             assert!(Mib::from_user(text).is_err(), "{text}");
         }
     }

@@ -21,20 +21,35 @@ fn run(program: &str, args: &[&str], folder: &Path) -> Result<String, String> {
         "{}:{REPO}/.tools/conda/bin:{REPO}/.tools/prometheus/usr/bin",
         std::env::var("PATH").unwrap()
     );
-    let output = Command::new(program).args(args).env("PATH", path).current_dir(folder).output();
+    let output = Command::new(program)
+        .args(args)
+        .env("PATH", path)
+        .current_dir(folder)
+        .output();
     support::outcome(output.expect("run `tests/cluster/fetch-tools chart` first"))
 }
 
 fn template(flags: &[&str]) -> Result<String, String> {
-    let args = ["template", "migfit", "charts/migfit", "--namespace=gpu", "--kube-version=1.34.0"];
+    let args = [
+        "template",
+        "migfit",
+        "charts/migfit",
+        "--namespace=gpu",
+        "--kube-version=1.34.0",
+    ];
     run("helm", &[&args, flags].concat(), Path::new(REPO))
 }
 
 /// By `Kind/name`.
 fn objects(flags: &[&str]) -> BTreeMap<String, Value> {
     let objects: Vec<Value> = serde_saphyr::from_multiple(&template(flags).unwrap()).unwrap();
-    let key = |object: &Value| format!("{}/{}", object["kind"], object["metadata"]["name"]).replace('"', "");
-    objects.into_iter().map(|object| (key(&object), object)).collect()
+    let key = |object: &Value| {
+        format!("{}/{}", object["kind"], object["metadata"]["name"]).replace('"', "")
+    };
+    objects
+        .into_iter()
+        .map(|object| (key(&object), object))
+        .collect()
 }
 
 #[test]
@@ -42,7 +57,10 @@ fn every_render_is_the_same_and_leaves_the_certificate_to_others() {
     for flags in [&[][..], &["--set", EVERYTHING]] {
         let first = template(flags).unwrap();
         assert_eq!(template(flags).unwrap(), first);
-        assert_eq!(template(&[flags, &["--is-upgrade"]].concat()).unwrap(), first);
+        assert_eq!(
+            template(&[flags, &["--is-upgrade"]].concat()).unwrap(),
+            first
+        );
         assert!(
             objects(flags)["MutatingWebhookConfiguration/migfit"]["webhooks"][0]["clientConfig"]["caBundle"]
                 .is_null()
@@ -69,29 +87,54 @@ fn a_typo_or_a_bad_value_is_refused_by_name() {
         ("controller.certificateLifetime=null", "certificateLifetime"),
         ("certManager.issuerRef.kind=ClusterIssuer", "name"),
         ("networkPolicy.webhookFrom[0].cidr=10.0.0.0/8", "cidr"),
-        ("metrics.prometheusRule.longWaitMinutes=30m", "longWaitMinutes"),
+        (
+            "metrics.prometheusRule.longWaitMinutes=30m",
+            "longWaitMinutes",
+        ),
     ] {
         let error = template(&["--set", setting]).expect_err(setting);
-        assert!(error.contains("schema") && error.contains(name), "{setting}: {error}");
+        assert!(
+            error.contains("schema") && error.contains(name),
+            "{setting}: {error}"
+        );
     }
-    let unset =
-        "agent.nodeSelector=null,agent.podLabels=null,agent.tolerations=null,metrics.dashboard.labels=null";
-    template(&["--set", EVERYTHING, "--set", unset, "--set", "global.team=a,agent.steadyAfter=1h30m"])
-        .unwrap();
+    let unset = "agent.nodeSelector=null,agent.podLabels=null,agent.tolerations=null,metrics.dashboard.labels=null";
+    template(&[
+        "--set",
+        EVERYTHING,
+        "--set",
+        unset,
+        "--set",
+        "global.team=a,agent.steadyAfter=1h30m",
+    ])
+    .unwrap();
 }
 
 /// The keys that the schema spells out, each with its default. `issuerRef` is one value, though it has parts.
 fn settings(prefix: &str, schema: &Value, values: &Value) -> BTreeMap<String, Value> {
     let keys = |object: &Value| {
-        object.as_object().into_iter().flat_map(|map| map.keys().cloned()).collect::<BTreeSet<_>>()
+        object
+            .as_object()
+            .into_iter()
+            .flat_map(|map| map.keys().cloned())
+            .collect::<BTreeSet<_>>()
     };
     if schema["properties"].is_null() || *values == json!({}) {
         return [(prefix.trim_start_matches('.').to_owned(), values.clone())].into();
     }
-    assert_eq!(keys(values), &keys(&schema["properties"]) - &["global".into()].into(), "under {prefix:?}");
+    assert_eq!(
+        keys(values),
+        &keys(&schema["properties"]) - &["global".into()].into(),
+        "under {prefix:?}"
+    );
     assert_eq!(schema["additionalProperties"], false, "under {prefix:?}");
-    let below =
-        |key: String| settings(&format!("{prefix}.{key}"), &schema["properties"][&key], &values[&key]);
+    let below = |key: String| {
+        settings(
+            &format!("{prefix}.{key}"),
+            &schema["properties"][&key],
+            &values[&key],
+        )
+    };
     keys(values).into_iter().flat_map(below).collect()
 }
 
@@ -100,11 +143,20 @@ fn the_values_the_schema_and_the_manual_have_the_same_keys_and_defaults() {
     let values = serde_saphyr::from_str(&read("charts/migfit/values.yaml")).unwrap();
     let schema = serde_json::from_str(&read("charts/migfit/values.schema.json")).unwrap();
     let manual = read("docs/values.md");
-    let rows = manual.lines().filter(|line| line.starts_with("| `")).map(|row| {
-        let cells: Vec<_> = row.split('`').collect();
-        (cells[1].to_owned(), serde_saphyr::from_str(cells[3]).unwrap())
-    });
-    assert_eq!(rows.collect::<BTreeMap<_, Value>>(), settings("", &schema, &values));
+    let rows = manual
+        .lines()
+        .filter(|line| line.starts_with("| `"))
+        .map(|row| {
+            let cells: Vec<_> = row.split('`').collect();
+            (
+                cells[1].to_owned(),
+                serde_saphyr::from_str(cells[3]).unwrap(),
+            )
+        });
+    assert_eq!(
+        rows.collect::<BTreeMap<_, Value>>(),
+        settings("", &schema, &values)
+    );
 }
 
 #[test]
@@ -119,15 +171,28 @@ fn both_pods_take_an_administrators_additions_and_keep_their_selectors() {
         &format!("agent={additions},controller={additions}"),
         "--set=logFormat=text",
     ]);
-    for (name, component) in
-        [("DaemonSet/migfit-agent", "agent"), ("Deployment/migfit-controller", "controller")]
-    {
+    for (name, component) in [
+        ("DaemonSet/migfit-agent", "agent"),
+        ("Deployment/migfit-controller", "controller"),
+    ] {
         let pod = &objects[name]["spec"]["template"];
         let labels = json!({"team": "1", "app.kubernetes.io/name": "migfit", "app.kubernetes.io/component": component});
-        assert_eq!(pod["metadata"], json!({"labels": labels, "annotations": {"a": "b: c"}}));
+        assert_eq!(
+            pod["metadata"],
+            json!({"labels": labels, "annotations": {"a": "b: c"}})
+        );
         assert_eq!(pod["spec"]["affinity"], affinity);
-        let last = |list: &str| pod["spec"]["containers"][0][list].as_array().unwrap().last().unwrap();
-        assert_eq!((last("env"), last("args")), (&additions["extraEnv"][0], &json!("--log-format=text")));
+        let last = |list: &str| {
+            pod["spec"]["containers"][0][list]
+                .as_array()
+                .unwrap()
+                .last()
+                .unwrap()
+        };
+        assert_eq!(
+            (last("env"), last("args")),
+            (&additions["extraEnv"][0], &json!("--log-format=text"))
+        );
     }
 }
 
@@ -137,22 +202,36 @@ fn only_the_cdi_strategy_gives_the_agent_the_cdi_folders() {
     let objects = objects(&["--set=agent.deviceStrategy=cdi"]);
     let spec = &objects["DaemonSet/migfit-agent"]["spec"]["template"]["spec"];
     let agent = &spec["containers"][0];
-    assert!(agent["args"].as_array().unwrap().contains(&json!("--device-strategy=cdi")));
+    assert!(
+        agent["args"]
+            .as_array()
+            .unwrap()
+            .contains(&json!("--device-strategy=cdi"))
+    );
     let find = |list: &Value, key, value: &Value| {
-        list.as_array().unwrap().iter().find(|item| item[key] == *value).cloned().unwrap()
+        list.as_array()
+            .unwrap()
+            .iter()
+            .find(|item| item[key] == *value)
+            .cloned()
+            .unwrap()
     };
     for (path, read_only) in [("/var/run/cdi", Value::Null), ("/etc/cdi", json!(true))] {
         let mount = find(&agent["volumeMounts"], "mountPath", &json!(path));
         assert_eq!(mount["readOnly"], read_only);
         let volume = find(&spec["volumes"], "name", &mount["name"]);
-        assert_eq!(volume["hostPath"], json!({"path": path, "type": "DirectoryOrCreate"}));
+        assert_eq!(
+            volume["hostPath"],
+            json!({"path": path, "type": "DirectoryOrCreate"})
+        );
     }
 }
 
 #[test]
 fn the_network_policy_opens_each_port_of_the_controller_to_all_until_callers_are_listed() {
     let plain = objects(&[]);
-    let ports = &plain["Deployment/migfit-controller"]["spec"]["template"]["spec"]["containers"][0]["ports"];
+    let ports = &plain["Deployment/migfit-controller"]["spec"]["template"]["spec"]["containers"][0]
+        ["ports"];
     let open = |index: usize| json!({"ports": [{"port": ports[index]["containerPort"], "protocol": "TCP"}]});
     let policy = &plain["NetworkPolicy/migfit-controller"]["spec"];
     assert_eq!(
@@ -161,8 +240,10 @@ fn the_network_policy_opens_each_port_of_the_controller_to_all_until_callers_are
     );
     assert!(plain["NetworkPolicy/migfit-agent"]["spec"]["ingress"].is_null());
 
-    let (callers, egress) =
-        (json!([{"ipBlock": {"cidr": "10.0.0.0/28"}}]), json!([{"ports": [{"port": 443}]}]));
+    let (callers, egress) = (
+        json!([{"ipBlock": {"cidr": "10.0.0.0/28"}}]),
+        json!([{"ports": [{"port": 443}]}]),
+    );
     let narrow = objects(&[
         "--set-json",
         &format!("networkPolicy.webhookFrom={callers},networkPolicy.egress={egress}"),
@@ -170,7 +251,10 @@ fn the_network_policy_opens_each_port_of_the_controller_to_all_until_callers_are
     let ingress = &narrow["NetworkPolicy/migfit-controller"]["spec"]["ingress"];
     assert_eq!((&ingress[0], &ingress[1]["from"]), (&open(1), &callers));
     let agent = &narrow["NetworkPolicy/migfit-agent"]["spec"];
-    assert_eq!((&agent["egress"], &agent["policyTypes"]), (&egress, &json!(["Ingress", "Egress"])));
+    assert_eq!(
+        (&agent["egress"], &agent["policyTypes"]),
+        (&egress, &json!(["Ingress", "Egress"]))
+    );
 }
 
 #[test]
@@ -184,7 +268,10 @@ fn cert_manager_gets_a_whole_chain_of_issuers_unless_one_is_named() {
         issuer_of("Certificate/migfit")["ca"]["secretName"],
         own["Certificate/migfit-ca"]["spec"]["secretName"]
     );
-    assert_eq!(*issuer_of("Certificate/migfit-ca"), json!({"selfSigned": {}}));
+    assert_eq!(
+        *issuer_of("Certificate/migfit-ca"),
+        json!({"selfSigned": {}})
+    );
     let annotations = &own["MutatingWebhookConfiguration/migfit"]["metadata"]["annotations"];
     assert_eq!(annotations["cert-manager.io/inject-ca-from"], "gpu/migfit");
 
@@ -195,19 +282,27 @@ fn cert_manager_gets_a_whole_chain_of_issuers_unless_one_is_named() {
         named["Certificate/migfit"]["spec"]["issuerRef"],
         json!({"name": "lab", "kind": "ClusterIssuer"})
     );
-    assert!(
-        !named
-            .keys()
-            .any(|key| key.starts_with("Issuer/") || key.starts_with("Secret/") || key.ends_with("-ca"))
-    );
+    assert!(!named.keys().any(|key| key.starts_with("Issuer/")
+        || key.starts_with("Secret/")
+        || key.ends_with("-ca")));
 }
 
 #[test]
 fn the_service_monitor_finds_the_metrics_port() {
-    let objects = objects(&["--set", EVERYTHING, "--set=metrics.serviceMonitor.labels.release=main"]);
-    let (monitor, service) = (&objects["ServiceMonitor/migfit"], &objects["Service/migfit"]);
+    let objects = objects(&[
+        "--set",
+        EVERYTHING,
+        "--set=metrics.serviceMonitor.labels.release=main",
+    ]);
+    let (monitor, service) = (
+        &objects["ServiceMonitor/migfit"],
+        &objects["Service/migfit"],
+    );
     assert_eq!(monitor["metadata"]["labels"]["release"], "main");
-    for (label, value) in monitor["spec"]["selector"]["matchLabels"].as_object().unwrap() {
+    for (label, value) in monitor["spec"]["selector"]["matchLabels"]
+        .as_object()
+        .unwrap()
+    {
         assert_eq!(service["metadata"]["labels"][label], *value);
     }
     let port = &service["spec"]["ports"][1];
@@ -222,8 +317,15 @@ fn promtool(rules: &Value, tests: &str) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("alerts.json"), rules.to_string()).unwrap();
     std::fs::write(folder.path().join("tests.yaml"), tests).unwrap();
-    for command in ["check rules --lint-fatal alerts.json", "test rules tests.yaml"] {
-        let result = run("sh", &["-c", &format!("promtool {command} >&2")], folder.path());
+    for command in [
+        "check rules --lint-fatal alerts.json",
+        "test rules tests.yaml",
+    ] {
+        let result = run(
+            "sh",
+            &["-c", &format!("promtool {command} >&2")],
+            folder.path(),
+        );
         result.unwrap_or_else(|error| panic!("promtool {command}: {error}"));
     }
 }
@@ -237,31 +339,49 @@ fn each_alert_fires_when_it_should_and_is_otherwise_quiet() {
     promtool(rules, &tests);
     for rule in rules["groups"][0]["rules"].as_array().unwrap() {
         let name = rule["alert"].as_str().unwrap();
-        assert!(tests.contains(name) && read("docs/metrics.md").contains(name), "{name}");
+        assert!(
+            tests.contains(name) && read("docs/metrics.md").contains(name),
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn the_dashboards_queries_parse_and_a_second_leaders_gauges_change_none() {
-    let text = objects(&["--set", EVERYTHING])["ConfigMap/migfit-dashboard"]["data"]["migfit.json"].clone();
-    let text = text.as_str().unwrap().replace("$__range", "1h").replace("$__rate_interval", "2m");
+    let text = objects(&["--set", EVERYTHING])["ConfigMap/migfit-dashboard"]["data"]["migfit.json"]
+        .clone();
+    let text = text
+        .as_str()
+        .unwrap()
+        .replace("$__range", "1h")
+        .replace("$__rate_interval", "2m");
     let dashboard: Value = serde_json::from_str(&text).unwrap();
-    let targets =
-        dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
-    let queries: Vec<_> = targets.map(|target| target["expr"].as_str().unwrap()).collect();
+    let targets = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap());
+    let queries: Vec<_> = targets
+        .map(|target| target["expr"].as_str().unwrap())
+        .collect();
     let rules = queries
         .iter()
         .enumerate()
         .map(|(index, query)| json!({"record": format!("query{index}"), "expr": query}));
 
     let gauges = "nodes devices unhealthy_devices gpu_memory_bytes gpu_memory_held_bytes gpu_memory_peak_bytes waiting_pods longest_wait_seconds";
-    let gauges: Vec<_> = gauges.split(' ').map(|name| format!("migfit_{name}")).collect();
+    let gauges: Vec<_> = gauges
+        .split(' ')
+        .map(|name| format!("migfit_{name}"))
+        .collect();
     let series = gauges.iter().flat_map(|gauge| {
         [("a", "3x10"), ("b", "_x5 3x5")].map(|(pod, values)| {
             json!({"series": format!("{gauge}{{pod='{pod}',role='serving',state='busy'}}"), "values": values})
         })
     });
-    let of_gauges = queries.iter().filter(|query| gauges.iter().any(|gauge| query.contains(gauge)));
+    let of_gauges = queries
+        .iter()
+        .filter(|query| gauges.iter().any(|gauge| query.contains(gauge)));
     let checks = of_gauges.map(|query| {
         json!({"expr": format!("sum(changes(({query})[10m:1m]))"), "eval_time": "10m", "exp_samples": [{"labels": "{}", "value": 0}]})
     });
@@ -275,13 +395,27 @@ fn the_dashboards_queries_parse_and_a_second_leaders_gauges_change_none() {
 fn a_daemon_that_cannot_start_says_why_in_the_format_of_its_log() {
     let fail = |args: &str| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_migfit"));
-        let output = command.args(args.split(' ')).env_clear().env("KUBECONFIG", "/no/such/file").output();
+        let output = command
+            .args(args.split(' '))
+            .env_clear()
+            .env("KUBECONFIG", "/no/such/file")
+            .output();
         support::outcome(output.unwrap()).unwrap_err()
     };
-    for daemon in ["agent --node-name=a", "controller --namespace=a --identity=a"] {
+    for daemon in [
+        "agent --node-name=a",
+        "controller --namespace=a --identity=a",
+    ] {
         assert!(fail(daemon).starts_with("migfit: cannot find a cluster"));
-        let line: Value = serde_json::from_str(&fail(&format!("{daemon} --log-format=json"))).unwrap();
+        let line: Value =
+            serde_json::from_str(&fail(&format!("{daemon} --log-format=json"))).unwrap();
         assert_eq!(line["level"], "ERROR");
-        assert!(line["error"].as_str().unwrap().starts_with("cannot find a cluster"), "{line}");
+        assert!(
+            line["error"]
+                .as_str()
+                .unwrap()
+                .starts_with("cannot find a cluster"),
+            "{line}"
+        );
     }
 }

@@ -13,10 +13,18 @@ const MEASURED: &str = "--gpu a100-80gb --peak 6Gi";
 /// Standard output on success, or else standard error.
 fn explain(input: impl AsRef<[u8]>, args: &str) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_migfit"));
-    command.args(["explain", "-f", "-"]).args(args.split_whitespace());
-    command.env("KUBECONFIG", "/nonexistent").env_remove("KUBERNETES_SERVICE_HOST");
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    command
+        .args(["explain", "-f", "-"])
+        .args(args.split_whitespace());
+    command
+        .env("KUBECONFIG", "/nonexistent")
+        .env_remove("KUBERNETES_SERVICE_HOST");
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     // It does not read its input when it refuses its arguments.
     let _ = child.stdin.take().unwrap().write_all(input.as_ref());
     let output = child.wait_with_output().unwrap();
@@ -48,8 +56,16 @@ fn shows_the_decision() {
     Sets:      CUDA_VISIBLE_DEVICES="0"
 "#;
     assert_eq!(explain(JOB, MEASURED).unwrap(), expected);
-    assert!(explain(JOB, "--gpu h200-141gb").unwrap().contains("-> nvidia.com/mig-7g.141gb"));
-    assert!(explain(JOB, "--gpu t4 --peak 6Gi").unwrap().contains("nvidia.com/gpu (unchanged)"));
+    assert!(
+        explain(JOB, "--gpu h200-141gb")
+            .unwrap()
+            .contains("-> nvidia.com/mig-7g.141gb")
+    );
+    assert!(
+        explain(JOB, "--gpu t4 --peak 6Gi")
+            .unwrap()
+            .contains("nvidia.com/gpu (unchanged)")
+    );
 }
 
 #[test]
@@ -59,15 +75,34 @@ fn mutates_the_pod_in_every_built_in_kind() {
         .map(|kind| ("apps/v1", kind, in_spec.clone(), "/spec/template"));
     for (version, kind, mut object, pointer) in workloads.into_iter().chain([
         ("v1", "Pod", template(), ""),
-        ("v1", "PodTemplate", json!({"template": template()}), "/template"),
-        ("v1", "ReplicationController", in_spec.clone(), "/spec/template"),
+        (
+            "v1",
+            "PodTemplate",
+            json!({"template": template()}),
+            "/template",
+        ),
+        (
+            "v1",
+            "ReplicationController",
+            in_spec.clone(),
+            "/spec/template",
+        ),
         ("batch/v1", "Job", in_spec.clone(), "/spec/template"),
-        ("batch/v1", "CronJob", json!({"spec": {"jobTemplate": in_spec}}), "/spec/jobTemplate/spec/template"),
+        (
+            "batch/v1",
+            "CronJob",
+            json!({"spec": {"jobTemplate": in_spec}}),
+            "/spec/jobTemplate/spec/template",
+        ),
     ]) {
         (object["apiVersion"], object["kind"]) = (version.into(), kind.into());
         let output = mutated(object.to_string(), MEASURED);
         let resources = &output.pointer(pointer).unwrap()["spec"]["containers"][0]["resources"];
-        assert_eq!(*resources, json!({"limits": {"nvidia.com/mig-1g.10gb": 1}}), "{kind}");
+        assert_eq!(
+            *resources,
+            json!({"limits": {"nvidia.com/mig-1g.10gb": 1}}),
+            "{kind}"
+        );
     }
 }
 
@@ -97,7 +132,9 @@ fn its_yaml_reads_back_as_the_same_object() {
 #[test]
 fn manifests_read_the_same_however_they_were_saved() {
     let expected = mutated(JOB, MEASURED);
-    let utf16 = [0xff, 0xfe].into_iter().chain(JOB.encode_utf16().flat_map(u16::to_le_bytes));
+    let utf16 = [0xff, 0xfe]
+        .into_iter()
+        .chain(JOB.encode_utf16().flat_map(u16::to_le_bytes));
     let list = json!({"kind": "List", "items": [expected]}).to_string();
     for input in [
         JOB.replace('\n', "\r\n").into(),
@@ -106,7 +143,12 @@ fn manifests_read_the_same_however_they_were_saved() {
         list.into(),
         utf16.collect::<Vec<u8>>(),
     ] {
-        assert_eq!(mutated(&input, MEASURED), expected, "{}", String::from_utf8_lossy(&input));
+        assert_eq!(
+            mutated(&input, MEASURED),
+            expected,
+            "{}",
+            String::from_utf8_lossy(&input)
+        );
     }
 }
 
@@ -140,10 +182,18 @@ fn bad_input_fails_and_names_the_cause() {
         (JOB, "", "no usable kubeconfig (--gpu KEY needs no cluster)"),
         ("", MEASURED, "there is no Pod, Job"),
         ("kind: job", MEASURED, "or PodTemplate in it, only job"),
-        (&JOB.replace("gpu: 1", "gpu: 0.5"), MEASURED, "which is no whole number"),
+        (
+            &JOB.replace("gpu: 1", "gpu: 0.5"),
+            MEASURED,
+            "which is no whole number",
+        ),
         ("just words", MEASURED, "has no kind"),
         ("kind: Pod\n spec: [", MEASURED, "line 2"),
-        ("kind: Job\nspec: {}", MEASURED, "it has no spec.template.spec.containers"),
+        (
+            "kind: Job\nspec: {}",
+            MEASURED,
+            "it has no spec.template.spec.containers",
+        ),
         (
             "kind: Pod\nspec: {containers: [{env: [{value: 1}]}]}",
             MEASURED,

@@ -16,7 +16,9 @@ fn input(name: &str, residues: usize) -> Value {
 
 fn campaign(inputs: &[(&str, Value)]) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
-    inputs.iter().for_each(|(file, json)| fs::write(folder.path().join(file), json.to_string()).unwrap());
+    inputs
+        .iter()
+        .for_each(|(file, json)| fs::write(folder.path().join(file), json.to_string()).unwrap());
     folder
 }
 
@@ -41,7 +43,11 @@ fn run(job: &Value, index: u32) -> Option<String> {
     let container = &job["spec"]["template"]["spec"]["containers"][0];
     let text = |value: &Value| value.as_str().unwrap().replace("$$", "$");
     let words = ["command", "args"].map(|key| container[key].as_array().unwrap().iter().map(text));
-    let words: Vec<_> = words.into_iter().flatten().map(|word| word.replace("python", "echo")).collect();
+    let words: Vec<_> = words
+        .into_iter()
+        .flatten()
+        .map(|word| word.replace("python", "echo"))
+        .collect();
     let env = container["env"]
         .as_array()
         .unwrap()
@@ -62,7 +68,10 @@ fn run(job: &Value, index: u32) -> Option<String> {
 fn a_search_without_gpus_and_an_inference_job_for_each_bucket() {
     let odd = "b $(id) 'c'.json";
     let folder = campaign(&[
-        ("a.json", json!([input("Small one", 10), input("large", 1000)])),
+        (
+            "a.json",
+            json!([input("Small one", 10), input("large", 1000)]),
+        ),
         (odd, input("b", 256)),
     ]);
     let out = folder.path().display().to_string();
@@ -71,7 +80,13 @@ fn a_search_without_gpus_and_an_inference_job_for_each_bucket() {
         let pod = &job["spec"]["template"];
         let gpus = &pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"];
         let size = &pod["metadata"]["annotations"]["migfit.io/size"];
-        json!([job["metadata"]["name"], job["spec"]["completions"], gpus, size, job["spec"]["suspend"]])
+        json!([
+            job["metadata"]["name"],
+            job["spec"]["completions"],
+            gpus,
+            size,
+            job["spec"]["suspend"]
+        ])
     };
     let expected = json!([
         ["screen-search", 2, null, null, null],
@@ -81,19 +96,31 @@ fn a_search_without_gpus_and_an_inference_job_for_each_bucket() {
     assert_eq!(jobs.iter().map(summary).collect::<Value>(), expected);
 
     let shared = "run_alphafold.py --model_dir=/data/weights --db_dir=/data/db";
-    let search = format!("{shared} --norun_inference --output_dir={out}/search --json_path=/data/in/{odd}\n");
+    let search = format!(
+        "{shared} --norun_inference --output_dir={out}/search --json_path=/data/in/{odd}\n"
+    );
     assert_eq!(run(&jobs[0], 1), Some(search));
     assert_eq!(run(&jobs[1], 0), None, "the search has not run");
     fs::create_dir_all(folder.path().join("search/small_one")).unwrap();
-    fs::write(folder.path().join("search/small_one/small_one_data.json"), "").unwrap();
+    fs::write(
+        folder.path().join("search/small_one/small_one_data.json"),
+        "",
+    )
+    .unwrap();
     let found = format!("{out}/search/small_one/small_one_data.json");
     assert_eq!(
         run(&jobs[1], 0),
-        Some(format!("{shared} --norun_data_pipeline --output_dir={out} --json_path={found}\n"))
+        Some(format!(
+            "{shared} --norun_data_pipeline --output_dir={out} --json_path={found}\n"
+        ))
     );
 
     let report = migfit(folder.path(), "explain -f jobs.yaml --gpu a100-80gb").unwrap();
-    assert_eq!(report.matches("-> nvidia.com/mig-1g.10gb").count(), 2, "{report}");
+    assert_eq!(
+        report.matches("-> nvidia.com/mig-1g.10gb").count(),
+        2,
+        "{report}"
+    );
     assert!(!report.contains("Warning"), "{report}");
 }
 
@@ -101,9 +128,13 @@ fn a_search_without_gpus_and_an_inference_job_for_each_bucket() {
 fn one_stage_can_be_printed_and_the_templates_buckets_count() {
     let folder = campaign(&[("a.json", input("a", 10))]);
     let template = TEMPLATE.replace("args: [", "args: [--buckets, '16,32', ");
-    let template = template
-        .replace("  template:\n", "  template:\n    metadata: {annotations: {migfit.io/memory: 8Gi}}\n");
-    let [job] = &fold(folder.path(), &template, "--stage inference").unwrap()[..] else { panic!() };
+    let template = template.replace(
+        "  template:\n",
+        "  template:\n    metadata: {annotations: {migfit.io/memory: 8Gi}}\n",
+    );
+    let [job] = &fold(folder.path(), &template, "--stage inference").unwrap()[..] else {
+        panic!()
+    };
     assert!(!job.to_string().contains("migfit.io/memory"));
     assert_eq!(
         (&job["metadata"]["name"], &job["spec"]["suspend"]),
@@ -117,15 +148,28 @@ fn what_would_lose_results_or_not_run_is_refused() {
     for (from, to, expected) in [
         ("kind: Job", "kind: Pod", "job.yaml: it is no Job"),
         ("--output_dir=/data/out, ", "", "no --output_dir"),
-        ("[python, run_alphafold.py]", "[sh, -c, python run_alphafold.py]", "shell string"),
-        ("name: screen", "{name: screen, labels: {kueue.x-k8s.io/queue-name: q}}", "one --stage at a time"),
+        (
+            "[python, run_alphafold.py]",
+            "[sh, -c, python run_alphafold.py]",
+            "shell string",
+        ),
+        (
+            "name: screen",
+            "{name: screen, labels: {kueue.x-k8s.io/queue-name: q}}",
+            "one --stage at a time",
+        ),
         ("nvidia.com/gpu: 1, ", "", "must ask for a GPU"),
     ] {
         let error = fold(folder.path(), &TEMPLATE.replace(from, to), "").unwrap_err();
         assert!(error.contains(expected), "{error}");
     }
-    let twins = campaign(&[("a.json", input("Fold 1", 10)), ("b.json", input("fold_1", 10))]);
+    let twins = campaign(&[
+        ("a.json", input("Fold 1", 10)),
+        ("b.json", input("fold_1", 10)),
+    ]);
     assert!(
-        fold(twins.path(), TEMPLATE, "").unwrap_err().contains("./a.json and ./b.json: two jobs are called")
+        fold(twins.path(), TEMPLATE, "")
+            .unwrap_err()
+            .contains("./a.json and ./b.json: two jobs are called")
     );
 }

@@ -23,9 +23,19 @@ impl Machine {
 
     /// The exit code, standard output, and standard error with single spaces.
     fn measure(&self, args: &str) -> (i32, String, String) {
-        let output = self.measuring(&args.split(' ').collect::<Vec<_>>()).output().unwrap();
-        let errors = String::from_utf8_lossy(&output.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-        (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap(), errors)
+        let output = self
+            .measuring(&args.split(' ').collect::<Vec<_>>())
+            .output()
+            .unwrap();
+        let errors = String::from_utf8_lossy(&output.stderr)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        (
+            output.status.code().unwrap(),
+            String::from_utf8(output.stdout).unwrap(),
+            errors,
+        )
     }
 
     fn trace(&self) -> PathBuf {
@@ -35,7 +45,9 @@ impl Machine {
 
 #[track_caller]
 fn assert_has(text: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in {text}"));
+    parts
+        .iter()
+        .for_each(|part| assert!(text.contains(part), "{part:?} is not in {text}"));
 }
 
 #[test]
@@ -46,15 +58,32 @@ fn prints_the_live_peak_the_slices_and_the_annotation() {
         output,
         "running on a GPU of 81920 MiB with Options { preallocate: false, fraction: 0.75 }\ndone\n"
     );
-    assert_has(&report, &["Peak: 10.4 GiB on gpu0", "Live peak: 5.4 GiB", "Fragmentation: 4.6 GiB"]);
-    assert_has(&report, &["a100-80gb 1g.10gb, 7 to a card", "t4 the whole card", "migfit.io/memory: 6996Mi"]);
+    assert_has(
+        &report,
+        &[
+            "Peak: 10.4 GiB on gpu0",
+            "Live peak: 5.4 GiB",
+            "Fragmentation: 4.6 GiB",
+        ],
+    );
+    assert_has(
+        &report,
+        &[
+            "a100-80gb 1g.10gb, 7 to a card",
+            "t4 the whole card",
+            "migfit.io/memory: 6996Mi",
+        ],
+    );
 }
 
 #[test]
 fn where_the_driver_lists_no_process_the_rise_in_memory_counts() {
     let machine = Machine::new();
     machine.control("fault nvmlDeviceGetComputeRunningProcesses_v3 --code 4");
-    assert_has(&machine.measure("python3 train.py").2, &["the rise in", "migfit.io/memory: 6996Mi"]);
+    assert_has(
+        &machine.measure("python3 train.py").2,
+        &["the rise in", "migfit.io/memory: 6996Mi"],
+    );
 }
 
 #[test]
@@ -62,13 +91,24 @@ fn builds_a_curve_from_successful_runs_alone() {
     let machine = Machine::new();
     let job = built("sim-job").display().to_string();
     machine.measure("--size 8 --append trace.csv -- python3 train.py");
-    machine.measure(&format!("--append trace.csv --workload =a,b -- {job} --seconds=1"));
+    machine.measure(&format!(
+        "--append trace.csv --workload =a,b -- {job} --seconds=1"
+    ));
     let (code, _, report) = machine.measure("--size 16 --append trace.csv -- python3 train.py 3");
     assert_eq!(code, 3);
-    assert_has(&report, &["unknown: the command failed", "nothing was added"]);
+    assert_has(
+        &report,
+        &["unknown: the command failed", "nothing was added"],
+    );
     let text = fs::read_to_string(machine.trace()).unwrap();
-    let rows: Vec<_> = text.lines().map(|line| line.rsplitn(3, ',').last().unwrap()).collect();
-    assert_eq!(rows, ["workload,size,peak_mib", "train,8,5972", "\"'=a,b\",,6586"]);
+    let rows: Vec<_> = text
+        .lines()
+        .map(|line| line.rsplitn(3, ',').last().unwrap())
+        .collect();
+    assert_eq!(
+        rows,
+        ["workload,size,peak_mib", "train,8,5972", "\"'=a,b\",,6586"]
+    );
 }
 
 #[test]
@@ -76,12 +116,29 @@ fn what_cannot_work_is_refused_before_the_command_runs() {
     let machine = Machine::new();
     fs::write(machine.trace(), "name;age\n").unwrap();
     let (code, output, error) = machine.measure("--append trace.csv -- echo ran");
-    assert_eq!((code, &*output, &*fs::read_to_string(machine.trace()).unwrap()), (1, "", "name;age\n"));
+    assert_eq!(
+        (
+            code,
+            &*output,
+            &*fs::read_to_string(machine.trace()).unwrap()
+        ),
+        (1, "", "name;age\n")
+    );
     assert_has(&error, &["trace.csv: its first line is not"]);
-    fs::write(machine.trace(), "workload,size,peak_mib,seconds,start_s\nTotal,,9,9,\n").unwrap();
-    assert_has(&machine.measure("--append trace.csv -- true").2, &["a row of totals"]);
+    fs::write(
+        machine.trace(),
+        "workload,size,peak_mib,seconds,start_s\nTotal,,9,9,\n",
+    )
+    .unwrap();
+    assert_has(
+        &machine.measure("--append trace.csv -- true").2,
+        &["a row of totals"],
+    );
     assert_eq!(machine.measure("no-such-program").0, 127);
-    assert_has(&machine.measure("true").2, &["no process of the command was seen on a GPU"]);
+    assert_has(
+        &machine.measure("true").2,
+        &["no process of the command was seen on a GPU"],
+    );
 
     machine.control("fault nvmlInit_v2 --code 9");
     let (code, output, error) = machine.measure("echo ran");
@@ -92,10 +149,18 @@ fn what_cannot_work_is_refused_before_the_command_runs() {
 #[test]
 fn a_request_to_stop_reaches_the_command() {
     let machine = Machine::new();
-    let mut child =
-        machine.measuring(&["sh", "-c", "echo up; exec sleep 600"]).stdout(Stdio::piped()).spawn().unwrap();
-    BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-    rustix::process::kill_process(rustix::process::Pid::from_child(&child), rustix::process::Signal::TERM)
+    let mut child = machine
+        .measuring(&["sh", "-c", "echo up; exec sleep 600"])
+        .stdout(Stdio::piped())
+        .spawn()
         .unwrap();
+    BufReader::new(child.stdout.take().unwrap())
+        .read_line(&mut String::new())
+        .unwrap();
+    rustix::process::kill_process(
+        rustix::process::Pid::from_child(&child),
+        rustix::process::Signal::TERM,
+    )
+    .unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(143));
 }

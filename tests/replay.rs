@@ -13,8 +13,12 @@ fn replay(trace: impl AsRef<[u8]>, args: &str) -> Result<String, String> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("trace.csv"), trace).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_migfit"));
-    let output =
-        command.args(["replay", "trace.csv"]).args(args.split(' ')).current_dir(&folder).output().unwrap();
+    let output = command
+        .args(["replay", "trace.csv"])
+        .args(args.split(' '))
+        .current_dir(&folder)
+        .output()
+        .unwrap();
     support::outcome(output)
 }
 
@@ -23,15 +27,26 @@ fn report(trace: impl AsRef<[u8]>) -> Value {
 }
 
 fn tried(report: &Value) -> Value {
-    report["runs"].as_array().unwrap().iter().map(|run| run["tried"].clone()).collect()
+    report["runs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|run| run["tried"].clone())
+        .collect()
 }
 
 #[test]
 fn every_try_is_paid_for_by_its_share_of_the_card() {
-    let report = report("workload,peak_mib,seconds\na,6000,10\na,6000,10\na,30000,10\na,30000,10\n");
+    let report =
+        report("workload,peak_mib,seconds\na,6000,10\na,6000,10\na,30000,10\na,30000,10\n");
     assert_eq!(
         tried(&report),
-        json!([["7g.80gb"], ["1g.10gb"], ["1g.10gb", "2g.20gb", "3g.40gb"], ["3g.40gb"]])
+        json!([
+            ["7g.80gb"],
+            ["1g.10gb"],
+            ["1g.10gb", "2g.20gb", "3g.40gb"],
+            ["3g.40gb"]
+        ])
     );
     let score = |eighths: f64, oom_runs: u32| {
         let oom = f64::from(oom_runs) / 4.0;
@@ -52,7 +67,8 @@ fn vpa_takes_the_upper_edge_of_the_90th_percentile() {
     // Only the last run takes time, so the cost is its share of the card.
     let last_cost = |peaks: &[u32], policy: &str| {
         let rows: String = peaks.iter().map(|peak| format!("a,{peak},0\n")).collect();
-        report(format!("workload,peak_mib,seconds\n{rows}a,1,1\n"))["policies"][policy]["cost"].clone()
+        report(format!("workload,peak_mib,seconds\n{rows}a,1,1\n"))["policies"][policy]["cost"]
+            .clone()
     };
     let one_outlier = [30000, 1000, 1000, 1000, 1000, 1000, 1000, 1000, 1000, 1000];
     assert_eq!(last_cost(&one_outlier, "vpa"), 0.125);
@@ -65,8 +81,7 @@ fn vpa_takes_the_upper_edge_of_the_90th_percentile() {
 
 #[test]
 fn a_run_learns_only_from_its_own_workloads_runs_that_have_ended() {
-    let rows =
-        "a,,6000,10,1800000010\na,,6000,10,1800000000\na,,6000,10,1800000009.5\nb,,6000,10,1800000099\n";
+    let rows = "a,,6000,10,1800000010\na,,6000,10,1800000000\na,,6000,10,1800000009.5\nb,,6000,10,1800000099\n";
     assert_eq!(
         tried(&report(format!("{HEADER}{rows}"))),
         json!([["1g.10gb"], ["7g.80gb"], ["7g.80gb"], ["7g.80gb"]])
@@ -94,7 +109,11 @@ fn a_run_that_no_slice_holds_stops_at_the_whole_card() {
     let trace = "workload,peak_mib,seconds\na,30000,1\na,99000,1\n";
     assert_eq!(tried(&report(trace))[1], json!(["3g.40gb", "7g.80gb"]));
     assert_eq!(report(trace)["does_not_fit"], 1);
-    assert!(replay(trace, "--gpu a100-80gb").unwrap().contains("The whole card is too small for 1 run."));
+    assert!(
+        replay(trace, "--gpu a100-80gb")
+            .unwrap()
+            .contains("The whole card is too small for 1 run.")
+    );
 }
 
 #[test]
@@ -109,8 +128,16 @@ fn the_table_has_every_policy_on_any_card_with_mig() {
         migfit        0.625  0.000  0.00%  0\n\
         floor         0.625  0.000  0.00%  0\n";
     assert!(table.starts_with(expected), "{table}");
-    assert!(replay(trace, "--gpu t4").unwrap_err().contains("no MIG profiles"));
-    assert!(replay(trace, "--gpu a1000").unwrap_err().contains("a100-80gb"));
+    assert!(
+        replay(trace, "--gpu t4")
+            .unwrap_err()
+            .contains("no MIG profiles")
+    );
+    assert!(
+        replay(trace, "--gpu a1000")
+            .unwrap_err()
+            .contains("a100-80gb")
+    );
 }
 
 #[test]
@@ -136,7 +163,12 @@ fn a_trace_saved_by_a_spreadsheet_reads_the_same() {
         json!({"workload": "café", "size": 3.0, "peak_mib": 12001, "tried": ["2g.20gb"]})
     );
     for form in forms {
-        assert_eq!(report(&form), expected, "{}", String::from_utf8_lossy(&form));
+        assert_eq!(
+            report(&form),
+            expected,
+            "{}",
+            String::from_utf8_lossy(&form)
+        );
     }
 }
 
@@ -146,7 +178,10 @@ fn a_bad_cell_names_its_line() {
         ("a,1,6 GB,1,0", r#"peak_mib "6 GB" is not a number"#),
         ("a,1,NaN,1,0", r#"peak_mib "NaN" is not a number"#),
         ("a,1,1e999,1,0", r#"peak_mib "1e999" is not a number"#),
-        ("a,1,\"6,000\",1,0", r#"peak_mib "6,000" could be 6000 or 6"#),
+        (
+            "a,1,\"6,000\",1,0",
+            r#"peak_mib "6,000" could be 6000 or 6"#,
+        ),
         ("a,1,6000,-1,0", r#"seconds "-1" is negative"#),
         ("a,1,6000,1,5,0", "it has more cells than the header"),
         ("a,0,6000,1,0", "size is 0"),
@@ -158,7 +193,10 @@ fn a_bad_cell_names_its_line() {
         for end in ["\n", "\r\n"] {
             let trace = format!("Title\n\n{HEADER}a,1,6000,1,0\n\n\n{row}\n").replace('\n', end);
             let error = replay(trace, "--gpu a100-80gb").unwrap_err();
-            assert!(error.contains(&format!("trace.csv: line 7: {complaint}")), "{error}");
+            assert!(
+                error.contains(&format!("trace.csv: line 7: {complaint}")),
+                "{error}"
+            );
         }
     }
 }
@@ -168,11 +206,23 @@ fn a_file_that_is_no_trace_says_what_it_lacks() {
     for (trace, complaint) in [
         ("", "it is empty"),
         ("PK\u{3}\u{4}\0", "it is not text"),
-        ("a,1,6000,1,0\n", "it has no header such as workload,size,peak_mib,seconds,start_s"),
-        ("workload,peak_gib,seconds\n", "line 1: the header has no peak_mib"),
-        ("workload,peak_mib,seconds,Seconds\n", "line 1: the header has seconds twice"),
+        (
+            "a,1,6000,1,0\n",
+            "it has no header such as workload,size,peak_mib,seconds,start_s",
+        ),
+        (
+            "workload,peak_gib,seconds\n",
+            "line 1: the header has no peak_mib",
+        ),
+        (
+            "workload,peak_mib,seconds,Seconds\n",
+            "line 1: the header has seconds twice",
+        ),
         (HEADER, "it has no runs"),
-        ("workload,peak_mib,seconds\na,1,0\n", "its runs take 0 seconds"),
+        (
+            "workload,peak_mib,seconds\na,1,0\n",
+            "its runs take 0 seconds",
+        ),
     ] {
         let error = replay(trace, "--gpu a100-80gb").unwrap_err();
         assert!(error.contains(complaint), "{error}");

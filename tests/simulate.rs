@@ -14,8 +14,12 @@ fn simulate(rows: &str, args: &str) -> Result<String, String> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("trace.csv"), format!("{HEADER}{rows}")).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_migfit"));
-    let output =
-        command.args(["simulate", "trace.csv"]).args(args.split(' ')).current_dir(&folder).output().unwrap();
+    let output = command
+        .args(["simulate", "trace.csv"])
+        .args(args.split(' '))
+        .current_dir(&folder)
+        .output()
+        .unwrap();
     support::outcome(output)
 }
 
@@ -36,24 +40,43 @@ fn each(comparison: &Value, figure: &str) -> Vec<f64> {
 #[test]
 fn seven_small_runs_share_a_card_and_gain_nothing_if_slowed_in_proportion() {
     let report = report(&"a,5000,100,0\n".repeat(7), ONE_CARD);
-    assert_eq!(each(&report["no_slowdown"], "completion_s"), [700.0, 100.0, 100.0, 100.0, 100.0]);
-    assert_eq!(each(&report["no_slowdown"], "mean_wait_s"), [300.0, 0.0, 0.0, 0.0, 0.0]);
-    assert_eq!(each(&report["no_slowdown"], "recarves"), [0.0, 0.0, 7.0, 1.0, 0.0]);
-    assert_eq!(report["no_slowdown"]["static_layout"], json!({"1g.10gb": 7}));
+    assert_eq!(
+        each(&report["no_slowdown"], "completion_s"),
+        [700.0, 100.0, 100.0, 100.0, 100.0]
+    );
+    assert_eq!(
+        each(&report["no_slowdown"], "mean_wait_s"),
+        [300.0, 0.0, 0.0, 0.0, 0.0]
+    );
+    assert_eq!(
+        each(&report["no_slowdown"], "recarves"),
+        [0.0, 0.0, 7.0, 1.0, 0.0]
+    );
+    assert_eq!(
+        report["no_slowdown"]["static_layout"],
+        json!({"1g.10gb": 7})
+    );
     assert_eq!(each(&report["sm_slowdown"], "completion_s"), [700.0; 5]);
 }
 
 #[test]
 fn the_planner_leaves_room_that_first_fit_splits() {
     let report = report("a,30000,100,0\nb,15000,100,1\nb,15000,100,2\n", ONE_CARD);
-    assert_eq!(each(&report["no_slowdown"], "longest_wait_s"), [198.0, 0.0, 98.0, 0.0, 0.0]);
+    assert_eq!(
+        each(&report["no_slowdown"], "longest_wait_s"),
+        [198.0, 0.0, 98.0, 0.0, 0.0]
+    );
 }
 
 #[test]
 fn a_stream_of_small_runs_starves_a_large_one_except_under_the_planner() {
-    let small: String = (0..200).map(|index| format!("small,5000,50,{}\n", 10 * index)).collect();
-    let waits =
-        each(&report(&format!("{small}large,70000,10,5\n"), ONE_CARD)["no_slowdown"], "longest_wait_s");
+    let small: String = (0..200)
+        .map(|index| format!("small,5000,50,{}\n", 10 * index))
+        .collect();
+    let waits = each(
+        &report(&format!("{small}large,70000,10,5\n"), ONE_CARD)["no_slowdown"],
+        "longest_wait_s",
+    );
     // It waits a minute, and then for the run that began at 60 s.
     assert_eq!(waits[2..], [2035.0, 105.0, 2035.0]);
 }
@@ -61,16 +84,26 @@ fn a_stream_of_small_runs_starves_a_large_one_except_under_the_planner() {
 #[test]
 fn cards_can_differ_in_the_static_layout_and_arrivals_can_be_ignored() {
     let rows = format!("large,70000,100,0\n{}", "small,5000,100,1000\n".repeat(7));
-    let report = |args: &str| report(&rows, &format!("{ONE_CARD} --cards 2{args}"))["no_slowdown"].take();
+    let report =
+        |args: &str| report(&rows, &format!("{ONE_CARD} --cards 2{args}"))["no_slowdown"].take();
     assert_eq!(report("")["policies"]["migfit"]["completion_s"], 1100.0);
-    assert_eq!(report(" --at-once")["policies"]["migfit"]["completion_s"], 100.0);
-    assert_eq!(report(" --at-once")["static_layout"], json!({"1g.10gb": 7, "7g.80gb": 1}));
+    assert_eq!(
+        report(" --at-once")["policies"]["migfit"]["completion_s"],
+        100.0
+    );
+    assert_eq!(
+        report(" --at-once")["static_layout"],
+        json!({"1g.10gb": 7, "7g.80gb": 1})
+    );
 }
 
 #[test]
 fn the_table_says_what_was_left_out() {
     let table = simulate("a,5000,100,0\nhuge,90000,100,0\n", ONE_CARD).unwrap();
-    assert!(table.starts_with("1 run on 1 node of 1 x NVIDIA A100"), "{table}");
+    assert!(
+        table.starts_with("1 run on 1 node of 1 x NVIDIA A100"),
+        "{table}"
+    );
     assert!(table.contains("too large for the card: 1 run."), "{table}");
 }
 
@@ -78,7 +111,11 @@ fn the_table_says_what_was_left_out() {
 fn bad_input_gets_a_clear_error() {
     for (rows, args, expected) in [
         ("a,1,1,0\n", "--gpu a100-80gb --nodes 0", "--nodes"),
-        ("a,1,1,0\n", "--gpu a100-80gb --nodes 1 --cards 99", "--cards"),
+        (
+            "a,1,1,0\n",
+            "--gpu a100-80gb --nodes 1 --cards 99",
+            "--cards",
+        ),
         ("a,1,1,0\n", "--gpu t4 --nodes 1", "has no MIG profiles"),
         ("a,1,soon,0\n", ONE_CARD, "line 2"),
         ("a,90000,1,0\n", ONE_CARD, "none of its runs fits"),

@@ -18,7 +18,12 @@ fn tokens(files: &[(&str, String)], args: &str) -> Result<String, String> {
         std::fs::write(path, text).unwrap();
     }
     let mut command = Command::new(env!("CARGO_BIN_EXE_migfit"));
-    let output = command.arg("tokens").args(args.split(' ')).current_dir(&folder).output().unwrap();
+    let output = command
+        .arg("tokens")
+        .args(args.split(' '))
+        .current_dir(&folder)
+        .output()
+        .unwrap();
     support::outcome(output)
 }
 
@@ -43,7 +48,12 @@ fn counts_as_alphafold_3_does() {
             &tokens(&[("in.json", case["input"].to_string())], "in.json -o json").unwrap(),
         )
         .unwrap();
-        let counts: Vec<_> = output["jobs"].as_array().unwrap().iter().map(|job| &job["tokens"]).collect();
+        let counts: Vec<_> = output["jobs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|job| &job["tokens"])
+            .collect();
         assert_eq!(json!(counts), case["tokens"], "{}", case["case"]);
     }
 }
@@ -65,7 +75,8 @@ in/b.json  two lines  6000    6000
 ";
     assert_eq!(tokens(&files, "in -o table").unwrap(), table);
     let output: Value =
-        serde_json::from_str(&tokens(&files, "in/a.json -o json --buckets 128,257,384").unwrap()).unwrap();
+        serde_json::from_str(&tokens(&files, "in/a.json -o json --buckets 128,257,384").unwrap())
+            .unwrap();
     assert_eq!(
         output,
         json!({"largest": 257, "jobs": [{"file": "in/a.json", "name": "a", "tokens": 257, "bucket": 257}]})
@@ -77,16 +88,25 @@ fn a_users_components_count_inline_or_from_a_file() {
     let modified = json!({"protein": {"id": "A", "sequence": "GG", "modifications": [{"ptmType": "MY-1", "ptmPosition": 1}]}});
     let sequences = json!([modified, {"ligand": {"id": ["B", "C"], "ccdCodes": ["MY-1"]}}]);
     let text = std::fs::read_to_string(Path::new(DATA).join("user.cif")).unwrap();
-    assert_eq!(count(json!({"sequences": sequences, "userCCD": text})), Ok(3 + 1 + 2 * 4));
+    assert_eq!(
+        count(json!({"sequences": sequences, "userCCD": text})),
+        Ok(3 + 1 + 2 * 4)
+    );
     for ending in [".gz", ".xz", ".zst"] {
         assert_eq!(
-            count(json!({"sequences": sequences, "userCCDPath": format!("{DATA}/user.cif{ending}")})),
+            count(
+                json!({"sequences": sequences, "userCCDPath": format!("{DATA}/user.cif{ending}")})
+            ),
             Ok(12),
             "{ending}"
         );
     }
-    let beside = json!({"sequences": sequences, "userCCD": null, "userCCDPath": "own/my.cif"}).to_string();
-    assert_eq!(tokens(&[("in/a.json", beside), ("in/own/my.cif", text)], "in").unwrap(), "12\n");
+    let beside =
+        json!({"sequences": sequences, "userCCD": null, "userCCDPath": "own/my.cif"}).to_string();
+    assert_eq!(
+        tokens(&[("in/a.json", beside), ("in/own/my.cif", text)], "in").unwrap(),
+        "12\n"
+    );
 }
 
 #[test]
@@ -102,12 +122,18 @@ fn a_sugar_keeps_an_o1_that_is_bonded() {
 fn bad_input_names_the_file_the_place_and_the_cause() {
     let with = |entity| json!({"sequences": [protein(3), entity]});
     for (job, expected) in [
-        (with(json!({"ligand": {"id": "B", "ccdCodes": ["NOPE!"]}})), "sequences[1]: \"NOPE!\" is no code"),
+        (
+            with(json!({"ligand": {"id": "B", "ccdCodes": ["NOPE!"]}})),
+            "sequences[1]: \"NOPE!\" is no code",
+        ),
         (
             with(json!({"ligand": {"id": "B", "smiles": "C1CC"}})),
             "sequences[1]: smiles: ring 1 is never closed",
         ),
-        (with(json!({"ligand": {"id": "B"}})), "sequences[1]: a ligand needs either"),
+        (
+            with(json!({"ligand": {"id": "B"}})),
+            "sequences[1]: a ligand needs either",
+        ),
         (
             with(json!({"rna": {"id": "B", "sequence": "AC GU"}})),
             "sequences[1]: the sequence has ' ' at position 3",
@@ -122,8 +148,14 @@ fn bad_input_names_the_file_the_place_and_the_cause() {
             with(json!({"protein": {"id": "B", "count": 2, "sequence": "G"}})),
             "sequences[1]: it has both id and count",
         ),
-        (with(json!({"protein": {"id": "B"}})), "sequences[1].protein: missing field `sequence`"),
-        (with(json!({"peptide": {}})), "sequences[1]: unknown variant `peptide`"),
+        (
+            with(json!({"protein": {"id": "B"}})),
+            "sequences[1].protein: missing field `sequence`",
+        ),
+        (
+            with(json!({"peptide": {}})),
+            "sequences[1]: unknown variant `peptide`",
+        ),
         (
             json!([{"sequences": [{"proteinChain": {"sequence": "G", "glycans": []}}]}]),
             "[0].sequences[0]: AlphaFold 3 refuses the server's glycans",
@@ -132,14 +164,23 @@ fn bad_input_names_the_file_the_place_and_the_cause() {
             json!({"sequences": [protein(1)], "userCCDPath": "absent.cif"}),
             "userCCDPath \"absent.cif\": No such file",
         ),
-        (json!({"sequences": []}), "sequences: there is nothing to fold"),
+        (
+            json!({"sequences": []}),
+            "sequences: there is nothing to fold",
+        ),
         (json!([]), "its list of jobs is empty"),
     ] {
         let error = count(job).unwrap_err();
         assert!(error.contains(&format!("in.json: {expected}")), "{error}");
     }
-    assert!(tokens(&[("in.json", "{\n\"sequences\": [,".into())], "in.json").unwrap_err().contains("line 2"));
     assert!(
-        tokens(&[("in/x.txt", String::new())], "in").unwrap_err().contains("in: the folder has no *.json")
+        tokens(&[("in.json", "{\n\"sequences\": [,".into())], "in.json")
+            .unwrap_err()
+            .contains("line 2")
+    );
+    assert!(
+        tokens(&[("in/x.txt", String::new())], "in")
+            .unwrap_err()
+            .contains("in: the folder has no *.json")
     );
 }

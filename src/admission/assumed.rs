@@ -15,9 +15,16 @@ use crate::device::Model;
 pub fn node(name: &str, model: &Model, cards: u32, mig_enabled: bool) -> (Node, GpuNode) {
     let mut node = Node::default();
     node.metadata.name = Some(name.into());
-    node.labels_mut()
-        .extend([(MIG_LABEL.into(), "keep".into()), ("kubernetes.io/hostname".into(), name.into())]);
-    let card = |index| CardStatus { index, model: model.name.clone(), mig_enabled, ..CardStatus::default() };
+    node.labels_mut().extend([
+        (MIG_LABEL.into(), "keep".into()),
+        ("kubernetes.io/hostname".into(), name.into()),
+    ]);
+    let card = |index| CardStatus {
+        index,
+        model: model.name.clone(),
+        mig_enabled,
+        ..CardStatus::default()
+    };
     let mut gpu_node = GpuNode::new(name, Default::default());
     gpu_node.status = Some(GpuNodeStatus {
         role: Role::Serving,
@@ -31,9 +38,13 @@ pub fn node(name: &str, model: &Model, cards: u32, mig_enabled: bool) -> (Node, 
 /// Enforce mode, no history, and one node of eight such cards, with MIG on, that the pod's selectors choose.
 pub fn facts(model: &Model, pod: &Pod) -> Facts {
     let (mut node, gpu_node) = node("assumed", model, 8, !model.profiles.is_empty());
-    pod.spec.iter().for_each(|spec| crate::cluster::scheduling::satisfy(spec, &mut node));
+    pod.spec
+        .iter()
+        .for_each(|spec| crate::cluster::scheduling::satisfy(spec, &mut node));
     let mut namespace = Namespace::default();
-    namespace.labels_mut().insert(MODE_LABEL.into(), Mode::Enforce.to_string());
+    namespace
+        .labels_mut()
+        .insert(MODE_LABEL.into(), Mode::Enforce.to_string());
     Facts {
         namespace: Arc::new(namespace),
         fleet: Arc::new(Fleet::new(vec![(Arc::new(node), Arc::new(gpu_node))])),

@@ -41,22 +41,57 @@ pub fn settle(
     environment: Environment,
 ) -> ContainerDecision {
     let grant = choice.grant.within(mode);
-    let Environment { settings: Settings { set, mut prefixes, warnings }, cache, setup } = environment;
-    let mut set: Vec<_> = set.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+    let Environment {
+        settings:
+            Settings {
+                set,
+                mut prefixes,
+                warnings,
+            },
+        cache,
+        setup,
+    } = environment;
+    let mut set: Vec<_> = set
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect();
     let is_set = |name: &str| set.iter().any(|(other, _)| other == name);
-    let is_own = |name: &str| subject.container.env.iter().flatten().any(|variable| variable.name == name);
+    let is_own = |name: &str| {
+        subject
+            .container
+            .env
+            .iter()
+            .flatten()
+            .any(|variable| variable.name == name)
+    };
     prefixes.retain(|name, _| is_own(name) && is_set(name));
 
-    let mut replaced: BTreeSet<_> =
-        earlier.replaced.iter().filter(|name| is_managed(name)).cloned().collect();
+    let mut replaced: BTreeSet<_> = earlier
+        .replaced
+        .iter()
+        .filter(|name| is_managed(name))
+        .cloned()
+        .collect();
     let differs = |(name, value): &&(String, String)| {
-        is_managed(name) && subject.program.env.get(name).is_some_and(|own| own != value)
+        is_managed(name)
+            && subject
+                .program
+                .env
+                .get(name)
+                .is_some_and(|own| own != value)
     };
     replaced.extend(set.iter().filter(differs).map(|(name, _)| name.clone()));
-    let mut unset: Vec<_> =
-        earlier.added.keys().filter(|name| !is_own(name) && !is_set(name)).cloned().collect();
+    let mut unset: Vec<_> = earlier
+        .added
+        .keys()
+        .filter(|name| !is_own(name) && !is_set(name))
+        .cloned()
+        .collect();
     // The pod's value would beat the device plugin's, and could reach other people's slices.
-    if *grant != Grant::Unchanged && is_own(NVIDIA_VISIBLE_DEVICES) && !is_set(NVIDIA_VISIBLE_DEVICES) {
+    if *grant != Grant::Unchanged
+        && is_own(NVIDIA_VISIBLE_DEVICES)
+        && !is_set(NVIDIA_VISIBLE_DEVICES)
+    {
         unset.push(NVIDIA_VISIBLE_DEVICES.to_owned());
         replaced.insert(NVIDIA_VISIBLE_DEVICES.to_owned());
     }
@@ -65,18 +100,33 @@ pub fn settle(
     let admitted = Admitted {
         workload: subject.workload.clone(),
         size: subject.inputs.size,
-        request: (given.as_ref() != Some(&subject.asked))
-            .then(|| Rewrite { from: subject.asked.clone(), to: given.clone() }),
-        added: set.iter().filter(|(name, _)| !is_own(name)).cloned().collect(),
+        request: (given.as_ref() != Some(&subject.asked)).then(|| Rewrite {
+            from: subject.asked.clone(),
+            to: given.clone(),
+        }),
+        added: set
+            .iter()
+            .filter(|(name, _)| !is_own(name))
+            .cloned()
+            .collect(),
         replaced: replaced.into_iter().collect(),
         prefixed: prefixes,
         warnings: Vec::new(),
         setup,
     };
-    let no_longer_extended = earlier.prefixed.keys().filter(|name| !is_set(name)).filter_map(|name| {
-        let variable = subject.container.env.iter().flatten().rfind(|variable| variable.name == *name)?;
-        Some((name.clone(), variable.value.clone()?))
-    });
+    let no_longer_extended = earlier
+        .prefixed
+        .keys()
+        .filter(|name| !is_set(name))
+        .filter_map(|name| {
+            let variable = subject
+                .container
+                .env
+                .iter()
+                .flatten()
+                .rfind(|variable| variable.name == *name)?;
+            Some((name.clone(), variable.value.clone()?))
+        });
     set.extend(no_longer_extended.collect::<Vec<_>>());
     ContainerDecision {
         name: subject.container.name.clone(),
@@ -98,13 +148,15 @@ fn sentence(asked: &Resource, choice: &Choice, mode: Mode, replaced: &[String]) 
         Grant::Unchanged | Grant::AsNamed(_) => None,
         Grant::Held(pick) => Some(format!("{} ({})", pick.resource, pick.memory)),
         Grant::NoGpu => Some("no GPU".into()),
-        Grant::Spill { pick, need } => {
-            Some(format!("a full card, {}, with unified memory for a need of {need}", pick.resource))
-        }
+        Grant::Spill { pick, need } => Some(format!(
+            "a full card, {}, with unified memory for a need of {need}",
+            pick.resource
+        )),
         Grant::FullCard(pick) => Some(format!("a full card, {}", pick.resource)),
-        Grant::Sized { pick, need } => {
-            Some(format!("{} ({}) for a need of {need}", pick.resource, pick.memory))
-        }
+        Grant::Sized { pick, need } => Some(format!(
+            "{} ({}) for a need of {need}",
+            pick.resource, pick.memory
+        )),
     };
     let action = match picked {
         None => format!("Kept {asked}"),
@@ -113,7 +165,11 @@ fn sentence(asked: &Resource, choice: &Choice, mode: Mode, replaced: &[String]) 
     };
     match replaced {
         [] => format!("{action}: {}.", choice.why),
-        _ => format!("{action}: {}; replaced its own {}.", choice.why, replaced.join(", ")),
+        _ => format!(
+            "{action}: {}; replaced its own {}.",
+            choice.why,
+            replaced.join(", ")
+        ),
     }
 }
 
@@ -136,7 +192,9 @@ pub fn warn(
     if !admitted.replaced.is_empty() {
         all.push(format!("replaced its own {}", admitted.replaced.join(", ")));
     }
-    all.into_iter().map(|text| format!("container {}: {text}", subject.container.name)).collect()
+    all.into_iter()
+        .map(|text| format!("container {}: {text}", subject.container.name))
+        .collect()
 }
 
 fn warnings(
@@ -148,18 +206,27 @@ fn warnings(
 ) -> Vec<String> {
     let mut all = [&subject.warnings[..], &decided.notes].concat();
     let overridden = decided.set.iter().filter(|(name, value)| {
-        is_managed(name) && subject.program.assigned(name).is_some_and(|own| own != value)
+        is_managed(name)
+            && subject
+                .program
+                .assigned(name)
+                .is_some_and(|own| own != value)
     });
     all.extend(overridden.map(|(name, _)| format!("its command sets {name}, and that value wins")));
-    if matches!(choice.grant.within(mode), Grant::Sized { .. } | Grant::Held(_))
-        && subject.framework.is_some_and(Framework::always_reserves)
+    if matches!(
+        choice.grant.within(mode),
+        Grant::Sized { .. } | Grant::Held(_)
+    ) && subject.framework.is_some_and(Framework::always_reserves)
     {
         all.push("its KV cache and throughput shrink with the slice".into());
     }
     if let (Treatment::Declared(memory), Grant::FullCard(pick)) = (subject.treatment, &choice.grant)
         && memory > pick.memory
     {
-        all.push(format!("it declares {memory}, and the largest device has {}", pick.memory));
+        all.push(format!(
+            "it declares {memory}, and the largest device has {}",
+            pick.memory
+        ));
     }
     if let Grant::Sized { pick, need } = &choice.grant
         && subject.framework.is_none()
@@ -171,10 +238,15 @@ fn warnings(
             names::FRAMEWORK
         ));
     }
-    let unoffered =
-        decided.given.as_ref().filter(|given| !offers.is_empty() && offers.smallest(given).is_none());
+    let unoffered = decided
+        .given
+        .as_ref()
+        .filter(|given| !offers.is_empty() && offers.smallest(given).is_none());
     if let Some(given) = unoffered.filter(|_| mode == Mode::Enforce) {
-        all.push(format!("it keeps {given} ({}), which no node that it may use offers now", choice.why));
+        all.push(format!(
+            "it keeps {given} ({}), which no node that it may use offers now",
+            choice.why
+        ));
     }
     all
 }

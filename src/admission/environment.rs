@@ -5,7 +5,9 @@ use super::jax_cache::{self, CacheMount};
 use super::subject::Subject;
 use super::treatment::{Treatment, has_moving_tag};
 use crate::api::admitted::Setup;
-use crate::api::names::{self, CUDA_VISIBLE_DEVICES, Mode, NVIDIA_VISIBLE_DEVICES, PROBE_FOLDER, PYTHONPATH};
+use crate::api::names::{
+    self, CUDA_VISIBLE_DEVICES, Mode, NVIDIA_VISIBLE_DEVICES, PROBE_FOLDER, PYTHONPATH,
+};
 use crate::cluster::offers::{Offers, Pick, SAME_SIZE};
 use crate::cluster::pods;
 use crate::frameworks::{self, COMPILATION_CACHE, Device, Framework, Program, Settings, Situation};
@@ -26,7 +28,12 @@ pub fn environment(
     offers: &Offers,
     cache: Result<Option<CacheMount>, String>,
 ) -> Environment {
-    let Subject { program, history, framework, .. } = subject;
+    let Subject {
+        program,
+        history,
+        framework,
+        ..
+    } = subject;
     let grant = choice.grant.within(mode);
     let mut environment = Environment::default();
     if *grant == Grant::NoGpu {
@@ -34,8 +41,15 @@ pub fn environment(
         environment.settings.set(NVIDIA_VISIBLE_DEVICES, "void");
         return environment;
     }
-    let path = if mode >= Mode::Measure { python_path(subject, offers) } else { PythonPath::Leave };
-    let need = sizing::need(&history.runs, &history.limits.query(subject.inputs.size, 1.0, false));
+    let path = if mode >= Mode::Measure {
+        python_path(subject, offers)
+    } else {
+        PythonPath::Leave
+    };
+    let need = sizing::need(
+        &history.runs,
+        &history.limits.query(subject.inputs.size, 1.0, false),
+    );
     let is_probed = matches!(path, PythonPath::Extend(_) | PythonPath::Replace);
     let situation = Situation {
         program,
@@ -67,7 +81,10 @@ pub fn environment(
         && program.value(COMPILATION_CACHE).is_none()
     {
         environment.cache = cache.inspect_err(|why| settings.warn(why)).ok().flatten();
-        environment.cache.iter().for_each(|_| settings.set(COMPILATION_CACHE, jax_cache::FOLDER));
+        environment
+            .cache
+            .iter()
+            .for_each(|_| settings.set(COMPILATION_CACHE, jax_cache::FOLDER));
     }
     if *grant != Grant::Unchanged {
         // An index, because a MIG UUID crashes vLLM.
@@ -94,7 +111,10 @@ fn device(
     floor: Option<Mib>,
 ) -> Option<Device> {
     let pick = match grant {
-        Grant::AsNamed(memory) => Pick { resource: subject.asked.clone(), memory: (*memory)? },
+        Grant::AsNamed(memory) => Pick {
+            resource: subject.asked.clone(),
+            memory: (*memory)?,
+        },
         other => other.pick()?.clone(),
     };
     let learned = &subject.history.learned;
@@ -113,7 +133,11 @@ fn device(
         is_slice,
         is_capability_7: offers.may_be_capability_7(&pick),
         may_preallocate: wants_one_pool && (is_slice || offers.all_are_served()),
-        spill_for: if let Grant::Spill { need, .. } = grant { Some(*need) } else { None },
+        spill_for: if let Grant::Spill { need, .. } = grant {
+            Some(*need)
+        } else {
+            None
+        },
     })
 }
 
@@ -127,22 +151,44 @@ enum PythonPath<'a> {
 
 /// A pod's PYTHONPATH replaces the image's, so unasked the probe is on only where that value is known.
 fn python_path<'a>(subject: &'a Subject, offers: &Offers) -> PythonPath<'a> {
-    let Subject { container, program, inputs, framework, treatment, .. } = subject;
+    let Subject {
+        container,
+        program,
+        inputs,
+        framework,
+        treatment,
+        ..
+    } = subject;
     let is_of_use = framework
         .is_none_or(|framework| framework != Framework::None && !framework.always_reserves())
-        && !matches!(treatment, Treatment::Keep(_) | Treatment::FullCard(_) | Treatment::NeedsNoGpu);
+        && !matches!(
+            treatment,
+            Treatment::Keep(_) | Treatment::FullCard(_) | Treatment::NeedsNoGpu
+        );
     let is_asked = inputs.probe == Some(true);
-    let cannot = |why| if is_asked { PythonPath::Cannot(why) } else { PythonPath::Leave };
+    let cannot = |why| {
+        if is_asked {
+            PythonPath::Cannot(why)
+        } else {
+            PythonPath::Leave
+        }
+    };
     let is_literal = container
         .env
         .iter()
         .flatten()
         .any(|variable| variable.name == PYTHONPATH && variable.value_from.is_none());
-    let learned =
-        subject.history.learned.python_path.as_ref().filter(|_| is_asked || !has_moving_tag(&program.image));
+    let learned = subject
+        .history
+        .learned
+        .python_path
+        .as_ref()
+        .filter(|_| is_asked || !has_moving_tag(&program.image));
     match program.env.get(PYTHONPATH).or(learned) {
         _ if !inputs.probe.unwrap_or(is_of_use) => PythonPath::Leave,
-        _ if !offers.any_is_served() => cannot("migfit's device plugin serves no node that it may use"),
+        _ if !offers.any_is_served() => {
+            cannot("migfit's device plugin serves no node that it may use")
+        }
         // The kubelet would expand a $ in a value that is written into the pod.
         Some(path) if path == Program::HIDDEN || !is_literal && path.contains('$') => {
             cannot("its PYTHONPATH cannot be extended")

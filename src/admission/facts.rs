@@ -42,19 +42,36 @@ pub async fn read_config_maps(
     pod: &Pod,
 ) -> Result<BTreeMap<String, ConfigMap>> {
     let api = Api::<ConfigMap>::namespaced(client.clone(), namespace);
-    let names: std::collections::BTreeSet<_> =
-        pods::gpu_containers(pod).flat_map(|container| config_map_names(pod, container)).collect();
+    let names: std::collections::BTreeSet<_> = pods::gpu_containers(pod)
+        .flat_map(|container| config_map_names(pod, container))
+        .collect();
     let read = async |name: String| {
-        api.get_opt(&name).await.with_context(|| format!("cannot read ConfigMap {name:?}"))
+        api.get_opt(&name)
+            .await
+            .with_context(|| format!("cannot read ConfigMap {name:?}"))
     };
     let found = futures::future::try_join_all(names.into_iter().map(read)).await?;
-    Ok(found.into_iter().flatten().map(|config_map| (config_map.name_any(), config_map)).collect())
+    Ok(found
+        .into_iter()
+        .flatten()
+        .map(|config_map| (config_map.name_any(), config_map))
+        .collect())
 }
 
 /// The claim that the namespace names for JAX's compilation cache.
-pub async fn read_jax_cache(client: &Client, namespace: &Namespace) -> Result<Option<PersistentVolumeClaim>> {
-    let name = namespace.annotations().get(names::JAX_CACHE).map(|name| name.trim());
-    let Some(name) = name.filter(|name| name.split('.').all(names::is_object_name)) else { return Ok(None) };
+pub async fn read_jax_cache(
+    client: &Client,
+    namespace: &Namespace,
+) -> Result<Option<PersistentVolumeClaim>> {
+    let name = namespace
+        .annotations()
+        .get(names::JAX_CACHE)
+        .map(|name| name.trim());
+    let Some(name) = name.filter(|name| name.split('.').all(names::is_object_name)) else {
+        return Ok(None);
+    };
     let api = Api::namespaced(client.clone(), &namespace.name_any());
-    api.get_opt(name).await.with_context(|| format!("cannot read the claim {name:?}"))
+    api.get_opt(name)
+        .await
+        .with_context(|| format!("cannot read the claim {name:?}"))
 }

@@ -44,41 +44,61 @@ pub fn workload_name(
         let image_name = program.repository().rsplit('/').next().unwrap_or_default();
         let (group, scripts) = (launcher_group(pod), scripts(pod, program));
         return match (shape, group) {
-            (Some(shape), group) => {
-                hashed(image_name, &json!([program.image, shape, group, scripts]).to_string())
-            }
+            (Some(shape), group) => hashed(
+                image_name,
+                &json!([program.image, shape, group, scripts]).to_string(),
+            ),
             (None, Some(group)) => hashed(
                 &format!("{image_name}-{group}"),
                 &json!([program.image, group + &scripts]).to_string(),
             ),
-            (None, None) => hashed(image_name, &fingerprint(pod, container, program, config_maps)),
+            (None, None) => hashed(
+                image_name,
+                &fingerprint(pod, container, program, config_maps),
+            ),
         };
     };
     let name = match pods::gpu_containers(pod).count() {
         2.. if !inputs.workload_is_own => format!("{given}-{}", container.name),
         _ => given.clone(),
     };
-    if is_object_name(&name) { name } else { hashed(&name, &name) }
+    if is_object_name(&name) {
+        name
+    } else {
+        hashed(&name, &name)
+    }
 }
 
 /// What a launcher calls the step, where each task's own spec is unique and hides its input.
 pub fn launcher_group(pod: &Pod) -> Option<String> {
-    let argo_step = argo_template(pod).filter(|template| template["inputs"]["artifacts"].get(0).is_some());
-    pod.labels().get(NEXTFLOW_PROCESS).cloned().or_else(|| Some(argo_step?["name"].as_str()?.to_owned()))
+    let argo_step =
+        argo_template(pod).filter(|template| template["inputs"]["artifacts"].get(0).is_some());
+    pod.labels()
+        .get(NEXTFLOW_PROCESS)
+        .cloned()
+        .or_else(|| Some(argo_step?["name"].as_str()?.to_owned()))
 }
 
 /// Newer versions of Argo give it to their init container alone.
 fn argo_template(pod: &Pod) -> Option<Value> {
     let mut variables = pods::containers(pod).flat_map(|container| container.env.iter().flatten());
-    serde_json::from_str(variables.find(|variable| variable.name == "ARGO_TEMPLATE")?.value.as_ref()?).ok()
+    serde_json::from_str(
+        variables
+            .find(|variable| variable.name == "ARGO_TEMPLATE")?
+            .value
+            .as_ref()?,
+    )
+    .ok()
 }
 
 /// What is run, without what it is run on.
 fn scripts(pod: &Pod, program: &Program) -> String {
-    let files =
-        program.command.split_whitespace().filter(|word| word.ends_with(".py") || word.ends_with(".sh"));
-    let inline =
-        argo_template(pod).and_then(|template| Some(template["script"]["source"].as_str()?.to_owned()));
+    let files = program
+        .command
+        .split_whitespace()
+        .filter(|word| word.ends_with(".py") || word.ends_with(".sh"));
+    let inline = argo_template(pod)
+        .and_then(|template| Some(template["script"]["source"].as_str()?.to_owned()));
     files
         .filter_map(|file| file.rsplit('/').next())
         .chain(inline.as_deref())
@@ -87,28 +107,46 @@ fn scripts(pod: &Pod, program: &Program) -> String {
 }
 
 pub fn origin(container: &Container, program: &Program) -> Origin {
-    let secrets: Vec<_> =
-        container.env_from.iter().flatten().filter_map(|source| source.secret_ref.as_ref()).collect();
-    let first = program.command.split_whitespace().next().and_then(|word| word.rsplit('/').next());
-    let is_direct =
-        secrets.is_empty() && first.is_none_or(|name| name.starts_with("python") || name.starts_with('-'));
+    let secrets: Vec<_> = container
+        .env_from
+        .iter()
+        .flatten()
+        .filter_map(|source| source.secret_ref.as_ref())
+        .collect();
+    let first = program
+        .command
+        .split_whitespace()
+        .next()
+        .and_then(|word| word.rsplit('/').next());
+    let is_direct = secrets.is_empty()
+        && first.is_none_or(|name| name.starts_with("python") || name.starts_with('-'));
     let launch = if is_direct {
         String::new()
     } else {
         short_hash(&json!([quiet_words(&program.command), secrets]).to_string())
     };
-    Origin { image: short_hash(&program.image), launch, reads_secrets: !secrets.is_empty() }
+    Origin {
+        image: short_hash(&program.image),
+        launch,
+        reads_secrets: !secrets.is_empty(),
+    }
 }
 
 /// Whether the command uses a variable whose value only the kubelet knows, such as the pod's name.
 pub fn command_uses_hidden_value(program: &Program) -> bool {
-    let hidden =
-        program.env.iter().filter(|(name, value)| *value == Program::HIDDEN && changes_the_work(name, value));
+    let hidden = program
+        .env
+        .iter()
+        .filter(|(name, value)| *value == Program::HIDDEN && changes_the_work(name, value));
     // A run's own name may well hold the date.
     let command = quiet_words(&program.command).join(" ");
-    let mut names = hidden.map(|(name, _)| name.as_str()).chain(["HOSTNAME", "hostname", "date"]);
+    let mut names = hidden
+        .map(|(name, _)| name.as_str())
+        .chain(["HOSTNAME", "hostname", "date"]);
     names.any(|name| {
-        ["$", "$(", "${", "`"].iter().any(|opening| command.contains(&format!("{opening}{name}")))
+        ["$", "$(", "${", "`"]
+            .iter()
+            .any(|opening| command.contains(&format!("{opening}{name}")))
     })
 }
 
@@ -118,24 +156,35 @@ fn fingerprint(
     program: &Program,
     config_maps: &BTreeMap<String, ConfigMap>,
 ) -> String {
-    let env: BTreeMap<_, _> =
-        program.env.iter().filter(|(name, value)| changes_the_work(name, value)).collect();
-    let keyed_secrets =
-        container.env.iter().flatten().filter(|variable| env.contains_key(&variable.name)).filter_map(
-            |variable| {
-                let secret = variable.value_from.as_ref()?.secret_key_ref.as_ref()?;
-                Some(format!("{}/{}", secret.name, secret.key))
-            },
-        );
+    let env: BTreeMap<_, _> = program
+        .env
+        .iter()
+        .filter(|(name, value)| changes_the_work(name, value))
+        .collect();
+    let keyed_secrets = container
+        .env
+        .iter()
+        .flatten()
+        .filter(|variable| env.contains_key(&variable.name))
+        .filter_map(|variable| {
+            let secret = variable.value_from.as_ref()?.secret_key_ref.as_ref()?;
+            Some(format!("{}/{}", secret.name, secret.key))
+        });
     let whole_secrets = container
         .env_from
         .iter()
         .flatten()
         .filter_map(|source| Some(source.secret_ref.as_ref()?.name.clone()));
     let secrets: Vec<_> = keyed_secrets.chain(whole_secrets).collect();
-    let contents =
-        |name: &String| config_maps.get(name).map(|config_map| (&config_map.data, &config_map.binary_data));
-    let mounted: Vec<_> = mounted_config_maps(pod, container).iter().map(contents).collect();
+    let contents = |name: &String| {
+        config_maps
+            .get(name)
+            .map(|config_map| (&config_map.data, &config_map.binary_data))
+    };
+    let mounted: Vec<_> = mounted_config_maps(pod, container)
+        .iter()
+        .map(contents)
+        .collect();
     let command = quiet_words(&program.command);
     json!([
         program.image,
@@ -150,25 +199,53 @@ fn fingerprint(
 }
 
 /// One command can be given other input by another volume, or by an init container that fetches it.
-fn data_sources(pod: &Pod, container: &Container, config_maps: &BTreeMap<String, ConfigMap>) -> Vec<String> {
-    let volumes = container.volume_mounts.iter().flatten().filter_map(|mount| {
-        let volume = pod.spec.as_ref()?.volumes.as_ref()?.iter().find(|volume| volume.name == mount.name)?;
-        let claim = volume.persistent_volume_claim.as_ref().map(|source| &source.claim_name);
-        let source = claim
-            .or(volume.host_path.as_ref().map(|source| &source.path))
-            .or(volume.nfs.as_ref().map(|source| &source.path));
-        let is_other_data = volume.csi.is_some()
-            || volume.image.is_some()
-            || volume.secret.is_some()
-            || volume.git_repo.is_some();
-        let source = source.cloned().or_else(|| is_other_data.then(|| json!(volume).to_string()))?;
-        Some(format!(
-            "{source}/{}",
-            mount.sub_path.as_deref().or(mount.sub_path_expr.as_deref()).unwrap_or_default()
-        ))
-    });
+fn data_sources(
+    pod: &Pod,
+    container: &Container,
+    config_maps: &BTreeMap<String, ConfigMap>,
+) -> Vec<String> {
+    let volumes = container
+        .volume_mounts
+        .iter()
+        .flatten()
+        .filter_map(|mount| {
+            let volume = pod
+                .spec
+                .as_ref()?
+                .volumes
+                .as_ref()?
+                .iter()
+                .find(|volume| volume.name == mount.name)?;
+            let claim = volume
+                .persistent_volume_claim
+                .as_ref()
+                .map(|source| &source.claim_name);
+            let source = claim
+                .or(volume.host_path.as_ref().map(|source| &source.path))
+                .or(volume.nfs.as_ref().map(|source| &source.path));
+            let is_other_data = volume.csi.is_some()
+                || volume.image.is_some()
+                || volume.secret.is_some()
+                || volume.git_repo.is_some();
+            let source = source
+                .cloned()
+                .or_else(|| is_other_data.then(|| json!(volume).to_string()))?;
+            Some(format!(
+                "{source}/{}",
+                mount
+                    .sub_path
+                    .as_deref()
+                    .or(mount.sub_path_expr.as_deref())
+                    .unwrap_or_default()
+            ))
+        });
     let mounts_of = |container: &Container| {
-        container.volume_mounts.iter().flatten().map(|mount| mount.name.clone()).collect::<Vec<_>>()
+        container
+            .volume_mounts
+            .iter()
+            .flatten()
+            .map(|mount| mount.name.clone())
+            .collect::<Vec<_>>()
     };
     // The API server mounts its token in every container.
     let shares_a_volume = |init: &&Container| {
@@ -176,10 +253,17 @@ fn data_sources(pod: &Pod, container: &Container, config_maps: &BTreeMap<String,
             .iter()
             .any(|name| !name.starts_with("kube-api-access") && mounts_of(container).contains(name))
     };
-    let inits =
-        pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten()).filter(shares_a_volume);
+    let inits = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.init_containers.iter().flatten())
+        .filter(shares_a_volume);
     let fetches = inits.map(|init| {
-        let Program { image, command, mut env } = program::program(pod, init, config_maps);
+        let Program {
+            image,
+            command,
+            mut env,
+        } = program::program(pod, init, config_maps);
         env.retain(|name, value| changes_the_work(name, value));
         json!([image, quiet_words(&command), env]).to_string()
     });
@@ -188,8 +272,10 @@ fn data_sources(pod: &Pod, container: &Container, config_maps: &BTreeMap<String,
 
 fn changes_the_work(variable: &str, value: &str) -> bool {
     // MAX_TOKEN=512 is no credential.
-    let is_credential =
-        CREDENTIAL_ENDINGS.iter().any(|ending| variable.ends_with(ending)) && value.parse::<u32>().is_err();
+    let is_credential = CREDENTIAL_ENDINGS
+        .iter()
+        .any(|ending| variable.ends_with(ending))
+        && value.parse::<u32>().is_err();
     !(is_managed(variable) || NOISY_VARIABLES.contains(&variable) || is_credential)
 }
 
@@ -207,8 +293,10 @@ fn quiet_words(command: &str) -> Vec<&str> {
 
 fn hashed(readable: &str, identity: &str) -> String {
     let lower = readable.to_ascii_lowercase();
-    let parts: Vec<_> =
-        lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|part| !part.is_empty()).collect();
+    let parts: Vec<_> = lower
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|part| !part.is_empty())
+        .collect();
     let slug: String = parts.join("-").chars().take(40).collect();
     match slug.trim_end_matches('-') {
         "" => format!("workload-{}", short_hash(identity)),

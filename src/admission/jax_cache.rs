@@ -21,24 +21,47 @@ pub struct CacheMount {
 
 /// A claim that is missing, or that only one node can mount, would keep the pod from starting.
 pub fn cache_mount(pod: &Pod, facts: &Facts) -> Result<Option<CacheMount>, String> {
-    let Some(named) = facts.namespace.annotations().get(names::JAX_CACHE) else { return Ok(None) };
-    let unusable =
-        |why: &str| format!("it has no compilation cache: the claim {:?} {why}", one_line(named, 80));
-    let claim = facts.jax_cache.as_ref().filter(|claim| claim.metadata.deletion_timestamp.is_none());
+    let Some(named) = facts.namespace.annotations().get(names::JAX_CACHE) else {
+        return Ok(None);
+    };
+    let unusable = |why: &str| {
+        format!(
+            "it has no compilation cache: the claim {:?} {why}",
+            one_line(named, 80)
+        )
+    };
+    let claim = facts
+        .jax_cache
+        .as_ref()
+        .filter(|claim| claim.metadata.deletion_timestamp.is_none());
     let claim = claim.ok_or_else(|| unusable("does not exist"))?;
     let status = claim.status.clone().unwrap_or_default();
-    let is_block = claim.spec.as_ref().is_some_and(|spec| spec.volume_mode.as_deref() == Some("Block"));
+    let is_block = claim
+        .spec
+        .as_ref()
+        .is_some_and(|spec| spec.volume_mode.as_deref() == Some("Block"));
     if status.phase.as_deref() != Some("Bound") {
         return Err(unusable("is not bound"));
     }
-    if is_block || !status.access_modes.iter().flatten().any(|mode| mode == "ReadWriteMany") {
+    if is_block
+        || !status
+            .access_modes
+            .iter()
+            .flatten()
+            .any(|mode| mode == "ReadWriteMany")
+    {
         return Err(unusable("is no ReadWriteMany file system"));
     }
     // A kubelet waits for ever for a claim that a pod names in two volumes.
-    let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    let mut volumes = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.volumes.iter().flatten());
     let own = volumes.find_map(|volume| {
-        let source =
-            volume.persistent_volume_claim.as_ref().filter(|source| source.claim_name == claim.name_any())?;
+        let source = volume
+            .persistent_volume_claim
+            .as_ref()
+            .filter(|source| source.claim_name == claim.name_any())?;
         Some((&volume.name, source.read_only == Some(true)))
     });
     if own.is_some_and(|(_, is_read_only)| is_read_only) {
@@ -50,9 +73,15 @@ pub fn cache_mount(pod: &Pod, facts: &Facts) -> Result<Option<CacheMount>, Strin
         sub_path: Some(format!("jax-cache-{}", facts.namespace.name_any())),
         ..VolumeMount::default()
     };
-    Ok(Some(CacheMount { claim: claim.name_any(), mount }))
+    Ok(Some(CacheMount {
+        claim: claim.name_any(),
+        mount,
+    }))
 }
 
 pub fn unmount(container: &mut Container) {
-    container.volume_mounts.iter_mut().for_each(|mounts| mounts.retain(|mount| mount.mount_path != FOLDER));
+    container
+        .volume_mounts
+        .iter_mut()
+        .for_each(|mounts| mounts.retain(|mount| mount.mount_path != FOLDER));
 }

@@ -12,38 +12,63 @@ use crate::device::Resource;
 
 pub fn apply(pod: &mut Value, decision: &Decision) {
     // A copy of a pod carries its original's results.
-    if let Some(annotations) = pod.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
-        let rewritten =
-            |key: &str| !decision.containers.is_empty() && [names::DECISION, names::ADMITTED].contains(&key);
+    if let Some(annotations) = pod
+        .pointer_mut("/metadata/annotations")
+        .and_then(Value::as_object_mut)
+    {
+        let rewritten = |key: &str| {
+            !decision.containers.is_empty() && [names::DECISION, names::ADMITTED].contains(&key)
+        };
         annotations.retain(|key, _| rewritten(key) || !OUTPUTS.contains(&key.as_str()));
     }
     let sentence = match &decision.containers[..] {
         [] => return,
         [only] => only.sentence.clone(),
-        several => {
-            several.iter().map(|c| format!("{}: {}", c.name, c.sentence)).collect::<Vec<_>>().join(" ")
-        }
+        several => several
+            .iter()
+            .map(|c| format!("{}: {}", c.name, c.sentence))
+            .collect::<Vec<_>>()
+            .join(" "),
     };
-    let record: Record = decision.containers.iter().map(|c| (c.name.clone(), c.admitted.clone())).collect();
+    let record: Record = decision
+        .containers
+        .iter()
+        .map(|c| (c.name.clone(), c.admitted.clone()))
+        .collect();
     let annotations = at(pod, &["metadata", "annotations"]);
     *at(annotations, &[names::DECISION]) = sentence.into();
     *at(annotations, &[names::ADMITTED]) = json!(record).to_string().into();
 
     for list in ["/spec/initContainers", "/spec/containers"] {
-        for container in pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
-            if let Some(decided) =
-                decision.containers.iter().find(|decided| container["name"] == decided.name)
+        for container in pod
+            .pointer_mut(list)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
+            if let Some(decided) = decision
+                .containers
+                .iter()
+                .find(|decided| container["name"] == decided.name)
             {
                 change_container(container, decided, decision.mode);
             }
         }
     }
     if decision.mode == Mode::Enforce {
-        let mut caches = decision.containers.iter().filter_map(|decided| decided.cache.as_ref());
+        let mut caches = decision
+            .containers
+            .iter()
+            .filter_map(|decided| decided.cache.as_ref());
         let volume = caches.find(|cache| cache.mount.name == jax_cache::VOLUME).map(
             |cache| json!({"name": jax_cache::VOLUME, "persistentVolumeClaim": {"claimName": cache.claim}}),
         );
-        replace_item(at(pod, &["spec"]), "volumes", |volume| volume["name"] == jax_cache::VOLUME, volume);
+        replace_item(
+            at(pod, &["spec"]),
+            "volumes",
+            |volume| volume["name"] == jax_cache::VOLUME,
+            volume,
+        );
     }
     if let Some(rule) = &decision.affinity {
         require(pod, json!(rule));
@@ -63,17 +88,31 @@ fn at<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
 /// Changes the array at a path, which is made if it is missing.
 fn edit_array(value: &mut Value, path: &[&str], edit: impl FnOnce(&mut Vec<Value>)) {
     let place = at(value, path);
-    let mut items = if let Value::Array(items) = place.take() { items } else { Vec::new() };
+    let mut items = if let Value::Array(items) = place.take() {
+        items
+    } else {
+        Vec::new()
+    };
     edit(&mut items);
     *place = items.into();
 }
 
 /// Puts `new` in the place of the item that is migfit's, or at the end.
-fn replace_item(object: &mut Value, key: &str, is_ours: impl Fn(&Value) -> bool, new: Option<Value>) {
-    let place = object[key].as_array().and_then(|items| items.iter().position(is_ours));
+fn replace_item(
+    object: &mut Value,
+    key: &str,
+    is_ours: impl Fn(&Value) -> bool,
+    new: Option<Value>,
+) {
+    let place = object[key]
+        .as_array()
+        .and_then(|items| items.iter().position(is_ours));
     if place.is_some() || new.is_some() {
         edit_array(object, &[key], |items| {
-            drop(items.splice(place.map_or(items.len()..items.len(), |index| index..index + 1), new));
+            drop(items.splice(
+                place.map_or(items.len()..items.len(), |index| index..index + 1),
+                new,
+            ));
         });
     }
 }
@@ -82,12 +121,20 @@ fn change_container(container: &mut Value, decided: &ContainerDecision, mode: Mo
     if mode == Mode::Enforce {
         change_request(container, decided.given.as_ref());
         let mount = decided.cache.as_ref().map(|cache| json!(cache.mount));
-        replace_item(container, "volumeMounts", |mount| mount["mountPath"] == jax_cache::FOLDER, mount);
+        replace_item(
+            container,
+            "volumeMounts",
+            |mount| mount["mountPath"] == jax_cache::FOLDER,
+            mount,
+        );
     }
     if !(decided.set.is_empty() && decided.unset.is_empty()) {
         edit_array(container, &["env"], |env| {
             env.retain(|variable| !decided.unset.iter().any(|name| variable["name"] == *name));
-            decided.set.iter().for_each(|(name, value)| set_variable(env, name, value));
+            decided
+                .set
+                .iter()
+                .for_each(|(name, value)| set_variable(env, name, value));
         });
     }
     if decided.needs_last_words {
@@ -98,10 +145,17 @@ fn change_container(container: &mut Value, decided: &ContainerDecision, mode: Mo
 
 /// Only a request for exactly one device is ever renamed or dropped.
 fn change_request(container: &mut Value, given: Option<&Resource>) {
-    let Ok(typed) = serde_json::from_value(container.clone()) else { return };
-    let asked: Vec<_> = crate::cluster::pods::container_gpus(&typed).into_iter().collect();
+    let Ok(typed) = serde_json::from_value(container.clone()) else {
+        return;
+    };
+    let asked: Vec<_> = crate::cluster::pods::container_gpus(&typed)
+        .into_iter()
+        .collect();
     let [(asked, 1)] = &asked[..] else { return };
-    for list in ["/resources/limits", "/resources/requests"].into_iter().filter(|_| Some(asked) != given) {
+    for list in ["/resources/limits", "/resources/requests"]
+        .into_iter()
+        .filter(|_| Some(asked) != given)
+    {
         if let Some(list) = container.pointer_mut(list).and_then(Value::as_object_mut)
             && let Some(count) = list.shift_remove(&asked.to_string())
         {
@@ -114,10 +168,19 @@ fn change_request(container: &mut Value, given: Option<&Resource>) {
 fn set_variable(env: &mut Vec<Value>, name: &str, value: &str) {
     let mut seen = false;
     env.retain(|variable| variable["name"] != name || !std::mem::replace(&mut seen, true));
-    match env.iter_mut().find(|variable| variable["name"] == name).and_then(Value::as_object_mut) {
+    match env
+        .iter_mut()
+        .find(|variable| variable["name"] == name)
+        .and_then(Value::as_object_mut)
+    {
         Some(variable) => {
             variable.shift_remove("valueFrom");
-            if variable.get("value").and_then(Value::as_str).unwrap_or_default() != value {
+            if variable
+                .get("value")
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+                != value
+            {
                 variable.insert("value".into(), value.into());
             }
         }

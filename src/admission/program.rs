@@ -19,21 +19,38 @@ pub fn is_managed(variable: &str) -> bool {
 }
 
 pub fn mounted_config_maps(pod: &Pod, container: &Container) -> BTreeSet<String> {
-    let is_mounted =
-        |volume: &&Volume| container.volume_mounts.iter().flatten().any(|mount| mount.name == volume.name);
-    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()).filter(is_mounted);
+    let is_mounted = |volume: &&Volume| {
+        container
+            .volume_mounts
+            .iter()
+            .flatten()
+            .any(|mount| mount.name == volume.name)
+    };
+    let volumes = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.volumes.iter().flatten())
+        .filter(is_mounted);
     let names = volumes.flat_map(mounted::sources).map(|(name, _)| name);
     names.filter(|name| *name != CLUSTER_CA).cloned().collect()
 }
 
 pub fn config_map_names(pod: &Pod, container: &Container) -> BTreeSet<String> {
-    let whole =
-        container.env_from.iter().flatten().filter_map(|source| Some(&source.config_map_ref.as_ref()?.name));
-    let keyed = container
-        .env
+    let whole = container
+        .env_from
         .iter()
         .flatten()
-        .filter_map(|variable| Some(&variable.value_from.as_ref()?.config_map_key_ref.as_ref()?.name));
+        .filter_map(|source| Some(&source.config_map_ref.as_ref()?.name));
+    let keyed = container.env.iter().flatten().filter_map(|variable| {
+        Some(
+            &variable
+                .value_from
+                .as_ref()?
+                .config_map_key_ref
+                .as_ref()?
+                .name,
+        )
+    });
     let mut names = mounted_config_maps(pod, container);
     names.extend(whole.chain(keyed).cloned());
     // The API server has not validated the pod yet, and these names go into a URL.
@@ -41,7 +58,11 @@ pub fn config_map_names(pod: &Pod, container: &Container) -> BTreeSet<String> {
     names
 }
 
-pub fn program(pod: &Pod, container: &Container, config_maps: &BTreeMap<String, ConfigMap>) -> Program {
+pub fn program(
+    pod: &Pod,
+    container: &Container,
+    config_maps: &BTreeMap<String, ConfigMap>,
+) -> Program {
     let mut env = Env::new();
     for source in container.env_from.iter().flatten() {
         let data = source
@@ -50,20 +71,31 @@ pub fn program(pod: &Pod, container: &Container, config_maps: &BTreeMap<String, 
             .and_then(|reference| config_maps.get(&reference.name)?.data.as_ref());
         let prefix = source.prefix.as_deref().unwrap_or_default();
         env.extend(
-            data.into_iter().flatten().map(|(name, value)| (format!("{prefix}{name}"), value.clone())),
+            data.into_iter()
+                .flatten()
+                .map(|(name, value)| (format!("{prefix}{name}"), value.clone())),
         );
     }
     for variable in container.env.iter().flatten() {
         env.insert(
             variable.name.clone(),
-            value(pod, variable, config_maps).unwrap_or(Program::HIDDEN).to_owned(),
+            value(pod, variable, config_maps)
+                .unwrap_or(Program::HIDDEN)
+                .to_owned(),
         );
     }
-    Program { image: container.image.clone().unwrap_or_default(), command: command_line(container), env }
+    Program {
+        image: container.image.clone().unwrap_or_default(),
+        command: command_line(container),
+        env,
+    }
 }
 
 fn command_line(container: &Container) -> String {
-    let words = [&container.command, &container.args].into_iter().flatten().flatten();
+    let words = [&container.command, &container.args]
+        .into_iter()
+        .flatten()
+        .flatten();
     words.map(String::as_str).collect::<Vec<_>>().join(" ")
 }
 
@@ -76,8 +108,18 @@ fn value<'a>(
         return Some(variable.value.as_deref().unwrap_or_default());
     };
     let found = match &source.config_map_key_ref {
-        Some(reference) => config_maps.get(&reference.name)?.data.as_ref()?.get(&reference.key),
-        None => match source.field_ref.as_ref()?.field_path.strip_suffix("']")?.split_once("['")? {
+        Some(reference) => config_maps
+            .get(&reference.name)?
+            .data
+            .as_ref()?
+            .get(&reference.key),
+        None => match source
+            .field_ref
+            .as_ref()?
+            .field_path
+            .strip_suffix("']")?
+            .split_once("['")?
+        {
             ("metadata.annotations", key) => pod.annotations().get(key),
             ("metadata.labels", key) => pod.labels().get(key),
             _ => None,

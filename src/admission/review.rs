@@ -27,8 +27,12 @@ pub fn read_pod(json: &Value) -> Result<(Pod, Option<String>)> {
     let pod = pod
         .map_err(|error| error.path().to_string())
         .map_err(|path| anyhow::anyhow!("{} has the wrong type", one_line(&path, 120)));
-    let warning = (!unknown.is_empty())
-        .then(|| format!("unknown fields were left as they are: {}", one_line(&unknown.join(", "), 160)));
+    let warning = (!unknown.is_empty()).then(|| {
+        format!(
+            "unknown fields were left as they are: {}",
+            one_line(&unknown.join(", "), 160)
+        )
+    });
     let pod = pod.context("cannot read the pod")?;
     check_counts(&pod)?;
     Ok((pod, warning))
@@ -37,8 +41,15 @@ pub fn read_pod(json: &Value) -> Result<(Pod, Option<String>)> {
 /// A count that cannot be read would otherwise pass for no request at all.
 fn check_counts(pod: &Pod) -> Result<()> {
     for container in pods::containers(pod) {
-        let lists = container.resources.iter().flat_map(|resources| [&resources.limits, &resources.requests]);
-        for (name, count) in lists.flatten().flatten().filter(|(name, _)| Resource::parse(name).is_some()) {
+        let lists = container
+            .resources
+            .iter()
+            .flat_map(|resources| [&resources.limits, &resources.requests]);
+        for (name, count) in lists
+            .flatten()
+            .flatten()
+            .filter(|(name, _)| Resource::parse(name).is_some())
+        {
             let is_whole = parse_quantity(&count.0).is_some_and(|count| count.fract() == 0.0);
             ensure!(
                 is_whole,
@@ -55,5 +66,8 @@ pub fn admit(json: &Value, pod: &Pod, facts: &Facts) -> Result<Admission, BadInp
     let decision = decide(pod, facts)?;
     let mut changed = json.clone();
     patch::apply(&mut changed, &decision);
-    Ok(Admission { pod: changed, decision })
+    Ok(Admission {
+        pod: changed,
+        decision,
+    })
 }

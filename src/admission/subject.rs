@@ -43,8 +43,8 @@ pub fn subject<'a>(
     let recognise = |seen| told.or_else(|| frameworks::recognise(&program, seen));
 
     // The history is found by the workload's name, so only what the spec shows can go into that.
-    let command =
-        (recognise(Sighting::default()) == Some(Framework::Alphafold3)).then(|| Command::of(&program));
+    let command = (recognise(Sighting::default()) == Some(Framework::Alphafold3))
+        .then(|| Command::of(&program));
     if let Some(command) = command.as_ref().filter(|_| inputs.size.is_none()) {
         let counted = alphafold3::count_tokens(pod, container, command, &facts.config_maps);
         inputs.size = counted
@@ -53,17 +53,42 @@ pub fn subject<'a>(
             .flatten()
             .map(|tokens| tokens as f64);
     }
-    let shape = command.as_ref().filter(|_| inputs.size.is_some()).map(Command::shape);
-    let workload = workload_name(pod, container, &program, &inputs, shape.as_deref(), &facts.config_maps);
-    let padded = |command: &Command| inputs.size.map(|tokens| alphafold3::padded(tokens, command));
+    let shape = command
+        .as_ref()
+        .filter(|_| inputs.size.is_some())
+        .map(Command::shape);
+    let workload = workload_name(
+        pod,
+        container,
+        &program,
+        &inputs,
+        shape.as_deref(),
+        &facts.config_maps,
+    );
+    let padded = |command: &Command| {
+        inputs
+            .size
+            .map(|tokens| alphafold3::padded(tokens, command))
+    };
     let size = command.as_ref().map_or(inputs.size, padded);
-    let history = (facts.histories)(Lookup { workload: &workload, origin: &origin, size });
+    let history = (facts.histories)(Lookup {
+        workload: &workload,
+        origin: &origin,
+        size,
+    });
 
     let framework = recognise(history.learned.seen);
     if framework == Some(Framework::Alphafold3) {
         inputs.size = padded(&command.unwrap_or_else(|| Command::of(&program)));
     }
-    let treatment = treatment(pod, container, &program, &inputs, framework, &history.learned);
+    let treatment = treatment(
+        pod,
+        container,
+        &program,
+        &inputs,
+        framework,
+        &history.learned,
+    );
     let is_server = is_server(pod, container);
     Ok(Subject {
         container,

@@ -54,27 +54,46 @@ pub fn treatment(
         Treatment::NeverFromHistory(why)
     } else {
         let is_vouched_for = inputs.workload.is_some() || is_alphafold3 && inputs.size.is_some();
-        let doubt = may_differ_from_the_last(pod, container, program, inputs).filter(|_| !is_vouched_for);
+        let doubt =
+            may_differ_from_the_last(pod, container, program, inputs).filter(|_| !is_vouched_for);
         doubt.map_or(Treatment::FromHistory, Treatment::AdviceOnly)
     }
 }
 
 fn first(reasons: impl IntoIterator<Item = (bool, &'static str)>) -> Option<&'static str> {
-    reasons.into_iter().find_map(|(holds, why)| holds.then_some(why))
+    reasons
+        .into_iter()
+        .find_map(|(holds, why)| holds.then_some(why))
 }
 
 fn must_keep(pod: &Pod, container: &Container, program: &Program) -> Option<&'static str> {
     let inherits_devices = program.env.contains_key(NVIDIA_VISIBLE_DEVICES)
-        && container.env.iter().flatten().all(|variable| variable.name != NVIDIA_VISIBLE_DEVICES);
-    let is_egl = |name| program.value(name).is_some_and(|value| value.eq_ignore_ascii_case("egl"));
-    let capabilities = program.value("NVIDIA_DRIVER_CAPABILITIES").unwrap_or_default();
+        && container
+            .env
+            .iter()
+            .flatten()
+            .all(|variable| variable.name != NVIDIA_VISIBLE_DEVICES);
+    let is_egl = |name| {
+        program
+            .value(name)
+            .is_some_and(|value| value.eq_ignore_ascii_case("egl"))
+    };
+    let capabilities = program
+        .value("NVIDIA_DRIVER_CAPABILITIES")
+        .unwrap_or_default();
     let draws = is_egl("MUJOCO_GL")
         || is_egl("PYOPENGL_PLATFORM")
         || capabilities.contains("graphics")
         || capabilities.contains("display");
     first([
-        (pods::container_gpus(container).values().sum::<u32>() > 1, "it asks for several GPUs"),
-        (openpi::fsdp_devices(program) > 1, "it shards its model over several GPUs (fsdp_devices)"),
+        (
+            pods::container_gpus(container).values().sum::<u32>() > 1,
+            "it asks for several GPUs",
+        ),
+        (
+            openpi::fsdp_devices(program) > 1,
+            "it shards its model over several GPUs (fsdp_devices)",
+        ),
         (
             launchers::is_rank(pod, program),
             "it is a rank of a distributed job, and slices have no peer-to-peer links",
@@ -85,10 +104,17 @@ fn must_keep(pod: &Pod, container: &Container, program: &Program) -> Option<&'st
             "its envFrom sets NVIDIA_VISIBLE_DEVICES, which could reach other people's slices",
         ),
         (
-            container.security_context.as_ref().and_then(|context| context.privileged) == Some(true),
+            container
+                .security_context
+                .as_ref()
+                .and_then(|context| context.privileged)
+                == Some(true),
             "it is privileged, so it sees every GPU",
         ),
-        (pods::node_name(pod).is_some(), "it names its node, so it would not wait for a slice to be carved"),
+        (
+            pods::node_name(pod).is_some(),
+            "it names its node, so it would not wait for a slice to be carved",
+        ),
     ])
 }
 
@@ -99,26 +125,44 @@ fn has_no_typical_run(
     framework: Option<Framework>,
 ) -> Option<&'static str> {
     let labels = pod.labels();
-    let is_notebook =
-        ["jupyter", "jupyterhub", "jupyterlab", "code-server"].iter().any(|word| program.mentions(word))
-            || labels.contains_key("notebook-name")
-            || labels.get("component").is_some_and(|component| component == "singleuser-server");
+    let is_notebook = ["jupyter", "jupyterhub", "jupyterlab", "code-server"]
+        .iter()
+        .any(|word| program.mentions(word))
+        || labels.contains_key("notebook-name")
+        || labels
+            .get("component")
+            .is_some_and(|component| component == "singleuser-server");
     first([
         (is_notebook, "it is a notebook"),
         (
-            launchers::only_idles(program) || container.stdin == Some(true) && container.tty == Some(true),
+            launchers::only_idles(program)
+                || container.stdin == Some(true) && container.tty == Some(true),
             "it is kept alive for a shell",
         ),
-        (launchers::is_worker(pod, program), "it is a worker, which runs whatever it is sent"),
-        (framework.is_some_and(Framework::always_reserves), "it fills a share of any device with its cache"),
+        (
+            launchers::is_worker(pod, program),
+            "it is a worker, which runs whatever it is sent",
+        ),
+        (
+            framework.is_some_and(Framework::always_reserves),
+            "it fills a share of any device with its cache",
+        ),
     ])
 }
 
 /// It is started again whenever it ends.
 pub fn is_server(pod: &Pod, container: &Container) -> bool {
     pod.spec.as_ref().is_some_and(|spec| {
-        let is_init = spec.init_containers.iter().flatten().any(|init| init.name == container.name);
-        !is_init && spec.restart_policy.as_deref().is_none_or(|policy| policy == "Always")
+        let is_init = spec
+            .init_containers
+            .iter()
+            .flatten()
+            .any(|init| init.name == container.name);
+        !is_init
+            && spec
+                .restart_policy
+                .as_deref()
+                .is_none_or(|policy| policy == "Always")
     })
 }
 
@@ -132,18 +176,33 @@ fn may_differ_from_the_last(
         || launcher_group(pod).is_some()
         || command_uses_hidden_value(program);
     first([
-        (is_server(pod, container), "it is a server (restartPolicy Always), whose peak follows its traffic"),
-        (input_is_hidden && inputs.size.is_none(), "its input is hidden and it has no migfit.io/size"),
-        (has_moving_tag(&program.image), "its image tag can move, so earlier runs prove nothing"),
+        (
+            is_server(pod, container),
+            "it is a server (restartPolicy Always), whose peak follows its traffic",
+        ),
+        (
+            input_is_hidden && inputs.size.is_none(),
+            "its input is hidden and it has no migfit.io/size",
+        ),
+        (
+            has_moving_tag(&program.image),
+            "its image tag can move, so earlier runs prove nothing",
+        ),
     ])
 }
 
 pub fn has_moving_tag(image: &str) -> bool {
     let name = image.rsplit('/').next().unwrap_or(image);
     let tag = name.split_once(':').map_or("latest", |(_, tag)| tag);
-    let moves = |part: &str| ["latest", "main", "master", "nightly", "dev", "edge", "stable"].contains(&part);
-    let dated_or_hashed =
-        tag.split(['-', '_', '.']).any(|part| part.len() >= 7 && part.chars().all(|c| c.is_ascii_hexdigit()));
+    let moves = |part: &str| {
+        [
+            "latest", "main", "master", "nightly", "dev", "edge", "stable",
+        ]
+        .contains(&part)
+    };
+    let dated_or_hashed = tag
+        .split(['-', '_', '.'])
+        .any(|part| part.len() >= 7 && part.chars().all(|c| c.is_ascii_hexdigit()));
     !name.contains('@') && !dated_or_hashed && tag.split(['-', '_']).any(moves)
 }
 
@@ -153,7 +212,13 @@ mod tests {
 
     #[test]
     fn tags_that_move() {
-        for image in ["tool", "host:5000/tool", "lab/tool:latest", "lab/tool:latest-gpu", "lab/tool:main"] {
+        for image in [
+            "tool",
+            "host:5000/tool",
+            "lab/tool:latest",
+            "lab/tool:latest-gpu",
+            "lab/tool:main",
+        ] {
             assert!(has_moving_tag(image), "{image}");
         }
         for image in [

@@ -12,11 +12,23 @@ use crate::frameworks::{FractionName, Program};
 pub fn undo(pod: &Pod, earlier: &Record) -> Pod {
     let mut pod = pod.clone();
     for container in pods::containers_mut(&mut pod) {
-        let Some(admitted) = earlier.get(&container.name) else { continue };
-        container.env.iter_mut().for_each(|env| env.retain_mut(|variable| restore(variable, admitted)));
+        let Some(admitted) = earlier.get(&container.name) else {
+            continue;
+        };
+        container
+            .env
+            .iter_mut()
+            .for_each(|env| env.retain_mut(|variable| restore(variable, admitted)));
         jax_cache::unmount(container);
-        let Some(rewrite) = &admitted.request else { continue };
-        if pods::container_gpus(container) == rewrite.to.iter().map(|to| (to.clone(), 1)).collect::<Counts>()
+        let Some(rewrite) = &admitted.request else {
+            continue;
+        };
+        if pods::container_gpus(container)
+            == rewrite
+                .to
+                .iter()
+                .map(|to| (to.clone(), 1))
+                .collect::<Counts>()
         {
             change_request(container, rewrite.to.as_ref(), Some(&rewrite.from));
         }
@@ -27,15 +39,24 @@ pub fn undo(pod: &Pod, earlier: &Record) -> Pod {
 /// Whether the variable is the pod's own.
 fn restore(variable: &mut EnvVar, admitted: &Admitted) -> bool {
     // The API server drops an empty value.
-    let (name, value) = (&variable.name, variable.value.as_deref().unwrap_or_default());
+    let (name, value) = (
+        &variable.name,
+        variable.value.as_deref().unwrap_or_default(),
+    );
     if variable.value_from.is_some() {
         return true;
     }
     if admitted.added.get(name).is_some_and(|added| added == value) {
         return false;
     }
-    let is_fraction = FractionName::BOTH.iter().any(|fraction| fraction.variable() == name);
-    if let Some(own) = admitted.prefixed.get(name).and_then(|prefix| value.strip_prefix(prefix)) {
+    let is_fraction = FractionName::BOTH
+        .iter()
+        .any(|fraction| fraction.variable() == name);
+    if let Some(own) = admitted
+        .prefixed
+        .get(name)
+        .and_then(|prefix| value.strip_prefix(prefix))
+    {
         variable.value = Some(own.into());
     } else if is_fraction
         && admitted.setup.fraction > Some(1.0)
@@ -51,9 +72,15 @@ fn restore(variable: &mut EnvVar, admitted: &Admitted) -> bool {
 pub fn change_request(container: &mut Container, from: Option<&Resource>, to: Option<&Resource>) {
     let resources = container.resources.get_or_insert_default();
     if let Some(from) = from {
-        for list in [&mut resources.limits, &mut resources.requests].into_iter().flatten() {
+        for list in [&mut resources.limits, &mut resources.requests]
+            .into_iter()
+            .flatten()
+        {
             list.remove(&from.to_string());
         }
     }
-    resources.limits.get_or_insert_default().extend(to.map(|to| (to.to_string(), Quantity("1".into()))));
+    resources
+        .limits
+        .get_or_insert_default()
+        .extend(to.map(|to| (to.to_string(), Quantity("1".into()))));
 }

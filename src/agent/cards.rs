@@ -52,8 +52,11 @@ impl Cards {
     }
 
     pub fn devices(&self) -> impl Iterator<Item = (DeviceId, &Device)> {
-        self.all()
-            .flat_map(|card| card.devices.iter().map(move |device| (DeviceId::of(card, device), device)))
+        self.all().flat_map(|card| {
+            card.devices
+                .iter()
+                .map(move |device| (DeviceId::of(card, device), device))
+        })
     }
 
     pub fn stock(&self) -> Stock {
@@ -64,11 +67,17 @@ impl Cards {
 
     /// What was last refused, by card index.
     pub fn problems(&self) -> BTreeMap<u32, String> {
-        self.refusals.iter().map(|(card, refusal)| (*card, refusal.text.clone())).collect()
+        self.refusals
+            .iter()
+            .map(|(card, refusal)| (*card, refusal.text.clone()))
+            .collect()
     }
 
     pub fn stuck(&self) -> BTreeSet<DeviceId> {
-        self.refusals.values().filter_map(|refusal| refusal.stuck.clone()).collect()
+        self.refusals
+            .values()
+            .filter_map(|refusal| refusal.stuck.clone())
+            .collect()
     }
 
     pub fn is_willing(&self, card: &Card) -> bool {
@@ -92,8 +101,11 @@ impl Cards {
     }
 
     pub fn refresh(&mut self) -> Result<(), nvml::Error> {
-        let has_lapsed =
-            self.refusals.extract_if(.., |_, refusal| refusal.until <= Instant::now()).count() > 0;
+        let has_lapsed = self
+            .refusals
+            .extract_if(.., |_, refusal| refusal.until <= Instant::now())
+            .count()
+            > 0;
         if has_lapsed || self.read_at.is_none_or(|at| at.elapsed() > REREAD) {
             for index in 0..blocking(|| self.driver.card_count())? {
                 self.read(index);
@@ -108,7 +120,10 @@ impl Cards {
         let result = blocking(|| {
             let card = self.driver.read_card(index)?;
             self.sampler.watch(&card);
-            let described = self.specs.as_mut().map_or(Ok(()), |specs| specs.update(self.driver, &card));
+            let described = self
+                .specs
+                .as_mut()
+                .map_or(Ok(()), |specs| specs.update(self.driver, &card));
             self.by_index.insert(index, card);
             // Only a device that is offered needs a spec.
             if self.is_serving { described } else { Ok(()) }
@@ -120,7 +135,14 @@ impl Cards {
 
     fn refuse(&mut self, card: u32, text: String, stuck: Option<DeviceId>, pause: Duration) {
         tracing::warn!(card, error = text, "the driver refused");
-        self.refusals.insert(card, Refusal { text, until: Instant::now() + pause, stuck });
+        self.refusals.insert(
+            card,
+            Refusal {
+                text,
+                until: Instant::now() + pause,
+                stuck,
+            },
+        );
     }
 
     pub fn change(&mut self, index: u32, change: &Change) {
@@ -128,7 +150,10 @@ impl Cards {
         blocking(|| self.sampler.pause(&change.doomed));
         // Whatever happens below, these are offered again only once NVML has shown them again.
         if let Some(Card { uuid, devices, .. }) = self.by_index.get_mut(&index) {
-            let id = |device: &Device| DeviceId { card_uuid: uuid.clone(), slice: device.slice.clone() };
+            let id = |device: &Device| DeviceId {
+                card_uuid: uuid.clone(),
+                slice: device.slice.clone(),
+            };
             devices.retain(|device| !change.doomed.contains(&id(device)));
         }
         if let Some(specs) = &mut self.specs {
@@ -147,26 +172,42 @@ impl Cards {
             Err((error, None)) if change.set_mig.is_some() => {
                 self.refuse(index, error.to_string(), None, RETRY_MIG_MODE);
                 // It must not stay empty meanwhile.
-                let full = self.by_index.get(&index).and_then(|card| card.model.full_profile());
+                let full = self
+                    .by_index
+                    .get(&index)
+                    .and_then(|card| card.model.full_profile());
                 if let Some(profile) = full.filter(|_| change.set_mig == Some(false)) {
                     let _ = blocking(|| self.driver.create(index, &profile.at(0)));
                 }
             }
-            Err((error, stuck)) => self.refuse(index, error.to_string(), stuck, RETRY_AFTER_REFUSAL),
+            Err((error, stuck)) => {
+                self.refuse(index, error.to_string(), stuck, RETRY_AFTER_REFUSAL)
+            }
         }
         self.read(index);
     }
 }
 
 /// An error comes with the device that would not go, if that was the cause.
-fn apply(driver: Driver, card: u32, change: &Change) -> Result<(), (nvml::Error, Option<DeviceId>)> {
+fn apply(
+    driver: Driver,
+    card: u32,
+    change: &Change,
+) -> Result<(), (nvml::Error, Option<DeviceId>)> {
     for id in &change.doomed {
         if let Some(slice) = &id.slice {
-            driver.destroy(card, slice).map_err(|error| (error, Some(id.clone())))?;
+            driver
+                .destroy(card, slice)
+                .map_err(|error| (error, Some(id.clone())))?;
         }
     }
     if let Some(enabled) = change.set_mig {
-        driver.set_mig(card, enabled).map_err(|error| (error, None))?;
+        driver
+            .set_mig(card, enabled)
+            .map_err(|error| (error, None))?;
     }
-    change.create.iter().try_for_each(|slice| driver.create(card, slice).map_err(|error| (error, None)))
+    change
+        .create
+        .iter()
+        .try_for_each(|slice| driver.create(card, slice).map_err(|error| (error, None)))
 }

@@ -101,7 +101,10 @@ impl Carver {
         self.cards.refresh()?;
         self.offers.set_stock(self.cards.stock());
         let bound = self.cluster.pods.state();
-        let usage_known = self.offers.update_usage(&usage::requested(bound.iter().map(AsRef::as_ref))).await;
+        let usage_known = self
+            .offers
+            .update_usage(&usage::requested(bound.iter().map(AsRef::as_ref)))
+            .await;
         self.offers.set_occupied(self.sampler.occupied());
         self.originals.update(self.cards.all(), &duty);
         self.publish(&duty);
@@ -115,7 +118,11 @@ impl Carver {
         }
         self.offers.concede(&self.rivals);
         self.offers.leave(LEAVE_PATIENCE).await;
-        if duty == Duty::Restore { self.restore().await } else { Ok(()) }
+        if duty == Duty::Restore {
+            self.restore().await
+        } else {
+            Ok(())
+        }
     }
 
     fn label(&self, name: &str) -> Option<String> {
@@ -129,10 +136,14 @@ impl Carver {
         }
         for fault in self.faults.try_iter() {
             let card = self.cards.all().find(|card| card.index == fault.card);
-            card.into_iter().for_each(|card| self.health.note(card, fault, Instant::now()));
+            card.into_iter()
+                .for_each(|card| self.health.note(card, fault, Instant::now()));
         }
         let is_sound = |card| self.cards.is_sound(card);
-        if blocking(|| self.health.recover(Instant::now(), self.recover_after, is_sound)) {
+        if blocking(|| {
+            self.health
+                .recover(Instant::now(), self.recover_after, is_sound)
+        }) {
             // What mended it may have been a reset, which destroys every slice.
             self.cards.doubt();
         }
@@ -143,17 +154,24 @@ impl Carver {
         let (gpu_node, withheld) = (self.cluster.gpu_node(), self.offers.withheld());
         let is_draining = |id: &DeviceId| {
             let mut cards = gpu_node.iter().flat_map(|gpu_node| &gpu_node.spec.cards);
-            let wanted = cards.find(|card| card.uuid == id.card_uuid).zip(id.slice.as_ref());
+            let wanted = cards
+                .find(|card| card.uuid == id.card_uuid)
+                .zip(id.slice.as_ref());
             wanted.is_some_and(|(card, slice)| {
-                card.draining.contains(slice) || withheld.contains(id) && !card.slices.contains(slice)
+                card.draining.contains(slice)
+                    || withheld.contains(id) && !card.slices.contains(slice)
             })
         };
         let ids = self.cards.devices().map(|(id, _)| id);
-        ids.filter(|id| is_draining(id) || self.health.of_device(id).is_some()).collect()
+        ids.filter(|id| is_draining(id) || self.health.of_device(id).is_some())
+            .collect()
     }
 
     fn modes(&self, policy: MigPolicy) -> BTreeMap<u32, Mode> {
-        match self.label(WHOLE_CARDS_LABEL).map_or(Ok(0), |text| text.parse()) {
+        match self
+            .label(WHOLE_CARDS_LABEL)
+            .map_or(Ok(0), |text| text.parse())
+        {
             Ok(whole_cards) => modes::modes(self.cards.all(), policy, whole_cards),
             Err(_) => BTreeMap::new(),
         }
@@ -177,7 +195,11 @@ impl Carver {
             originals: self.originals.clone(),
             busy: self.busy(),
             health: self.health.clone(),
-            modes: if let Duty::Serve(policy) = duty { self.modes(*policy) } else { BTreeMap::new() },
+            modes: if let Duty::Serve(policy) = duty {
+                self.modes(*policy)
+            } else {
+                BTreeMap::new()
+            },
             allocations: self.offers.usage.allocations.clone(),
             problems: self.cards.problems(),
         }));
@@ -191,28 +213,46 @@ impl Carver {
                 && self.health.of_card(&card.uuid).is_none()
                 && stored.of(card).is_some()
         });
-        willing.filter_map(|card| Some((card.index, change(card)?))).collect()
+        willing
+            .filter_map(|card| Some((card.index, change(card)?)))
+            .collect()
     }
 
     /// The devices of all cards are withdrawn together, so that the waits are shared.
     async fn carve(&mut self, policy: MigPolicy) -> Result<()> {
-        let spec = self.cluster.gpu_node().map(|gpu_node| gpu_node.spec.clone()).unwrap_or_default();
+        let spec = self
+            .cluster
+            .gpu_node()
+            .map(|gpu_node| gpu_node.spec.clone())
+            .unwrap_or_default();
         let (busy, modes) = (self.busy(), self.modes(policy));
         let changes = self.changes(|card| {
             let wanted = spec.cards.iter().find(|wanted| wanted.uuid == card.uuid);
-            changes::change(card, wanted, modes.get(&card.index).copied().unwrap_or(Mode::AsFound), &busy)
+            changes::change(
+                card,
+                wanted,
+                modes.get(&card.index).copied().unwrap_or(Mode::AsFound),
+                &busy,
+            )
         });
         if changes.is_empty() {
             return Ok(());
         }
-        let doomed: BTreeSet<_> =
-            changes.iter().flat_map(|(_, change)| change.doomed.iter().cloned()).collect();
-        let withdrawn = if doomed.is_empty() { Ok(()) } else { self.offers.withdraw(&doomed).await };
+        let doomed: BTreeSet<_> = changes
+            .iter()
+            .flat_map(|(_, change)| change.doomed.iter().cloned())
+            .collect();
+        let withdrawn = if doomed.is_empty() {
+            Ok(())
+        } else {
+            self.offers.withdraw(&doomed).await
+        };
         if let Err(reason) = &withdrawn {
             tracing::info!(reason = format!("{reason:#}"), "backed out of a withdrawal");
         }
-        for (index, change) in
-            changes.iter().filter(|(_, change)| withdrawn.is_ok() || change.doomed.is_empty())
+        for (index, change) in changes
+            .iter()
+            .filter(|(_, change)| withdrawn.is_ok() || change.doomed.is_empty())
         {
             self.cards.change(*index, change);
             self.offers.set_stock(self.cards.stock());
@@ -224,12 +264,21 @@ impl Carver {
 
     /// Nothing is on offer by now, but pods were let in while the agent left.
     async fn restore(&mut self) -> Result<()> {
-        if self.cards.all().all(|card| self.originals.of(card).is_none()) {
+        if self
+            .cards
+            .all()
+            .all(|card| self.originals.of(card).is_none())
+        {
             return Ok(());
         }
         let in_doubt = self.offers.update_usage_afresh().await?;
         let mut busy = self.busy();
-        busy.extend(self.cards.devices().map(|(id, _)| id).filter(|id| in_doubt.contains(&id.resource())));
+        busy.extend(
+            self.cards
+                .devices()
+                .map(|(id, _)| id)
+                .filter(|id| in_doubt.contains(&id.resource())),
+        );
         let changes = self.changes(|card| changes::back_to(card, self.originals.of(card)?, &busy));
         for (index, change) in &changes {
             self.cards.change(*index, change);

@@ -9,7 +9,9 @@ pub type RunId = String;
 /// is itself a container, its own ID comes earlier.
 pub fn run_id(text: &str) -> Option<RunId> {
     let ids = text.lines().filter_map(|line| {
-        let mut ids = line.split(|c: char| !c.is_ascii_hexdigit()).filter(|word| word.len() == 64);
+        let mut ids = line
+            .split(|c: char| !c.is_ascii_hexdigit())
+            .filter(|word| word.len() == 64);
         Some((line.len(), ids.next_back()?))
     });
     ids.max().map(|(_, id)| id[..16].to_owned())
@@ -25,7 +27,9 @@ mod tests {
         let uid = "6f1c2d3e-aaaa-bbbb-cccc-0123456789ab";
         for text in [
             format!("0::/kubepods.slice/kubepods-pod{uid}.slice/cri-containerd-{id}.scope"),
-            format!("9:devices:/kubepods.slice/kubepods-besteffort-pod{uid}.slice/crio-{id}.scope/container"),
+            format!(
+                "9:devices:/kubepods.slice/kubepods-besteffort-pod{uid}.slice/crio-{id}.scope/container"
+            ),
             format!("12:rdma:/\n11:memory:/kubepods/burstable/pod{uid}/{id}\n0::/\n"),
             format!("4:cpu:/kubepods-besteffort-pod{uid}.slice:cri-containerd:{id}"),
             format!("3:cpu:/docker/{node}/kubepods/pod{uid}/{id}\n0::/docker/{node}"),

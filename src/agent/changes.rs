@@ -30,15 +30,24 @@ pub fn change(
             .filter(|wanted| wanted.whole || is_possible(card, &wanted.slices))
             .map(|wanted| !wanted.whole),
     };
-    let present: Vec<_> = card.devices.iter().filter_map(|device| device.slice.clone()).collect();
-    let slices = wanted.map(|wanted| &wanted.slices).filter(|wanted| is_possible(card, wanted));
+    let present: Vec<_> = card
+        .devices
+        .iter()
+        .filter_map(|device| device.slice.clone())
+        .collect();
+    let slices = wanted
+        .map(|wanted| &wanted.slices)
+        .filter(|wanted| is_possible(card, wanted));
     towards(card, wants_mig, slices.unwrap_or(&present), busy)
 }
 
 /// As [`change`], to how the card was found, even if that was with no slice.
 pub fn back_to(card: &Card, found: &Found, busy: &BTreeSet<DeviceId>) -> Option<Change> {
     if card.is_switch_pending && card.mig_enabled == Some(found.mig_enabled) {
-        return Some(Change { set_mig: card.mig_enabled, ..Change::default() });
+        return Some(Change {
+            set_mig: card.mig_enabled,
+            ..Change::default()
+        });
     }
     towards(card, Some(found.mig_enabled), &found.slices, busy)
 }
@@ -50,7 +59,10 @@ fn towards(
     busy: &BTreeSet<DeviceId>,
 ) -> Option<Change> {
     let ids = |keep: &dyn Fn(Option<&Slice>) -> bool| {
-        let devices = card.devices.iter().filter(|device| keep(device.slice.as_ref()));
+        let devices = card
+            .devices
+            .iter()
+            .filter(|device| keep(device.slice.as_ref()));
         devices.map(|device| DeviceId::of(card, device)).collect()
     };
     let is_made = |slice: &Slice| {
@@ -60,14 +72,20 @@ fn towards(
         })
     };
     let change = match card.mig_enabled? {
-        is_on if wants_mig == Some(!is_on) => {
-            Change { doomed: ids(&|_| true), set_mig: wants_mig, create: Vec::new() }
-        }
+        is_on if wants_mig == Some(!is_on) => Change {
+            doomed: ids(&|_| true),
+            set_mig: wants_mig,
+            create: Vec::new(),
+        },
         false => return None,
         true => Change {
             doomed: ids(&|slice| slice.is_some_and(|slice| !wanted.contains(slice))),
             set_mig: None,
-            create: wanted.iter().filter(|slice| !is_made(slice)).cloned().collect(),
+            create: wanted
+                .iter()
+                .filter(|slice| !is_made(slice))
+                .cloned()
+                .collect(),
         },
     };
     (change != Change::default() && change.doomed.is_disjoint(busy)).then_some(change)
@@ -86,11 +104,15 @@ mod tests {
     use crate::units::Mib;
 
     fn slices(text: &str) -> Vec<Slice> {
-        text.split_whitespace().map(|slice| slice.parse().unwrap()).collect()
+        text.split_whitespace()
+            .map(|slice| slice.parse().unwrap())
+            .collect()
     }
 
     fn ids(text: &str) -> BTreeSet<DeviceId> {
-        text.split_whitespace().map(|slice| DeviceId::parse(&format!("GPU-a/{slice}")).unwrap()).collect()
+        text.split_whitespace()
+            .map(|slice| DeviceId::parse(&format!("GPU-a/{slice}")).unwrap())
+            .collect()
     }
 
     fn card(present: &str, state: DeviceState) -> Card {
@@ -116,7 +138,10 @@ mod tests {
     fn towards(wanted: &str, busy: &str) -> Option<Change> {
         change(
             &card("2g.20gb@0 2g.20gb@2 3g.40gb@4", DeviceState::Divided),
-            Some(&WantedCard { slices: slices(wanted), ..WantedCard::default() }),
+            Some(&WantedCard {
+                slices: slices(wanted),
+                ..WantedCard::default()
+            }),
             Mode::AsFound,
             &ids(busy),
         )
@@ -124,8 +149,11 @@ mod tests {
 
     #[test]
     fn only_what_differs_is_changed() {
-        let expected =
-            Change { doomed: ids("2g.20gb@0 2g.20gb@2"), set_mig: None, create: slices("4g.40gb@0") };
+        let expected = Change {
+            doomed: ids("2g.20gb@0 2g.20gb@2"),
+            set_mig: None,
+            create: slices("4g.40gb@0"),
+        };
         assert_eq!(towards("4g.40gb@0 3g.40gb@4", "3g.40gb@4"), Some(expected));
         assert_eq!(towards("2g.20gb@0 2g.20gb@2 3g.40gb@4", ""), None);
     }
@@ -144,44 +172,103 @@ mod tests {
 
     #[test]
     fn mig_is_turned_off_only_on_demand_and_only_when_the_card_is_idle() {
-        let whole = WantedCard { whole: true, ..WantedCard::default() };
-        let towards =
-            |mode, busy| change(&card("1g.10gb@0", DeviceState::Divided), Some(&whole), mode, &ids(busy));
-        let expected = Change { doomed: ids("1g.10gb@0"), set_mig: Some(false), create: Vec::new() };
+        let whole = WantedCard {
+            whole: true,
+            ..WantedCard::default()
+        };
+        let towards = |mode, busy| {
+            change(
+                &card("1g.10gb@0", DeviceState::Divided),
+                Some(&whole),
+                mode,
+                &ids(busy),
+            )
+        };
+        let expected = Change {
+            doomed: ids("1g.10gb@0"),
+            set_mig: Some(false),
+            create: Vec::new(),
+        };
         assert_eq!(towards(Mode::OnDemand, ""), Some(expected));
-        assert_eq!((towards(Mode::OnDemand, "1g.10gb@0"), towards(Mode::AsFound, "")), (None, None));
+        assert_eq!(
+            (
+                towards(Mode::OnDemand, "1g.10gb@0"),
+                towards(Mode::AsFound, "")
+            ),
+            (None, None)
+        );
     }
 
     #[test]
     fn a_card_goes_back_to_how_it_was_found_around_a_busy_slice_that_belongs_there() {
         let back = |mig_enabled, found, busy| {
-            let found = Found { mig_enabled, slices: slices(found) };
-            back_to(&card("1g.10gb@0 3g.40gb@4", DeviceState::Divided), &found, &ids(busy))
+            let found = Found {
+                mig_enabled,
+                slices: slices(found),
+            };
+            back_to(
+                &card("1g.10gb@0 3g.40gb@4", DeviceState::Divided),
+                &found,
+                &ids(busy),
+            )
         };
-        let all = || Change { doomed: ids("1g.10gb@0 3g.40gb@4"), ..Change::default() };
+        let all = || Change {
+            doomed: ids("1g.10gb@0 3g.40gb@4"),
+            ..Change::default()
+        };
         assert_eq!(back(true, "", ""), Some(all()));
-        assert_eq!(back(false, "", ""), Some(Change { set_mig: Some(false), ..all() }));
-        let around = Change { doomed: ids("1g.10gb@0"), set_mig: None, create: slices("3g.40gb@0") };
+        assert_eq!(
+            back(false, "", ""),
+            Some(Change {
+                set_mig: Some(false),
+                ..all()
+            })
+        );
+        let around = Change {
+            doomed: ids("1g.10gb@0"),
+            set_mig: None,
+            create: slices("3g.40gb@0"),
+        };
         assert_eq!(back(true, "3g.40gb@0 3g.40gb@4", "3g.40gb@4"), Some(around));
         assert_eq!(
-            (back(true, "3g.40gb@0 3g.40gb@4", "1g.10gb@0"), back(false, "", "3g.40gb@4")),
+            (
+                back(true, "3g.40gb@0 3g.40gb@4", "1g.10gb@0"),
+                back(false, "", "3g.40gb@4")
+            ),
             (None, None)
         );
     }
 
     #[test]
     fn a_switch_that_waits_for_a_reset_is_taken_back() {
-        let card =
-            Card { mig_enabled: Some(false), is_switch_pending: true, ..card("", DeviceState::Divided) };
+        let card = Card {
+            mig_enabled: Some(false),
+            is_switch_pending: true,
+            ..card("", DeviceState::Divided)
+        };
         assert_eq!(
             back_to(&card, &Found::default(), &ids("")),
-            Some(Change { set_mig: Some(false), ..Change::default() })
+            Some(Change {
+                set_mig: Some(false),
+                ..Change::default()
+            })
         );
     }
 
     #[test]
     fn a_half_made_slice_is_finished() {
-        let change = change(&card("1g.10gb@0", DeviceState::HalfMade), None, Mode::AsFound, &ids(""));
-        assert_eq!(change, Some(Change { create: slices("1g.10gb@0"), ..Change::default() }));
+        let change = change(
+            &card("1g.10gb@0", DeviceState::HalfMade),
+            None,
+            Mode::AsFound,
+            &ids(""),
+        );
+        assert_eq!(
+            change,
+            Some(Change {
+                create: slices("1g.10gb@0"),
+                ..Change::default()
+            })
+        );
     }
 }

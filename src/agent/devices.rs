@@ -18,14 +18,24 @@ const WHOLE: &str = "whole";
 
 impl DeviceId {
     pub fn of(card: &Card, device: &Device) -> Self {
-        Self { card_uuid: card.uuid.clone(), slice: device.slice.clone() }
+        Self {
+            card_uuid: card.uuid.clone(),
+            slice: device.slice.clone(),
+        }
     }
 
     /// Another plugin's ID gives nothing.
     pub fn parse(text: &str) -> Option<Self> {
         let (card_uuid, rest) = text.split_once('/')?;
-        let slice = if rest == WHOLE { None } else { Some(rest.parse().ok()?) };
-        Some(Self { card_uuid: card_uuid.to_owned(), slice })
+        let slice = if rest == WHOLE {
+            None
+        } else {
+            Some(rest.parse().ok()?)
+        };
+        Some(Self {
+            card_uuid: card_uuid.to_owned(),
+            slice,
+        })
     }
 
     pub fn resource(&self) -> Resource {
@@ -54,7 +64,10 @@ pub struct Ready {
 pub type Stock = BTreeMap<DeviceId, Ready>;
 
 pub fn on_offer(stock: &Stock) -> impl Iterator<Item = &DeviceId> {
-    stock.iter().filter(|(_, ready)| !ready.is_withheld).map(|(id, _)| id)
+    stock
+        .iter()
+        .filter(|(_, ready)| !ready.is_withheld)
+        .map(|(id, _)| id)
 }
 
 pub fn stock<'a>(cards: impl Iterator<Item = &'a Card>) -> Stock {
@@ -62,7 +75,11 @@ pub fn stock<'a>(cards: impl Iterator<Item = &'a Card>) -> Stock {
     let ready = all.filter_map(|(card, device)| {
         Some((
             DeviceId::of(card, device),
-            Ready { uuid: device.uuid()?.to_owned(), numa_node: card.numa_node, is_withheld: false },
+            Ready {
+                uuid: device.uuid()?.to_owned(),
+                numa_node: card.numa_node,
+                is_withheld: false,
+            },
         ))
     });
     ready.collect()
@@ -71,8 +88,15 @@ pub fn stock<'a>(cards: impl Iterator<Item = &'a Card>) -> Stock {
 /// The device behind an ID of ours, or of NVIDIA's plugin: a UUID, with `::N` for a replica.
 pub fn resolve(kubelet_id: &str, stock: &Stock) -> Option<DeviceId> {
     let uuid = kubelet_id.split("::").next()?;
-    DeviceId::parse(kubelet_id)
-        .or_else(|| Some(stock.iter().find(|(_, ready)| ready.uuid == uuid)?.0.clone()))
+    DeviceId::parse(kubelet_id).or_else(|| {
+        Some(
+            stock
+                .iter()
+                .find(|(_, ready)| ready.uuid == uuid)?
+                .0
+                .clone(),
+        )
+    })
 }
 
 #[cfg(test)]
@@ -89,8 +113,14 @@ mod tests {
     #[test]
     fn nvidias_ids_are_not_ours_but_resolve() {
         let id = DeviceId::parse("GPU-a/whole").unwrap();
-        let stock =
-            Stock::from([(id.clone(), Ready { uuid: "GPU-a".into(), numa_node: None, is_withheld: false })]);
+        let stock = Stock::from([(
+            id.clone(),
+            Ready {
+                uuid: "GPU-a".into(),
+                numa_node: None,
+                is_withheld: false,
+            },
+        )]);
         for theirs in ["GPU-a", "GPU-a::3", "MIG-GPU-a/1/0"] {
             assert_eq!(DeviceId::parse(theirs), None);
         }

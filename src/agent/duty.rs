@@ -16,15 +16,19 @@ pub enum Duty {
 
 pub fn duty(label: Option<&str>, rivals: &BTreeSet<String>) -> Duty {
     match (rivals.first(), label) {
-        (Some(resource), _) => Duty::Measure(format!("another device plugin serves {resource} here")),
+        (Some(resource), _) => {
+            Duty::Measure(format!("another device plugin serves {resource} here"))
+        }
         (None, None) => Duty::Measure(format!("the node has no {MIG_LABEL} label")),
         (None, Some(RESTORE)) => Duty::Restore,
-        (None, Some(label)) => MigPolicy::from_label(label).map(Duty::Serve).unwrap_or_else(|| {
-            Duty::Measure(format!(
-                "the label {MIG_LABEL} is {:?}, not keep, enable or auto",
-                one_line(label, 63)
-            ))
-        }),
+        (None, Some(label)) => MigPolicy::from_label(label)
+            .map(Duty::Serve)
+            .unwrap_or_else(|| {
+                Duty::Measure(format!(
+                    "the label {MIG_LABEL} is {:?}, not keep, enable or auto",
+                    one_line(label, 63)
+                ))
+            }),
     }
 }
 
@@ -37,7 +41,10 @@ mod tests {
         let rivals = BTreeSet::from(["nvidia.com/gpu".to_owned()]);
         for label in ["keep", RESTORE] {
             assert!(matches!(duty(Some(label), &rivals), Duty::Measure(_)));
-            assert!(!matches!(duty(Some(label), &BTreeSet::new()), Duty::Measure(_)));
+            assert!(!matches!(
+                duty(Some(label), &BTreeSet::new()),
+                Duty::Measure(_)
+            ));
         }
     }
 }

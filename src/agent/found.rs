@@ -12,13 +12,25 @@ use crate::nvml::Card;
 pub struct Originals(BTreeMap<String, Found>);
 
 fn as_it_is(card: &Card) -> Found {
-    let slices = card.devices.iter().filter_map(|device| device.slice.clone()).collect();
-    Found { mig_enabled: card.mig_enabled == Some(true), slices }
+    let slices = card
+        .devices
+        .iter()
+        .filter_map(|device| device.slice.clone())
+        .collect();
+    Found {
+        mig_enabled: card.mig_enabled == Some(true),
+        slices,
+    }
 }
 
 impl Originals {
     pub fn as_reported(cards: &[CardStatus]) -> Self {
-        Self(cards.iter().filter_map(|card| Some((card.uuid.clone(), card.found.clone()?))).collect())
+        Self(
+            cards
+                .iter()
+                .filter_map(|card| Some((card.uuid.clone(), card.found.clone()?)))
+                .collect(),
+        )
     }
 
     pub fn of(&self, card: &Card) -> Option<&Found> {
@@ -27,13 +39,18 @@ impl Originals {
 
     /// With nothing left to do, even if no device is busy.
     fn is_back(&self, card: &Card) -> bool {
-        self.of(card).is_some_and(|found| changes::back_to(card, found, &BTreeSet::new()).is_none())
+        self.of(card)
+            .is_some_and(|found| changes::back_to(card, found, &BTreeSet::new()).is_none())
     }
 
     pub fn update<'a>(&mut self, cards: impl Iterator<Item = &'a Card>, duty: &Duty) {
         for card in cards {
             match duty {
-                Duty::Serve(_) => drop(self.0.entry(card.uuid.clone()).or_insert_with(|| as_it_is(card))),
+                Duty::Serve(_) => drop(
+                    self.0
+                        .entry(card.uuid.clone())
+                        .or_insert_with(|| as_it_is(card)),
+                ),
                 Duty::Restore if self.is_back(card) => drop(self.0.remove(&card.uuid)),
                 Duty::Restore | Duty::Measure(_) => {}
             }

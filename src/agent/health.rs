@@ -29,8 +29,18 @@ impl Health {
     pub fn as_reported(cards: &[CardStatus], now: Instant) -> Self {
         let marks = cards.iter().flat_map(|card| {
             card.faults().map(move |(slice, cause)| {
-                let id = DeviceId { card_uuid: card.uuid.clone(), slice: slice.cloned() };
-                (id, Mark { card_index: card.index, cause: cause.clone(), at: now })
+                let id = DeviceId {
+                    card_uuid: card.uuid.clone(),
+                    slice: slice.cloned(),
+                };
+                (
+                    id,
+                    Mark {
+                        card_index: card.index,
+                        cause: cause.clone(),
+                        at: now,
+                    },
+                )
             })
         });
         Self(marks.collect())
@@ -41,27 +51,49 @@ impl Health {
             return;
         }
         // A slice that is gone may have left its bad memory to another, so that counts for the card.
-        let named = card.devices.iter().find(|device| device.instance_id == fault.instance_id);
-        let id =
-            DeviceId { card_uuid: card.uuid.clone(), slice: named.and_then(|device| device.slice.clone()) };
+        let named = card
+            .devices
+            .iter()
+            .find(|device| device.instance_id == fault.instance_id);
+        let id = DeviceId {
+            card_uuid: card.uuid.clone(),
+            slice: named.and_then(|device| device.slice.clone()),
+        };
         let cause = match fault.cause {
             Cause::Xid(xid) => format!("XID {xid}"),
             Cause::Ecc => "a double-bit ECC error".into(),
         };
-        self.0.insert(id, Mark { card_index: card.index, cause, at: now });
+        self.0.insert(
+            id,
+            Mark {
+                card_index: card.index,
+                cause,
+                at: now,
+            },
+        );
     }
 
     /// No event announces a recovery, so a device comes back once it has been quiet and its card is sound.
     /// Returns whether any did.
-    pub fn recover(&mut self, now: Instant, quiet: Duration, is_sound: impl Fn(u32) -> bool) -> bool {
+    pub fn recover(
+        &mut self,
+        now: Instant,
+        quiet: Duration,
+        is_sound: impl Fn(u32) -> bool,
+    ) -> bool {
         self.0
-            .extract_if(.., |_, mark| now.duration_since(mark.at) >= quiet && is_sound(mark.card_index))
+            .extract_if(.., |_, mark| {
+                now.duration_since(mark.at) >= quiet && is_sound(mark.card_index)
+            })
             .count()
             > 0
     }
 
     pub fn of_card(&self, uuid: &str) -> Option<String> {
-        self.of_itself(&DeviceId { card_uuid: uuid.into(), slice: None })
+        self.of_itself(&DeviceId {
+            card_uuid: uuid.into(),
+            slice: None,
+        })
     }
 
     pub fn of_device(&self, id: &DeviceId) -> Option<String> {
@@ -76,24 +108,29 @@ impl Health {
 /// An error in waiting marks nothing: it is no evidence against any card.
 pub fn listen(driver: Driver, bell: Bell) -> std::io::Result<mpsc::Receiver<Fault>> {
     let (sender, faults) = mpsc::channel();
-    std::thread::Builder::new().name("faults".into()).spawn(move || {
-        let mut last_error = String::new();
-        loop {
-            let Err(error) = driver.watch_faults().and_then(|faults| -> Result<Infallible, _> {
-                loop {
-                    if let Some(fault) = faults.next()? {
-                        tracing::warn!(?fault, "the driver reports a fault");
-                        let _ = sender.send(fault);
-                        bell.ring();
-                    }
+    std::thread::Builder::new()
+        .name("faults".into())
+        .spawn(move || {
+            let mut last_error = String::new();
+            loop {
+                let Err(error) =
+                    driver
+                        .watch_faults()
+                        .and_then(|faults| -> Result<Infallible, _> {
+                            loop {
+                                if let Some(fault) = faults.next()? {
+                                    tracing::warn!(?fault, "the driver reports a fault");
+                                    let _ = sender.send(fault);
+                                    bell.ring();
+                                }
+                            }
+                        });
+                if std::mem::replace(&mut last_error, error.to_string()) != last_error {
+                    tracing::warn!(%error, "faults go unnoticed meanwhile");
                 }
-            });
-            if std::mem::replace(&mut last_error, error.to_string()) != last_error {
-                tracing::warn!(%error, "faults go unnoticed meanwhile");
+                std::thread::sleep(Duration::from_secs(10));
             }
-            std::thread::sleep(Duration::from_secs(10));
-        }
-    })?;
+        })?;
     Ok(faults)
 }
 
@@ -141,29 +178,49 @@ mod tests {
             (None, Cause::Xid(31), [false, false]),
         ] {
             let mut health = Health::default();
-            health.note(&card(), Fault { card: 0, instance_id, cause }, Instant::now());
+            health.note(
+                &card(),
+                Fault {
+                    card: 0,
+                    instance_id,
+                    cause,
+                },
+                Instant::now(),
+            );
             assert_eq!(marked(&health), expected, "{cause:?}");
         }
     }
 
     #[test]
     fn a_new_agent_takes_over_the_marks() {
-        let devices =
-            serde_json::json!([{"slice": "1g.10gb@0"}, {"slice": "1g.10gb@1", "unhealthy": "XID 94"}]);
+        let devices = serde_json::json!([{"slice": "1g.10gb@0"}, {"slice": "1g.10gb@1", "unhealthy": "XID 94"}]);
         for (of_card, expected) in [(None, [false, true]), (Some("XID 79"), [true, true])] {
-            let card = serde_json::json!({"uuid": "GPU-a", "unhealthy": of_card, "devices": devices});
-            let health = Health::as_reported(&[serde_json::from_value(card).unwrap()], Instant::now());
+            let card =
+                serde_json::json!({"uuid": "GPU-a", "unhealthy": of_card, "devices": devices});
+            let health =
+                Health::as_reported(&[serde_json::from_value(card).unwrap()], Instant::now());
             assert_eq!(marked(&health), expected);
         }
     }
 
     #[test]
     fn a_device_comes_back_once_it_is_both_quiet_and_sound() {
-        let (mut health, start, quiet) = (Health::default(), Instant::now(), Duration::from_secs(60));
-        health.note(&card(), Fault { card: 0, instance_id: None, cause: Cause::Ecc }, start);
-        for (after, is_sound, expected) in
-            [(quiet / 2, true, true), (quiet, false, true), (quiet, true, false)]
-        {
+        let (mut health, start, quiet) =
+            (Health::default(), Instant::now(), Duration::from_secs(60));
+        health.note(
+            &card(),
+            Fault {
+                card: 0,
+                instance_id: None,
+                cause: Cause::Ecc,
+            },
+            start,
+        );
+        for (after, is_sound, expected) in [
+            (quiet / 2, true, true),
+            (quiet, false, true),
+            (quiet, true, false),
+        ] {
             health.recover(start + after, quiet, |_| is_sound);
             assert_eq!(marked(&health), [expected; 2]);
         }

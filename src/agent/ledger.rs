@@ -48,7 +48,9 @@ impl Ledger {
     pub fn see(&mut self, pod: &Pod, observer: &impl Observer) {
         let record = admitted::with_gpus(pod);
         for status in pods::container_statuses(pod) {
-            let Some(admitted) = record.get(&status.name) else { continue };
+            let Some(admitted) = record.get(&status.name) else {
+                continue;
+            };
             for (id, started, ended) in runs_of(status) {
                 if self.closed.contains_key(&id) {
                     continue;
@@ -58,8 +60,8 @@ impl Ledger {
                     .entry(id.clone())
                     .or_insert_with(|| new_run(id.clone(), pod, &status.name, admitted));
                 let measured = &mut run.record.run;
-                measured.partly_watched |=
-                    started.is_some_and(|started| started.as_second() < observer.since().as_second());
+                measured.partly_watched |= started
+                    .is_some_and(|started| started.as_second() < observer.since().as_second());
                 if let Some(ended) = ended {
                     let at = ended.finished_at.as_ref().map(|time| time.0);
                     measured.outcome = outcome(pod, ended, at);
@@ -68,9 +70,9 @@ impl Ledger {
                             (failure.outcome, failure.failed_allocation);
                         measured.capacity = measured.capacity.or(failure.capacity);
                     }
-                    measured.seconds = started
-                        .zip(at)
-                        .and_then(|(started, at)| (at.as_second() - started.as_second()).try_into().ok());
+                    measured.seconds = started.zip(at).and_then(|(started, at)| {
+                        (at.as_second() - started.as_second()).try_into().ok()
+                    });
                     run.record.ended = at;
                     absorb(&mut run.record, observer);
                     run.record.fell_back_to_cpu = fell_back(&run.record, ended);
@@ -82,7 +84,10 @@ impl Ledger {
             }
         }
         if pods::is_finished(pod) {
-            self.close_where(|run| Some(&run.pod_uid) == pod.metadata.uid.as_ref(), observer);
+            self.close_where(
+                |run| Some(&run.pod_uid) == pod.metadata.uid.as_ref(),
+                observer,
+            );
         }
     }
 
@@ -94,41 +99,65 @@ impl Ledger {
 
     /// Takes in the peaks so far, so that they outlive the agent.
     pub fn absorb(&mut self, observer: &impl Observer) {
-        self.open.values_mut().for_each(|run| absorb(&mut run.record, observer));
+        self.open
+            .values_mut()
+            .for_each(|run| absorb(&mut run.record, observer));
     }
 
     /// A server never ends, so a peak that has stood for long is reported as a run of its own.
     pub fn note_steady_servers(&mut self, now: Timestamp, after: SignedDuration) {
         self.peaks.retain(|id, _| self.open.contains_key(id));
-        for (id, run) in self.open.iter().filter(|(_, run)| run.record.setup.is_server) {
-            let Some(peak) = run.record.run.probed.map(Probed::demand).or(run.record.run.peak) else {
+        for (id, run) in self
+            .open
+            .iter()
+            .filter(|(_, run)| run.record.setup.is_server)
+        {
+            let Some(peak) = run
+                .record
+                .run
+                .probed
+                .map(Probed::demand)
+                .or(run.record.run.peak)
+            else {
                 continue;
             };
             let (known, since) = self.peaks.entry(id.clone()).or_insert((peak, Some(now)));
             if peak > *known {
                 (*known, *since) = (peak, Some(now));
-            } else if since.take_if(|since| now.duration_since(*since) >= after).is_some() {
+            } else if since
+                .take_if(|since| now.duration_since(*since) >= after)
+                .is_some()
+            {
                 let mut steady = run.clone();
                 (steady.record.id, steady.record.ended) = (format!("{id}-{}", peak.0), Some(now));
                 // A pool keeps its size, so an old gap in the samples hides nothing.
-                (steady.record.run.outcome, steady.record.run.partly_watched) = (Outcome::Steady, false);
+                (steady.record.run.outcome, steady.record.run.partly_watched) =
+                    (Outcome::Steady, false);
                 self.finished.push(steady);
             }
         }
     }
 
     pub fn forget(&mut self, recorded: &[String]) {
-        self.finished.retain(|run| !recorded.contains(&run.record.id));
+        self.finished
+            .retain(|run| !recorded.contains(&run.record.id));
     }
 
     /// For a ledger that an earlier agent left.
     pub fn mark_gap(&mut self) {
-        self.open.values_mut().for_each(|run| run.record.run.partly_watched = true);
+        self.open
+            .values_mut()
+            .for_each(|run| run.record.run.partly_watched = true);
         self.peaks.retain(|_, (_, since)| since.is_none());
     }
 
     fn close_where(&mut self, ended: impl Fn(&FinishedRun) -> bool, observer: &impl Observer) {
-        let ids: Vec<_> = self.open.iter().filter(|(_, run)| ended(run)).map(|(id, _)| id.clone()).collect();
+        let ids: Vec<_> = self
+            .open
+            .iter()
+            .filter(|(_, run)| ended(run))
+            .map(|(id, _)| id.clone())
+            .collect();
         ids.iter().for_each(|id| self.close(id, observer));
     }
 
@@ -145,16 +174,22 @@ impl Ledger {
 fn runs_of(
     status: &ContainerStatus,
 ) -> impl Iterator<Item = (RunId, Option<Timestamp>, Option<&ContainerStateTerminated>)> {
-    [&status.last_state, &status.state].into_iter().flatten().filter_map(|state| {
-        let (id, started) = match (&state.terminated, &state.running) {
-            (Some(ended), _) => (&ended.container_id, &ended.started_at),
-            (None, Some(running)) => (&status.container_id, &running.started_at),
-            (None, None) => return None,
-        };
-        // A container that could not be started is dated 1970.
-        let started = started.as_ref().map(|time| time.0).filter(|time| time.as_second() > 0);
-        Some((run_id(id.as_ref()?)?, started, state.terminated.as_ref()))
-    })
+    [&status.last_state, &status.state]
+        .into_iter()
+        .flatten()
+        .filter_map(|state| {
+            let (id, started) = match (&state.terminated, &state.running) {
+                (Some(ended), _) => (&ended.container_id, &ended.started_at),
+                (None, Some(running)) => (&status.container_id, &running.started_at),
+                (None, None) => return None,
+            };
+            // A container that could not be started is dated 1970.
+            let started = started
+                .as_ref()
+                .map(|time| time.0)
+                .filter(|time| time.as_second() > 0);
+            Some((run_id(id.as_ref()?)?, started, state.terminated.as_ref()))
+        })
 }
 
 fn new_run(id: RunId, pod: &Pod, container: &str, admitted: &Admitted) -> FinishedRun {
@@ -169,20 +204,43 @@ fn new_run(id: RunId, pod: &Pod, container: &str, admitted: &Admitted) -> Finish
             node: pods::node_name(pod).unwrap_or_default().to_owned(),
             decision: admitted::decision(pod),
             setup: admitted.setup.clone(),
-            run: Run { size: admitted.size, ..Run::default() },
+            run: Run {
+                size: admitted.size,
+                ..Run::default()
+            },
             ..RunRecord::default()
         },
     }
 }
 
 fn absorb(record: &mut RunRecord, observer: &impl Observer) {
-    let Some(observation) = observer.observation(&record.id) else { return };
-    let Some(largest) = observation.devices.values().max_by_key(|reading| reading.peak) else { return };
-    record.slice = Some(observation.devices.keys().cloned().collect::<Vec<_>>().join(" "));
+    let Some(observation) = observer.observation(&record.id) else {
+        return;
+    };
+    let Some(largest) = observation
+        .devices
+        .values()
+        .max_by_key(|reading| reading.peak)
+    else {
+        return;
+    };
+    record.slice = Some(
+        observation
+            .devices
+            .keys()
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" "),
+    );
     let insight = observation.insight(record.run.outcome == Outcome::Succeeded);
-    record.seen =
-        record.seen.and(observation.seen).and(insight.map(|insight| insight.seen).unwrap_or_default());
-    record.python_path = observation.python_path.clone().filter(|_| !record.setup.hides_python_path);
+    record.seen = record
+        .seen
+        .and(observation.seen)
+        .and(insight.map(|insight| insight.seen).unwrap_or_default());
+    record.python_path = observation
+        .python_path
+        .clone()
+        .filter(|_| !record.setup.hides_python_path);
     let run = &mut record.run;
     run.probed = insight.map(|insight| insight.probed);
     run.unified |= observation.unified;
@@ -196,7 +254,8 @@ fn absorb(record: &mut RunRecord, observer: &impl Observer) {
 fn fell_back(record: &RunRecord, ended: &ContainerStateTerminated) -> bool {
     let run = &record.run;
     let did_work = run.outcome == Outcome::Succeeded || run.seconds > Some(LONGEST_START_SECONDS);
-    let is_unseen = record.setup.framework.is_some_and(Framework::is_jax) && did_work && !run.partly_watched;
+    let is_unseen =
+        record.setup.framework.is_some_and(Framework::is_jax) && did_work && !run.partly_watched;
     run.peak.is_none() && (is_unseen || says_no_gpu(ended.message.as_deref().unwrap_or_default()))
 }
 
@@ -211,11 +270,17 @@ fn outcome(pod: &Pod, ended: &ContainerStateTerminated, at: Option<Timestamp>) -
 
 fn was_stopped(pod: &Pod, ended: Option<Timestamp>) -> bool {
     let grace = SignedDuration::from_secs(pod.metadata.deletion_grace_period_seconds.unwrap_or(0));
-    let deleted = pod.metadata.deletion_timestamp.as_ref().and_then(|time| time.0.checked_sub(grace).ok());
+    let deleted = pod
+        .metadata
+        .deletion_timestamp
+        .as_ref()
+        .and_then(|time| time.0.checked_sub(grace).ok());
     let by_the_kubelet = pod.status.as_ref().is_some_and(|status| {
         let mut conditions = status.conditions.iter().flatten();
         status.reason.is_some()
-            || conditions.any(|condition| condition.type_ == "DisruptionTarget" && condition.status == "True")
+            || conditions.any(|condition| {
+                condition.type_ == "DisruptionTarget" && condition.status == "True"
+            })
     });
     by_the_kubelet || deleted.is_some_and(|deleted| ended.is_none_or(|ended| deleted <= ended))
 }
@@ -232,7 +297,11 @@ mod tests {
 
     impl Observer for Saw {
         fn observation(&self, _: &str) -> Option<Observation> {
-            let reading = Reading { peak: Mib(self.0), capacity: Mib(9728), sm_count: Some(14) };
+            let reading = Reading {
+                peak: Mib(self.0),
+                capacity: Mib(9728),
+                sm_count: Some(14),
+            };
             Some(Observation {
                 devices: [("gpu0/1g.10gb@6".into(), reading)].into(),
                 ..Observation::default()
@@ -274,7 +343,9 @@ mod tests {
         assert!(ledger.finished().is_empty());
         ledger.see(&done, &Saw(6000));
         ledger.see(&done, &Saw(6000));
-        let [run] = ledger.finished() else { panic!("{ledger:?}") };
+        let [run] = ledger.finished() else {
+            panic!("{ledger:?}")
+        };
         let expected = Run {
             outcome: Outcome::Succeeded,
             peak: Some(Mib(6000)),
@@ -295,21 +366,42 @@ mod tests {
     fn a_restart_in_place_is_another_run() {
         let mut ledger = Ledger::default();
         let status = json!({"name": "main", "containerID": id("b"), "state": running(), "lastState": ended(1, "Error", "")});
-        ledger.see(&pod(running(), json!({"status": {"containerStatuses": [status]}})), &Saw(1));
+        ledger.see(
+            &pod(
+                running(),
+                json!({"status": {"containerStatuses": [status]}}),
+            ),
+            &Saw(1),
+        );
         ledger.keep_pods(|_| false, &Saw(1));
-        let outcomes: Vec<_> = ledger.finished().iter().map(|run| run.record.run.outcome).collect();
+        let outcomes: Vec<_> = ledger
+            .finished()
+            .iter()
+            .map(|run| run.record.run.outcome)
+            .collect();
         assert_eq!(outcomes, [Outcome::Failed, Outcome::CutShort]);
     }
 
     #[test]
     fn an_exit_code_of_zero_is_a_success_only_if_nothing_stopped_the_pod() {
-        let deleted =
-            |at: &str| json!({"metadata": {"deletionTimestamp": at, "deletionGracePeriodSeconds": 30}});
+        let deleted = |at: &str| json!({"metadata": {"deletionTimestamp": at, "deletionGracePeriodSeconds": 30}});
         let oom = "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes.";
         for (state, extra, expected) in [
-            (ended(0, "Completed", ""), deleted("2030-01-01T00:02:01Z"), Outcome::Succeeded),
-            (ended(0, "Completed", ""), deleted("2030-01-01T00:01:59Z"), Outcome::CutShort),
-            (ended(0, "Completed", ""), json!({"status": {"reason": "DeadlineExceeded"}}), Outcome::CutShort),
+            (
+                ended(0, "Completed", ""),
+                deleted("2030-01-01T00:02:01Z"),
+                Outcome::Succeeded,
+            ),
+            (
+                ended(0, "Completed", ""),
+                deleted("2030-01-01T00:01:59Z"),
+                Outcome::CutShort,
+            ),
+            (
+                ended(0, "Completed", ""),
+                json!({"status": {"reason": "DeadlineExceeded"}}),
+                Outcome::CutShort,
+            ),
             (ended(0, "Completed", oom), json!({}), Outcome::Succeeded),
             (ended(1, "Error", oom), json!({}), Outcome::OutOfMemory),
             (ended(137, "OOMKilled", oom), json!({}), Outcome::Failed),
@@ -322,7 +414,10 @@ mod tests {
 
     #[test]
     fn jax_that_worked_without_the_gpu_fell_back_and_one_that_crashed_at_once_did_not() {
-        let jax = Setup { framework: Some(Framework::Jax), ..Setup::default() };
+        let jax = Setup {
+            framework: Some(Framework::Jax),
+            ..Setup::default()
+        };
         let conflict = "ValueError: XLA_CLIENT_MEM_FRACTION is specified together with";
         for (setup, outcome, peak, message, expected) in [
             (&jax, Outcome::Succeeded, None, "", true),
@@ -333,10 +428,17 @@ mod tests {
         ] {
             let record = RunRecord {
                 setup: setup.clone(),
-                run: Run { outcome, peak, ..Run::default() },
+                run: Run {
+                    outcome,
+                    peak,
+                    ..Run::default()
+                },
                 ..RunRecord::default()
             };
-            let ended = ContainerStateTerminated { message: Some(message.into()), ..Default::default() };
+            let ended = ContainerStateTerminated {
+                message: Some(message.into()),
+                ..Default::default()
+            };
             assert_eq!(fell_back(&record, &ended), expected, "{record:?}");
         }
     }
@@ -344,15 +446,26 @@ mod tests {
     #[test]
     fn a_servers_peak_is_reported_once_it_has_stood_for_a_day_and_a_jobs_never() {
         for (is_server, expected) in [(true, &[(54, 200), (100, 300)][..]), (false, &[])] {
-            let record = json!({"main": {"workload": "w", "setup": {"isServer": is_server}}}).to_string();
+            let record =
+                json!({"main": {"workload": "w", "setup": {"isServer": is_server}}}).to_string();
             let mut ledger = Ledger::default();
             ledger.see(
-                &pod(running(), json!({"metadata": {"annotations": {"migfit.io/admitted": record}}})),
+                &pod(
+                    running(),
+                    json!({"metadata": {"annotations": {"migfit.io/admitted": record}}}),
+                ),
                 &Saw(0),
             );
-            for (hour, peak) in
-                [(0, 100), (23, 100), (30, 200), (53, 200), (54, 200), (70, 200), (71, 300), (100, 300)]
-            {
+            for (hour, peak) in [
+                (0, 100),
+                (23, 100),
+                (30, 200),
+                (53, 200),
+                (54, 200),
+                (70, 200),
+                (71, 300),
+                (100, 300),
+            ] {
                 ledger.absorb(&Saw(peak));
                 ledger.note_steady_servers(
                     Timestamp::UNIX_EPOCH + SignedDuration::from_hours(hour),
@@ -360,9 +473,15 @@ mod tests {
                 );
             }
             let of = |run: &FinishedRun| {
-                (run.record.ended.unwrap().as_second() / 3600, run.record.run.peak.unwrap().0)
+                (
+                    run.record.ended.unwrap().as_second() / 3600,
+                    run.record.run.peak.unwrap().0,
+                )
             };
-            assert_eq!(ledger.finished().iter().map(of).collect::<Vec<_>>(), expected);
+            assert_eq!(
+                ledger.finished().iter().map(of).collect::<Vec<_>>(),
+                expected
+            );
         }
     }
 

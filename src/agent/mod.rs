@@ -84,7 +84,9 @@ impl Cluster {
     }
 
     fn reported_cards(&self) -> Vec<CardStatus> {
-        self.gpu_node().and_then(|gpu_node| Some(gpu_node.status.as_ref()?.cards.clone())).unwrap_or_default()
+        self.gpu_node()
+            .and_then(|gpu_node| Some(gpu_node.status.as_ref()?.cards.clone()))
+            .unwrap_or_default()
     }
 }
 
@@ -118,7 +120,11 @@ async fn wait_for_driver() -> Driver {
     }
 }
 
-pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<bool>) -> Result<()> {
+pub async fn run(
+    client: Client,
+    settings: Settings,
+    mut stop: watch::Receiver<bool>,
+) -> Result<()> {
     let driver = tokio::select! {
         driver = wait_for_driver() => driver,
         _ = stop.wait_for(|stop| *stop) => return Ok(()),
@@ -127,11 +133,12 @@ pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<b
     let sampler = sampler::Sampler::start(bell.clone())?;
     let runs = store::Runs::open(&settings.state_dir, sampler.clone())?;
     let listening = sampler.clone();
-    let probe =
-        probe::serve(&settings.state_dir.join("probe"), move |pid, report| listening.report(pid, report))
-            .inspect_err(|error| {
-                tracing::warn!(error = format!("{error:#}"), "measuring through NVML alone")
-            });
+    let probe = probe::serve(&settings.state_dir.join("probe"), move |pid, report| {
+        listening.report(pid, report)
+    })
+    .inspect_err(|error| {
+        tracing::warn!(error = format!("{error:#}"), "measuring through NVML alone")
+    });
     let shelf = shelf::Shelf::new(
         probe.ok().map(|()| settings.host_state_dir.join("probe")),
         settings.device_strategy,
@@ -144,12 +151,20 @@ pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<b
         _ = stop.wait_for(|stop| *stop) => return Ok(()),
     };
 
-    let kubelet = kubelet::Kubelet::new(&settings.device_plugin_dir, &settings.pod_resources_socket)?;
+    let kubelet =
+        kubelet::Kubelet::new(&settings.device_plugin_dir, &settings.pod_resources_socket)?;
     let (publish, snapshots) = watch::channel(None);
-    let reporter =
-        reporter::Reporter::new(cluster.clone(), snapshots, sampler.clone(), runs.clone(), &settings);
+    let reporter = reporter::Reporter::new(
+        cluster.clone(),
+        snapshots,
+        sampler.clone(),
+        runs.clone(),
+        &settings,
+    );
     tokio::spawn(reporter.run());
-    carver::Carver::new(driver, cluster, kubelet, shelf, sampler, publish, &settings)?.run(stop).await;
+    carver::Carver::new(driver, cluster, kubelet, shelf, sampler, publish, &settings)?
+        .run(stop)
+        .await;
     runs.checkpoint();
     Ok(())
 }
@@ -173,8 +188,18 @@ fn watch_cluster(client: Client, node_name: &str, runs: store::Runs, bell: Bell)
     };
     let on_this_node = watcher::Config::default().fields(&pods_on(node_name));
     Cluster {
-        node: follow(Api::all(client.clone()), named(node_name), trim::node, move |_, _| for_node.ring()),
-        gpu_node: follow(Api::all(client.clone()), named(node_name), |_| {}, move |_, _| for_gpu_node.ring()),
+        node: follow(
+            Api::all(client.clone()),
+            named(node_name),
+            trim::node,
+            move |_, _| for_node.ring(),
+        ),
+        gpu_node: follow(
+            Api::all(client.clone()),
+            named(node_name),
+            |_| {},
+            move |_, _| for_gpu_node.ring(),
+        ),
         pods: follow(Api::all(client.clone()), on_this_node, trim::pod, on_pod),
         node_name: node_name.to_owned(),
         client,

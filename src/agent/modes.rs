@@ -25,8 +25,10 @@ pub fn modes<'a>(
     let mut cards: Vec<_> = cards.collect();
     cards.sort_by_key(|card| (card.mig_enabled, card.index));
     let mode = |(rank, card): (usize, &Card)| {
-        let (stays_whole, needs_no_reset) =
-            (rank < whole_cards, card.model.compute_capability >= Some(FIRST_WITHOUT_RESET));
+        let (stays_whole, needs_no_reset) = (
+            rank < whole_cards,
+            card.model.compute_capability >= Some(FIRST_WITHOUT_RESET),
+        );
         let mode = match policy {
             _ if card.mig_enabled.is_none() => Mode::AsFound,
             MigPolicy::Enable if !stays_whole => Mode::On,
@@ -72,7 +74,9 @@ mod tests {
             (MigPolicy::Auto, 2, [Off, Off, AsFound]),
         ] {
             assert_eq!(
-                modes(cards.iter(), policy, whole_cards).into_values().collect::<Vec<_>>(),
+                modes(cards.iter(), policy, whole_cards)
+                    .into_values()
+                    .collect::<Vec<_>>(),
                 expected,
                 "{policy:?}"
             );

@@ -80,7 +80,12 @@ impl Offers {
     }
 
     pub fn withheld(&self) -> BTreeSet<DeviceId> {
-        self.shelf.listed().into_iter().filter(|(_, ready)| ready.is_withheld).map(|(id, _)| id).collect()
+        self.shelf
+            .listed()
+            .into_iter()
+            .filter(|(_, ready)| ready.is_withheld)
+            .map(|(id, _)| id)
+            .collect()
     }
 
     pub fn set_unwanted(&mut self, unwanted: BTreeSet<DeviceId>) {
@@ -90,7 +95,13 @@ impl Offers {
     pub async fn update_usage(&mut self, requested: &Counts) -> Result<()> {
         let allocations = self.kubelet.allocations().await?;
         let is_complete = allocations.len() >= requested.values().sum::<u32>() as usize;
-        self.usage.update(&self.stock, allocations, requested, self.shelf.take_handed_out(), Instant::now());
+        self.usage.update(
+            &self.stock,
+            allocations,
+            requested,
+            self.shelf.take_handed_out(),
+            Instant::now(),
+        );
         self.shelf.free_all_but(&self.usage.held(), is_complete);
         Ok(())
     }
@@ -109,13 +120,18 @@ impl Offers {
         if before.keys().any(|id| !self.stock.contains_key(id)) {
             // Something else destroyed a slice. Listing it any longer could only fail a pod, so errors wait.
             let _ = self
-                .set_counts(usage::count(on_offer(&before).filter(|id| self.stock.contains_key(id))))
+                .set_counts(usage::count(
+                    on_offer(&before).filter(|id| self.stock.contains_key(id)),
+                ))
                 .await;
         }
         let mut stock = self.stock.clone();
         // Only `withhold` takes a device off offer, since its count must fall first. One that is new to
         // the list has never been counted.
-        for (id, ready) in stock.iter_mut().filter(|(id, _)| self.unwanted.contains(id)) {
+        for (id, ready) in stock
+            .iter_mut()
+            .filter(|(id, _)| self.unwanted.contains(id))
+        {
             ready.is_withheld = before.get(id).is_none_or(|listed| listed.is_withheld);
         }
         self.shelf.list(stock);
@@ -134,8 +150,12 @@ impl Offers {
         let is_complete = |shown: &[DeviceId]| offered.iter().all(|id| shown.contains(id));
         // While the kubelet is away nothing counts, so that no pod is bound for it to fail when it is back.
         let shown = self.wait_for_kubelet(is_complete).await.unwrap_or_default();
-        self.set_counts(usage::count(shown.iter().filter(|id| offered.contains(id)))).await?;
-        ensure!(is_complete(&shown), "the kubelet does not show all the devices yet");
+        self.set_counts(usage::count(shown.iter().filter(|id| offered.contains(id))))
+            .await?;
+        ensure!(
+            is_complete(&shown),
+            "the kubelet does not show all the devices yet"
+        );
         Ok(())
     }
 
@@ -148,13 +168,17 @@ impl Offers {
     /// Takes the unwanted devices off offer, and leaves them to their pods. [`Self::offer`] must just have succeeded.
     pub async fn withhold(&mut self) -> Result<()> {
         let listed = self.shelf.listed();
-        let due = on_offer(&listed).filter(|id| self.unwanted.contains(id) && self.shelf.may_withhold(id));
+        let due = on_offer(&listed)
+            .filter(|id| self.unwanted.contains(id) && self.shelf.may_withhold(id));
         let due: BTreeSet<_> = due.cloned().collect();
         if due.is_empty() {
             return Ok(());
         }
         if let Err(reason) = self.take_off_offer(&due, Purpose::Withhold).await {
-            tracing::info!(reason = format!("{reason:#}"), "backed out of withholding devices");
+            tracing::info!(
+                reason = format!("{reason:#}"),
+                "backed out of withholding devices"
+            );
         }
         self.offer().await
     }
@@ -188,7 +212,10 @@ impl Offers {
     /// Stops serving these resources and leaves their counts, which are now another plugin's.
     pub fn concede(&mut self, resource_names: &BTreeSet<String>) {
         let is_ours = |resource: &Resource| !resource_names.contains(&resource.to_string());
-        self.conceded.extend(self.plugins.extract_if(.., |resource, _| !is_ours(resource)));
+        self.conceded.extend(
+            self.plugins
+                .extract_if(.., |resource, _| !is_ours(resource)),
+        );
         self.conceded.values().for_each(Plugin::mute);
         let mut listed = self.shelf.listed();
         listed.retain(|id, _| is_ours(&id.resource()));
@@ -233,10 +260,15 @@ impl Offers {
         let until = Instant::now() + WATCH;
         while Instant::now() < until {
             ensure!(!self.exceeds(lowered), "the kubelet restored the count");
-            changes.wait(until.saturating_duration_since(Instant::now())).await;
+            changes
+                .wait(until.saturating_duration_since(Instant::now()))
+                .await;
         }
         let gone = |shown: &[DeviceId]| !shown.iter().any(|id| doomed.contains(id));
-        ensure!(gone(&self.wait_for_kubelet(gone).await?), "the kubelet still lists the devices");
+        ensure!(
+            gone(&self.wait_for_kubelet(gone).await?),
+            "the kubelet still lists the devices"
+        );
         self.check_pods(doomed, lowered, purpose).await?;
         ensure!(!self.exceeds(lowered), "the kubelet restored the count");
         Ok(())
@@ -245,9 +277,15 @@ impl Offers {
     /// Asks the API server, since the cache may not yet show a pod that has just been bound.
     async fn bound_pods(&self) -> Result<Vec<Pod>> {
         let on_this_node = ListParams::default().fields(&pods_on(&self.cluster.node_name));
-        let bound =
-            timeout(API_PATIENCE, Api::<Pod>::all(self.cluster.client.clone()).list(&on_this_node)).await;
-        Ok(bound.context("the API server did not answer")?.context("cannot list this node's pods")?.items)
+        let bound = timeout(
+            API_PATIENCE,
+            Api::<Pod>::all(self.cluster.client.clone()).list(&on_this_node),
+        )
+        .await;
+        Ok(bound
+            .context("the API server did not answer")?
+            .context("cannot list this node's pods")?
+            .items)
     }
 
     async fn check_pods(
@@ -258,12 +296,17 @@ impl Offers {
     ) -> Result<()> {
         let bound = self.bound_pods().await?;
         if purpose != Purpose::Destroy {
-            let admitted = |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.start_time.is_some());
-            let waiting = bound
-                .iter()
-                .find(|pod| !pods::pod_gpus(pod).is_empty() && !pods::is_finished(pod) && !admitted(pod));
-            return waiting
-                .map_or(Ok(()), |pod| bail!("the kubelet has not yet admitted pod {}", pod.name_any()));
+            let admitted = |pod: &Pod| {
+                pod.status
+                    .as_ref()
+                    .is_some_and(|status| status.start_time.is_some())
+            };
+            let waiting = bound.iter().find(|pod| {
+                !pods::pod_gpus(pod).is_empty() && !pods::is_finished(pod) && !admitted(pod)
+            });
+            return waiting.map_or(Ok(()), |pod| {
+                bail!("the kubelet has not yet admitted pod {}", pod.name_any())
+            });
         }
         let requested = usage::requested(&bound);
         self.update_usage(&requested).await?;
@@ -271,7 +314,9 @@ impl Offers {
         let listed = self.shelf.listed();
         let allocated: BTreeSet<_> = self.usage.allocations.iter().map(|(id, _)| id).collect();
         let aside = usage::count(
-            allocated.into_iter().filter(|id| listed.get(id).is_some_and(|ready| ready.is_withheld)),
+            allocated
+                .into_iter()
+                .filter(|id| listed.get(id).is_some_and(|ready| ready.is_withheld)),
         );
         for (resource, left) in lowered {
             let served = left + aside.get(resource).unwrap_or(&0);
@@ -280,7 +325,10 @@ impl Offers {
                 "a bound pod needs {resource}"
             );
         }
-        ensure!(self.usage.held().is_disjoint(doomed), "a pod was given one of the devices");
+        ensure!(
+            self.usage.held().is_disjoint(doomed),
+            "a pod was given one of the devices"
+        );
         Ok(())
     }
 
@@ -297,7 +345,10 @@ impl Offers {
     }
 
     fn node_counts(&self) -> Counts {
-        self.cluster.node().map(|node| pods::node_gpus(&node)).unwrap_or_default()
+        self.cluster
+            .node()
+            .map(|node| pods::node_gpus(&node))
+            .unwrap_or_default()
     }
 
     fn exceeds(&self, limits: &Counts) -> bool {
@@ -321,10 +372,18 @@ impl Offers {
     /// The kubelet would post the counts too, but up to ten seconds later.
     async fn patch_counts(&self, counts: &Counts) -> Result<()> {
         let nodes = Api::<Node>::all(self.cluster.client.clone());
-        let (params, patch) = (PatchParams::default(), Patch::Merge(pods::counts_patch(counts)));
-        let patched =
-            timeout(API_PATIENCE, nodes.patch_status(&self.cluster.node_name, &params, &patch)).await;
-        patched.context("the API server did not answer")?.context("cannot set the Node's device counts")?;
+        let (params, patch) = (
+            PatchParams::default(),
+            Patch::Merge(pods::counts_patch(counts)),
+        );
+        let patched = timeout(
+            API_PATIENCE,
+            nodes.patch_status(&self.cluster.node_name, &params, &patch),
+        )
+        .await;
+        patched
+            .context("the API server did not answer")?
+            .context("cannot set the Node's device counts")?;
         Ok(())
     }
 }

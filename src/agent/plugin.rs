@@ -40,7 +40,12 @@ impl Drop for Plugin {
 impl Plugin {
     pub fn start(resource: Resource, kubelet: Kubelet, shelf: Arc<Shelf>, bell: Bell) -> Self {
         let is_muted = Arc::<AtomicBool>::default();
-        let context = Context { resource, shelf, bell, is_muted: is_muted.clone() };
+        let context = Context {
+            resource,
+            shelf,
+            bell,
+            is_muted: is_muted.clone(),
+        };
         let task = tokio::spawn(async move {
             let mut last_error = String::new();
             while !context.is_muted.load(Ordering::SeqCst) {
@@ -78,30 +83,45 @@ struct Context {
 async fn session(context: &Context, kubelet: &Kubelet) -> Result<()> {
     let Context { resource, bell, .. } = context;
     // The newest registration wins, so registering would take the name from the other plugin.
-    if let Ok(Some(rival)) = kubelet.healthy().await.map(|mut healthy| healthy.rivals.pop_first()) {
+    if let Ok(Some(rival)) = kubelet
+        .healthy()
+        .await
+        .map(|mut healthy| healthy.rivals.pop_first())
+    {
         bail!("another device plugin serves {rival}");
     }
     let file_name = format!("migfit-{}.sock", resource.profile().unwrap_or("gpu"));
     let path = kubelet.plugin_dir.join(&file_name);
     let _ = std::fs::remove_file(&path);
-    let listener =
-        UnixListener::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
+    let listener = UnixListener::bind(&path)
+        .with_context(|| format!("cannot listen on {}", path.display()))?;
 
     // Connections outlive the server's future, so the device stream ends when this sender is dropped.
     let (_in_session, session) = watch::channel(());
     let hung_up = Arc::new(Notify::new());
-    let service = Service { context: context.clone(), session, hung_up: hung_up.clone() };
-    let server = tonic::transport::Server::builder()
-        .serve_with_incoming(DevicePluginServer::new(service), UnixListenerStream::new(listener));
+    let service = Service {
+        context: context.clone(),
+        session,
+        hung_up: hung_up.clone(),
+    };
+    let server = tonic::transport::Server::builder().serve_with_incoming(
+        DevicePluginServer::new(service),
+        UnixListenerStream::new(listener),
+    );
     let registered = async {
         context.shelf.note_registration();
-        kubelet.register(resource, &file_name).await.context("cannot register")?;
+        kubelet
+            .register(resource, &file_name)
+            .await
+            .context("cannot register")?;
         tracing::info!(%resource, "registered with the kubelet");
         bell.ring();
         // A kubelet that starts removes every socket in its folder.
-        while tokio::time::timeout(Duration::from_secs(1), hung_up.notified()).await.is_err() && path.exists()
-        {
-        }
+        while tokio::time::timeout(Duration::from_secs(1), hung_up.notified())
+            .await
+            .is_err()
+            && path.exists()
+        {}
         Ok(())
     };
     tokio::select! {
@@ -125,14 +145,24 @@ impl Drop for NotifyOnDrop {
 }
 
 fn device_list(stock: &Stock, resource: &Resource) -> api::DeviceList {
-    let devices = stock.iter().filter(|(id, _)| id.resource() == *resource).map(|(id, ready)| api::Device {
-        id: id.to_string(),
-        health: if ready.is_withheld { "Unhealthy" } else { "Healthy" }.into(),
-        topology: ready
-            .numa_node
-            .map(|node| api::Topology { nodes: vec![api::NumaNode { id: node.into() }] }),
-    });
-    api::DeviceList { devices: devices.collect() }
+    let devices = stock
+        .iter()
+        .filter(|(id, _)| id.resource() == *resource)
+        .map(|(id, ready)| api::Device {
+            id: id.to_string(),
+            health: if ready.is_withheld {
+                "Unhealthy"
+            } else {
+                "Healthy"
+            }
+            .into(),
+            topology: ready.numa_node.map(|node| api::Topology {
+                nodes: vec![api::NumaNode { id: node.into() }],
+            }),
+        });
+    api::DeviceList {
+        devices: devices.collect(),
+    }
 }
 
 #[tonic::async_trait]
@@ -150,8 +180,15 @@ impl DevicePlugin for Service {
         &self,
         _: Request<api::Empty>,
     ) -> Result<Response<Self::ListAndWatchStream>, Status> {
-        let (Context { resource, shelf, is_muted, .. }, mut session) =
-            (self.context.clone(), self.session.clone());
+        let (
+            Context {
+                resource,
+                shelf,
+                is_muted,
+                ..
+            },
+            mut session,
+        ) = (self.context.clone(), self.session.clone());
         let guard = NotifyOnDrop(self.hung_up.clone());
         let mut sent = None;
         let lists = WatchStream::new(shelf.subscribe()).filter_map(move |stock| {
@@ -160,21 +197,31 @@ impl DevicePlugin for Service {
             let is_news = sent.replace(list.clone()).as_ref() != Some(&list);
             std::future::ready((is_news && !is_muted.load(Ordering::SeqCst)).then_some(Ok(list)))
         });
-        Ok(Response::new(lists.take_until(async move { session.changed().await }).boxed()))
+        Ok(Response::new(
+            lists
+                .take_until(async move { session.changed().await })
+                .boxed(),
+        ))
     }
 
     async fn get_preferred_allocation(
         &self,
         request: Request<api::PreferenceRequest>,
     ) -> Result<Response<api::PreferenceResponse>, Status> {
-        let containers = request.into_inner().containers.into_iter().map(|asked| api::DeviceIds {
-            ids: self.context.shelf.prefer(
-                asked.available,
-                asked.must_include,
-                asked.count.try_into().unwrap_or(0),
-            ),
-        });
-        Ok(Response::new(api::PreferenceResponse { containers: containers.collect() }))
+        let containers = request
+            .into_inner()
+            .containers
+            .into_iter()
+            .map(|asked| api::DeviceIds {
+                ids: self.context.shelf.prefer(
+                    asked.available,
+                    asked.must_include,
+                    asked.count.try_into().unwrap_or(0),
+                ),
+            });
+        Ok(Response::new(api::PreferenceResponse {
+            containers: containers.collect(),
+        }))
     }
 
     async fn allocate(
@@ -196,16 +243,21 @@ impl DevicePlugin for Service {
                 host_path: folder.to_string_lossy().into(),
                 read_only: true,
             });
-            let mut container =
-                api::allocate_response::Container { mounts: probe.collect(), ..Default::default() };
+            let mut container = api::allocate_response::Container {
+                mounts: probe.collect(),
+                ..Default::default()
+            };
             match self.context.shelf.strategy {
                 DeviceStrategy::Envvar => {
                     container.envs = [(NVIDIA_VISIBLE_DEVICES.into(), uuids.join(","))].into()
                 }
                 DeviceStrategy::Cdi => {
                     let ids = asked.ids.iter().filter_map(|id| DeviceId::parse(id));
-                    container.cdi_devices =
-                        ids.map(|id| api::CdiDevice { name: cdi::qualified_name(&id) }).collect();
+                    container.cdi_devices = ids
+                        .map(|id| api::CdiDevice {
+                            name: cdi::qualified_name(&id),
+                        })
+                        .collect();
                 }
             }
             containers.push(container);

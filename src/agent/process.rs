@@ -17,7 +17,8 @@ pub struct Process {
 }
 
 fn read(pid: u32, file: &str) -> String {
-    String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into_owned()
+    String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default())
+        .into_owned()
 }
 
 fn variables(environ: &str) -> impl Iterator<Item = (&str, &str)> {
@@ -31,7 +32,9 @@ pub fn run_of(pid: u32) -> Option<RunId> {
 /// The process, its parent, and so on.
 pub fn lineage(pid: u32) -> impl Iterator<Item = u32> {
     let parent = |pid: &u32| {
-        read(*pid, "status").lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+        read(*pid, "status")
+            .lines()
+            .find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
     };
     std::iter::successors(Some(pid), parent).take(64)
 }
@@ -40,11 +43,15 @@ pub fn lineage(pid: u32) -> impl Iterator<Item = u32> {
 pub fn inspect(pid: u32) -> Process {
     let environ = read(pid, "environ");
     let allowed = variables(&environ).filter(|(name, _)| OBSERVED_VARIABLES.contains(name));
-    let env: Env = allowed.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    let env: Env = allowed
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect();
     let seen = Sighting::of(&read(pid, "maps"), &env);
     let run = run_of(pid);
     // A script that changes the path might do otherwise if it found one set, so it must have come through as it was.
-    let first = lineage(pid).take_while(|pid| run.is_some() && run_of(*pid) == run).last();
+    let first = lineage(pid)
+        .take_while(|pid| run.is_some() && run_of(*pid) == run)
+        .last();
     let at_start = first.and_then(|pid| python_path(&read(pid, "environ")));
     Process {
         python_path: python_path(&environ).filter(|path| Some(path) == at_start.as_ref()),
@@ -57,12 +64,22 @@ pub fn inspect(pid: u32) -> Process {
 
 /// A runtime always sets PATH. Without it the process is gone, or has written its title over its environment.
 fn python_path(environ: &str) -> Option<String> {
-    let value = |wanted| variables(environ).find(|(name, _)| *name == wanted).map(|(_, value)| value);
+    let value = |wanted| {
+        variables(environ)
+            .find(|(name, _)| *name == wanted)
+            .map(|(_, value)| value)
+    };
     let path = value("PATH").and(value(PYTHONPATH).or(Some("")))?;
     // An entry point that adds to the path would otherwise lengthen it with each run.
     let mut seen = std::collections::BTreeSet::from([PROBE_FOLDER]);
-    let own = path.split(':').filter(|entry| seen.insert(entry)).collect::<Vec<_>>().join(":");
-    Some(own).filter(|own| own.len() <= LONGEST_PYTHON_PATH && !own.contains(char::REPLACEMENT_CHARACTER))
+    let own = path
+        .split(':')
+        .filter(|entry| seen.insert(entry))
+        .collect::<Vec<_>>()
+        .join(":");
+    Some(own).filter(|own| {
+        own.len() <= LONGEST_PYTHON_PATH && !own.contains(char::REPLACEMENT_CHARACTER)
+    })
 }
 
 #[cfg(test)]
@@ -72,7 +89,10 @@ mod tests {
     #[test]
     fn a_path_that_is_unset_differs_from_one_that_is_unknown() {
         assert_eq!(python_path("PATH=/bin\0").as_deref(), Some(""));
-        assert_eq!(python_path("PATH=/bin\0PYTHONPATH=/a:/migfit-probe:/a:/b\0").as_deref(), Some("/a:/b"));
+        assert_eq!(
+            python_path("PATH=/bin\0PYTHONPATH=/a:/migfit-probe:/a:/b\0").as_deref(),
+            Some("/a:/b")
+        );
         assert_eq!(python_path("worker 3\0\0"), None);
     }
 }

@@ -37,9 +37,21 @@ impl Reporter {
         snapshots: watch::Receiver<Option<Snapshot>>,
         sampler: Sampler,
         runs: Runs,
-        &Settings { peak_interval, steady_after, .. }: &Settings,
+        &Settings {
+            peak_interval,
+            steady_after,
+            ..
+        }: &Settings,
     ) -> Self {
-        Self { cluster, snapshots, sampler, runs, peak_interval, steady_after, written_at: Instant::now() }
+        Self {
+            cluster,
+            snapshots,
+            sampler,
+            runs,
+            peak_interval,
+            steady_after,
+            written_at: Instant::now(),
+        }
     }
 
     pub async fn run(mut self) {
@@ -70,17 +82,26 @@ impl Reporter {
         self.runs.note_steady_servers(self.steady_after);
         let pods = self.cluster.pods.state();
         let statuses = pods.iter().flat_map(|pod| pods::container_statuses(pod));
-        self.sampler
-            .forget_all_but(&statuses.filter_map(|status| run_id(status.container_id.as_ref()?)).collect());
+        self.sampler.forget_all_but(
+            &statuses
+                .filter_map(|status| run_id(status.container_id.as_ref()?))
+                .collect(),
+        );
     }
 
     async fn report(&mut self) -> Result<()> {
         let snapshot = self.snapshots.borrow_and_update().clone();
-        let Some(snapshot) = snapshot.filter(|snapshot| !snapshot.cards.is_empty()) else { return Ok(()) };
+        let Some(snapshot) = snapshot.filter(|snapshot| !snapshot.cards.is_empty()) else {
+            return Ok(());
+        };
         let api = Api::<GpuNode>::all(self.cluster.client.clone());
-        let Some(current) = self.cluster.gpu_node() else { return self.create(&api).await };
+        let Some(current) = self.cluster.gpu_node() else {
+            return self.create(&api).await;
+        };
 
-        let finished = self.runs.unrecorded(&current.spec.recorded_runs, MOST_RUNS_OF_A_NAMESPACE);
+        let finished = self
+            .runs
+            .unrecorded(&current.spec.recorded_runs, MOST_RUNS_OF_A_NAMESPACE);
         let status = status(
             &snapshot,
             &self.cluster.reported_cards(),
@@ -90,7 +111,8 @@ impl Reporter {
         );
         let can_wait = |old: &GpuNodeStatus| {
             *old == status
-                || same_but_for_peaks(old, &status) && self.written_at.elapsed() < self.peak_interval
+                || same_but_for_peaks(old, &status)
+                    && self.written_at.elapsed() < self.peak_interval
         };
         if !current.status.as_ref().is_some_and(can_wait) {
             let patch = Patch::Merge(json!({"status": status}));
@@ -103,11 +125,15 @@ impl Reporter {
     }
 
     async fn create(&self, api: &Api<GpuNode>) -> Result<()> {
-        let Some(node) = self.cluster.node() else { return Ok(()) };
+        let Some(node) = self.cluster.node() else {
+            return Ok(());
+        };
         let mut gpu_node = GpuNode::new(&self.cluster.node_name, GpuNodeSpec::default());
         gpu_node.metadata.owner_references = node.owner_ref(&()).map(|owner| vec![owner]);
         match api.create(&PostParams::default(), &gpu_node).await {
-            Err(error) if refusal(&error) != Some(409) => Err(error).context("cannot create the GpuNode"),
+            Err(error) if refusal(&error) != Some(409) => {
+                Err(error).context("cannot create the GpuNode")
+            }
             _ => Ok(()),
         }
     }

@@ -46,7 +46,10 @@ impl Observation {
                 self.python_path.clone_from(&process.python_path);
             }
         }
-        self.stints.sample(&processes.iter().map(|(pid, _)| *pid).collect::<Vec<_>>(), memory);
+        self.stints.sample(
+            &processes.iter().map(|(pid, _)| *pid).collect::<Vec<_>>(),
+            memory,
+        );
     }
 
     /// A server's cache counts as live data, and the probe does not say which of several devices it means.
@@ -103,30 +106,43 @@ impl Sampler {
     pub fn start(bell: Bell) -> std::io::Result<Self> {
         let sampler = Self::default();
         let shared = sampler.clone();
-        std::thread::Builder::new().name("sampler".into()).spawn(move || {
-            loop {
-                if shared.sample_all() {
-                    bell.ring();
+        std::thread::Builder::new()
+            .name("sampler".into())
+            .spawn(move || {
+                loop {
+                    if shared.sample_all() {
+                        bell.ring();
+                    }
+                    std::thread::sleep(SAMPLE_EVERY);
                 }
-                std::thread::sleep(SAMPLE_EVERY);
-            }
-        })?;
+            })?;
         Ok(sampler)
     }
 
     /// Samples this card's devices from now on, in place of those that it had.
     pub fn watch(&self, card: &Card) {
         let mut targets = lock(&self.targets);
-        let mut before: BTreeMap<_, _> = targets.extract_if(.., |id, _| id.card_uuid == card.uuid).collect();
+        let mut before: BTreeMap<_, _> = targets
+            .extract_if(.., |id, _| id.card_uuid == card.uuid)
+            .collect();
         for device in &card.devices {
-            let DeviceState::Ready { meter, .. } = &device.state else { continue };
+            let DeviceState::Ready { meter, .. } = &device.state else {
+                continue;
+            };
             let id = DeviceId::of(card, device);
             let target = match before.remove(&id) {
-                Some(target) => Target { meter: meter.clone(), ..target },
+                Some(target) => Target {
+                    meter: meter.clone(),
+                    ..target
+                },
                 None => Target {
                     label: device_label(card.index, device.slice.as_ref()),
                     meter: meter.clone(),
-                    blank: Reading { peak: Mib(0), capacity: device.memory, sm_count: device.sm_count },
+                    blank: Reading {
+                        peak: Mib(0),
+                        capacity: device.memory,
+                        sm_count: device.sm_count,
+                    },
                     processes: BTreeMap::new(),
                     listed: None,
                     last: None,
@@ -151,12 +167,16 @@ impl Sampler {
         let (at, observation) = findings.runs.get(run)?;
         // A driver that hangs or fails until the run is over leaves no later sample to show the gap.
         let stalled = findings.present.contains(run) && at.elapsed() > LONGEST_GAP;
-        Some(Observation { partly_watched: observation.partly_watched || stalled, ..observation.clone() })
+        Some(Observation {
+            partly_watched: observation.partly_watched || stalled,
+            ..observation.clone()
+        })
     }
 
     pub fn report(&self, pid: u32, report: Report) {
         let run = process::run_of(pid);
-        if let Some((_, observation)) = lock(&self.findings).runs.get_mut(&run.unwrap_or_default()) {
+        if let Some((_, observation)) = lock(&self.findings).runs.get_mut(&run.unwrap_or_default())
+        {
             observation.stints.report(pid, report);
         }
     }
@@ -173,11 +193,16 @@ impl Sampler {
         let (mut targets, mut has_news) = (lock(&self.targets), false);
         for target in targets.values_mut() {
             // A failure leaves a gap, which marks the run. It is not logged, at ten a second.
-            let Ok(sample) = target.sample() else { continue };
+            let Ok(sample) = target.sample() else {
+                continue;
+            };
             lock(&self.findings).credit(target, sample);
             has_news |= sample.is_news;
         }
-        let occupied = targets.iter().filter(|(_, target)| !target.processes.is_empty()).map(|(id, _)| id);
+        let occupied = targets
+            .iter()
+            .filter(|(_, target)| !target.processes.is_empty())
+            .map(|(id, _)| id);
         let mut findings = lock(&self.findings);
         let has_changed = !occupied.clone().eq(&findings.occupied);
         if has_changed || has_news {
@@ -192,19 +217,32 @@ impl Findings {
     fn credit(&mut self, target: &Target, sample: Sample) {
         if !sample.is_news {
             for run in target.runs() {
-                self.runs.get_mut(run).into_iter().for_each(|(at, _)| *at = sample.at);
+                self.runs
+                    .get_mut(run)
+                    .into_iter()
+                    .for_each(|(at, _)| *at = sample.at);
             }
             return;
         }
         for (run, memory) in shares(sample.used, target.processes.values()) {
-            let (at, observation) =
-                self.runs.entry(run.clone()).or_insert((sample.at, Observation::default()));
+            let (at, observation) = self
+                .runs
+                .entry(run.clone())
+                .or_insert((sample.at, Observation::default()));
             *at = sample.at;
-            let reading = observation.devices.entry(target.label.clone()).or_insert(target.blank);
+            let reading = observation
+                .devices
+                .entry(target.label.clone())
+                .or_insert(target.blank);
             reading.peak = reading.peak.max(memory);
             observation.partly_watched |= sample.follows_a_gap;
-            let processes = target.processes.iter().map(|(pid, (process, _))| (*pid, process));
-            let own: Vec<_> = processes.filter(|(_, process)| process.run.as_ref() == Some(run)).collect();
+            let processes = target
+                .processes
+                .iter()
+                .map(|(pid, (process, _))| (*pid, process));
+            let own: Vec<_> = processes
+                .filter(|(_, process)| process.run.as_ref() == Some(run))
+                .collect();
             observation.add(&own, memory);
         }
     }
@@ -212,7 +250,9 @@ impl Findings {
 
 impl Target {
     fn runs(&self) -> impl Iterator<Item = &RunId> {
-        self.processes.values().filter_map(|(process, _)| process.run.as_ref())
+        self.processes
+            .values()
+            .filter_map(|(process, _)| process.run.as_ref())
     }
 
     fn sample(&mut self) -> Result<Sample, nvml::Error> {
@@ -226,7 +266,15 @@ impl Target {
             let listed = self.meter.processes()?;
             let mut known = std::mem::take(&mut self.processes);
             let process = |(pid, memory)| {
-                (pid, (known.remove(&pid).map_or_else(|| inspect(pid), |(process, _)| process), memory))
+                (
+                    pid,
+                    (
+                        known
+                            .remove(&pid)
+                            .map_or_else(|| inspect(pid), |(process, _)| process),
+                        memory,
+                    ),
+                )
             };
             self.processes = listed.into_iter().map(process).collect();
             self.listed = Some((Instant::now(), used));
@@ -234,19 +282,29 @@ impl Target {
         let at = Instant::now();
         let follows_a_gap = self.last.is_none_or(|last| at - last.at >= LONGEST_GAP);
         let is_news = due || follows_a_gap || self.last.is_none_or(|last| last.used != used);
-        Ok(*self.last.insert(Sample { at, used, follows_a_gap, is_news }))
+        Ok(*self.last.insert(Sample {
+            at,
+            used,
+            follows_a_gap,
+            is_news,
+        }))
     }
 }
 
 /// A container that has the device to itself is charged all of it, since managed memory shows only there.
-fn shares<'a>(used: Mib, processes: impl Iterator<Item = &'a (Process, Mib)>) -> Vec<(&'a RunId, Mib)> {
+fn shares<'a>(
+    used: Mib,
+    processes: impl Iterator<Item = &'a (Process, Mib)>,
+) -> Vec<(&'a RunId, Mib)> {
     let mut sums = BTreeMap::<Option<&RunId>, Mib>::new();
     for (process, memory) in processes {
         let sum = sums.entry(process.run.as_ref()).or_default();
         *sum = sum.plus(*memory);
     }
     let least = if sums.len() == 1 { used } else { Mib(0) };
-    sums.into_iter().filter_map(|(run, sum)| Some((run?, sum.max(least)))).collect()
+    sums.into_iter()
+        .filter_map(|(run, sum)| Some((run?, sum.max(least))))
+        .collect()
 }
 
 #[cfg(test)]
@@ -255,19 +313,34 @@ mod tests {
 
     fn charged(used: u64, processes: &[(Option<&str>, u64)]) -> Vec<(String, u64)> {
         let process = |(run, mib): &(Option<&str>, u64)| {
-            (Process { run: run.map(String::from), ..Process::default() }, Mib(*mib))
+            (
+                Process {
+                    run: run.map(String::from),
+                    ..Process::default()
+                },
+                Mib(*mib),
+            )
         };
         let processes: Vec<_> = processes.iter().map(process).collect();
-        shares(Mib(used), processes.iter()).into_iter().map(|(run, memory)| (run.clone(), memory.0)).collect()
+        shares(Mib(used), processes.iter())
+            .into_iter()
+            .map(|(run, memory)| (run.clone(), memory.0))
+            .collect()
     }
 
     #[test]
     fn a_sole_user_is_charged_the_device_and_sharers_their_own_processes() {
-        assert_eq!(charged(900, &[(Some("a"), 100), (Some("a"), 200)]), [("a".into(), 900)]);
+        assert_eq!(
+            charged(900, &[(Some("a"), 100), (Some("a"), 200)]),
+            [("a".into(), 900)]
+        );
         assert_eq!(
             charged(900, &[(Some("a"), 100), (Some("b"), 200)]),
             [("a".into(), 100), ("b".into(), 200)]
         );
-        assert_eq!(charged(900, &[(Some("a"), 100), (None, 700)]), [("a".into(), 100)]);
+        assert_eq!(
+            charged(900, &[(Some("a"), 100), (None, 700)]),
+            [("a".into(), 100)]
+        );
     }
 }

@@ -56,8 +56,11 @@ impl Session {
         let mut targets = Vec::new();
         for index in 0..driver.card_count()? {
             for device in driver.read_card(index)?.devices {
-                let DeviceState::Ready { meter, .. } = device.state else { continue };
-                let (label, used_before) = (device_label(index, device.slice.as_ref()), meter.used()?);
+                let DeviceState::Ready { meter, .. } = device.state else {
+                    continue;
+                };
+                let (label, used_before) =
+                    (device_label(index, device.slice.as_ref()), meter.used()?);
                 targets.push(Target {
                     label,
                     meter,
@@ -67,15 +70,24 @@ impl Session {
                 });
             }
         }
-        ensure!(!targets.is_empty(), "the driver shows no GPU that a program could use");
-        Ok(Self { targets, findings: Arc::default() })
+        ensure!(
+            !targets.is_empty(),
+            "the driver shows no GPU that a program could use"
+        );
+        Ok(Self {
+            targets,
+            findings: Arc::default(),
+        })
     }
 
     pub fn serve_probe(&self, folder: &Path) -> Result<()> {
         let findings = self.findings.clone();
         probe::serve(folder, move |pid, report| {
             let findings = &mut *lock(&findings);
-            findings.reporters.entry(pid).or_insert_with(|| process::inspect(pid));
+            findings
+                .reporters
+                .entry(pid)
+                .or_insert_with(|| process::inspect(pid));
             findings.by_process.stints.report(pid, report.clone());
             findings.by_difference.stints.report(UNKNOWN_PID, report);
         })
@@ -83,19 +95,34 @@ impl Session {
 
     pub async fn sample_for_ever(&mut self) -> Infallible {
         loop {
-            blocking(|| self.targets.iter_mut().for_each(|target| target.sample(&self.findings)));
+            blocking(|| {
+                self.targets
+                    .iter_mut()
+                    .for_each(|target| target.sample(&self.findings))
+            });
             tokio::time::sleep(SAMPLE_EVERY).await;
         }
     }
 
     pub fn measurement(&self, outcome: Outcome) -> Option<Measurement> {
-        let Findings { by_process, by_difference, reporters } = &mut *lock(&self.findings);
+        let Findings {
+            by_process,
+            by_difference,
+            reporters,
+        } = &mut *lock(&self.findings);
         let is_by_difference = by_process.devices.is_empty();
         for reporter in reporters.values() {
             by_difference.add(&[(UNKNOWN_PID, reporter)], Mib(0));
         }
-        let observation = if is_by_difference { by_difference } else { by_process };
-        let largest = observation.devices.values().max_by_key(|reading| reading.peak)?;
+        let observation = if is_by_difference {
+            by_difference
+        } else {
+            by_process
+        };
+        let largest = observation
+            .devices
+            .values()
+            .max_by_key(|reading| reading.peak)?;
         let insight = observation
             .insight(outcome == Outcome::Succeeded)
             .filter(|_| !is_by_difference || reporters.len() == 1);
@@ -109,7 +136,9 @@ impl Session {
             partly_watched: observation.partly_watched,
             ..Run::default()
         };
-        let seen = observation.seen.and(insight.map(|insight| insight.seen).unwrap_or_default());
+        let seen = observation
+            .seen
+            .and(insight.map(|insight| insight.seen).unwrap_or_default());
         Some(Measurement {
             run,
             seen,
@@ -122,7 +151,11 @@ impl Session {
 impl Target {
     fn sample(&mut self, findings: &Mutex<Findings>) {
         let (used, listed) = (self.meter.used(), self.meter.processes());
-        let Findings { by_process, by_difference, .. } = &mut *lock(findings);
+        let Findings {
+            by_process,
+            by_difference,
+            ..
+        } = &mut *lock(findings);
         let Ok(used) = used else {
             (by_process.partly_watched, by_difference.partly_watched) = (true, true);
             return;
@@ -131,21 +164,48 @@ impl Target {
         self.known.retain(|pid, _| listed.contains_key(pid));
         for pid in listed.keys() {
             let is_ours = || process::lineage(*pid).any(|ancestor| ancestor == std::process::id());
-            self.known.entry(*pid).or_insert_with(|| is_ours().then(|| process::inspect(*pid)));
+            self.known
+                .entry(*pid)
+                .or_insert_with(|| is_ours().then(|| process::inspect(*pid)));
         }
-        let ours: Vec<_> =
-            self.known.iter().filter_map(|(pid, process)| Some((*pid, process.as_ref()?))).collect();
+        let ours: Vec<_> = self
+            .known
+            .iter()
+            .filter_map(|(pid, process)| Some((*pid, process.as_ref()?)))
+            .collect();
         let note = |observation: &mut Observation, processes: &[(u32, &Process)], memory: Mib| {
-            let blank = Reading { capacity: self.capacity, ..Reading::default() };
-            let reading = observation.devices.entry(self.label.clone()).or_insert(blank);
+            let blank = Reading {
+                capacity: self.capacity,
+                ..Reading::default()
+            };
+            let reading = observation
+                .devices
+                .entry(self.label.clone())
+                .or_insert(blank);
             reading.peak = reading.peak.max(memory);
             observation.add(processes, memory);
         };
         let rise = used.less(self.used_before);
         if !ours.is_empty() {
-            let sum = Mib(ours.iter().filter_map(|(pid, _)| listed.get(pid)).map(|memory| memory.0).sum());
-            note(by_process, &ours, if ours.len() == listed.len() { sum.max(rise) } else { sum });
-        } else if rise > NOISE && !listed.keys().any(|pid| process::lineage(*pid).nth(1).is_some()) {
+            let sum = Mib(ours
+                .iter()
+                .filter_map(|(pid, _)| listed.get(pid))
+                .map(|memory| memory.0)
+                .sum());
+            note(
+                by_process,
+                &ours,
+                if ours.len() == listed.len() {
+                    sum.max(rise)
+                } else {
+                    sum
+                },
+            );
+        } else if rise > NOISE
+            && !listed
+                .keys()
+                .any(|pid| process::lineage(*pid).nth(1).is_some())
+        {
             note(by_difference, &[(UNKNOWN_PID, &Process::default())], rise);
         }
     }

@@ -62,7 +62,10 @@ pub fn status(
                 memory: device.memory,
                 busy: snapshot.busy.contains(&id),
                 unhealthy: snapshot.health.of_device(&id),
-                holders: users.iter().filter_map(|user| user.as_holder(&label, &allocations)).collect(),
+                holders: users
+                    .iter()
+                    .filter_map(|user| user.as_holder(&label, &allocations))
+                    .collect(),
             }
         });
         CardStatus {
@@ -82,14 +85,16 @@ pub fn status(
     cards.extend(unreadable(&cards, reported, &snapshot.problems));
     cards.sort_by_key(|card| card.index);
     let (role, message) = match &snapshot.duty {
-        Duty::Serve(_) if snapshot.modes.is_empty() => {
-            (Role::Serving, format!("MIG mode stays as found: the label {WHOLE_CARDS_LABEL} is no number"))
-        }
+        Duty::Serve(_) if snapshot.modes.is_empty() => (
+            Role::Serving,
+            format!("MIG mode stays as found: the label {WHOLE_CARDS_LABEL} is no number"),
+        ),
         Duty::Serve(MigPolicy::Keep) => (Role::Serving, "MIG mode stays as found".into()),
         Duty::Serve(MigPolicy::Enable) => (Role::Serving, "MIG is turned on for idle cards".into()),
-        Duty::Serve(MigPolicy::Auto) => {
-            (Role::Serving, "idle cards that need no reset switch their MIG mode on demand".into())
-        }
+        Duty::Serve(MigPolicy::Auto) => (
+            Role::Serving,
+            "idle cards that need no reset switch their MIG mode on demand".into(),
+        ),
         Duty::Restore if cards.iter().any(|card| card.found.is_some()) => (
             Role::Measuring,
             "each card goes back to how it was found, once nothing busy is in the way".into(),
@@ -113,12 +118,17 @@ fn unreadable(
     reported: &[CardStatus],
     problems: &BTreeMap<u32, String>,
 ) -> Vec<CardStatus> {
-    let is_missing =
-        |old: &&CardStatus| read.iter().all(|card| card.uuid != old.uuid && card.index != old.index);
+    let is_missing = |old: &&CardStatus| {
+        read.iter()
+            .all(|card| card.uuid != old.uuid && card.index != old.index)
+    };
     let kept = reported.iter().filter(is_missing).filter_map(|old| {
         Some(CardStatus {
             problem: Some(problems.get(&old.index)?.clone()),
-            unhealthy: old.unhealthy.clone().or(Some("a failure to read it".into())),
+            unhealthy: old
+                .unhealthy
+                .clone()
+                .or(Some("a failure to read it".into())),
             switchable: false,
             devices: Vec::new(),
             ..old.clone()
@@ -140,13 +150,26 @@ fn users<'a>(pods: &'a [Arc<Pod>], observe: &dyn Fn(&str) -> Option<Observation>
     for pod in pods.iter().filter(|pod| !pods::is_finished(pod)) {
         for container in pods::containers(pod) {
             let status = pods::container_statuses(pod).find(|status| status.name == container.name);
-            let running =
-                status.and_then(|status| status.state.as_ref()).is_some_and(|state| state.running.is_some());
-            let observation = status.and_then(|status| observe(&run_id(status.container_id.as_ref()?)?));
-            users.push(User { pod, container: &container.name, running, observation });
+            let running = status
+                .and_then(|status| status.state.as_ref())
+                .is_some_and(|state| state.running.is_some());
+            let observation =
+                status.and_then(|status| observe(&run_id(status.container_id.as_ref()?)?));
+            users.push(User {
+                pod,
+                container: &container.name,
+                running,
+                observation,
+            });
         }
     }
-    users.sort_by_key(|user| (&user.pod.metadata.namespace, &user.pod.metadata.name, user.container));
+    users.sort_by_key(|user| {
+        (
+            &user.pod.metadata.namespace,
+            &user.pod.metadata.name,
+            user.container,
+        )
+    });
     users
 }
 
@@ -154,7 +177,10 @@ impl User<'_> {
     /// The kubelet's list leaves out init containers, and those that reach a GPU without asking for one.
     fn as_holder(&self, label: &str, allocations: &[&Allocation]) -> Option<Holder> {
         let (namespace, pod) = (self.pod.namespace()?, self.pod.name_any());
-        let reading = self.observation.as_ref().and_then(|observation| observation.devices.get(label));
+        let reading = self
+            .observation
+            .as_ref()
+            .and_then(|observation| observation.devices.get(label));
         let allocated = allocations
             .iter()
             .any(|a| a.namespace == namespace && a.pod == pod && a.container == self.container);
@@ -173,7 +199,10 @@ impl User<'_> {
 fn models(cards: &[Card]) -> Vec<Model> {
     let mut models: Vec<_> = cards.iter().map(|card| &card.model).collect();
     models.sort_by_key(|model| model.profiles.len());
-    let by_name: BTreeMap<_, _> = models.into_iter().map(|model| (&model.name, model)).collect();
+    let by_name: BTreeMap<_, _> = models
+        .into_iter()
+        .map(|model| (&model.name, model))
+        .collect();
     by_name.into_values().cloned().collect()
 }
 
@@ -181,15 +210,28 @@ fn summary(cards: &[CardStatus]) -> Summary {
     let devices = || cards.iter().flat_map(|card| &card.devices);
     Summary {
         cards: tally(cards.iter().map(|card| card.model.as_str())),
-        layout: tally(devices().map(|device| device.slice.as_ref().map_or("whole", |slice| &slice.profile))),
-        busy: format!("{}/{}", devices().filter(|device| device.busy).count(), devices().count()),
+        layout: tally(devices().map(|device| {
+            device
+                .slice
+                .as_ref()
+                .map_or("whole", |slice| &slice.profile)
+        })),
+        busy: format!(
+            "{}/{}",
+            devices().filter(|device| device.busy).count(),
+            devices().count()
+        ),
     }
 }
 
 fn tally<'a>(names: impl Iterator<Item = &'a str>) -> String {
     let mut counts = BTreeMap::<_, u32>::new();
     names.for_each(|name| *counts.entry(name).or_default() += 1);
-    counts.iter().map(|(name, count)| format!("{count} x {name}")).collect::<Vec<_>>().join(", ")
+    counts
+        .iter()
+        .map(|(name, count)| format!("{count} x {name}"))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Whether two statuses differ in nothing but the peaks of running containers.
@@ -197,7 +239,9 @@ pub fn same_but_for_peaks(a: &GpuNodeStatus, b: &GpuNodeStatus) -> bool {
     let without_peaks = |status: &GpuNodeStatus| {
         let mut status = status.clone();
         let devices = status.cards.iter_mut().flat_map(|card| &mut card.devices);
-        devices.flat_map(|device| &mut device.holders).for_each(|holder| holder.peak = None);
+        devices
+            .flat_map(|device| &mut device.holders)
+            .for_each(|holder| holder.peak = None);
         status
     };
     without_peaks(a) == without_peaks(b)
@@ -220,8 +264,10 @@ mod tests {
             &[card(0), card(1), card(2)],
             &[0, 1].map(|index| (index, "lost".into())).into(),
         );
-        let kept: Vec<_> =
-            kept.iter().map(|card| (card.index, card.found.is_some(), card.unhealthy.is_some())).collect();
+        let kept: Vec<_> = kept
+            .iter()
+            .map(|card| (card.index, card.found.is_some(), card.unhealthy.is_some()))
+            .collect();
         assert_eq!(kept, [(1, true, true)]);
     }
 }

@@ -43,30 +43,45 @@ impl Stints {
 
     /// A process that was never sampled is not heard.
     pub fn report(&mut self, pid: u32, report: Report) {
-        self.by_pid.entry(pid).and_modify(|stint| stint.report = Some(report));
+        self.by_pid
+            .entry(pid)
+            .and_modify(|stint| stint.report = Some(report));
     }
 
     /// Of the process that needed most. To bound the need from above, its report must be its last.
     pub fn insight(&self, as_upper_bound: bool) -> Option<Insight> {
         let of = |stint: &Stint| {
-            let report =
-                stint.report.as_ref().filter(|report| report.is_exact && (report.is_last || !as_upper_bound));
+            let report = stint
+                .report
+                .as_ref()
+                .filter(|report| report.is_exact && (report.is_last || !as_upper_bound));
             (stint.peak, report.map(|report| insight(report, stint.peak)))
         };
         let demand = |(peak, insight): &(Mib, Option<Insight>)| {
             insight.map_or(*peak, |insight| insight.probed.demand())
         };
-        self.by_pid.values().map(of).max_by_key(demand).filter(|_| !self.overlapped)?.1
+        self.by_pid
+            .values()
+            .map(of)
+            .max_by_key(demand)
+            .filter(|_| !self.overlapped)?
+            .1
     }
 }
 
 /// A report comes from inside the container, so it is held to what the driver showed.
 fn insight(report: &Report, sampled: Mib) -> Insight {
     let live = Mib::from_bytes(report.live_bytes).min(sampled);
-    let pool = report.pool_bytes.map_or(sampled.less(CONTEXT_RESERVE), Mib::from_bytes).clamp(live, sampled);
+    let pool = report
+        .pool_bytes
+        .map_or(sampled.less(CONTEXT_RESERVE), Mib::from_bytes)
+        .clamp(live, sampled);
     Insight {
         probed: Probed::new(live, pool, sampled),
-        seen: Sighting { pool_of: Some(report.framework), ..Sighting::of("", &report.env) },
+        seen: Sighting {
+            pool_of: Some(report.framework),
+            ..Sighting::of("", &report.env)
+        },
     }
 }
 
@@ -95,22 +110,49 @@ mod tests {
     }
 
     fn demand(stints: &Stints) -> Option<u64> {
-        stints.insight(true).map(|insight| insight.probed.demand().0)
+        stints
+            .insight(true)
+            .map(|insight| insight.probed.demand().0)
     }
 
     #[test]
     fn the_need_is_the_live_peak_and_what_lay_outside_the_pool() {
         let probed = after(report(5500, 10240)).insight(true).unwrap().probed;
-        assert_eq!((probed.fragmentation, probed.demand()), (Mib(4740), Mib(5900)));
-        assert_eq!(demand(&after(Report { pool_bytes: None, ..report(5500, 0) })), Some(6524));
-        assert_eq!(demand(&after(report(1 << 40, 1))), Some(10640), "no more than the driver showed");
+        assert_eq!(
+            (probed.fragmentation, probed.demand()),
+            (Mib(4740), Mib(5900))
+        );
+        assert_eq!(
+            demand(&after(Report {
+                pool_bytes: None,
+                ..report(5500, 0)
+            })),
+            Some(6524)
+        );
+        assert_eq!(
+            demand(&after(report(1 << 40, 1))),
+            Some(10640),
+            "no more than the driver showed"
+        );
     }
 
     #[test]
     fn a_report_that_could_miss_a_peak_bounds_nothing_from_above() {
-        let early = after(Report { is_last: false, ..report(5500, 10240) });
-        assert_eq!((demand(&early), early.insight(false).is_some()), (None, true));
-        assert_eq!(demand(&after(Report { is_exact: false, ..report(5500, 10240) })), None);
+        let early = after(Report {
+            is_last: false,
+            ..report(5500, 10240)
+        });
+        assert_eq!(
+            (demand(&early), early.insight(false).is_some()),
+            (None, true)
+        );
+        assert_eq!(
+            demand(&after(Report {
+                is_exact: false,
+                ..report(5500, 10240)
+            })),
+            None
+        );
     }
 
     proptest::proptest! {
@@ -123,8 +165,11 @@ mod tests {
 
     #[test]
     fn other_processes_must_take_turns_and_need_less() {
-        for (pids, mib, expected) in [(&[2][..], 3000, Some(5900)), (&[2], 7000, None), (&[1, 2], 3000, None)]
-        {
+        for (pids, mib, expected) in [
+            (&[2][..], 3000, Some(5900)),
+            (&[2], 7000, None),
+            (&[1, 2], 3000, None),
+        ] {
             let mut stints = after(report(5500, 10240));
             stints.sample(pids, Mib(mib));
             assert_eq!(demand(&stints), expected, "{pids:?} {mib}");

@@ -50,11 +50,18 @@ impl Runs {
         let saved = match fs::read(&path) {
             Ok(bytes) => parse(&bytes).or_else(|error| set_aside(&path, &error))?,
             Err(error) if error.kind() == ErrorKind::NotFound => Ledger::default(),
-            Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
+            Err(error) => {
+                return Err(error).with_context(|| format!("cannot read {}", path.display()));
+            }
         };
         let mut ledger = saved.clone();
         ledger.mark_gap();
-        Ok(Self { path, sampler, since: Timestamp::now(), ledgers: Arc::new(Mutex::new((ledger, saved))) })
+        Ok(Self {
+            path,
+            sampler,
+            since: Timestamp::now(),
+            ledgers: Arc::new(Mutex::new((ledger, saved))),
+        })
     }
 
     pub fn see(&self, pod: &Pod) {
@@ -94,7 +101,9 @@ impl Runs {
         if ledger != saved {
             match save(&self.path, ledger) {
                 Ok(()) => saved.clone_from(ledger),
-                Err(error) => tracing::warn!(%error, path = %self.path.display(), "cannot save the runs"),
+                Err(error) => {
+                    tracing::warn!(%error, path = %self.path.display(), "cannot save the runs")
+                }
             }
         }
         result
@@ -104,7 +113,10 @@ impl Runs {
 fn parse(bytes: &[u8]) -> Result<Ledger> {
     let stored: Stored<serde_json::Value> = serde_json::from_slice(bytes)?;
     if stored.format != FORMAT {
-        bail!("its format is {}, and this release reads {FORMAT}", stored.format);
+        bail!(
+            "its format is {}, and this release reads {FORMAT}",
+            stored.format
+        );
     }
     Ok(serde_json::from_value(stored.ledger)?)
 }
@@ -119,7 +131,10 @@ fn set_aside(path: &Path, error: &anyhow::Error) -> Result<Ledger> {
 fn save(path: &Path, ledger: &Ledger) -> std::io::Result<()> {
     let new = path.with_extension("new");
     let mut file = File::create(&new)?;
-    file.write_all(&serde_json::to_vec(&Stored { format: FORMAT, ledger })?)?;
+    file.write_all(&serde_json::to_vec(&Stored {
+        format: FORMAT,
+        ledger,
+    })?)?;
     file.sync_all()?;
     fs::rename(new, path)
 }
@@ -140,16 +155,27 @@ mod tests {
     fn format_1_opens_whole_and_changes_are_saved() {
         let stored = include_str!("../../tests/stored/runs-format-1.json");
         let ledger = parse(stored.as_bytes()).unwrap();
-        let written = serde_json::to_value(Stored { format: FORMAT, ledger }).unwrap();
-        assert_eq!(written, serde_json::from_str::<serde_json::Value>(stored).unwrap());
+        let written = serde_json::to_value(Stored {
+            format: FORMAT,
+            ledger,
+        })
+        .unwrap();
+        assert_eq!(
+            written,
+            serde_json::from_str::<serde_json::Value>(stored).unwrap()
+        );
 
         let (folder, runs) = open_with(stored);
         runs.keep_pods(|_| false);
         let recorded = runs.unrecorded(&[], 1)[0].record.id.clone();
         runs.unrecorded(&[recorded], 9);
-        let left = Runs::open(folder.path(), Sampler::default()).unwrap().unrecorded(&[], 9);
-        let left: Vec<_> =
-            left.iter().map(|run| (run.record.run.peak, run.record.run.partly_watched)).collect();
+        let left = Runs::open(folder.path(), Sampler::default())
+            .unwrap()
+            .unrecorded(&[], 9);
+        let left: Vec<_> = left
+            .iter()
+            .map(|run| (run.record.run.peak, run.record.run.partly_watched))
+            .collect();
         assert_eq!(left, [(Some(Mib(6340)), true)]);
     }
 
@@ -158,7 +184,12 @@ mod tests {
         for contents in ["{\"format\": 1, \"led", r#"{"format": 2, "ledger": {}}"#] {
             let (folder, runs) = open_with(contents);
             assert!(runs.unrecorded(&[], 9).is_empty());
-            let kept = fs::read_dir(folder.path()).unwrap().next().unwrap().unwrap().path();
+            let kept = fs::read_dir(folder.path())
+                .unwrap()
+                .next()
+                .unwrap()
+                .unwrap()
+                .path();
             assert!(kept.to_string_lossy().contains("unreadable"));
             assert_eq!(fs::read_to_string(kept).unwrap(), contents);
         }

@@ -26,7 +26,11 @@ pub struct Usage {
 /// What the pods bound to this node ask for.
 pub fn requested<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> Counts {
     let mut total = Counts::new();
-    for (resource, count) in pods.into_iter().filter(|pod| !pods::is_finished(pod)).flat_map(pods::pod_gpus) {
+    for (resource, count) in pods
+        .into_iter()
+        .filter(|pod| !pods::is_finished(pod))
+        .flat_map(pods::pod_gpus)
+    {
         *total.entry(resource).or_default() += count;
     }
     total
@@ -51,16 +55,25 @@ impl Usage {
     ) {
         if !std::mem::replace(&mut self.started, true) {
             // An earlier agent may have handed out any of them.
-            self.suspect.extend(stock.keys().map(|id| (id.clone(), now.checked_sub(GRACE).unwrap_or(now))));
+            self.suspect.extend(
+                stock
+                    .keys()
+                    .map(|id| (id.clone(), now.checked_sub(GRACE).unwrap_or(now))),
+            );
         }
         self.suspect.extend(handed_out);
         let accounted_for = |id: &DeviceId| {
             let resource = id.resource();
-            let listed: BTreeSet<_> =
-                allocations.iter().filter(|a| a.resource == resource).map(|a| &a.id).collect();
+            let listed: BTreeSet<_> = allocations
+                .iter()
+                .filter(|a| a.resource == resource)
+                .map(|a| &a.id)
+                .collect();
             listed.len() >= requested.get(&resource).map_or(0, |count| *count as usize)
         };
-        self.suspect.retain(|id, since| now.saturating_duration_since(*since) < GRACE || !accounted_for(id));
+        self.suspect.retain(|id, since| {
+            now.saturating_duration_since(*since) < GRACE || !accounted_for(id)
+        });
         let resolved = allocations
             .into_iter()
             .filter_map(|allocation| Some((resolve(&allocation.id, stock)?, allocation)));
@@ -68,13 +81,22 @@ impl Usage {
     }
 
     pub fn unaccounted_for(&self, mut requested: Counts) -> BTreeSet<Resource> {
-        let listed = count(self.allocations.iter().map(|(id, _)| id).collect::<BTreeSet<_>>());
+        let listed = count(
+            self.allocations
+                .iter()
+                .map(|(id, _)| id)
+                .collect::<BTreeSet<_>>(),
+        );
         requested.retain(|resource, count| listed.get(resource) < Some(count));
         requested.into_keys().collect()
     }
 
     pub fn held(&self) -> BTreeSet<DeviceId> {
-        self.suspect.keys().chain(self.allocations.iter().map(|(id, _)| id)).cloned().collect()
+        self.suspect
+            .keys()
+            .chain(self.allocations.iter().map(|(id, _)| id))
+            .cloned()
+            .collect()
     }
 }
 
@@ -101,7 +123,14 @@ mod tests {
     fn stock() -> Stock {
         (0..3)
             .map(|start| {
-                (id(start), Ready { uuid: format!("MIG-{start}"), numa_node: None, is_withheld: false })
+                (
+                    id(start),
+                    Ready {
+                        uuid: format!("MIG-{start}"),
+                        numa_node: None,
+                        is_withheld: false,
+                    },
+                )
             })
             .collect()
     }
@@ -115,11 +144,33 @@ mod tests {
         let (mut usage, start) = (Usage::default(), Instant::now());
         usage.update(&stock(), listed(0), &asking(1), BTreeMap::new(), start);
         assert_eq!(usage.held(), [id(0)].into());
-        usage.update(&stock(), listed(0), &asking(1), [(id(2), start)].into(), start);
-        assert_eq!(usage.held(), [id(0), id(2)].into(), "its pod has not been seen yet");
-        usage.update(&stock(), listed(0), &asking(2), BTreeMap::new(), start + GRACE * 9);
+        usage.update(
+            &stock(),
+            listed(0),
+            &asking(1),
+            [(id(2), start)].into(),
+            start,
+        );
+        assert_eq!(
+            usage.held(),
+            [id(0), id(2)].into(),
+            "its pod has not been seen yet"
+        );
+        usage.update(
+            &stock(),
+            listed(0),
+            &asking(2),
+            BTreeMap::new(),
+            start + GRACE * 9,
+        );
         assert_eq!(usage.held(), [id(0), id(2)].into());
-        usage.update(&stock(), listed(0), &asking(1), BTreeMap::new(), start + GRACE * 9);
+        usage.update(
+            &stock(),
+            listed(0),
+            &asking(1),
+            BTreeMap::new(),
+            start + GRACE * 9,
+        );
         assert_eq!(usage.held(), [id(0)].into());
     }
 
@@ -127,7 +178,13 @@ mod tests {
     fn a_request_that_the_kubelet_does_not_list_is_unaccounted_for() {
         let mut usage = Usage::default();
         for (allocations, expected) in [(listed(0), 0), (Vec::new(), 1)] {
-            usage.update(&stock(), allocations, &asking(1), BTreeMap::new(), Instant::now());
+            usage.update(
+                &stock(),
+                allocations,
+                &asking(1),
+                BTreeMap::new(),
+                Instant::now(),
+            );
             assert_eq!(usage.unaccounted_for(asking(1)).len(), expected);
         }
     }
@@ -135,7 +192,13 @@ mod tests {
     #[test]
     fn a_new_agent_that_cannot_account_for_a_request_trusts_no_device() {
         let mut usage = Usage::default();
-        usage.update(&stock(), listed(0), &asking(2), BTreeMap::new(), Instant::now());
+        usage.update(
+            &stock(),
+            listed(0),
+            &asking(2),
+            BTreeMap::new(),
+            Instant::now(),
+        );
         assert_eq!(usage.held().len(), 3);
     }
 }

@@ -86,7 +86,9 @@ pub struct Rewrite {
 /// A pod's owner can edit the annotation, so what is unusable in it is left out.
 pub fn record(pod: &Pod) -> Record {
     let text = pod.annotations().get(names::ADMITTED);
-    let mut record: Record = text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let mut record: Record = text
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default();
     record.retain(|_, admitted| names::is_object_name(&admitted.workload));
     record
 }
@@ -94,11 +96,18 @@ pub fn record(pod: &Pod) -> Record {
 /// As [`record`], without the containers that were left no GPU.
 pub fn with_gpus(pod: &Pod) -> Record {
     let mut record = record(pod);
-    record.retain(|_, admitted| admitted.request.as_ref().is_none_or(|rewrite| rewrite.to.is_some()));
+    record.retain(|_, admitted| {
+        admitted
+            .request
+            .as_ref()
+            .is_none_or(|rewrite| rewrite.to.is_some())
+    });
     record
 }
 
 /// The decision, cut to a length that is safe to copy into other objects.
 pub fn decision(pod: &Pod) -> Option<String> {
-    pod.annotations().get(names::DECISION).map(|text| crate::text::one_line(text, 600))
+    pod.annotations()
+        .get(names::DECISION)
+        .map(|text| crate::text::one_line(text, 600))
 }

@@ -159,14 +159,20 @@ pub fn device_label(card_index: u32, slice: Option<&Slice>) -> String {
 }
 
 pub fn resource_of(slice: Option<&Slice>) -> Resource {
-    slice.map_or(Resource::Card, |slice| Resource::Slice(slice.profile.clone()))
+    slice.map_or(Resource::Card, |slice| {
+        Resource::Slice(slice.profile.clone())
+    })
 }
 
 impl CardStatus {
     /// Each with the slice that it names, if any. The card's own shows on its slices too, and comes once.
     pub fn faults(&self) -> impl Iterator<Item = (Option<&Slice>, &String)> {
-        let slices = self.devices.iter().filter(|device| device.unhealthy != self.unhealthy);
-        let of_slices = slices.filter_map(|device| Some((device.slice.as_ref(), device.unhealthy.as_ref()?)));
+        let slices = self
+            .devices
+            .iter()
+            .filter(|device| device.unhealthy != self.unhealthy);
+        let of_slices =
+            slices.filter_map(|device| Some((device.slice.as_ref(), device.unhealthy.as_ref()?)));
         of_slices.chain(self.unhealthy.iter().map(|fault| (None, fault)))
     }
 }
@@ -175,21 +181,29 @@ impl GpuNodeStatus {
     /// Each card whose model is described.
     pub fn cards_with_models(&self) -> impl Iterator<Item = (&CardStatus, &Model)> {
         let model = |card: &CardStatus| self.models.iter().find(|model| model.name == card.model);
-        self.cards.iter().filter_map(move |card| Some((card, model(card)?)))
+        self.cards
+            .iter()
+            .filter_map(move |card| Some((card, model(card)?)))
     }
 
     /// Each holder, with the label of what it holds.
     pub fn holders(&self) -> impl Iterator<Item = (String, &Holder)> {
         self.cards.iter().flat_map(|card| {
             card.devices.iter().flat_map(|device| {
-                device.holders.iter().map(|holder| (device_label(card.index, device.slice.as_ref()), holder))
+                device
+                    .holders
+                    .iter()
+                    .map(|holder| (device_label(card.index, device.slice.as_ref()), holder))
             })
         })
     }
 
     /// The label counts too: a status outlives an agent that was taken off its node.
     pub fn is_served(&self, node: &Node) -> bool {
-        let policy = node.labels().get(names::MIG_LABEL).and_then(|value| MigPolicy::from_label(value));
+        let policy = node
+            .labels()
+            .get(names::MIG_LABEL)
+            .and_then(|value| MigPolicy::from_label(value));
         self.role == Role::Serving && policy.is_some()
     }
 }

@@ -56,7 +56,9 @@ impl GpuWorkloadSpec {
             size,
             pool_share,
             is_retried,
-            margin: self.margin_percent.map(|percent| f64::from(percent) / 100.0),
+            margin: self
+                .margin_percent
+                .map(|percent| f64::from(percent) / 100.0),
         }
     }
 }

@@ -15,7 +15,8 @@ mod tests {
     #[test]
     fn stored_v1alpha1_objects_open_whole() {
         let stored: Value =
-            serde_json::from_str(include_str!("../../tests/stored/resources-v1alpha1.json")).unwrap();
+            serde_json::from_str(include_str!("../../tests/stored/resources-v1alpha1.json"))
+                .unwrap();
         let workload: GpuWorkload = from_value(stored["gpuWorkload"].clone()).unwrap();
         let node: GpuNode = from_value(stored["gpuNode"].clone()).unwrap();
         assert_eq!(json!({"gpuWorkload": workload, "gpuNode": node}), stored);

@@ -9,9 +9,17 @@ pub struct Args {
     #[arg(long, env = "NODE_NAME")]
     node_name: String,
     /// Holds the kubelet's registration socket
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet/device-plugins")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "/var/lib/kubelet/device-plugins"
+    )]
     device_plugin_dir: PathBuf,
-    #[arg(long, value_name = "FILE", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        default_value = "/var/lib/kubelet/pod-resources/kubelet.sock"
+    )]
     pod_resources_socket: PathBuf,
     /// Where runs wait until the controller has recorded them
     #[arg(long, value_name = "DIR", default_value = "/var/lib/migfit")]
@@ -40,12 +48,16 @@ pub fn run(args: Args) -> Result<()> {
         node_name: args.node_name,
         device_plugin_dir: args.device_plugin_dir,
         pod_resources_socket: args.pod_resources_socket,
-        host_state_dir: args.host_state_dir.unwrap_or_else(|| args.state_dir.clone()),
+        host_state_dir: args
+            .host_state_dir
+            .unwrap_or_else(|| args.state_dir.clone()),
         state_dir: args.state_dir,
         peak_interval: args.peak_interval.unsigned_abs(),
         recover_after: args.recover_after.unsigned_abs(),
         steady_after: args.steady_after,
         device_strategy: args.device_strategy,
     };
-    super::daemon::run(&args.logs, async |client, stop| agent::run(client, settings, stop).await)
+    super::daemon::run(&args.logs, async |client, stop| {
+        agent::run(client, settings, stop).await
+    })
 }

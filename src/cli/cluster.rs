@@ -29,21 +29,38 @@ impl Connection {
     pub async fn client(&self) -> Result<Client> {
         let mut config = self.config().await?;
         config.connect_timeout = Some(Duration::from_secs(10));
-        config.try_into().map_err(plain).context("cannot use the kubeconfig")
+        config
+            .try_into()
+            .map_err(plain)
+            .context("cannot use the kubeconfig")
     }
 
     async fn config(&self) -> Result<Config> {
         let kubeconfig = match (&self.kubeconfig, &self.context) {
-            (None, None) => return Config::infer().await.ok().context("there is no usable kubeconfig"),
-            (None, Some(_)) => Kubeconfig::read().ok().context("there is no usable kubeconfig")?,
+            (None, None) => {
+                return Config::infer()
+                    .await
+                    .ok()
+                    .context("there is no usable kubeconfig");
+            }
+            (None, Some(_)) => Kubeconfig::read()
+                .ok()
+                .context("there is no usable kubeconfig")?,
             (Some(path), _) => {
-                std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+                std::fs::File::open(path)
+                    .with_context(|| format!("cannot read {}", path.display()))?;
                 // The parser's message can quote a line of the file, which may hold a token.
-                Kubeconfig::read_from(path).map_err(|_| anyhow!("{} is no kubeconfig", path.display()))?
+                Kubeconfig::read_from(path)
+                    .map_err(|_| anyhow!("{} is no kubeconfig", path.display()))?
             }
         };
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Config::from_custom_kubeconfig(kubeconfig, &options).await.context("cannot use the kubeconfig")
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..KubeConfigOptions::default()
+        };
+        Config::from_custom_kubeconfig(kubeconfig, &options)
+            .await
+            .context("cannot use the kubeconfig")
     }
 }
 
@@ -61,7 +78,11 @@ pub struct Namespaces {
 impl Namespaces {
     /// Absent for all. With neither flag it is the kubeconfig's, as for kubectl.
     pub fn chosen<'a>(&'a self, client: &'a Client) -> Option<&'a str> {
-        (!self.all_namespaces).then(|| self.namespace.as_deref().unwrap_or(client.default_namespace()))
+        (!self.all_namespaces).then(|| {
+            self.namespace
+                .as_deref()
+                .unwrap_or(client.default_namespace())
+        })
     }
 
     pub fn is_given(&self) -> bool {
@@ -71,7 +92,9 @@ impl Namespaces {
 
 fn namespace_name(text: &str) -> Result<String, &'static str> {
     let rule = "a namespace's name has up to 63 lower-case letters, digits and hyphens";
-    names::is_object_name(text).then(|| text.to_owned()).ok_or(rule)
+    names::is_object_name(text)
+        .then(|| text.to_owned())
+        .ok_or(rule)
 }
 
 /// Across all namespaces, if none is named.
@@ -79,7 +102,10 @@ pub fn within<K>(client: &Client, namespace: Option<&str>) -> Api<K>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
 {
-    namespace.map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name))
+    namespace.map_or_else(
+        || Api::all(client.clone()),
+        |name| Api::namespaced(client.clone(), name),
+    )
 }
 
 /// The library's text repeats each cause, and adds a dump of the reply.
@@ -117,7 +143,10 @@ where
     let listed = api.list(selectors).await.map_err(|error| {
         let failed = format!("cannot list {}", K::plural(&()));
         match refusal(&error) {
-            Some(404) => anyhow!("the cluster has no {}: is migfit installed?", K::plural(&())),
+            Some(404) => anyhow!(
+                "the cluster has no {}: is migfit installed?",
+                K::plural(&())
+            ),
             Some(403) => anyhow!(Forbidden(plain(error))).context(failed),
             _ => plain(error).context(failed),
         }

@@ -24,12 +24,22 @@ pub fn run(args: &Args, mut root: Command) -> Result<()> {
 pub fn for_kubectl(mut root: Command, words: &[OsString]) -> String {
     root.build();
     let mut before = words.to_vec();
-    let begun = before.pop().unwrap_or_default().to_string_lossy().into_owned();
-    let previous = before.last().map(|word| word.to_string_lossy().into_owned()).unwrap_or_default();
+    let begun = before
+        .pop()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
+    let previous = before
+        .last()
+        .map(|word| word.to_string_lossy().into_owned())
+        .unwrap_or_default();
     plugin::command_first(&mut before);
     let mut choices = match before.first().and_then(|name| root.find_subcommand(name)) {
         Some(command) => within(command, &previous, &begun),
-        None => root.get_subcommands().map(|command| command.get_name().to_owned()).collect(),
+        None => root
+            .get_subcommands()
+            .map(|command| command.get_name().to_owned())
+            .collect(),
     };
     choices.retain(|choice| choice.starts_with(&begun));
     choices.push(if choices.is_empty() { ":0" } else { ":4" }.into());
@@ -42,9 +52,18 @@ fn within(command: &Command, previous: &str, begun: &str) -> Vec<String> {
         return command.get_arguments().filter_map(long).collect();
     }
     let is_previous = |arg: &&Arg| {
-        let spellings = [long(arg), arg.get_short().map(|letter| format!("-{letter}"))];
+        let spellings = [
+            long(arg),
+            arg.get_short().map(|letter| format!("-{letter}")),
+        ];
         arg.get_action().takes_values() && spellings.iter().flatten().any(|flag| flag == previous)
     };
-    let arg = command.get_arguments().find(is_previous).or(command.get_positionals().next());
-    arg.into_iter().flat_map(Arg::get_possible_values).map(|value| value.get_name().to_owned()).collect()
+    let arg = command
+        .get_arguments()
+        .find(is_previous)
+        .or(command.get_positionals().next());
+    arg.into_iter()
+        .flat_map(Arg::get_possible_values)
+        .map(|value| value.get_name().to_owned())
+        .collect()
 }

@@ -24,25 +24,33 @@ pub fn run(
     work: impl AsyncFnOnce(kube::Client, watch::Receiver<bool>) -> Result<()>,
 ) -> Result<()> {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
-    let lines =
-        tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(std::io::stderr);
+    let lines = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_ansi(false)
+        .with_writer(std::io::stderr);
     if logs.log_format == Format::Text {
         lines.init();
         return until_stopped(work);
     }
     lines.json().flatten_event(true).init();
     // The last line is the one that a collector most needs to parse.
-    std::panic::set_hook(Box::new(|panic| tracing::error!(error = %panic, "an internal error")));
+    std::panic::set_hook(Box::new(
+        |panic| tracing::error!(error = %panic, "an internal error"),
+    ));
     until_stopped(work).inspect_err(|error| {
         tracing::error!(error = format!("{error:#}"), "cannot go on");
         std::process::exit(1)
     })
 }
 
-fn until_stopped(work: impl AsyncFnOnce(kube::Client, watch::Receiver<bool>) -> Result<()>) -> Result<()> {
+fn until_stopped(
+    work: impl AsyncFnOnce(kube::Client, watch::Receiver<bool>) -> Result<()>,
+) -> Result<()> {
     super::block_on(async {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let (mut terminate, mut interrupt) = (
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        );
         let (tell, stop) = watch::channel(false);
         tokio::spawn(async move {
             tokio::select! {
@@ -52,9 +60,17 @@ fn until_stopped(work: impl AsyncFnOnce(kube::Client, watch::Receiver<bool>) -> 
             tracing::info!("stopping");
             tell.send_replace(true);
         });
-        let mut config = kube::Config::infer().await.context("cannot find a cluster")?;
+        let mut config = kube::Config::infer()
+            .await
+            .context("cannot find a cluster")?;
         // Every loop tries again by itself, with fresh facts. The client would sit on a refused eviction for minutes.
         config.default_retry = false;
-        work(config.try_into().context("cannot use the cluster's settings")?, stop).await
+        work(
+            config
+                .try_into()
+                .context("cannot use the cluster's settings")?,
+            stop,
+        )
+        .await
     })
 }

@@ -36,8 +36,13 @@ pub fn read(path: &Path) -> Result<Vec<Value>> {
 fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
     // PowerShell's `>` writes UTF-16, which its byte order mark gives away.
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
-    ensure!(!is_damaged, "it is not text in UTF-8, or in UTF-16 with a byte order mark");
-    let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
+    ensure!(
+        !is_damaged,
+        "it is not text in UTF-8, or in UTF-16 with a byte order mark"
+    );
+    let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text)
+        .into_iter()
+        .collect();
     let documents = as_json.or_else(|_| {
         // `defaultMode: 0644` is octal to Kubernetes. A snippet of the file could show a secret.
         let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
@@ -45,16 +50,25 @@ fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
             .map_err(|error| anyhow!("it is neither YAML nor JSON: {error}"))
     })?;
     let mut objects = Vec::new();
-    documents.into_iter().try_for_each(|document| flatten(document, &mut objects))?;
+    documents
+        .into_iter()
+        .try_for_each(|document| flatten(document, &mut objects))?;
     Ok(objects)
 }
 
 fn flatten(mut document: Value, objects: &mut Vec<Value>) -> Result<()> {
     match document["kind"].as_str() {
         None if document.is_null() => {}
-        None => bail!("object {} has no kind, so it is no Kubernetes object", objects.len() + 1),
+        None => bail!(
+            "object {} has no kind, so it is no Kubernetes object",
+            objects.len() + 1
+        ),
         Some(kind) if kind.ends_with("List") && document["items"].is_array() => {
-            for item in document["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
+            for item in document["items"]
+                .as_array_mut()
+                .map(std::mem::take)
+                .unwrap_or_default()
+            {
                 flatten(item, objects)?;
             }
         }
@@ -65,10 +79,21 @@ fn flatten(mut document: Value, objects: &mut Vec<Value>) -> Result<()> {
 
 pub fn title(object: &Value) -> String {
     let metadata = &object["metadata"];
-    let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or("(no name)");
-    let namespace =
-        metadata["namespace"].as_str().map(|namespace| format!("{namespace}/")).unwrap_or_default();
-    one_line(&format!("{} {namespace}{name}", object["kind"].as_str().unwrap_or_default()), 200)
+    let name = metadata["name"]
+        .as_str()
+        .or(metadata["generateName"].as_str())
+        .unwrap_or("(no name)");
+    let namespace = metadata["namespace"]
+        .as_str()
+        .map(|namespace| format!("{namespace}/"))
+        .unwrap_or_default();
+    one_line(
+        &format!(
+            "{} {namespace}{name}",
+            object["kind"].as_str().unwrap_or_default()
+        ),
+        200,
+    )
 }
 
 /// A pod as an object's controller would make it.
@@ -96,12 +121,17 @@ impl Template {
         let is_it = |(known, kind, _): &&(&str, &str, &str)| {
             object["kind"] == *kind && group.is_none_or(|group| group == *known)
         };
-        let Some((known_group, _, pointer)) = KINDS.iter().find(is_it) else { return Ok(None) };
+        let Some((known_group, _, pointer)) = KINDS.iter().find(is_it) else {
+            return Ok(None);
+        };
         let has_containers = |pod: &&Value| pod["spec"]["containers"].get(0).is_some();
         let pod = object.pointer(pointer).filter(has_containers);
         let mut pod = pod
             .with_context(|| {
-                format!("it has no {}", format!("{pointer}/spec/containers")[1..].replace('/', "."))
+                format!(
+                    "it has no {}",
+                    format!("{pointer}/spec/containers")[1..].replace('/', ".")
+                )
             })?
             .clone();
 
@@ -111,13 +141,18 @@ impl Template {
             .and_then(|spec| object.pointer(spec));
         let is_indexed = job.is_some_and(|job| job["completionMode"] == "Indexed");
         if is_indexed {
-            json_patch::merge(&mut pod, &json!({"metadata": {"annotations": {COMPLETION_INDEX: "0"}}}));
+            json_patch::merge(
+                &mut pod,
+                &json!({"metadata": {"annotations": {COMPLETION_INDEX: "0"}}}),
+            );
         }
         Ok(Some(Self {
             pod,
             namespace: object["metadata"]["namespace"].as_str().map(String::from),
             job: job.map(|spec| job_settings(object, spec)).transpose()?,
-            is_replicated: ["Deployment", "ReplicaSet"].iter().any(|kind| object["kind"] == *kind),
+            is_replicated: ["Deployment", "ReplicaSet"]
+                .iter()
+                .any(|kind| object["kind"] == *kind),
             pointer,
             is_indexed,
         }))
@@ -125,13 +160,22 @@ impl Template {
 
     pub fn owner(&self, pod: &Pod) -> Owner {
         let owner = Owner::of(pod, self.job.as_ref());
-        Owner { will_retry: owner.will_retry || self.is_replicated, ..owner }
+        Owner {
+            will_retry: owner.will_retry || self.is_replicated,
+            ..owner
+        }
     }
 
     pub fn write_back(&self, mut pod: Value, object: &mut Value) {
         if self.is_indexed {
-            json_patch::merge(&mut pod, &json!({"metadata": {"annotations": {COMPLETION_INDEX: null}}}));
+            json_patch::merge(
+                &mut pod,
+                &json!({"metadata": {"annotations": {COMPLETION_INDEX: null}}}),
+            );
         }
-        object.pointer_mut(self.pointer).into_iter().for_each(|place| *place = pod.take());
+        object
+            .pointer_mut(self.pointer)
+            .into_iter()
+            .for_each(|place| *place = pod.take());
     }
 }

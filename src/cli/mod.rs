@@ -64,7 +64,10 @@ enum Command {
 pub fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
     if plugin::is_completing(&words) {
-        return exit_code(print(&completions::for_kubectl(Command::command(), &words[1..])));
+        return exit_code(print(&completions::for_kubectl(
+            Command::command(),
+            &words[1..],
+        )));
     }
     let result = match Command::parse_from(plugin::arguments(words)) {
         Command::Status(args) => status::run(&args),
@@ -100,7 +103,10 @@ fn exit_code(result: Result<()>) -> ExitCode {
 
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     // A GPU node has a hundred cores or more, and a thread for each would only cost memory.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build();
     runtime.context("cannot start")?.block_on(work)
 }
 
@@ -117,7 +123,9 @@ fn read_input(path: &Path) -> std::io::Result<Vec<u8>> {
 /// A reader that stops early, such as `head`, is no error.
 fn print(text: &str) -> Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the output")
+        }
         _ => Ok(()),
     }
 }
@@ -138,7 +146,10 @@ impl Format {
 }
 
 fn to_yaml(documents: &[impl serde::Serialize]) -> Result<String> {
-    let texts = documents.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>();
+    let texts = documents
+        .iter()
+        .map(serde_saphyr::to_string)
+        .collect::<Result<Vec<_>, _>>();
     Ok(texts.context("cannot write YAML")?.join("---\n"))
 }
 

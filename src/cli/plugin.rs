@@ -4,11 +4,21 @@ use std::ffi::OsString;
 use std::path::Path;
 
 /// People type these before the command, since kubectl takes them there.
-const FLAGS_WITH_VALUES: [&str; 6] = ["-n", "--namespace", "-o", "--output", "--context", "--kubeconfig"];
+const FLAGS_WITH_VALUES: [&str; 6] = [
+    "-n",
+    "--namespace",
+    "-o",
+    "--output",
+    "--context",
+    "--kubeconfig",
+];
 const SWITCHES: [&str; 2] = ["-A", "--all-namespaces"];
 
 fn is_called(words: &[OsString], name: &str) -> bool {
-    words.first().and_then(|program| Path::new(program).file_name()).is_some_and(|file| file == name)
+    words
+        .first()
+        .and_then(|program| Path::new(program).file_name())
+        .is_some_and(|file| file == name)
 }
 
 /// kubectl asks a program of this name what may come next.
@@ -33,7 +43,10 @@ pub fn command_first(words: &mut [OsString]) {
         if !word.starts_with('-') {
             return words[..=index].rotate_right(1);
         }
-        index += match FLAGS_WITH_VALUES.iter().find_map(|flag| word.strip_prefix(flag)) {
+        index += match FLAGS_WITH_VALUES
+            .iter()
+            .find_map(|flag| word.strip_prefix(flag))
+        {
             Some("") => 2,
             Some(_attached_value) => 1,
             None if SWITCHES.contains(&&*word) => 1,
@@ -49,12 +62,18 @@ mod tests {
     #[test]
     fn only_kubectls_own_flags_are_moved_behind_the_command() {
         for (typed, expected) in [
-            ("migfit -n status report -o csv", "migfit|report|-n|status|-o|csv"),
+            (
+                "migfit -n status report -o csv",
+                "migfit|report|-n|status|-o|csv",
+            ),
             (
                 "/bin/kubectl-migfit -A --context=a -ojson status b",
                 "kubectl migfit|status|-A|--context=a|-ojson|b",
             ),
-            ("migfit measure -- train -n 3", "migfit|measure|--|train|-n|3"),
+            (
+                "migfit measure -- train -n 3",
+                "migfit|measure|--|train|-n|3",
+            ),
             ("migfit --version status", "migfit|--version|status"),
             ("migfit -n", "migfit|-n"),
         ] {

@@ -40,7 +40,10 @@ pub struct Row {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    ensure!(args.buckets.is_sorted_by(|a, b| a < b), "--buckets must rise from each to the next");
+    ensure!(
+        args.buckets.is_sorted_by(|a, b| a < b),
+        "--buckets must rise from each to the next"
+    );
     let mut rows = Vec::new();
     for path in &args.paths {
         rows.extend(count_all(path, &args.buckets)?);
@@ -66,16 +69,25 @@ fn inputs(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let mut files = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "json") && !file.is_dir());
+    let mut files = fs::read_dir(path)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
+    files.retain(|file| {
+        file.extension()
+            .is_some_and(|extension| extension == "json")
+            && !file.is_dir()
+    });
     ensure!(!files.is_empty(), "the folder has no *.json");
     files.sort();
     Ok(files)
 }
 
 fn count(file: &Path, buckets: &[u64]) -> Result<Vec<Row>> {
-    let source: Box<dyn Read> =
-        if file == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(File::open(file)?) };
+    let source: Box<dyn Read> = if file == Path::new("-") {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(File::open(file)?)
+    };
     let mut json = BufReader::new(source);
     match json.fill_buf()? {
         [] => bail!("it is empty"),
@@ -88,7 +100,8 @@ fn count(file: &Path, buckets: &[u64]) -> Result<Vec<Row>> {
     let jobs = alphafold3::read_jobs(json)?;
     ensure!(!jobs.is_empty(), "its list of jobs is empty");
     let row = |job: Job| {
-        let tokens = alphafold3::count_tokens(&job, |path| read_unpacked(&file.with_file_name(path)))?;
+        let tokens =
+            alphafold3::count_tokens(&job, |path| read_unpacked(&file.with_file_name(path)))?;
         Ok(Row {
             file: file.display().to_string(),
             name: job.name,
@@ -104,9 +117,13 @@ fn read_unpacked(path: &Path) -> Result<String> {
     let (packed, mut bytes) = (fs::read(path)?, Vec::new());
     let mut source = &packed[..];
     match source {
-        [0x1f, 0x8b, ..] => _ = flate2::read::MultiGzDecoder::new(source).read_to_end(&mut bytes)?,
+        [0x1f, 0x8b, ..] => {
+            _ = flate2::read::MultiGzDecoder::new(source).read_to_end(&mut bytes)?
+        }
         [0xfd, b'7', b'z', b'X', b'Z', ..] => lzma_rs::xz_decompress(&mut source, &mut bytes)?,
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => _ = StreamingDecoder::new(source)?.read_to_end(&mut bytes)?,
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+            _ = StreamingDecoder::new(source)?.read_to_end(&mut bytes)?
+        }
         _ => bytes = packed,
     }
     String::from_utf8(bytes).context("it is not text")
@@ -114,7 +131,12 @@ fn read_unpacked(path: &Path) -> Result<String> {
 
 fn table(rows: &[Row]) -> String {
     let cells = |row: &Row| {
-        [one_line(&row.file, 200), one_line(&row.name, 80), row.tokens.to_string(), row.bucket.to_string()]
+        [
+            one_line(&row.file, 200),
+            one_line(&row.name, 80),
+            row.tokens.to_string(),
+            row.bucket.to_string(),
+        ]
     };
     super::table::table(["FILE", "JOB", "TOKENS", "BUCKET"], rows.iter().map(cells))
 }

@@ -37,13 +37,20 @@ fn kind(node: &Node, gpu_node: &GpuNode) -> u64 {
         .collect();
     (taints, spec.and_then(|spec| spec.unschedulable)).hash(&mut hasher);
     if let Some(status) = &gpu_node.status {
-        let mut cards: Vec<_> =
-            status.cards.iter().map(|card| (&card.model, card.mig_enabled, card.switchable)).collect();
+        let mut cards: Vec<_> = status
+            .cards
+            .iter()
+            .map(|card| (&card.model, card.mig_enabled, card.switchable))
+            .collect();
         cards.sort_unstable();
         (cards, &status.models, status.is_served(node)).hash(&mut hasher);
         if !status.is_served(node) {
-            let slices: Vec<_> =
-                status.cards.iter().flat_map(|card| &card.devices).map(|device| &device.slice).collect();
+            let slices: Vec<_> = status
+                .cards
+                .iter()
+                .flat_map(|card| &card.devices)
+                .map(|device| &device.slice)
+                .collect();
             (slices, pods::node_gpu_capacity(node)).hash(&mut hasher);
         }
     }
@@ -52,8 +59,15 @@ fn kind(node: &Node, gpu_node: &GpuNode) -> u64 {
 
 impl Fleet {
     pub fn new(nodes: Vec<(Arc<Node>, Arc<GpuNode>)>) -> Self {
-        let kinds = nodes.iter().map(|(node, gpu_node)| kind(node, gpu_node)).collect();
-        Self { nodes, kinds, groupings: Mutex::default() }
+        let kinds = nodes
+            .iter()
+            .map(|(node, gpu_node)| kind(node, gpu_node))
+            .collect();
+        Self {
+            nodes,
+            kinds,
+            groupings: Mutex::default(),
+        }
     }
 
     pub fn nodes(&self) -> &[(Arc<Node>, Arc<GpuNode>)] {
@@ -61,8 +75,11 @@ impl Fleet {
     }
 
     pub fn decides_like(&self, other: &Self) -> bool {
-        let mut pairs =
-            self.nodes.iter().zip(&other.nodes).map(|((a, _), (b, _))| (&a.metadata, &b.metadata));
+        let mut pairs = self
+            .nodes
+            .iter()
+            .zip(&other.nodes)
+            .map(|((a, _), (b, _))| (&a.metadata, &b.metadata));
         self.kinds == other.kinds && pairs.all(|(a, b)| a.name == b.name && a.labels == b.labels)
     }
 
@@ -72,11 +89,18 @@ impl Fleet {
             Some(keys) => self.grouped_by(keys),
             None => (0..self.nodes.len()).map(|index| (index, 1)).collect(),
         };
-        groups.iter().map(|(index, count)| (&*self.nodes[*index].0, &*self.nodes[*index].1, *count)).collect()
+        groups
+            .iter()
+            .map(|(index, count)| (&*self.nodes[*index].0, &*self.nodes[*index].1, *count))
+            .collect()
     }
 
     fn grouped_by(&self, keys: BTreeSet<String>) -> Groups {
-        let groupings = || self.groupings.lock().unwrap_or_else(PoisonError::into_inner);
+        let groupings = || {
+            self.groupings
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
         if let Some(groups) = groupings().get(&keys) {
             return groups.clone();
         }

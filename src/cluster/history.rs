@@ -30,26 +30,46 @@ impl History {
         origin: &Origin,
         in_namespace: impl FnOnce() -> Vec<Arc<GpuWorkload>>,
     ) -> Self {
-        let limits = own.map(|workload| workload.spec.clone()).unwrap_or_default();
+        let limits = own
+            .map(|workload| workload.spec.clone())
+            .unwrap_or_default();
         let own = own.and_then(|workload| workload.status.as_ref());
-        let mut history = Self { limits, ..own.map(GpuWorkloadStatus::to_history).unwrap_or_default() };
-        let has_run_it = |status: &&GpuWorkloadStatus| {
-            status.history.iter().any(|record| record.setup.image == origin.image)
+        let mut history = Self {
+            limits,
+            ..own.map(GpuWorkloadStatus::to_history).unwrap_or_default()
         };
-        let others = if own.iter().any(has_run_it) { Vec::new() } else { in_namespace() };
-        let statuses = own.into_iter().chain(others.iter().filter_map(|workload| workload.status.as_ref()));
+        let has_run_it = |status: &&GpuWorkloadStatus| {
+            status
+                .history
+                .iter()
+                .any(|record| record.setup.image == origin.image)
+        };
+        let others = if own.iter().any(has_run_it) {
+            Vec::new()
+        } else {
+            in_namespace()
+        };
+        let statuses = own.into_iter().chain(
+            others
+                .iter()
+                .filter_map(|workload| workload.status.as_ref()),
+        );
         let witnesses: Vec<_> = statuses.filter(has_run_it).collect();
         history.learned.fell_back |= witnesses.iter().any(|status| status.leaves_fraction);
         let records = witnesses.iter().flat_map(|status| &status.history);
-        history.learned.python_path =
-            python_path(records.filter(|record| record.setup.image == origin.image), origin);
+        history.learned.python_path = python_path(
+            records.filter(|record| record.setup.image == origin.image),
+            origin,
+        );
         history
     }
 
     /// Adds a run that was out of memory, unless a recorded one says as much.
     pub fn add_failure(&mut self, failure: &Run) {
         let says_as_much = |run: &Run| {
-            run.outcome == failure.outcome && run.size == failure.size && run.capacity >= failure.capacity
+            run.outcome == failure.outcome
+                && run.size == failure.size
+                && run.capacity >= failure.capacity
         };
         if !self.runs.iter().any(says_as_much) {
             self.runs.push(failure.clone());
@@ -58,9 +78,13 @@ impl History {
 }
 
 /// After a failure the path is learnt anew: the tag may have been pushed again, with another path.
-fn python_path<'a>(records: impl Iterator<Item = &'a RunRecord>, origin: &Origin) -> Option<String> {
-    let has_failed =
-        |record: &RunRecord| record.run.outcome == Outcome::Failed && !record.setup.hides_python_path;
+fn python_path<'a>(
+    records: impl Iterator<Item = &'a RunRecord>,
+    origin: &Origin,
+) -> Option<String> {
+    let has_failed = |record: &RunRecord| {
+        record.run.outcome == Outcome::Failed && !record.setup.hides_python_path
+    };
     // What a script or a Secret may have set is known only for pods that are started in the same way.
     let applies = |record: &RunRecord| {
         record.python_path.as_ref().is_some_and(|path| {
@@ -68,37 +92,70 @@ fn python_path<'a>(records: impl Iterator<Item = &'a RunRecord>, origin: &Origin
             record.setup.launch == origin.launch || is_the_images && !origin.reads_secrets
         })
     };
-    let latest =
-        records.filter(|record| applies(record) || has_failed(record)).max_by_key(|record| record.ended)?;
+    let latest = records
+        .filter(|record| applies(record) || has_failed(record))
+        .max_by_key(|record| record.ended)?;
     latest.python_path.clone().filter(|_| !has_failed(latest))
 }
 
 impl GpuWorkloadStatus {
     pub fn runs(&self) -> Vec<Run> {
-        self.history.iter().map(|record| record.run.clone()).collect()
+        self.history
+            .iter()
+            .map(|record| record.run.clone())
+            .collect()
     }
 
     pub fn to_history(&self) -> History {
-        let recognised = self.history.iter().rfind(|record| record.seen.framework.is_some());
-        let mut successes = self.history.iter().filter(|record| record.run.outcome.is_success());
+        let recognised = self
+            .history
+            .iter()
+            .rfind(|record| record.seen.framework.is_some());
+        let mut successes = self
+            .history
+            .iter()
+            .filter(|record| record.run.outcome.is_success());
         let learned = Learned {
             seen: recognised.map(|record| record.seen).unwrap_or_default(),
-            own_fraction: recognised
-                .and_then(|record| record.seen.fraction.filter(|seen| Some(*seen) != record.setup.fraction)),
-            spills: recognised.is_some_and(|record| record.run.unified && record.setup.fraction <= Some(1.0)),
+            own_fraction: recognised.and_then(|record| {
+                record
+                    .seen
+                    .fraction
+                    .filter(|seen| Some(*seen) != record.setup.fraction)
+            }),
+            spills: recognised
+                .is_some_and(|record| record.run.unified && record.setup.fraction <= Some(1.0)),
             fell_back: self.leaves_fraction,
             python_path: None,
-            probe_reports: successes.clone().next_back().is_some_and(|record| record.run.probed.is_some()),
+            probe_reports: successes
+                .clone()
+                .next_back()
+                .is_some_and(|record| record.run.probed.is_some()),
             jax_pool: successes
                 .rfind(|record| record.run.probed.is_some())
-                .and_then(|record| record.run.probed.filter(|_| record.seen.pool_of == Some(Framework::Jax))),
+                .and_then(|record| {
+                    record
+                        .run
+                        .probed
+                        .filter(|_| record.seen.pool_of == Some(Framework::Jax))
+                }),
         };
         let mut in_doubt = Vec::new();
-        for RunRecord { run, cause_is_hidden, .. } in &self.history {
+        for RunRecord {
+            run,
+            cause_is_hidden,
+            ..
+        } in &self.history
+        {
             in_doubt.retain(|size| !run.outcome.is_success() || run.size < *size);
             in_doubt.extend(cause_is_hidden.then_some(run.size));
         }
-        History { runs: self.runs(), learned, in_doubt, limits: GpuWorkloadSpec::default() }
+        History {
+            runs: self.runs(),
+            learned,
+            in_doubt,
+            limits: GpuWorkloadSpec::default(),
+        }
     }
 }
 
@@ -109,11 +166,15 @@ mod tests {
     use super::*;
 
     fn workload(history: Value) -> GpuWorkload {
-        serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": {"history": history}})).unwrap()
+        serde_json::from_value(json!({"metadata": {}, "spec": {}, "status": {"history": history}}))
+            .unwrap()
     }
 
     fn origin() -> Origin {
-        Origin { image: "a".into(), ..Origin::default() }
+        Origin {
+            image: "a".into(),
+            ..Origin::default()
+        }
     }
 
     fn ran(image: &str, outcome: &str, path: Option<&str>) -> Value {
@@ -123,22 +184,37 @@ mod tests {
     #[test]
     fn the_path_comes_from_any_run_of_the_image_until_one_fails() {
         let path = |own: Value, other: Value| {
-            History::of(Some(&workload(own)), &origin(), || vec![Arc::new(workload(other))])
-                .learned
-                .python_path
+            History::of(Some(&workload(own)), &origin(), || {
+                vec![Arc::new(workload(other))]
+            })
+            .learned
+            .python_path
         };
         let good = ran("a", "Succeeded", Some("/a"));
-        assert_eq!(path(json!([good, ran("b", "Succeeded", Some("/b"))]), json!([])).as_deref(), Some("/a"));
+        assert_eq!(
+            path(json!([good, ran("b", "Succeeded", Some("/b"))]), json!([])).as_deref(),
+            Some("/a")
+        );
         assert_eq!(path(json!([]), json!([good])).as_deref(), Some("/a"));
-        assert_eq!(path(json!([good, ran("a", "Failed", None)]), json!([good])), None);
+        assert_eq!(
+            path(json!([good, ran("a", "Failed", None)]), json!([good])),
+            None
+        );
     }
 
     #[test]
     fn a_path_that_a_script_may_have_set_is_kept_to_pods_that_start_alike() {
         let path = |seen: &str, launch: &str, reads_secrets| {
             let record = json!({"setup": {"image": "a", "launch": "script"}, "pythonPath": seen});
-            let origin = Origin { launch: launch.into(), reads_secrets, ..origin() };
-            History::of(Some(&workload(json!([record]))), &origin, Vec::new).learned.python_path.is_some()
+            let origin = Origin {
+                launch: launch.into(),
+                reads_secrets,
+                ..origin()
+            };
+            History::of(Some(&workload(json!([record]))), &origin, Vec::new)
+                .learned
+                .python_path
+                .is_some()
         };
         assert!(path("/a", "script", true) && path("", "other", false));
         assert!(!path("/a", "", false) && !path("", "other", true));
@@ -148,14 +224,18 @@ mod tests {
     fn a_hidden_failure_is_in_doubt_until_as_large_a_run_succeeds() {
         let hidden = |size| json!({"outcome": "Failed", "causeIsHidden": true, "size": size});
         let history = json!([hidden(2), hidden(8), {"outcome": "Succeeded", "size": 4}]);
-        assert_eq!(workload(history).status.unwrap().to_history().in_doubt, [Some(8.0)]);
+        assert_eq!(
+            workload(history).status.unwrap().to_history().in_doubt,
+            [Some(8.0)]
+        );
     }
 
     #[test]
     fn only_what_migfit_did_not_set_is_the_programs_own() {
         let learned = |seen: f64, given: Option<f64>| {
             let record = json!({"framework": "jax", "fraction": seen, "unified": seen > 1.0, "setup": {"fraction": given}});
-            let learned = History::of(Some(&workload(json!([record]))), &origin(), Vec::new).learned;
+            let learned =
+                History::of(Some(&workload(json!([record]))), &origin(), Vec::new).learned;
             (learned.own_fraction, learned.spills)
         };
         assert_eq!(learned(0.89, Some(0.89)), (None, false));

@@ -50,7 +50,10 @@ pub struct Pick {
 
 impl From<&Candidate> for Pick {
     fn from(slice: &Candidate) -> Self {
-        Self { resource: Resource::Slice(slice.profile.clone()), memory: slice.memory }
+        Self {
+            resource: Resource::Slice(slice.profile.clone()),
+            memory: slice.memory,
+        }
     }
 }
 
@@ -87,16 +90,28 @@ impl<'a> Site<'a> {
             }));
         }
         offers.retain(|offer| served || advertised.contains_key(&offer.resource));
-        Self { node, status, served, count: 1, offers }
+        Self {
+            node,
+            status,
+            served,
+            count: 1,
+            offers,
+        }
     }
 
     /// The kubelet may hand out any device of that name, so the smallest counts.
     fn memory_of(&self, resource: &Resource) -> Option<Mib> {
-        self.offers.iter().filter(|offer| offer.resource == *resource).map(|offer| offer.memory).min()
+        self.offers
+            .iter()
+            .filter(|offer| offer.resource == *resource)
+            .map(|offer| offer.memory)
+            .min()
     }
 
     fn has_memory(&self) -> bool {
-        self.offers.iter().any(|offer| self.memory_of(&offer.resource) > Some(Mib(0)))
+        self.offers
+            .iter()
+            .any(|offer| self.memory_of(&offer.resource) > Some(Mib(0)))
     }
 
     fn can_supply(&self, pick: &Pick) -> bool {
@@ -106,40 +121,61 @@ impl<'a> Site<'a> {
     fn can_hold(&self, counts: &pods::Counts) -> bool {
         if !self.served {
             let advertised = pods::node_gpu_capacity(self.node);
-            return counts.iter().all(|(resource, count)| advertised.get(resource) >= Some(count));
+            return counts
+                .iter()
+                .all(|(resource, count)| advertised.get(resource) >= Some(count));
         }
         // Whole cards come first from those that can be nothing else.
         let mut cards: Vec<_> = self.status.cards_with_models().collect();
         cards.sort_by_key(|(card, _)| (card.mig_enabled && !card.switchable, card.switchable));
-        let wanted_whole = counts.get(&Resource::Card).map_or(0, |count| *count as usize);
-        let Some((whole, others)) = cards.split_at_checked(wanted_whole) else { return false };
-        let sliced = others.iter().filter(|(card, _)| card.mig_enabled || card.switchable);
-        let host = Host { cards: sliced.map(|(_, model)| Card::empty(model)).collect(), ..Host::default() };
-        whole.iter().all(|(card, _)| !card.mig_enabled || card.switchable)
+        let wanted_whole = counts
+            .get(&Resource::Card)
+            .map_or(0, |count| *count as usize);
+        let Some((whole, others)) = cards.split_at_checked(wanted_whole) else {
+            return false;
+        };
+        let sliced = others
+            .iter()
+            .filter(|(card, _)| card.mig_enabled || card.switchable);
+        let host = Host {
+            cards: sliced.map(|(_, model)| Card::empty(model)).collect(),
+            ..Host::default()
+        };
+        whole
+            .iter()
+            .all(|(card, _)| !card.mig_enabled || card.switchable)
             && host.can_hold(&pods::profiles(counts))
     }
 }
 
 impl<'a> Offers<'a> {
     pub fn anywhere(nodes: &'a [(Arc<Node>, Arc<GpuNode>)]) -> Self {
-        let sites =
-            nodes.iter().filter_map(|(node, gpu_node)| Some(Site::new(node, gpu_node.status.as_ref()?)));
+        let sites = nodes
+            .iter()
+            .filter_map(|(node, gpu_node)| Some(Site::new(node, gpu_node.status.as_ref()?)));
         Self(sites.filter(|site| !site.offers.is_empty()).collect())
     }
 
     /// On the nodes that the pod may use, those that are cordoned or down included.
     pub fn eventually(nodes: &'a [(Arc<Node>, Arc<GpuNode>)], spec: &PodSpec) -> Self {
         let mut offers = Self::anywhere(nodes);
-        offers.0.retain(|site| scheduling::may_run_later(spec, site.node));
+        offers
+            .0
+            .retain(|site| scheduling::may_run_later(spec, site.node));
         offers
     }
 
     /// As [`Self::eventually`], with one node for each kind.
     pub fn by_kind(fleet: &'a Fleet, spec: &PodSpec) -> Self {
-        let allowed =
-            fleet.kinds_for(spec).into_iter().filter(|(node, ..)| scheduling::may_run_later(spec, node));
+        let allowed = fleet
+            .kinds_for(spec)
+            .into_iter()
+            .filter(|(node, ..)| scheduling::may_run_later(spec, node));
         let sites = allowed.filter_map(|(node, gpu_node, count)| {
-            Some(Site { count, ..Site::new(node, gpu_node.status.as_ref()?) })
+            Some(Site {
+                count,
+                ..Site::new(node, gpu_node.status.as_ref()?)
+            })
         });
         Self(sites.filter(|site| !site.offers.is_empty()).collect())
     }
@@ -156,15 +192,23 @@ impl<'a> Offers<'a> {
     pub fn shun_capability_7(&mut self) {
         let mut without = self.clone();
         let offers = without.0.iter_mut().flat_map(|site| &mut site.offers);
-        offers.filter(|offer| offer.is_capability_7).for_each(|offer| offer.memory = Mib(0));
+        offers
+            .filter(|offer| offer.is_capability_7)
+            .for_each(|offer| offer.memory = Mib(0));
         if without.0.iter().any(Site::has_memory) {
             *self = without;
         }
     }
 
     pub fn may_be_capability_7(&self, pick: &Pick) -> bool {
-        let offers = self.0.iter().filter(|site| site.can_supply(pick)).flat_map(|site| &site.offers);
-        offers.into_iter().any(|offer| offer.is_capability_7 && offer.resource == pick.resource)
+        let offers = self
+            .0
+            .iter()
+            .filter(|site| site.can_supply(pick))
+            .flat_map(|site| &site.offers);
+        offers
+            .into_iter()
+            .any(|offer| offer.is_capability_7 && offer.resource == pick.resource)
     }
 
     /// Only migfit's own device plugin mounts the probe.
@@ -197,11 +241,17 @@ impl<'a> Offers<'a> {
     }
 
     pub fn smallest(&self, resource: &Resource) -> Option<Mib> {
-        self.0.iter().filter_map(|site| site.memory_of(resource)).min()
+        self.0
+            .iter()
+            .filter_map(|site| site.memory_of(resource))
+            .min()
     }
 
     pub fn has_none_above(&self, memory: Mib) -> bool {
-        self.all().map(|offer| offer.memory).max().is_some_and(|largest| memory >= largest.times(SAME_SIZE))
+        self.all()
+            .map(|offer| offer.memory)
+            .max()
+            .is_some_and(|largest| memory >= largest.times(SAME_SIZE))
     }
 
     pub fn can_hold(&self, counts: &pods::Counts) -> bool {
@@ -211,7 +261,11 @@ impl<'a> Offers<'a> {
     /// One for each name. Where a name has several sizes, the smallest is trusted.
     pub fn slices(&self) -> Vec<Candidate> {
         let mut by_name = BTreeMap::<&str, &Profile>::new();
-        for profile in self.all().filter_map(|offer| offer.profile).filter(|profile| profile.is_plain()) {
+        for profile in self
+            .all()
+            .filter_map(|offer| offer.profile)
+            .filter(|profile| profile.is_plain())
+        {
             let known = by_name.entry(&profile.name).or_insert(profile);
             if (profile.memory, profile.sm_count) < (known.memory, known.sm_count) {
                 *known = profile;
@@ -225,39 +279,61 @@ impl<'a> Offers<'a> {
     pub fn full_card(&self, enough: Option<Mib>) -> Option<Pick> {
         let cards = self.0.iter().flat_map(|site| {
             let full = site.offers.iter().filter(|offer| offer.is_full_card);
-            full.filter_map(|offer| Some((&offer.resource, site.memory_of(&offer.resource)?, site.count)))
+            full.filter_map(|offer| {
+                Some((
+                    &offer.resource,
+                    site.memory_of(&offer.resource)?,
+                    site.count,
+                ))
+            })
         });
         let largest = cards.clone().map(|(_, memory, _)| memory).max()?;
-        let least = enough.filter(|enough| *enough <= largest).unwrap_or(largest.times(SAME_SIZE));
+        let least = enough
+            .filter(|enough| *enough <= largest)
+            .unwrap_or(largest.times(SAME_SIZE));
         let mut by_name = BTreeMap::<&Resource, (usize, Mib)>::new();
         for (resource, memory, nodes) in cards.filter(|(_, memory, _)| *memory >= least) {
             let (count, smallest) = by_name.entry(resource).or_insert((0, memory));
             (*count, *smallest) = (*count + nodes, memory.min(*smallest));
         }
-        let (resource, (_, memory)) = by_name.into_iter().rev().max_by_key(|(_, (count, _))| *count)?;
-        Some(Pick { resource: resource.clone(), memory })
+        let (resource, (_, memory)) = by_name
+            .into_iter()
+            .rev()
+            .max_by_key(|(_, (count, _))| *count)?;
+        Some(Pick {
+            resource: resource.clone(),
+            memory,
+        })
     }
 
     /// A rule that keeps the pod off nodes where a picked name stands for a smaller device. It names the
     /// nodes to avoid, not those to use, so that nodes which join later qualify.
     pub fn affinity(&self, picks: &[&Pick]) -> Option<NodeSelectorRequirement> {
         let too_small = |site: &&Site| {
-            picks.iter().any(|pick| site.memory_of(&pick.resource).is_some_and(|memory| memory < pick.memory))
+            picks.iter().any(|pick| {
+                site.memory_of(&pick.resource)
+                    .is_some_and(|memory| memory < pick.memory)
+            })
         };
         let (avoid, keep): (Vec<_>, Vec<_>) = self.0.iter().partition(too_small);
-        [PRODUCT_LABEL, "kubernetes.io/hostname"].into_iter().find_map(|key| {
-            let values = avoid
-                .iter()
-                .map(|site| site.node.labels().get(key).cloned())
-                .collect::<Option<BTreeSet<_>>>()?;
-            let spares_the_rest = keep
-                .iter()
-                .all(|site| site.node.labels().get(key).is_none_or(|value| !values.contains(value)));
-            (spares_the_rest && !values.is_empty()).then(|| NodeSelectorRequirement {
-                key: key.into(),
-                operator: "NotIn".into(),
-                values: Some(values.into_iter().collect()),
+        [PRODUCT_LABEL, "kubernetes.io/hostname"]
+            .into_iter()
+            .find_map(|key| {
+                let values = avoid
+                    .iter()
+                    .map(|site| site.node.labels().get(key).cloned())
+                    .collect::<Option<BTreeSet<_>>>()?;
+                let spares_the_rest = keep.iter().all(|site| {
+                    site.node
+                        .labels()
+                        .get(key)
+                        .is_none_or(|value| !values.contains(value))
+                });
+                (spares_the_rest && !values.is_empty()).then(|| NodeSelectorRequirement {
+                    key: key.into(),
+                    operator: "NotIn".into(),
+                    values: Some(values.into_iter().collect()),
+                })
             })
-        })
     }
 }

@@ -36,17 +36,33 @@ pub fn has_failed_pods(job: &Job) -> bool {
 
 impl Owner {
     pub fn of(pod: &Pod, job: Option<&Job>) -> Self {
-        let restarts_in_place =
-            pod.spec.as_ref().is_some_and(|spec| spec.restart_policy.as_deref() != Some("Never"));
+        let restarts_in_place = pod
+            .spec
+            .as_ref()
+            .is_some_and(|spec| spec.restart_policy.as_deref() != Some("Never"));
         let bears = |failures| job.is_some_and(|job| bears_failures(job, pod, failures));
-        let mut labels = pod.labels().keys().chain(job.into_iter().flat_map(|job| job.labels().keys()));
+        let mut labels = pod
+            .labels()
+            .keys()
+            .chain(job.into_iter().flat_map(|job| job.labels().keys()));
         Self {
             deadline_seconds: job.and_then(|job| job.spec.as_ref()?.active_deadline_seconds),
-            will_retry: bears(if restarts_in_place { FAILURES_BEFORE_EVICTION } else { 1 })
-                || controller(pod, &["ReplicaSet"]).is_some(),
+            will_retry: bears(if restarts_in_place {
+                FAILURES_BEFORE_EVICTION
+            } else {
+                1
+            }) || controller(pod, &["ReplicaSet"]).is_some(),
             will_replace: bears(1)
-                || controller(pod, &["ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"])
-                    .is_some(),
+                || controller(
+                    pod,
+                    &[
+                        "ReplicaSet",
+                        "StatefulSet",
+                        "DaemonSet",
+                        "ReplicationController",
+                    ],
+                )
+                .is_some(),
             is_queued_by_kueue: labels.any(|label| label.starts_with(KUEUE)),
         }
     }
@@ -54,7 +70,10 @@ impl Owner {
 
 fn failed_pods(job: &Job) -> i64 {
     job.status.as_ref().map_or(0, |status| {
-        let uncounted = status.uncounted_terminated_pods.as_ref().and_then(|pods| pods.failed.as_ref());
+        let uncounted = status
+            .uncounted_terminated_pods
+            .as_ref()
+            .and_then(|pods| pods.failed.as_ref());
         i64::from(status.failed.unwrap_or(0)) + uncounted.map_or(0, Vec::len) as i64
     })
 }
@@ -62,16 +81,29 @@ fn failed_pods(job: &Job) -> i64 {
 /// Pods that run side by side share one limit, and could each fail that often.
 fn bears_failures(job: &Job, pod: &Pod, failures: i64) -> bool {
     let Some(spec) = &job.spec else { return false };
-    let mut rules = spec.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
-    let at_once = spec.parallelism.unwrap_or(1).min(spec.completions.unwrap_or(i32::MAX)).max(1);
-    let limit = spec
-        .backoff_limit
-        .unwrap_or(spec.backoff_limit_per_index.map_or(DEFAULT_BACKOFF_LIMIT, |_| i32::MAX));
-    let index_failures =
-        pod.annotations().get(INDEX_FAILURES).and_then(|text| text.parse().ok()).unwrap_or(0);
+    let mut rules = spec
+        .pod_failure_policy
+        .iter()
+        .flat_map(|policy| &policy.rules);
+    let at_once = spec
+        .parallelism
+        .unwrap_or(1)
+        .min(spec.completions.unwrap_or(i32::MAX))
+        .max(1);
+    let limit = spec.backoff_limit.unwrap_or(
+        spec.backoff_limit_per_index
+            .map_or(DEFAULT_BACKOFF_LIMIT, |_| i32::MAX),
+    );
+    let index_failures = pod
+        .annotations()
+        .get(INDEX_FAILURES)
+        .and_then(|text| text.parse().ok())
+        .unwrap_or(0);
     !rules.any(|rule| rule.action.starts_with("Fail") && rule.on_exit_codes.is_some())
         && failed_pods(job) + failures * i64::from(at_once) <= i64::from(limit)
-        && spec.backoff_limit_per_index.is_none_or(|limit| index_failures < limit)
+        && spec
+            .backoff_limit_per_index
+            .is_none_or(|limit| index_failures < limit)
 }
 
 #[cfg(test)]
@@ -83,11 +115,10 @@ mod tests {
     #[test]
     fn a_pod_that_restarts_in_place_needs_an_owner_that_replaces_it() {
         let of = |version: &str, kind: &str, limit: Option<i32>| {
-            let owner =
-                json!({"apiVersion": version, "kind": kind, "name": "o", "uid": "u", "controller": true});
-            let pod =
-                json!({"metadata": {"ownerReferences": [owner]}, "spec": {"restartPolicy": "OnFailure"}});
-            let job = limit.map(|limit| from_value(json!({"spec": {"backoffLimit": limit}})).unwrap());
+            let owner = json!({"apiVersion": version, "kind": kind, "name": "o", "uid": "u", "controller": true});
+            let pod = json!({"metadata": {"ownerReferences": [owner]}, "spec": {"restartPolicy": "OnFailure"}});
+            let job =
+                limit.map(|limit| from_value(json!({"spec": {"backoffLimit": limit}})).unwrap());
             let owner = Owner::of(&from_value(pod).unwrap(), job.as_ref());
             (owner.will_retry, owner.will_replace)
         };
@@ -102,8 +133,7 @@ mod tests {
 
     #[test]
     fn a_job_retries_while_all_its_running_pods_could_fail() {
-        let fails_fast =
-            json!({"rules": [{"action": "FailJob", "onExitCodes": {"operator": "In", "values": [1]}}]});
+        let fails_fast = json!({"rules": [{"action": "FailJob", "onExitCodes": {"operator": "In", "values": [1]}}]});
         for (spec, status, expected) in [
             (json!({}), json!({}), true),
             (json!({"backoffLimit": 0}), json!({}), false),
@@ -114,7 +144,11 @@ mod tests {
                 false,
             ),
             (json!({"parallelism": 16}), json!({}), false),
-            (json!({"parallelism": 16, "backoffLimitPerIndex": 2}), json!({"failed": 90}), true),
+            (
+                json!({"parallelism": 16, "backoffLimitPerIndex": 2}),
+                json!({"failed": 90}),
+                true,
+            ),
             (json!({"backoffLimitPerIndex": 1}), json!({}), false),
             (json!({"podFailurePolicy": fails_fast}), json!({}), false),
         ] {

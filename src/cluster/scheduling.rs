@@ -13,7 +13,10 @@ pub fn may_run_now(spec: &PodSpec, node: &Node) -> bool {
         effect: "NoSchedule".into(),
         ..Taint::default()
     });
-    selects(spec, node) && taints(node).chain(&cordon).all(|taint| tolerates(spec, taint))
+    selects(spec, node)
+        && taints(node)
+            .chain(&cordon)
+            .all(|taint| tolerates(spec, taint))
 }
 
 /// As [`may_run_now`], once the node is ready, uncordoned and under no pressure.
@@ -25,11 +28,14 @@ pub fn may_run_later(spec: &PodSpec, node: &Node) -> bool {
 /// Equal for pods that may use the same nodes for the same reasons.
 pub fn constraints(spec: &PodSpec) -> String {
     // Maps with text for keys always serialise.
-    serde_json::to_string(&(&spec.node_selector, required_terms(spec), &spec.tolerations)).unwrap_or_default()
+    serde_json::to_string(&(&spec.node_selector, required_terms(spec), &spec.tolerations))
+        .unwrap_or_default()
 }
 
 fn taints(node: &Node) -> impl Iterator<Item = &Taint> {
-    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten())
+    node.spec
+        .iter()
+        .flat_map(|spec| spec.taints.iter().flatten())
 }
 
 fn tolerates(spec: &PodSpec, taint: &Taint) -> bool {
@@ -40,22 +46,34 @@ fn tolerates(spec: &PodSpec, taint: &Taint) -> bool {
         let (key, effect) = (text(&toleration.key), text(&toleration.effect));
         (key.is_empty() || key == taint.key)
             && (effect.is_empty() || effect == taint.effect)
-            && (text(&toleration.operator) == "Exists" || text(&toleration.value) == text(&taint.value))
+            && (text(&toleration.operator) == "Exists"
+                || text(&toleration.value) == text(&taint.value))
     };
     taint.effect == "PreferNoSchedule" || spec.tolerations.iter().flatten().any(covers)
 }
 
 fn required_terms(spec: &PodSpec) -> Option<&[NodeSelectorTerm]> {
-    let required =
-        &spec.affinity.as_ref()?.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution;
+    let required = &spec
+        .affinity
+        .as_ref()?
+        .node_affinity
+        .as_ref()?
+        .required_during_scheduling_ignored_during_execution;
     Some(&required.as_ref()?.node_selector_terms)
 }
 
 /// Absent if it selects on a node's name too.
 pub fn labels_selected_on(spec: &PodSpec) -> Option<std::collections::BTreeSet<String>> {
     let terms = required_terms(spec).unwrap_or_default();
-    let rules = terms.iter().flat_map(|term| term.match_expressions.iter().flatten());
-    let keys = spec.node_selector.iter().flatten().map(|(key, _)| key).chain(rules.map(|rule| &rule.key));
+    let rules = terms
+        .iter()
+        .flat_map(|term| term.match_expressions.iter().flatten());
+    let keys = spec
+        .node_selector
+        .iter()
+        .flatten()
+        .map(|(key, _)| key)
+        .chain(rules.map(|rule| &rule.key));
     terms
         .iter()
         .all(|term| term.match_fields.iter().flatten().next().is_none())
@@ -64,7 +82,10 @@ pub fn labels_selected_on(spec: &PodSpec) -> Option<std::collections::BTreeSet<S
 
 /// Names and labels a node so that the pod selects it.
 pub fn satisfy(spec: &PodSpec, node: &mut Node) {
-    let term = required_terms(spec).and_then(<[_]>::first).cloned().unwrap_or_default();
+    let term = required_terms(spec)
+        .and_then(<[_]>::first)
+        .cloned()
+        .unwrap_or_default();
     let fitting = |rule: &NodeSelectorRequirement| {
         let first = rule.values.iter().flatten().next();
         let number = first.and_then(|text| text.parse::<i64>().ok());
@@ -72,25 +93,48 @@ pub fn satisfy(spec: &PodSpec, node: &mut Node) {
             .into_iter()
             .flat_map(|number| [number.saturating_add(1), number.saturating_sub(1)])
             .map(|number| number.to_string());
-        let mut values = first.cloned().into_iter().chain(beside).chain([String::new()]);
+        let mut values = first
+            .cloned()
+            .into_iter()
+            .chain(beside)
+            .chain([String::new()]);
         values.find(|value| !holds(rule, None) && holds(rule, Some(value)))
     };
     node.labels_mut().extend(
-        term.match_expressions.iter().flatten().filter_map(|rule| Some((rule.key.clone(), fitting(rule)?))),
+        term.match_expressions
+            .iter()
+            .flatten()
+            .filter_map(|rule| Some((rule.key.clone(), fitting(rule)?))),
     );
-    node.labels_mut().extend(spec.node_selector.clone().unwrap_or_default());
-    node.metadata.name = term.match_fields.iter().flatten().find_map(fitting).or(node.metadata.name.take());
+    node.labels_mut()
+        .extend(spec.node_selector.clone().unwrap_or_default());
+    node.metadata.name = term
+        .match_fields
+        .iter()
+        .flatten()
+        .find_map(fitting)
+        .or(node.metadata.name.take());
 }
 
 fn selects(spec: &PodSpec, node: &Node) -> bool {
-    spec.node_selector.iter().flatten().all(|(key, value)| node.labels().get(key) == Some(value))
+    spec.node_selector
+        .iter()
+        .flatten()
+        .all(|(key, value)| node.labels().get(key) == Some(value))
         && required_terms(spec).is_none_or(|terms| terms.iter().any(|term| matches(term, node)))
 }
 
 fn matches(term: &NodeSelectorTerm, node: &Node) -> bool {
-    let labels =
-        term.match_expressions.iter().flatten().map(|rule| holds(rule, node.labels().get(&rule.key)));
-    let fields = term.match_fields.iter().flatten().map(|rule| holds(rule, node.metadata.name.as_ref()));
+    let labels = term
+        .match_expressions
+        .iter()
+        .flatten()
+        .map(|rule| holds(rule, node.labels().get(&rule.key)));
+    let fields = term
+        .match_fields
+        .iter()
+        .flatten()
+        .map(|rule| holds(rule, node.metadata.name.as_ref()));
     // An empty term matches no node.
     labels.chain(fields).reduce(|a, b| a && b).unwrap_or(false)
 }
@@ -119,27 +163,40 @@ mod tests {
     fn verdicts(mut pod: Value, node_spec: Value) -> (bool, bool) {
         pod["containers"] = json!([]);
         let spec = serde_json::from_value(pod).unwrap();
-        let node =
-            json!({"metadata": {"name": "a", "labels": {"zone": "x", "cards": "8"}}, "spec": node_spec});
+        let node = json!({"metadata": {"name": "a", "labels": {"zone": "x", "cards": "8"}}, "spec": node_spec});
         let node = serde_json::from_value(node).unwrap();
         (may_run_now(&spec, &node), may_run_later(&spec, &node))
     }
 
     #[test]
     fn terms_are_alternatives_and_rules_all_hold() {
-        let rule = |key, operator, value| json!({"key": key, "operator": operator, "values": [value]});
+        let rule =
+            |key, operator, value| json!({"key": key, "operator": operator, "values": [value]});
         for (terms, expected) in [
-            (json!([{"matchExpressions": [rule("zone", "In", "x"), rule("cards", "Gt", "4")]}]), true),
-            (json!([{"matchExpressions": [rule("zone", "In", "x"), rule("cards", "Lt", "4")]}]), false),
+            (
+                json!([{"matchExpressions": [rule("zone", "In", "x"), rule("cards", "Gt", "4")]}]),
+                true,
+            ),
+            (
+                json!([{"matchExpressions": [rule("zone", "In", "x"), rule("cards", "Lt", "4")]}]),
+                false,
+            ),
             (
                 json!([{"matchExpressions": [rule("zone", "NotIn", "x")]}, {"matchFields": [rule("metadata.name", "In", "a")]}]),
                 true,
             ),
-            (json!([{"matchExpressions": [rule("rack", "NotIn", "r")]}]), true),
+            (
+                json!([{"matchExpressions": [rule("rack", "NotIn", "r")]}]),
+                true,
+            ),
             (json!([{}]), false),
         ] {
             let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
-            assert_eq!(verdicts(json!({"affinity": affinity}), json!({})).0, expected, "{terms}");
+            assert_eq!(
+                verdicts(json!({"affinity": affinity}), json!({})).0,
+                expected,
+                "{terms}"
+            );
         }
         assert!(!verdicts(json!({"nodeSelector": {"zone": "y"}}), json!({})).0);
     }
@@ -149,14 +206,26 @@ mod tests {
         let tainted = json!({"taints": [{"key": "team", "value": "a", "effect": "NoSchedule"}]});
         assert_eq!(verdicts(json!({}), tainted.clone()), (false, false));
         assert_eq!(
-            verdicts(json!({"tolerations": [{"key": "team", "value": "b"}]}), tainted.clone()),
+            verdicts(
+                json!({"tolerations": [{"key": "team", "value": "b"}]}),
+                tainted.clone()
+            ),
             (false, false)
         );
         assert_eq!(
-            verdicts(json!({"tolerations": [{"key": "team", "value": "a"}]}), tainted.clone()),
+            verdicts(
+                json!({"tolerations": [{"key": "team", "value": "a"}]}),
+                tainted.clone()
+            ),
             (true, true)
         );
-        assert_eq!(verdicts(json!({"tolerations": [{"operator": "Exists"}]}), tainted), (true, true));
-        assert_eq!(verdicts(json!({}), json!({"unschedulable": true})), (false, true));
+        assert_eq!(
+            verdicts(json!({"tolerations": [{"operator": "Exists"}]}), tainted),
+            (true, true)
+        );
+        assert_eq!(
+            verdicts(json!({}), json!({"unschedulable": true})),
+            (false, true)
+        );
     }
 }

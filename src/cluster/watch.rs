@@ -65,12 +65,14 @@ where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
     let (store, writer) = reflector::store();
-    let events = watcher(api, config).backoff(ShortBackoff(0)).modify(move |object| {
-        object.meta_mut().managed_fields = None;
-        trim(object);
-        // The parser's lists and strings have room to spare, and a copy's have none.
-        *object = object.clone();
-    });
+    let events = watcher(api, config)
+        .backoff(ShortBackoff(0))
+        .modify(move |object| {
+            object.meta_mut().managed_fields = None;
+            trim(object);
+            // The parser's lists and strings have room to spare, and a copy's have none.
+            *object = object.clone();
+        });
     let reader = store.clone();
     tokio::spawn(events.reflect(writer).for_each(move |event| {
         match event {

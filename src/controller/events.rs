@@ -37,15 +37,26 @@ pub struct News {
 
 impl News {
     pub fn normal(reason: &'static str, message: String) -> Self {
-        Self { is_warning: false, reason, message, occasion: String::new() }
+        Self {
+            is_warning: false,
+            reason,
+            message,
+            occasion: String::new(),
+        }
     }
 
     pub fn warning(reason: &'static str, message: String) -> Self {
-        Self { is_warning: true, ..Self::normal(reason, message) }
+        Self {
+            is_warning: true,
+            ..Self::normal(reason, message)
+        }
     }
 
     pub fn on(self, occasion: &str) -> Self {
-        Self { occasion: occasion.to_owned(), ..self }
+        Self {
+            occasion: occasion.to_owned(),
+            ..self
+        }
     }
 }
 
@@ -66,22 +77,27 @@ pub fn node_and_gpu_node(gpu_node: &GpuNode) -> [ObjectReference; 2] {
 
 /// A warning reaches only a pod's creator, which is often a controller, so its owner is told too.
 pub fn pod_and_owner(pod: &Pod) -> Vec<ObjectReference> {
-    let owners = pod.owner_references().iter().filter(|owner| owner.controller == Some(true)).map(|owner| {
-        ObjectReference {
+    let owners = pod
+        .owner_references()
+        .iter()
+        .filter(|owner| owner.controller == Some(true))
+        .map(|owner| ObjectReference {
             api_version: Some(owner.api_version.clone()),
             kind: Some(owner.kind.clone()),
             name: Some(owner.name.clone()),
             namespace: pod.namespace(),
             uid: Some(owner.uid.clone()),
             ..ObjectReference::default()
-        }
-    });
+        });
     [pod.object_ref(&())].into_iter().chain(owners).collect()
 }
 
 impl Events {
     pub fn new(client: Client) -> Self {
-        Self { client, told: Mutex::default() }
+        Self {
+            client,
+            told: Mutex::default(),
+        }
     }
 
     /// An Event is never worth holding up other work, so a failure is only logged.
@@ -89,7 +105,10 @@ impl Events {
         for subject in subjects {
             let name = format!(
                 "migfit.{}",
-                short_hash(&format!("{:?}", (&subject.uid, news.reason, &news.message, &news.occasion)))
+                short_hash(&format!(
+                    "{:?}",
+                    (&subject.uid, news.reason, &news.message, &news.occasion)
+                ))
             );
             if !self.is_new(&name) {
                 continue;
@@ -100,12 +119,18 @@ impl Events {
             );
             let now = Some(Time(jiff::Timestamp::now()));
             let event = Event {
-                metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+                metadata: ObjectMeta {
+                    name: Some(name),
+                    ..ObjectMeta::default()
+                },
                 involved_object: subject,
                 type_: Some(if news.is_warning { "Warning" } else { "Normal" }.into()),
                 reason: Some(news.reason.into()),
                 message: Some(one_line(&news.message, 900)),
-                source: Some(EventSource { component: Some("migfit".into()), host: None }),
+                source: Some(EventSource {
+                    component: Some("migfit".into()),
+                    host: None,
+                }),
                 count: Some(1),
                 first_timestamp: now.clone(),
                 last_timestamp: now,
@@ -123,7 +148,10 @@ impl Events {
     fn is_new(&self, name: &str) -> bool {
         let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
         let key = told.hasher().hash_one(name);
-        if told.get(&key).is_some_and(|at| at.elapsed() < EVENT_LIFETIME) {
+        if told
+            .get(&key)
+            .is_some_and(|at| at.elapsed() < EVENT_LIFETIME)
+        {
             return false;
         }
         if told.len() == told.capacity() {

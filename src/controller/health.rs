@@ -38,7 +38,14 @@ async fn ready(State(replica): State<Replica>) -> StatusCode {
     }
 }
 
-async fn scrape(State(Replica { caches, metrics, served, is_leading }): State<Replica>) -> impl IntoResponse {
+async fn scrape(
+    State(Replica {
+        caches,
+        metrics,
+        served,
+        is_leading,
+    }): State<Replica>,
+) -> impl IntoResponse {
     let (is_leader, now) = (*is_leading.borrow(), jiff::Timestamp::now());
     let certificate_expiry = served.borrow().as_ref().map(|served| served.expiry);
     // A large cluster takes a while to count, and the webhook must not wait for that.
@@ -51,7 +58,11 @@ async fn scrape(State(Replica { caches, metrics, served, is_leading }): State<Re
                 now,
             )
         });
-        metrics.expose(Present { is_leader, certificate_expiry, census })
+        metrics.expose(Present {
+            is_leader,
+            certificate_expiry,
+            census,
+        })
     });
     text.map(|text| ([(header::CONTENT_TYPE, CONTENT_TYPE)], text))
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)

@@ -52,7 +52,9 @@ async fn reconcile<R: Reconciler>(mut reconciler: R, caches: &Caches, metrics: &
         let started = std::time::Instant::now();
         let pause = match reconciler.pass(caches).await {
             // On a large cluster something always changes, and the webhook needs the processor too.
-            Ok(()) => started.elapsed().clamp(Duration::from_millis(50), Duration::from_secs(1)),
+            Ok(()) => started
+                .elapsed()
+                .clamp(Duration::from_millis(50), Duration::from_secs(1)),
             Err(error) => {
                 errors.inc();
                 tracing::warn!(job = R::NAME, error = format!("{error:#}"), "trying again");
@@ -103,13 +105,21 @@ async fn lead_while_elected(
     }
 }
 
-pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<bool>) -> Result<()> {
+pub async fn run(
+    client: Client,
+    settings: Settings,
+    mut stop: watch::Receiver<bool>,
+) -> Result<()> {
     let caches = Arc::new(Caches::start(client.clone(), settings.namespace.clone()));
     let lease = LeaseManagerBuilder::new(client.clone(), &settings.name)
         .with_namespace(&settings.namespace)
         .with_identity(&settings.identity);
-    let lease =
-        lease.with_duration(15).with_grace(5).build().await.context("cannot reach the leader's Lease")?;
+    let lease = lease
+        .with_duration(15)
+        .with_grace(5)
+        .build()
+        .await
+        .context("cannot reach the leader's Lease")?;
     let (is_leader, election) = lease.watch().await;
 
     let metrics = Metrics::default();
@@ -129,7 +139,8 @@ pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<b
         is_leading,
     });
     let listener = tokio::net::TcpListener::bind(settings.health_address).await;
-    let listener = listener.with_context(|| format!("cannot listen on {}", settings.health_address))?;
+    let listener =
+        listener.with_context(|| format!("cannot listen on {}", settings.health_address))?;
 
     tokio::select! {
         () = lead_while_elected(&caches, &metrics, is_leader, tell_leading) => anyhow::bail!("the leader election ended"),
@@ -140,6 +151,9 @@ pub async fn run(client: Client, settings: Settings, mut stop: watch::Receiver<b
         _ = stop.wait_for(|stop| *stop) => {}
     }
     // With its receivers gone, the election gives up the Lease.
-    let _ = tokio::join!(tokio::time::timeout(DRAIN, election), tokio::time::sleep(DRAIN));
+    let _ = tokio::join!(
+        tokio::time::timeout(DRAIN, election),
+        tokio::time::sleep(DRAIN)
+    );
     Ok(())
 }

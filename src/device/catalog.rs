@@ -39,14 +39,25 @@ pub fn models() -> Vec<(String, Model)> {
             slots: profile.slots,
             starts: profile.starts,
         });
-        let (memory, compute_capability) = (Mib(entry.memory_mib), Some(entry.compute_capability.0));
-        (entry.key, Model { name: entry.name, memory, compute_capability, profiles: profiles.collect() })
+        let (memory, compute_capability) =
+            (Mib(entry.memory_mib), Some(entry.compute_capability.0));
+        (
+            entry.key,
+            Model {
+                name: entry.name,
+                memory,
+                compute_capability,
+                profiles: profiles.collect(),
+            },
+        )
     };
     entries.into_iter().map(model).collect()
 }
 
 pub fn model(key: &str) -> Option<Model> {
-    models().into_iter().find_map(|(known, model)| (known == key).then_some(model))
+    models()
+        .into_iter()
+        .find_map(|(known, model)| (known == key).then_some(model))
 }
 
 #[cfg(test)]

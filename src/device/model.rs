@@ -38,8 +38,9 @@ pub struct Profile {
 impl Model {
     pub fn profile(&self, name: &str) -> Option<&Profile> {
         // Names are mostly of one length, and differ in their first character.
-        let is_named =
-            |profile: &&Profile| profile.name.bytes().next() == name.bytes().next() && profile.name == name;
+        let is_named = |profile: &&Profile| {
+            profile.name.bytes().next() == name.bytes().next() && profile.name == name
+        };
         self.profiles.iter().find(is_named)
     }
 
@@ -74,7 +75,10 @@ impl Profile {
     }
 
     pub fn at(&self, start: u32) -> Slice {
-        Slice { start, profile: self.name.clone() }
+        Slice {
+            start,
+            profile: self.name.clone(),
+        }
     }
 }
 
@@ -96,7 +100,10 @@ impl FromStr for Slice {
     fn from_str(text: &str) -> Result<Self, NotASlice> {
         let parts = text.split_once('@');
         let slice = parts.and_then(|(profile, start)| {
-            Some(Self { start: start.parse().ok()?, profile: profile.to_owned() })
+            Some(Self {
+                start: start.parse().ok()?,
+                profile: profile.to_owned(),
+            })
         });
         slice.ok_or_else(|| NotASlice(text.to_owned()))
     }

@@ -19,7 +19,9 @@ impl Resource {
     pub fn parse(name: &str) -> Option<Self> {
         match name.strip_prefix(NVIDIA_PREFIX)? {
             "gpu" => Some(Self::Card),
-            other => other.strip_prefix("mig-").map(|profile| Self::Slice(profile.to_owned())),
+            other => other
+                .strip_prefix("mig-")
+                .map(|profile| Self::Slice(profile.to_owned())),
         }
     }
 

@@ -50,7 +50,9 @@ impl FractionName {
     }
 
     fn find<'a>(value: impl Fn(&str) -> Option<&'a str>) -> Option<Self> {
-        Self::BOTH.into_iter().find(|name| value(name.variable()).is_some_and(|value| !value.is_empty()))
+        Self::BOTH
+            .into_iter()
+            .find(|name| value(name.variable()).is_some_and(|value| !value.is_empty()))
     }
 
     pub(super) fn set_in(env: &Env) -> Option<Self> {
@@ -59,7 +61,10 @@ impl FractionName {
 }
 
 pub(super) fn parse_fraction(text: &str) -> Option<f64> {
-    text.trim().parse().ok().filter(|fraction: &f64| fraction.is_finite() && *fraction > 0.0)
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|fraction: &f64| fraction.is_finite() && *fraction > 0.0)
 }
 
 fn fraction_in<'a>(value: impl Fn(&str) -> Option<&'a str>) -> Option<f64> {
@@ -75,20 +80,36 @@ pub(super) fn is_configured(program: &Program) -> bool {
 }
 
 pub(super) fn adjust(situation: Situation, default_name: FractionName, settings: &mut Settings) {
-    let Situation { program, learned, device, .. } = situation;
-    settings.set(PREALLOCATE, device.is_some_and(|device| device.may_preallocate).to_string());
-    if FractionName::BOTH
-        .iter()
-        .all(|name| program.assigned(name.variable()).is_some_and(|own| !own.is_empty()))
-    {
-        settings.warn("its command sets both of JAX's fraction variables, and JAX then runs on the CPU");
+    let Situation {
+        program,
+        learned,
+        device,
+        ..
+    } = situation;
+    settings.set(
+        PREALLOCATE,
+        device
+            .is_some_and(|device| device.may_preallocate)
+            .to_string(),
+    );
+    if FractionName::BOTH.iter().all(|name| {
+        program
+            .assigned(name.variable())
+            .is_some_and(|own| !own.is_empty())
+    }) {
+        settings.warn(
+            "its command sets both of JAX's fraction variables, and JAX then runs on the CPU",
+        );
     }
     let Some(device) = device else { return };
     if learned.fell_back {
-        settings.warn("an earlier run never reached the GPU, so JAX's fraction is left to the program");
+        settings
+            .warn("an earlier run never reached the GPU, so JAX's fraction is left to the program");
         return;
     }
-    let outside = learned.jax_pool.map(|probed| probed.outside_pool.plus(SLACK_OUTSIDE_POOL));
+    let outside = learned
+        .jax_pool
+        .map(|probed| probed.outside_pool.plus(SLACK_OUTSIDE_POOL));
     let share = device.share_without(outside.unwrap_or_default().max(CONTEXT_RESERVE));
     set_fraction(situation, default_name, &share, settings);
 }
@@ -100,9 +121,14 @@ pub(super) fn set_fraction(
     value: &str,
     settings: &mut Settings,
 ) {
-    let Situation { program, learned, .. } = situation;
+    let Situation {
+        program, learned, ..
+    } = situation;
     let used = FractionName::find(|name| program.assigned(name))
-        .or(learned.seen.fraction_name.filter(|_| learned.own_fraction.is_some()))
+        .or(learned
+            .seen
+            .fraction_name
+            .filter(|_| learned.own_fraction.is_some()))
         .or(FractionName::set_in(&program.env))
         .or(learned.seen.fraction_name)
         .unwrap_or(default_name);
@@ -116,15 +142,20 @@ pub(super) fn pool_share(program: &Program, learned: &Learned) -> Option<f64> {
     let in_spec = fraction_in(|name| program.env.get(name).map(String::as_str));
     let fixed = fraction_in(|name| program.assigned(name));
     if learned.fell_back {
-        return fixed.or(learned.own_fraction).or(in_spec).or(Some(DEFAULT_POOL_SHARE));
+        return fixed
+            .or(learned.own_fraction)
+            .or(in_spec)
+            .or(Some(DEFAULT_POOL_SHARE));
     }
     fixed.or(learned.own_fraction.filter(|seen| Some(*seen) != in_spec))
 }
 
 pub(super) fn is_unified<'a>(value: impl Fn(&str) -> Option<&'a str>) -> bool {
     let off = |text: &str| ["", "0", "false"].contains(&text.to_ascii_lowercase().as_str());
-    let above_one = |name: FractionName| value(name.variable()).and_then(parse_fraction) > Some(1.0);
-    value(UNIFIED_MEMORY).is_some_and(|text| !off(text)) || FractionName::BOTH.into_iter().any(above_one)
+    let above_one =
+        |name: FractionName| value(name.variable()).and_then(parse_fraction) > Some(1.0);
+    value(UNIFIED_MEMORY).is_some_and(|text| !off(text))
+        || FractionName::BOTH.into_iter().any(above_one)
 }
 
 pub(super) fn reserves(env: &Env) -> bool {
@@ -157,14 +188,21 @@ mod tests {
 
     const OLD: &str = PythonClient.variable();
 
-    fn fractions(framework: Framework, program: &Program, learned: &Learned) -> [Option<String>; 2] {
+    fn fractions(
+        framework: Framework,
+        program: &Program,
+        learned: &Learned,
+    ) -> [Option<String>; 2] {
         let settings = settings(Some(framework), Situation::on(9728, program, learned));
         FractionName::BOTH.map(|name| settings.value(name.variable()).map(String::from))
     }
 
     fn saw(name: FractionName, own_fraction: Option<f64>) -> Learned {
         Learned {
-            seen: Sighting { fraction_name: Some(name), ..Sighting::default() },
+            seen: Sighting {
+                fraction_name: Some(name),
+                ..Sighting::default()
+            },
             own_fraction,
             ..Learned::default()
         }
@@ -177,8 +215,20 @@ mod tests {
             (Framework::Jax, "", &[][..], Learned::default(), old),
             (Framework::Alphafold3, "", &[], Learned::default(), new),
             (Framework::Jax, "", &[], saw(Client, None), new),
-            (Framework::Alphafold3, "", &[(OLD, "0.5")], saw(Client, None), old),
-            (Framework::Jax, "", &[(OLD, "0.5")], saw(Client, Some(0.9)), new),
+            (
+                Framework::Alphafold3,
+                "",
+                &[(OLD, "0.5")],
+                saw(Client, None),
+                old,
+            ),
+            (
+                Framework::Jax,
+                "",
+                &[(OLD, "0.5")],
+                saw(Client, Some(0.9)),
+                new,
+            ),
             (
                 Framework::Jax,
                 "sh -c XLA_PYTHON_CLIENT_MEM_FRACTION=0.9 x",
@@ -188,21 +238,36 @@ mod tests {
             ),
         ] {
             let found = fractions(framework, &Program::of(command, env), &learned);
-            assert_eq!(found, expected.map(|value| Some(value.into())), "{framework} {command} {env:?}");
+            assert_eq!(
+                found,
+                expected.map(|value| Some(value.into())),
+                "{framework} {command} {env:?}"
+            );
         }
     }
 
     #[test]
     fn the_fraction_leaves_room_for_what_lay_outside_the_pool() {
-        let learned =
-            Learned { jax_pool: Some(Probed::new(Mib(1000), Mib(2000), Mib(5000))), ..Learned::default() };
-        assert_eq!(fractions(Framework::Jax, &Program::default(), &learned)[1].as_deref(), Some("0.63"));
+        let learned = Learned {
+            jax_pool: Some(Probed::new(Mib(1000), Mib(2000), Mib(5000))),
+            ..Learned::default()
+        };
+        assert_eq!(
+            fractions(Framework::Jax, &Program::default(), &learned)[1].as_deref(),
+            Some("0.63")
+        );
     }
 
     #[test]
     fn after_a_fall_to_the_cpu_no_fraction_is_set_and_the_default_is_allowed_for() {
-        let learned = Learned { fell_back: true, ..Learned::default() };
-        assert_eq!(fractions(Framework::Jax, &Program::default(), &learned), [None, None]);
+        let learned = Learned {
+            fell_back: true,
+            ..Learned::default()
+        };
+        assert_eq!(
+            fractions(Framework::Jax, &Program::default(), &learned),
+            [None, None]
+        );
         assert_eq!(pool_share(&Program::default(), &learned), Some(0.75));
     }
 
@@ -210,16 +275,28 @@ mod tests {
     fn a_fraction_that_the_spec_does_not_explain_is_a_scripts() {
         let learned = saw(PythonClient, Some(0.5));
         assert_eq!(pool_share(&Program::default(), &learned), Some(0.5));
-        assert_eq!(pool_share(&Program::of("", &[(OLD, "0.5")]), &learned), None);
+        assert_eq!(
+            pool_share(&Program::of("", &[(OLD, "0.5")]), &learned),
+            None
+        );
     }
 
     #[test]
     fn preallocation_and_unified_memory_are_reservations() {
-        let jax = Sighting { framework: Some(Framework::Jax), ..Sighting::default() };
+        let jax = Sighting {
+            framework: Some(Framework::Jax),
+            ..Sighting::default()
+        };
         let reserves = |env| jax.reserves(&Program::of("", env).env);
         assert!(reserves(&[(PREALLOCATE, "FALSE")]));
-        assert!(reserves(&[(PREALLOCATE, "false"), (UNIFIED_MEMORY, "true")]));
-        assert!(!reserves(&[(PREALLOCATE, "false"), (UNIFIED_MEMORY, "False")]));
+        assert!(reserves(&[
+            (PREALLOCATE, "false"),
+            (UNIFIED_MEMORY, "true")
+        ]));
+        assert!(!reserves(&[
+            (PREALLOCATE, "false"),
+            (UNIFIED_MEMORY, "False")
+        ]));
         assert!(!reserves(&[(ALLOCATOR, "Platform")]));
     }
 }

@@ -83,7 +83,10 @@ pub const MANAGED_VARIABLES: [&str; 8] = [
 ];
 
 /// Makes any framework take memory only as it needs it.
-pub const GROWTH: [(&str, &str); 2] = [(jax::PREALLOCATE, "false"), (tensorflow::ALLOW_GROWTH, "true")];
+pub const GROWTH: [(&str, &str); 2] = [
+    (jax::PREALLOCATE, "false"),
+    (tensorflow::ALLOW_GROWTH, "true"),
+];
 
 pub type Env = BTreeMap<String, String>;
 
@@ -98,7 +101,9 @@ impl Framework {
 
     pub fn from_name(name: &str) -> Option<Self> {
         let known = KNOWN.iter().find(|known| known.name == name);
-        known.map(|known| known.framework).or((name == "none").then_some(Self::None))
+        known
+            .map(|known| known.framework)
+            .or((name == "none").then_some(Self::None))
     }
 
     pub fn is_jax(self) -> bool {
@@ -150,28 +155,38 @@ pub fn pool_share(framework: Option<Framework>, program: &Program, learned: &Lea
         Some(framework) if !framework.is_jax() => None,
         _ => jax::pool_share(program, learned),
     };
-    share.filter(|share| *share > 0.0 && *share <= 1.0).unwrap_or(1.0)
+    share
+        .filter(|share| *share > 0.0 && *share <= 1.0)
+        .unwrap_or(1.0)
 }
 
 /// Variables that let the need be measured and, where the device is given, let the allocator use all of it.
 pub fn settings(framework: Option<Framework>, situation: Situation) -> Settings {
     let mut settings = Settings::default();
     match framework {
-        Some(framework) => {
-            framework.known().into_iter().for_each(|known| (known.adjust)(situation, &mut settings))
-        }
+        Some(framework) => framework
+            .known()
+            .into_iter()
+            .for_each(|known| (known.adjust)(situation, &mut settings)),
         // No fraction is safe here: the image may hold the other name, and JAX would then run on the CPU.
-        None => GROWTH.into_iter().for_each(|(name, value)| settings.set(name, value)),
+        None => GROWTH
+            .into_iter()
+            .for_each(|(name, value)| settings.set(name, value)),
     }
     if wants_unified_memory(situation.program, situation.learned) {
-        settings.set.retain(|(name, _)| !MANAGED_VARIABLES.contains(name));
+        settings
+            .set
+            .retain(|(name, _)| !MANAGED_VARIABLES.contains(name));
     }
     settings
 }
 
 /// Whether a failed container's last words say that the GPU's memory ran out.
 pub fn says_out_of_memory(text: &str) -> bool {
-    KNOWN.iter().flat_map(|known| known.out_of_memory).any(|part| text.contains(part))
+    KNOWN
+        .iter()
+        .flat_map(|known| known.out_of_memory)
+        .any(|part| text.contains(part))
 }
 
 #[cfg(test)]
@@ -179,36 +194,81 @@ mod tests {
     use super::*;
 
     fn program(image: &str, command: &str) -> Program {
-        Program { image: image.into(), command: command.into(), ..Program::default() }
+        Program {
+            image: image.into(),
+            command: command.into(),
+            ..Program::default()
+        }
     }
 
     fn seen(framework: Framework) -> Sighting {
-        Sighting { framework: Some(framework), ..Sighting::default() }
+        Sighting {
+            framework: Some(framework),
+            ..Sighting::default()
+        }
     }
 
     #[test]
     fn programs_are_recognised_by_whole_words() {
         for (image, command, expected) in [
-            ("lab/tools:1", "bash -c python run_alphafold.py --json_path=a", Some(Framework::Alphafold3)),
-            ("lab/tools:1", "--norun_data_pipeline --json_path=a", Some(Framework::Alphafold3)),
-            ("lab/tools:1", "python run_alphafold.py --fasta_paths=a", Some(Framework::Jax)),
-            ("lab/alphafold3:1", "sh -c ls /cache/jax && fold", Some(Framework::Alphafold3)),
-            ("lab/tools:1", "argoexec emissary -- uv run scripts/serve_policy.py", Some(Framework::Openpi)),
-            ("lab/tools:1", "python3 -m sglang.launch_server", Some(Framework::Sglang)),
-            ("lab/openpi:1", "uv run scripts/train.py", Some(Framework::Openpi)),
+            (
+                "lab/tools:1",
+                "bash -c python run_alphafold.py --json_path=a",
+                Some(Framework::Alphafold3),
+            ),
+            (
+                "lab/tools:1",
+                "--norun_data_pipeline --json_path=a",
+                Some(Framework::Alphafold3),
+            ),
+            (
+                "lab/tools:1",
+                "python run_alphafold.py --fasta_paths=a",
+                Some(Framework::Jax),
+            ),
+            (
+                "lab/alphafold3:1",
+                "sh -c ls /cache/jax && fold",
+                Some(Framework::Alphafold3),
+            ),
+            (
+                "lab/tools:1",
+                "argoexec emissary -- uv run scripts/serve_policy.py",
+                Some(Framework::Openpi),
+            ),
+            (
+                "lab/tools:1",
+                "python3 -m sglang.launch_server",
+                Some(Framework::Sglang),
+            ),
+            (
+                "lab/openpi:1",
+                "uv run scripts/train.py",
+                Some(Framework::Openpi),
+            ),
             ("lab/jax-embed:1", "", Some(Framework::Jax)),
             ("lab/pytorch:1", "sh -c vllm serve", Some(Framework::Vllm)),
             ("lab/ajax-scraper:1", "python jaxon.py", None),
             ("jax.example.org/lab/tool:1", "", None),
         ] {
-            assert_eq!(recognise(&program(image, command), Sighting::default()), expected, "{image}");
+            assert_eq!(
+                recognise(&program(image, command), Sighting::default()),
+                expected,
+                "{image}"
+            );
         }
     }
 
     #[test]
     fn what_a_run_loaded_outranks_the_name() {
-        assert_eq!(recognise(&program("pytorch:1", ""), seen(Framework::Jax)), Some(Framework::Jax));
-        assert_eq!(recognise(&program("openpi:1", ""), seen(Framework::Pytorch)), Some(Framework::Pytorch));
+        assert_eq!(
+            recognise(&program("pytorch:1", ""), seen(Framework::Jax)),
+            Some(Framework::Jax)
+        );
+        assert_eq!(
+            recognise(&program("openpi:1", ""), seen(Framework::Pytorch)),
+            Some(Framework::Pytorch)
+        );
         assert_eq!(
             recognise(&program("alphafold3:1", ""), seen(Framework::Jax)),
             Some(Framework::Alphafold3)
@@ -217,13 +277,22 @@ mod tests {
 
     #[test]
     fn an_unknown_framework_gets_no_fraction() {
-        let set = settings(None, Situation::on(9728, &Program::default(), &Learned::default())).set;
-        assert!(set.iter().all(|(name, _)| !name.contains("FRACTION")), "{set:?}");
+        let set = settings(
+            None,
+            Situation::on(9728, &Program::default(), &Learned::default()),
+        )
+        .set;
+        assert!(
+            set.iter().all(|(name, _)| !name.contains("FRACTION")),
+            "{set:?}"
+        );
     }
 
     #[test]
     fn warnings_are_not_taken_for_running_out_of_memory() {
-        assert!(says_out_of_memory("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes."));
+        assert!(says_out_of_memory(
+            "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes."
+        ));
         assert!(!says_out_of_memory(
             "Allocator (GPU_0_bfc) ran out of memory trying to allocate; this is not a failure"
         ));

@@ -6,7 +6,13 @@ use super::{Framework, Known, Program, Settings, Situation};
 pub(super) const OPENPI: Known = Known {
     framework: Framework::Openpi,
     name: "openpi",
-    words: &["openpi", "serve_policy.py", "compute_norm_stats.py", "fsdp-devices", "fsdp_devices"],
+    words: &[
+        "openpi",
+        "serve_policy.py",
+        "compute_norm_stats.py",
+        "fsdp-devices",
+        "fsdp_devices",
+    ],
     files: &[],
     out_of_memory: &[],
     reserves: jax::reserves,
@@ -14,7 +20,9 @@ pub(super) const OPENPI: Known = Known {
 };
 
 pub fn fsdp_devices(program: &Program) -> u32 {
-    let text = program.flag("--fsdp-devices").or_else(|| program.flag("--fsdp_devices"));
+    let text = program
+        .flag("--fsdp-devices")
+        .or_else(|| program.flag("--fsdp_devices"));
     text.and_then(|text| text.parse().ok()).unwrap_or(1).max(1)
 }
 
@@ -22,9 +30,15 @@ pub fn fsdp_devices(program: &Program) -> u32 {
 pub fn published_need(program: &Program) -> Option<&'static str> {
     if program.mentions("train.py") {
         let is_lora = program.mentions("lora") || program.mentions("low_mem");
-        Some(if is_lora { "22.5 GB for LoRA fine-tuning" } else { "70 GB for full fine-tuning" })
+        Some(if is_lora {
+            "22.5 GB for LoRA fine-tuning"
+        } else {
+            "70 GB for full fine-tuning"
+        })
     } else {
-        program.mentions("serve_policy.py").then_some("8 GB for inference")
+        program
+            .mentions("serve_policy.py")
+            .then_some("8 GB for inference")
     }
 }
 
@@ -32,11 +46,13 @@ fn adjust(situation: Situation, settings: &mut Settings) {
     jax::adjust(situation, FractionName::PythonClient, settings);
     let (shards, gpus) = (fsdp_devices(situation.program), situation.gpus);
     if gpus < shards {
-        settings
-            .warn(format!("fsdp_devices is {shards}, but it asks for only {gpus}: ask for {shards} GPUs"));
+        settings.warn(format!(
+            "fsdp_devices is {shards}, but it asks for only {gpus}: ask for {shards} GPUs"
+        ));
     } else if gpus % shards != 0 {
-        settings
-            .warn(format!("OpenPI will refuse {gpus} GPUs: ask for a multiple of fsdp_devices, {shards}"));
+        settings.warn(format!(
+            "OpenPI will refuse {gpus} GPUs: ask for a multiple of fsdp_devices, {shards}"
+        ));
     }
 }
 
@@ -47,11 +63,19 @@ mod tests {
 
     #[test]
     fn the_gpus_must_be_a_multiple_of_the_shards() {
-        let (program, learned) =
-            (Program::of("train.py x --fsdp_devices $(N)", &[("N", "2")]), Learned::default());
+        let (program, learned) = (
+            Program::of("train.py x --fsdp_devices $(N)", &[("N", "2")]),
+            Learned::default(),
+        );
         let warnings = |gpus| {
-            let situation = Situation { gpus, device: None, ..Situation::on(0, &program, &learned) };
-            settings(Some(Framework::Openpi), situation).warnings.join("")
+            let situation = Situation {
+                gpus,
+                device: None,
+                ..Situation::on(0, &program, &learned)
+            };
+            settings(Some(Framework::Openpi), situation)
+                .warnings
+                .join("")
         };
         assert!(warnings(1).contains("ask for 2 GPUs"));
         assert!(warnings(3).contains("a multiple"));
@@ -62,13 +86,20 @@ mod tests {
     fn the_published_need_follows_the_task() {
         for (command, expected) in [
             ("uv run scripts/serve_policy.py --env LIBERO", Some("8")),
-            ("uv run scripts/train.py pi0_libero_low_mem_finetune", Some("22.5")),
+            (
+                "uv run scripts/train.py pi0_libero_low_mem_finetune",
+                Some("22.5"),
+            ),
             ("uv run scripts/train.py towel_lora", Some("22.5")),
             ("uv run scripts/train.py pi05_explorations", Some("70")),
             ("", None),
         ] {
             let need = published_need(&Program::of(command, &[]));
-            assert_eq!(need.and_then(|text| text.split(' ').next()), expected, "{command}");
+            assert_eq!(
+                need.and_then(|text| text.split(' ').next()),
+                expected,
+                "{command}"
+            );
         }
     }
 }

@@ -15,15 +15,26 @@ const PREALLOCATING: [&str; 2] = ["naive_best_fit", "thread_local"];
 pub(super) const PADDLE: Known = Known {
     framework: Framework::Paddle,
     name: "paddle",
-    words: &["paddle", "paddlepaddle", "paddlex", "paddleocr", "paddlenlp"],
+    words: &[
+        "paddle",
+        "paddlepaddle",
+        "paddlex",
+        "paddleocr",
+        "paddlenlp",
+    ],
     files: &["/libpaddle.so"],
-    out_of_memory: &["Out of memory error on GPU", "Not enough available GPU memory"],
+    out_of_memory: &[
+        "Out of memory error on GPU",
+        "Not enough available GPU memory",
+    ],
     reserves,
     adjust,
 };
 
 pub(super) fn is_configured(program: &Program) -> bool {
-    [STRATEGY, LIMIT, FRACTION, NO_SUCH_FLAG].iter().any(|name| program.value(name).is_some())
+    [STRATEGY, LIMIT, FRACTION, NO_SUCH_FLAG]
+        .iter()
+        .any(|name| program.value(name).is_some())
 }
 
 pub(super) fn is_unified<'a>(value: impl Fn(&str) -> Option<&'a str>) -> bool {
@@ -31,29 +42,54 @@ pub(super) fn is_unified<'a>(value: impl Fn(&str) -> Option<&'a str>) -> bool {
 }
 
 fn reserves(env: &Env) -> bool {
-    env.get(STRATEGY).is_some_and(|strategy| PREALLOCATING.contains(&strategy.as_str()))
+    env.get(STRATEGY)
+        .is_some_and(|strategy| PREALLOCATING.contains(&strategy.as_str()))
 }
 
-fn adjust(Situation { program, device, .. }: Situation, settings: &mut Settings) {
+fn adjust(
+    Situation {
+        program, device, ..
+    }: Situation,
+    settings: &mut Settings,
+) {
     let strategy = program.value(STRATEGY).unwrap_or(GROWS);
     if PREALLOCATING.contains(&strategy) {
-        device.into_iter().for_each(|device| settings.set(FRACTION, device.pool_share()));
+        device
+            .into_iter()
+            .for_each(|device| settings.set(FRACTION, device.pool_share()));
     } else if strategy != Program::HIDDEN {
         settings.set(STRATEGY, GROWS);
         if strategy != GROWS {
-            settings.warn(format!("its {STRATEGY} is none that Paddle has, and would crash it: use {GROWS}"));
+            settings.warn(format!(
+                "its {STRATEGY} is none that Paddle has, and would crash it: use {GROWS}"
+            ));
         }
         if program.value(FRACTION).is_some() {
-            settings.warn(format!("{FRACTION} does nothing under {GROWS}, and is never a cap: {LIMIT} is"));
+            settings.warn(format!(
+                "{FRACTION} does nothing under {GROWS}, and is never a cap: {LIMIT} is"
+            ));
         }
     }
     if program.value(NO_SUCH_FLAG).is_some() {
-        settings.warn(format!("Paddle ignores {NO_SUCH_FLAG}: its flag is FLAGS_eager_delete_tensor_gb"));
+        settings.warn(format!(
+            "Paddle ignores {NO_SUCH_FLAG}: its flag is FLAGS_eager_delete_tensor_gb"
+        ));
     }
     if let Some(device) = device {
         // Zero is no limit.
-        let own = program.value(LIMIT).and_then(|text| text.parse::<u64>().ok()).filter(|mib| *mib > 0);
-        settings.set(LIMIT, device.memory.less(CONTEXT_RESERVE).0.min(own.unwrap_or(u64::MAX)).to_string());
+        let own = program
+            .value(LIMIT)
+            .and_then(|text| text.parse::<u64>().ok())
+            .filter(|mib| *mib > 0);
+        settings.set(
+            LIMIT,
+            device
+                .memory
+                .less(CONTEXT_RESERVE)
+                .0
+                .min(own.unwrap_or(u64::MAX))
+                .to_string(),
+        );
     }
 }
 
@@ -63,12 +99,18 @@ mod tests {
     use crate::frameworks::{Learned, says_out_of_memory, settings};
 
     fn with(env: &[(&str, &str)]) -> Settings {
-        settings(Some(Framework::Paddle), Situation::on(9728, &Program::of("", env), &Learned::default()))
+        settings(
+            Some(Framework::Paddle),
+            Situation::on(9728, &Program::of("", env), &Learned::default()),
+        )
     }
 
     #[test]
     fn it_grows_up_to_the_real_cap_or_its_own_lower_one() {
-        assert_eq!(with(&[]).set, [(STRATEGY, GROWS.into()), (LIMIT, "8704".into())]);
+        assert_eq!(
+            with(&[]).set,
+            [(STRATEGY, GROWS.into()), (LIMIT, "8704".into())]
+        );
         for (own, expected) in [("4000", "4000"), ("0", "8704"), ("70000", "8704")] {
             assert_eq!(with(&[(LIMIT, own)]).value(LIMIT), Some(expected));
         }
@@ -77,17 +119,25 @@ mod tests {
     #[test]
     fn a_pod_that_chose_to_preallocate_gets_the_fraction() {
         let env = [(STRATEGY, "naive_best_fit"), (FRACTION, "0.3")];
-        assert_eq!(with(&env).set, [(FRACTION, "0.89".into()), (LIMIT, "8704".into())]);
+        assert_eq!(
+            with(&env).set,
+            [(FRACTION, "0.89".into()), (LIMIT, "8704".into())]
+        );
         assert!(with(&env).warnings.is_empty() && reserves(&Program::of("", &env).env));
     }
 
     #[test]
     fn advice_that_crashes_or_does_nothing_gets_a_warning() {
-        for (name, value, expected) in
-            [(STRATEGY, "fixed", "crash"), (FRACTION, "0.7", "never a cap"), (NO_SUCH_FLAG, "0", "ignores")]
-        {
+        for (name, value, expected) in [
+            (STRATEGY, "fixed", "crash"),
+            (FRACTION, "0.7", "never a cap"),
+            (NO_SUCH_FLAG, "0", "ignores"),
+        ] {
             let settings = with(&[(name, value)]);
-            assert!(settings.warnings.join("").contains(expected), "{settings:?}");
+            assert!(
+                settings.warnings.join("").contains(expected),
+                "{settings:?}"
+            );
             assert_eq!(settings.value(STRATEGY), Some(GROWS));
         }
     }

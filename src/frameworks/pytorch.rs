@@ -21,23 +21,37 @@ pub(super) const PYTORCH: Known = Known {
 
 /// A launcher's own traceback pushes its worker's error out of the part of the log that Kubernetes keeps.
 pub fn hides_the_cause(text: &str) -> bool {
-    ["ChildFailedError", "CalledProcessError", "exits with return code"]
-        .iter()
-        .any(|sign| text.contains(sign))
+    [
+        "ChildFailedError",
+        "CalledProcessError",
+        "exits with return code",
+    ]
+    .iter()
+    .any(|sign| text.contains(sign))
 }
 
 /// The older name is read first, and the two are not merged.
 fn option<'a>(program: &'a Program, name: &str) -> Option<&'a str> {
-    let options = program.value("PYTORCH_CUDA_ALLOC_CONF").or_else(|| program.value("PYTORCH_ALLOC_CONF"))?;
-    options.split(',').find_map(|option| Some(option.trim().strip_prefix(name)?.strip_prefix(':')?.trim()))
+    let options = program
+        .value("PYTORCH_CUDA_ALLOC_CONF")
+        .or_else(|| program.value("PYTORCH_ALLOC_CONF"))?;
+    options
+        .split(',')
+        .find_map(|option| Some(option.trim().strip_prefix(name)?.strip_prefix(':')?.trim()))
 }
 
 pub(super) fn pool_share(program: &Program) -> Option<f64> {
     option(program, "per_process_memory_fraction")?.parse().ok()
 }
 
-fn adjust(Situation { program, device, .. }: Situation, settings: &mut Settings) {
-    if device.is_some_and(|device| device.is_slice) && option(program, "expandable_segments") == Some("True")
+fn adjust(
+    Situation {
+        program, device, ..
+    }: Situation,
+    settings: &mut Settings,
+) {
+    if device.is_some_and(|device| device.is_slice)
+        && option(program, "expandable_segments") == Some("True")
     {
         settings.warn("expandable_segments is reported to fail on slices, with an NVML assert");
     }
@@ -52,8 +66,18 @@ mod tests {
     fn its_own_options_are_allowed_for_and_left_alone() {
         let options = "expandable_segments:True, per_process_memory_fraction:0.5";
         let program = Program::of("", &[("PYTORCH_ALLOC_CONF", options)]);
-        let settings = settings(Some(Framework::Pytorch), Situation::on(9728, &program, &Learned::default()));
-        assert_eq!((settings.set.len(), settings.warnings.len(), pool_share(&program)), (0, 1, Some(0.5)));
+        let settings = settings(
+            Some(Framework::Pytorch),
+            Situation::on(9728, &program, &Learned::default()),
+        );
+        assert_eq!(
+            (
+                settings.set.len(),
+                settings.warnings.len(),
+                pool_share(&program)
+            ),
+            (0, 1, Some(0.5))
+        );
     }
 
     #[test]

@@ -80,7 +80,11 @@ impl Settings {
     }
 
     pub fn extend(&mut self, name: &'static str, first: &str, separator: char, rest: &str) {
-        let prefix = if rest.is_empty() { first.to_owned() } else { format!("{first}{separator}") };
+        let prefix = if rest.is_empty() {
+            first.to_owned()
+        } else {
+            format!("{first}{separator}")
+        };
         self.set(name, format!("{prefix}{rest}"));
         self.prefixes.insert(name.into(), prefix);
     }
@@ -90,14 +94,21 @@ impl Settings {
     }
 
     pub fn value(&self, name: &str) -> Option<&str> {
-        self.set.iter().find(|(other, _)| *other == name).map(|(_, value)| value.as_str())
+        self.set
+            .iter()
+            .find(|(other, _)| *other == name)
+            .map(|(_, value)| value.as_str())
     }
 }
 
 #[cfg(test)]
 impl<'a> Situation<'a> {
     pub fn on(memory_mib: u64, program: &'a Program, learned: &'a Learned) -> Self {
-        let device = Device { memory: Mib(memory_mib), is_slice: true, ..Device::default() };
+        let device = Device {
+            memory: Mib(memory_mib),
+            is_slice: true,
+            ..Device::default()
+        };
         Self {
             program,
             learned,

@@ -19,8 +19,14 @@ mod tests {
 
     #[test]
     fn it_is_told_from_the_vllm_kernels_that_it_loads() {
-        let seen = Sighting::of("/env/vllm/_C.so\n/env/sgl_kernel/common_ops.so", &Env::new());
-        assert_eq!((seen.framework, seen.reserves(&Env::new())), (Some(Framework::Sglang), true));
+        let seen = Sighting::of(
+            "/env/vllm/_C.so\n/env/sgl_kernel/common_ops.so",
+            &Env::new(),
+        );
+        assert_eq!(
+            (seen.framework, seen.reserves(&Env::new())),
+            (Some(Framework::Sglang), true)
+        );
         assert!(says_out_of_memory(
             "RuntimeError: Not enough memory. Please try to increase --mem-fraction-static."
         ));

@@ -8,8 +8,12 @@ const LONGEST_EXPANSION: usize = 1 << 20;
 pub fn expand<'a>(text: &str, value: impl Fn(&str) -> Option<&'a str>) -> String {
     let reference = |part| {
         let bracketed = |open, close| str::strip_prefix(part, open)?.split_once(close);
-        let end = part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len());
-        bracketed('(', ')').or_else(|| bracketed('{', '}')).unwrap_or(part.split_at(end))
+        let end = part
+            .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+            .unwrap_or(part.len());
+        bracketed('(', ')')
+            .or_else(|| bracketed('{', '}'))
+            .unwrap_or(part.split_at(end))
     };
     let mut parts = text.split('$');
     let mut expanded = parts.next().unwrap_or_default().to_owned();
@@ -25,11 +29,27 @@ pub fn expand<'a>(text: &str, value: impl Fn(&str) -> Option<&'a str>) -> String
 
 /// The words of each command, without lines of comment. A # further on may be quoted, so it stays.
 pub fn commands(script: &str) -> Vec<Vec<String>> {
-    let script = script.replace("\\\n", " ").replace(">&", ">").replace("&>", ">").replace(['"', '\''], "");
+    let script = script
+        .replace("\\\n", " ")
+        .replace(">&", ">")
+        .replace("&>", ">")
+        .replace(['"', '\''], "");
     let mut commands = Vec::new();
-    for code in script.lines().filter(|line| !line.trim_start().starts_with('#')) {
-        let words = |command: &str| command.split_whitespace().map(String::from).collect::<Vec<_>>();
-        commands.extend(code.split([';', '|', '&']).map(words).filter(|words| !words.is_empty()));
+    for code in script
+        .lines()
+        .filter(|line| !line.trim_start().starts_with('#'))
+    {
+        let words = |command: &str| {
+            command
+                .split_whitespace()
+                .map(String::from)
+                .collect::<Vec<_>>()
+        };
+        commands.extend(
+            code.split([';', '|', '&'])
+                .map(words)
+                .filter(|words| !words.is_empty()),
+        );
     }
     commands
 }
@@ -37,20 +57,33 @@ pub fn commands(script: &str) -> Vec<Vec<String>> {
 /// The name of the program that a command runs, past `sh -c`, keywords and assignments.
 pub fn program_name(words: &[String]) -> Option<&str> {
     let leads_in = |word: &&str| {
-        ["sh", "bash", "dash", "env", "exec", "time", "pipefail", "if", "then", "else", "do", "!"]
-            .contains(word)
+        [
+            "sh", "bash", "dash", "env", "exec", "time", "pipefail", "if", "then", "else", "do",
+            "!",
+        ]
+        .contains(word)
             || word.starts_with('-')
     };
-    let names = words.iter().filter(|word| !word.contains('=')).filter_map(|word| word.rsplit('/').next());
+    let names = words
+        .iter()
+        .filter(|word| !word.contains('='))
+        .filter_map(|word| word.rsplit('/').next());
     names.into_iter().find(|name| !leads_in(name))
 }
 
 /// The last value of `FLAG=value` or `FLAG value`.
 pub fn flag(words: &[String], is_it: impl Fn(&str) -> bool) -> Option<&str> {
-    words.iter().enumerate().rev().find_map(|(index, word)| match word.split_once('=') {
-        Some((name, value)) => is_it(name).then_some(value),
-        None => words.get(index + 1).filter(|_| is_it(word)).map(String::as_str),
-    })
+    words
+        .iter()
+        .enumerate()
+        .rev()
+        .find_map(|(index, word)| match word.split_once('=') {
+            Some((name, value)) => is_it(name).then_some(value),
+            None => words
+                .get(index + 1)
+                .filter(|_| is_it(word))
+                .map(String::as_str),
+        })
 }
 
 #[cfg(test)]
@@ -60,14 +93,20 @@ mod tests {
     #[test]
     fn known_variables_are_filled_in() {
         let value = |name: &str| (name == "A").then_some("1");
-        assert_eq!(expand("$A/${A}x $(A) $AB $(B) $(A $ é$é", value), "1/1x 1 $AB $(B) $(A $ é$é");
+        assert_eq!(
+            expand("$A/${A}x $(A) $AB $(B) $(A $ é$é", value),
+            "1/1x 1 $AB $(B) $(A $ é$é"
+        );
     }
 
     #[test]
     fn a_script_falls_into_its_commands() {
         let script = "/bin/bash -euo pipefail -c cd /w && A=/b python x \\\n --n='2' 2>&1 | tee log\n # python y\nbash z.sh";
         let commands = commands(script);
-        let names: Vec<_> = commands.iter().filter_map(|words| program_name(words)).collect();
+        let names: Vec<_> = commands
+            .iter()
+            .filter_map(|words| program_name(words))
+            .collect();
         assert_eq!(names, ["cd", "python", "tee", "z.sh"]);
         assert_eq!(flag(&commands[1], |name| name == "--n"), Some("2"));
     }

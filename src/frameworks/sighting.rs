@@ -48,7 +48,8 @@ impl Sighting {
 
     /// Joins what was seen of two processes. The later one's settings count: the earlier only prepared for it.
     pub fn and(self, later: Self) -> Self {
-        let seen = |framework: &Framework| [self.framework, later.framework].contains(&Some(*framework));
+        let seen =
+            |framework: &Framework| [self.framework, later.framework].contains(&Some(*framework));
         Self {
             framework: KNOWN.iter().map(|known| known.framework).find(seen),
             fraction_name: later.fraction_name.or(self.fraction_name),
@@ -60,7 +61,10 @@ impl Sighting {
     /// Whether a process with this environment takes memory before it needs it.
     pub fn reserves(self, env: &Env) -> bool {
         self.spills(env)
-            || self.framework.and_then(Framework::known).is_some_and(|known| (known.reserves)(env))
+            || self
+                .framework
+                .and_then(Framework::known)
+                .is_some_and(|known| (known.reserves)(env))
     }
 
     /// Whether a process with this environment can spill into the host's memory.
@@ -87,14 +91,20 @@ mod tests {
         assert_eq!(sighting.framework, Some(Framework::Jax));
         assert!(sighting.reserves(&Env::new()));
         assert!(!Sighting::of(torch, &Env::new()).reserves(&Env::new()));
-        assert!(Sighting::of(&format!("{torch}\n/env/vllm/_C.so"), &Env::new()).reserves(&Env::new()));
+        assert!(
+            Sighting::of(&format!("{torch}\n/env/vllm/_C.so"), &Env::new()).reserves(&Env::new())
+        );
     }
 
     #[test]
     fn only_a_fraction_that_can_be_stored_is_kept() {
-        for (text, expected) in
-            [("0.5", Some(0.5)), (".9", Some(0.9)), ("nan", None), ("inf", None), ("0", None)]
-        {
+        for (text, expected) in [
+            ("0.5", Some(0.5)),
+            (".9", Some(0.9)),
+            ("nan", None),
+            ("inf", None),
+            ("0", None),
+        ] {
             let env = Env::from([("XLA_CLIENT_MEM_FRACTION".into(), text.into())]);
             assert_eq!(Sighting::of("", &env).fraction, expected, "{text}");
         }

@@ -21,10 +21,23 @@ mod tests {
 
     #[test]
     fn growth_is_turned_on_in_the_one_spelling_that_counts() {
-        let (program, learned) = (Program::of("", &[(ALLOW_GROWTH, "True")]), Learned::default());
+        let (program, learned) = (
+            Program::of("", &[(ALLOW_GROWTH, "True")]),
+            Learned::default(),
+        );
         assert!((TENSORFLOW.reserves)(&program.env));
-        let set = settings(Some(Framework::Tensorflow), Situation::on(9728, &program, &learned)).set;
-        assert!(!(TENSORFLOW.reserves)(&set.into_iter().map(|(name, value)| (name.into(), value)).collect()));
-        assert!(says_out_of_memory("ResourceExhaustedError: OOM when allocating tensor with shape[8,64]"));
+        let set = settings(
+            Some(Framework::Tensorflow),
+            Situation::on(9728, &program, &learned),
+        )
+        .set;
+        assert!(!(TENSORFLOW.reserves)(
+            &set.into_iter()
+                .map(|(name, value)| (name.into(), value))
+                .collect()
+        ));
+        assert!(says_out_of_memory(
+            "ResourceExhaustedError: OOM when allocating tensor with shape[8,64]"
+        ));
     }
 }

@@ -7,7 +7,10 @@ pub(super) const VLLM: Known = Known {
     name: "vllm",
     words: &["vllm"],
     files: &["/vllm/"],
-    out_of_memory: &["No available memory for the cache blocks", "larger than the available KV cache"],
+    out_of_memory: &[
+        "No available memory for the cache blocks",
+        "larger than the available KV cache",
+    ],
     reserves: |_| true,
     adjust: |situation, settings| warn_of_share("--gpu-memory-utilization", situation, settings),
 };
@@ -15,16 +18,26 @@ pub(super) const VLLM: Known = Known {
 /// A share that suited a whole card is much less on a slice.
 pub(super) fn warn_of_share(
     flag: &str,
-    Situation { program, device, largest, .. }: Situation,
+    Situation {
+        program,
+        device,
+        largest,
+        ..
+    }: Situation,
     settings: &mut Settings,
 ) {
     let share = program
         .flag(flag)
         .and_then(|text| text.parse::<f64>().ok())
         .filter(|share| (0.0..=1.0).contains(share));
-    if let Some((share, device)) = share.zip(device).filter(|(_, device)| Some(device.memory) != largest) {
-        settings
-            .warn(format!("with {flag} {share} it uses only {} of its device", device.memory.times(share)));
+    if let Some((share, device)) = share
+        .zip(device)
+        .filter(|(_, device)| Some(device.memory) != largest)
+    {
+        settings.warn(format!(
+            "with {flag} {share} it uses only {} of its device",
+            device.memory.times(share)
+        ));
     }
 }
 
@@ -36,9 +49,17 @@ mod tests {
     #[test]
     fn nothing_is_set_and_its_own_share_is_spelt_out() {
         let program = Program::of("sh -c vllm serve m --gpu-memory-utilization 0.45", &[]);
-        let settings = settings(Some(Framework::Vllm), Situation::on(40192, &program, &Learned::default()));
+        let settings = settings(
+            Some(Framework::Vllm),
+            Situation::on(40192, &program, &Learned::default()),
+        );
         assert_eq!(settings.set, []);
-        assert!(settings.warnings[0].contains("only 17.7 GiB"), "{settings:?}");
-        assert!(says_out_of_memory("ValueError: No available memory for the cache blocks."));
+        assert!(
+            settings.warnings[0].contains("only 17.7 GiB"),
+            "{settings:?}"
+        );
+        assert!(says_out_of_memory(
+            "ValueError: No available memory for the cache blocks."
+        ));
     }
 }

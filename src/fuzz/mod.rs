@@ -7,8 +7,11 @@ use proptest::test_runner::RngSeed;
 
 fn mixture(pieces: &'static str) -> impl Strategy<Value = String> {
     let piece = prop::sample::select(pieces.split('~').map(String::from).collect::<Vec<_>>());
-    prop::collection::vec(prop_oneof![9 => piece, 1 => any::<char>().prop_map(String::from)], 0..40)
-        .prop_map(|pieces| pieces.concat())
+    prop::collection::vec(
+        prop_oneof![9 => piece, 1 => any::<char>().prop_map(String::from)],
+        0..40,
+    )
+    .prop_map(|pieces| pieces.concat())
 }
 
 const SHELL: &str = "run_alphafold.py~ ~ ~ ~\n~\\~;~&~|~#~'~\"~$~(~)~{~}~A~=~--~-~no~run_inference~false~--buckets~--fsdp-devices~0~,~\

@@ -12,33 +12,60 @@ pub fn a_cgroup_file_gives_part_of_itself_or_nothing(text: &str) {
 }
 
 pub fn no_shell_string_gets_both_fractions(command: &str, value_of_a: &str) {
-    let (program, learned) = (Program::of(command, &[("A", value_of_a)]), Learned::default());
+    let (program, learned) = (
+        Program::of(command, &[("A", value_of_a)]),
+        Learned::default(),
+    );
     let framework = frameworks::recognise(&program, Sighting::default());
     let settings = frameworks::settings(framework, Situation::on(9728, &program, &learned));
     let is_fraction = |name: &str, value: &str| name.ends_with("MEM_FRACTION") && !value.is_empty();
-    assert!(settings.set.iter().filter(|(name, value)| is_fraction(name, value)).count() <= 1);
-    assert!((f64::MIN_POSITIVE..=1.0).contains(&frameworks::pool_share(framework, &program, &learned)));
+    assert!(
+        settings
+            .set
+            .iter()
+            .filter(|(name, value)| is_fraction(name, value))
+            .count()
+            <= 1
+    );
+    assert!(
+        (f64::MIN_POSITIVE..=1.0).contains(&frameworks::pool_share(framework, &program, &learned))
+    );
     assert!(openpi::fsdp_devices(&program) > 0);
 }
 
 pub fn no_shell_string_that_ends_in_inference_loses_its_gpu(before: &str) {
-    let command = Command::of(&Program::of(&format!("{before} \npython run_alphafold.py"), &[]));
+    let command = Command::of(&Program::of(
+        &format!("{before} \npython run_alphafold.py"),
+        &[],
+    ));
     let _ = (command.buckets(), command.inputs(), command.shape());
     assert!(!command.needs_no_gpu());
 }
 
 pub fn the_last_allocation_is_found_after_any_text(before: &str) {
-    let _ = (frameworks::failed_allocation(before), frameworks::says_out_of_memory(before));
-    assert_eq!(frameworks::failed_allocation(&format!("{before} Tried to allocate 3 MiB")), Some(Mib(3)));
+    let _ = (
+        frameworks::failed_allocation(before),
+        frameworks::says_out_of_memory(before),
+    );
+    assert_eq!(
+        frameworks::failed_allocation(&format!("{before} Tried to allocate 3 MiB")),
+        Some(Mib(3))
+    );
 }
 
 pub fn a_probe_message_claims_no_more_than_the_driver_showed(message: &[u8]) {
-    let Some(report) = Report::parse(message) else { return };
+    let Some(report) = Report::parse(message) else {
+        return;
+    };
     let (mut stints, sampled) = (Stints::default(), Mib(9000));
     stints.sample(&[1], sampled);
     stints.report(1, report);
-    let Some(probed) = stints.insight(false).map(|insight| insight.probed) else { return };
-    assert!(probed.live_peak <= probed.pool && probed.pool <= sampled && probed.demand() <= sampled);
+    let Some(probed) = stints.insight(false).map(|insight| insight.probed) else {
+        return;
+    };
+    assert!(
+        probed.live_peak <= probed.pool && probed.pool <= sampled && probed.demand() <= sampled
+    );
 }
 
 pub fn a_smiles_string_has_no_more_tokens_than_characters(smiles: &str) {

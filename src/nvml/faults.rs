@@ -40,21 +40,37 @@ impl Driver {
             let register = |index| {
                 let card = self.0.device_by_index(index)?;
                 let kinds = card.supported_event_types()?.bits() & (XID | ECC);
-                call!(card, nvmlDeviceRegisterEvents(card.handle(), kinds, set.handle())).map(|()| card)
+                call!(
+                    card,
+                    nvmlDeviceRegisterEvents(card.handle(), kinds, set.handle())
+                )
+                .map(|()| card)
             };
             let cards = (0..self.0.device_count()?).map(|index| {
                 register(index)
-                    .inspect_err(|error| tracing::warn!(card = index, %error, "cannot watch for faults"))
+                    .inspect_err(
+                        |error| tracing::warn!(card = index, %error, "cannot watch for faults"),
+                    )
                     .ok()
             });
-            Ok(Faults { cards: cards.collect(), set })
+            Ok(Faults {
+                cards: cards.collect(),
+                set,
+            })
         })
     }
 
     /// Whether the card answers, and has no bad memory that only a reset would replace, or that nothing could.
     pub fn is_sound(self, index: u32) -> bool {
-        let Ok(card) = self.0.device_by_index(index) else { return false };
-        let [mut corrected, mut uncorrected, mut is_pending, mut has_failed] = [0; 4];
+        let Ok(card) = self.0.device_by_index(index) else {
+            return false;
+        };
+        let [
+            mut corrected,
+            mut uncorrected,
+            mut is_pending,
+            mut has_failed,
+        ] = [0; 4];
         let remapped = call!(
             card,
             nvmlDeviceGetRemappedRows(
@@ -77,21 +93,34 @@ impl Faults {
     /// Blocks for a few seconds at most.
     pub fn next(&self) -> Result<Option<Fault>, Error> {
         attempt("wait for a fault", || {
-            let any = self.cards.iter().flatten().next().ok_or(NvmlError::NotSupported)?;
+            let any = self
+                .cards
+                .iter()
+                .flatten()
+                .next()
+                .ok_or(NvmlError::NotSupported)?;
             // SAFETY: the struct holds only integers and a pointer that may be null.
             let mut event: nvmlEventData_t = unsafe { std::mem::zeroed() };
-            match call!(any, nvmlEventSetWait_v2(self.set.handle(), &mut event, WAIT_MS)) {
+            match call!(
+                any,
+                nvmlEventSetWait_v2(self.set.handle(), &mut event, WAIT_MS)
+            ) {
                 Err(NvmlError::Timeout) => return Ok(None),
                 result => result?,
             }
             // SAFETY: the handle is only compared.
             let is_it = |card: &Option<Handle>| {
-                card.as_ref().is_some_and(|card| unsafe { card.handle() } == event.device)
+                card.as_ref()
+                    .is_some_and(|card| unsafe { card.handle() } == event.device)
             };
             Ok(self.cards.iter().position(is_it).map(|index| Fault {
                 card: index as u32,
                 instance_id: Some(event.gpuInstanceId).filter(|id| *id != NO_INSTANCE),
-                cause: if event.eventType == XID { Cause::Xid(event.eventData) } else { Cause::Ecc },
+                cause: if event.eventType == XID {
+                    Cause::Xid(event.eventData)
+                } else {
+                    Cause::Ecc
+                },
             }))
         })
     }

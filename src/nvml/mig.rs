@@ -4,8 +4,9 @@ use std::ptr::null_mut;
 
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::{
-    NVML_COMPUTE_INSTANCE_ENGINE_PROFILE_SHARED, nvmlComputeInstance_t, nvmlComputeInstanceProfileInfo_v2_t,
-    nvmlGpuInstance_t, nvmlGpuInstanceInfo_t, nvmlGpuInstancePlacement_t, nvmlGpuInstanceProfileInfo_v2_t,
+    NVML_COMPUTE_INSTANCE_ENGINE_PROFILE_SHARED, nvmlComputeInstance_t,
+    nvmlComputeInstanceProfileInfo_v2_t, nvmlGpuInstance_t, nvmlGpuInstanceInfo_t,
+    nvmlGpuInstancePlacement_t, nvmlGpuInstanceProfileInfo_v2_t,
 };
 
 use super::Handle;
@@ -41,14 +42,25 @@ pub fn profiles(card: &Handle) -> Result<Vec<KnownProfile>> {
         // SAFETY: the struct holds only integers.
         let mut info: nvmlGpuInstanceProfileInfo_v2_t = unsafe { std::mem::zeroed() };
         info.version = version_2::<nvmlGpuInstanceProfileInfo_v2_t>();
-        if !exists(call!(card, nvmlDeviceGetGpuInstanceProfileInfoV(card.handle(), constant, &mut info)))? {
+        if !exists(call!(
+            card,
+            nvmlDeviceGetGpuInstanceProfileInfoV(card.handle(), constant, &mut info)
+        ))? {
             continue;
         }
         let placements = placements(card, info.id)?;
-        let is_new = profiles.iter().all(|known: &KnownProfile| known.id != info.id);
-        let Some(first) = placements.first().filter(|_| is_new) else { continue };
-        let name: String =
-            info.name.iter().take_while(|c| **c != 0).map(|c| char::from(c.to_ne_bytes()[0])).collect();
+        let is_new = profiles
+            .iter()
+            .all(|known: &KnownProfile| known.id != info.id);
+        let Some(first) = placements.first().filter(|_| is_new) else {
+            continue;
+        };
+        let name: String = info
+            .name
+            .iter()
+            .take_while(|c| **c != 0)
+            .map(|c| char::from(c.to_ne_bytes()[0]))
+            .collect();
         let profile = Profile {
             name: Profile::name_from_nvml(&name),
             memory: Mib(info.memorySizeMB),
@@ -58,7 +70,10 @@ pub fn profiles(card: &Handle) -> Result<Vec<KnownProfile>> {
             slots: first.size,
             starts: placements.iter().map(|placement| placement.start).collect(),
         };
-        profiles.push(KnownProfile { id: info.id, profile });
+        profiles.push(KnownProfile {
+            id: info.id,
+            profile,
+        });
     }
     Ok(profiles)
 }
@@ -67,7 +82,12 @@ fn placements(card: &Handle, profile_id: u32) -> Result<Vec<nvmlGpuInstancePlace
     let mut count = 0;
     if !exists(call!(
         card,
-        nvmlDeviceGetGpuInstancePossiblePlacements_v2(card.handle(), profile_id, null_mut(), &mut count)
+        nvmlDeviceGetGpuInstancePossiblePlacements_v2(
+            card.handle(),
+            profile_id,
+            null_mut(),
+            &mut count
+        )
     ))? {
         return Ok(Vec::new());
     }
@@ -87,13 +107,19 @@ fn placements(card: &Handle, profile_id: u32) -> Result<Vec<nvmlGpuInstancePlace
 
 pub fn instance_id(mig_device: &Handle) -> Result<u32> {
     let mut id = 0;
-    call!(mig_device, nvmlDeviceGetGpuInstanceId(mig_device.handle(), &mut id))?;
+    call!(
+        mig_device,
+        nvmlDeviceGetGpuInstanceId(mig_device.handle(), &mut id)
+    )?;
     Ok(id)
 }
 
 pub fn compute_instance_id(mig_device: &Handle) -> Result<u32> {
     let mut id = 0;
-    call!(mig_device, nvmlDeviceGetComputeInstanceId(mig_device.handle(), &mut id))?;
+    call!(
+        mig_device,
+        nvmlDeviceGetComputeInstanceId(mig_device.handle(), &mut id)
+    )?;
     Ok(id)
 }
 
@@ -107,8 +133,15 @@ pub struct Instance<'a> {
 pub fn instances<'a>(card: &'a Handle, known: &KnownProfile) -> Result<Vec<Instance<'a>>> {
     let mut handles = vec![null_mut(); known.profile.max_instances as usize];
     let mut count = known.profile.max_instances;
-    call!(card, nvmlDeviceGetGpuInstances(card.handle(), known.id, handles.as_mut_ptr(), &mut count))?;
-    handles.into_iter().take(count as usize).map(|handle| Instance::read(card, handle)).collect()
+    call!(
+        card,
+        nvmlDeviceGetGpuInstances(card.handle(), known.id, handles.as_mut_ptr(), &mut count)
+    )?;
+    handles
+        .into_iter()
+        .take(count as usize)
+        .map(|handle| Instance::read(card, handle))
+        .collect()
 }
 
 impl<'a> Instance<'a> {
@@ -116,7 +149,12 @@ impl<'a> Instance<'a> {
         // SAFETY: the struct holds only integers and a pointer that may be null.
         let mut info: nvmlGpuInstanceInfo_t = unsafe { std::mem::zeroed() };
         call!(card, nvmlGpuInstanceGetInfo(handle, &mut info))?;
-        Ok(Self { card, handle, id: info.id, start: info.placement.start })
+        Ok(Self {
+            card,
+            handle,
+            id: info.id,
+            start: info.placement.start,
+        })
     }
 
     fn compute_profiles(&self) -> Result<Vec<nvmlComputeInstanceProfileInfo_v2_t>> {
@@ -128,7 +166,12 @@ impl<'a> Instance<'a> {
             let shared = NVML_COMPUTE_INSTANCE_ENGINE_PROFILE_SHARED;
             if exists(call!(
                 self.card,
-                nvmlGpuInstanceGetComputeInstanceProfileInfoV(self.handle, constant, shared, &mut info)
+                nvmlGpuInstanceGetComputeInstanceProfileInfoV(
+                    self.handle,
+                    constant,
+                    shared,
+                    &mut info
+                )
             ))? {
                 profiles.push(info);
             }
@@ -147,22 +190,44 @@ impl<'a> Instance<'a> {
             let mut count = info.instanceCount;
             call!(
                 self.card,
-                nvmlGpuInstanceGetComputeInstances(self.handle, info.id, handles.as_mut_ptr(), &mut count)
+                nvmlGpuInstanceGetComputeInstances(
+                    self.handle,
+                    info.id,
+                    handles.as_mut_ptr(),
+                    &mut count
+                )
             )?;
-            all.extend(handles.into_iter().take(count as usize).map(|handle| (handle, info.sliceCount)));
+            all.extend(
+                handles
+                    .into_iter()
+                    .take(count as usize)
+                    .map(|handle| (handle, info.sliceCount)),
+            );
         }
         Ok(all)
     }
 
     pub fn compute_sizes(&self) -> Result<Vec<u32>> {
-        Ok(self.compute_instances()?.into_iter().map(|(_, size)| size).collect())
+        Ok(self
+            .compute_instances()?
+            .into_iter()
+            .map(|(_, size)| size)
+            .collect())
     }
 
     fn fill(&self, compute_slices: u32) -> Result<()> {
         // An H100's 1g.20gb offers one-slice profiles of 16 and of 26 SMs.
-        let full_size = self.compute_profiles()?.into_iter().filter(|info| info.sliceCount == compute_slices);
-        let best = full_size.max_by_key(|info| info.multiprocessorCount).ok_or(NvmlError::NotSupported)?;
-        call!(self.card, nvmlGpuInstanceCreateComputeInstance(self.handle, best.id, &mut null_mut()))
+        let full_size = self
+            .compute_profiles()?
+            .into_iter()
+            .filter(|info| info.sliceCount == compute_slices);
+        let best = full_size
+            .max_by_key(|info| info.multiprocessorCount)
+            .ok_or(NvmlError::NotSupported)?;
+        call!(
+            self.card,
+            nvmlGpuInstanceCreateComputeInstance(self.handle, best.id, &mut null_mut())
+        )
     }
 
     fn destroy(self) -> Result<()> {
@@ -174,9 +239,13 @@ impl<'a> Instance<'a> {
 }
 
 fn find<'a>(card: &'a Handle, slice: &Slice) -> Result<(KnownProfile, Option<Instance<'a>>)> {
-    let known = profiles(card)?.into_iter().find(|known| known.profile.name == slice.profile);
+    let known = profiles(card)?
+        .into_iter()
+        .find(|known| known.profile.name == slice.profile);
     let known = known.ok_or(NvmlError::NotSupported)?;
-    let instance = instances(card, &known)?.into_iter().find(|instance| instance.start == slice.start);
+    let instance = instances(card, &known)?
+        .into_iter()
+        .find(|instance| instance.start == slice.start);
     Ok((known, instance))
 }
 
@@ -185,14 +254,22 @@ pub fn create(card: &Handle, slice: &Slice) -> Result<()> {
     if let Some(half_made) = existing {
         return half_made.fill(known.profile.compute_slices);
     }
-    let placement = nvmlGpuInstancePlacement_t { start: slice.start, size: known.profile.slots };
+    let placement = nvmlGpuInstancePlacement_t {
+        start: slice.start,
+        size: known.profile.slots,
+    };
     let mut handle = null_mut();
-    call!(card, nvmlDeviceCreateGpuInstanceWithPlacement(card.handle(), known.id, &placement, &mut handle))?;
+    call!(
+        card,
+        nvmlDeviceCreateGpuInstanceWithPlacement(card.handle(), known.id, &placement, &mut handle)
+    )?;
     let instance = Instance::read(card, handle)?;
-    instance.fill(known.profile.compute_slices).inspect_err(|_| {
-        // If this fails too, the slice is found half-made and finished later.
-        let _ = instance.destroy();
-    })
+    instance
+        .fill(known.profile.compute_slices)
+        .inspect_err(|_| {
+            // If this fails too, the slice is found half-made and finished later.
+            let _ = instance.destroy();
+        })
 }
 
 pub fn destroy(card: &Handle, slice: &Slice) -> Result<()> {

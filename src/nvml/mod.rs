@@ -46,8 +46,14 @@ fn describe(error: &NvmlError) -> String {
     }
 }
 
-fn attempt<T>(action: impl ToString, call: impl FnOnce() -> Result<T, NvmlError>) -> Result<T, Error> {
-    call().map_err(|cause| Error { action: action.to_string(), cause })
+fn attempt<T>(
+    action: impl ToString,
+    call: impl FnOnce() -> Result<T, NvmlError>,
+) -> Result<T, Error> {
+    call().map_err(|cause| Error {
+        action: action.to_string(),
+        cause,
+    })
 }
 
 #[derive(Clone)]
@@ -120,7 +126,11 @@ impl Driver {
                 Err(NvmlError::NotSupported) => (None, false),
                 mode => mode.map(|mode| (Some(mode.current == 1), mode.pending != mode.current))?,
             };
-            let profiles = if mig_enabled.is_some() { mig::profiles(&card)? } else { Vec::new() };
+            let profiles = if mig_enabled.is_some() {
+                mig::profiles(&card)?
+            } else {
+                Vec::new()
+            };
             let model = Model {
                 name: card.name()?,
                 memory: Mib::from_bytes(card.memory_info()?.total),
@@ -139,10 +149,21 @@ impl Driver {
                     instance_id: None,
                     memory: model.memory,
                     sm_count: model.full_profile().map(|profile| profile.sm_count),
-                    state: DeviceState::Ready { uuid: uuid.clone(), meter: Meter(Arc::new(card)) },
+                    state: DeviceState::Ready {
+                        uuid: uuid.clone(),
+                        meter: Meter(Arc::new(card)),
+                    },
                 }]
             };
-            Ok(Card { index, uuid, model, mig_enabled, is_switch_pending, numa_node, devices })
+            Ok(Card {
+                index,
+                uuid,
+                model,
+                mig_enabled,
+                is_switch_pending,
+                numa_node,
+                devices,
+            })
         })
     }
 
@@ -152,33 +173,50 @@ impl Driver {
 
     pub fn address(self, card: u32, device: &Device) -> Result<Address, Error> {
         attempt("read a device's numbers", || {
-            let DeviceState::Ready { meter, .. } = &device.state else { return Err(NvmlError::NotFound) };
+            let DeviceState::Ready { meter, .. } = &device.state else {
+                return Err(NvmlError::NotFound);
+            };
             let with_compute = |id| mig::compute_instance_id(&meter.0).map(|compute| (id, compute));
             let instances = device.instance_id.map(with_compute).transpose()?;
-            Ok(Address { minor: self.0.device_by_index(card)?.minor_number()?, instances })
+            Ok(Address {
+                minor: self.0.device_by_index(card)?.minor_number()?,
+                instances,
+            })
         })
     }
 
     /// Makes the slice, or finishes it if it is half-made.
     pub fn create(self, card: u32, slice: &Slice) -> Result<(), Error> {
-        attempt(format_args!("create {slice}"), || mig::create(&self.0.device_by_index(card)?, slice))
+        attempt(format_args!("create {slice}"), || {
+            mig::create(&self.0.device_by_index(card)?, slice)
+        })
     }
 
     pub fn destroy(self, card: u32, slice: &Slice) -> Result<(), Error> {
-        attempt(format_args!("destroy {slice}"), || mig::destroy(&self.0.device_by_index(card)?, slice))
+        attempt(format_args!("destroy {slice}"), || {
+            mig::destroy(&self.0.device_by_index(card)?, slice)
+        })
     }
 
     pub fn set_mig(self, card: u32, enabled: bool) -> Result<(), Error> {
         // The call can succeed while its second result says that the mode did not change.
-        attempt(if enabled { "turn MIG on" } else { "turn MIG off" }, || {
-            nvml_try(self.0.device_by_index(card)?.set_mig_mode(enabled)?)
-        })
+        attempt(
+            if enabled {
+                "turn MIG on"
+            } else {
+                "turn MIG off"
+            },
+            || nvml_try(self.0.device_by_index(card)?.set_mig_mode(enabled)?),
+        )
     }
 }
 
 /// The NUMA node nearest to the card, if exactly one is.
 fn numa_node(card: &Handle) -> Option<u32> {
-    let mask = *card.memory_affinity(1, NVML_AFFINITY_SCOPE_NODE).ok()?.first()?;
+    let mask = *card
+        .memory_affinity(1, NVML_AFFINITY_SCOPE_NODE)
+        .ok()?
+        .first()?;
     mask.is_power_of_two().then(|| mask.trailing_zeros())
 }
 
@@ -199,7 +237,10 @@ fn slices(card: &Handle, profiles: &[mig::KnownProfile]) -> Result<Vec<Device>, 
         for instance in mig::instances(card, known)? {
             let state = match (&instance.compute_sizes()?[..], handles.remove(&instance.id)) {
                 ([size], Some(handle)) if *size == known.profile.compute_slices => {
-                    DeviceState::Ready { uuid: handle.uuid()?, meter: Meter(Arc::new(handle)) }
+                    DeviceState::Ready {
+                        uuid: handle.uuid()?,
+                        meter: Meter(Arc::new(handle)),
+                    }
                 }
                 ([], _) => DeviceState::HalfMade,
                 _ => DeviceState::Divided,
@@ -229,7 +270,9 @@ impl Device {
 
 impl Meter {
     pub fn used(&self) -> Result<Mib, Error> {
-        attempt("read the memory in use", || Ok(Mib::from_bytes(self.0.memory_info()?.used)))
+        attempt("read the memory in use", || {
+            Ok(Mib::from_bytes(self.0.memory_info()?.used))
+        })
     }
 
     /// Each process's memory, by PID.
@@ -237,10 +280,14 @@ impl Meter {
         let compute = attempt("list the processes", || self.0.running_compute_processes())?;
         // Most slices have no graphics engine, and may refuse the question.
         let graphics = self.0.running_graphics_processes().unwrap_or_default();
-        let sized = graphics.into_iter().chain(compute).map(|process| match process.used_gpu_memory {
-            UsedGpuMemory::Used(bytes) => (process.pid, Mib::from_bytes(bytes)),
-            UsedGpuMemory::Unavailable => (process.pid, Mib(0)),
-        });
+        let sized =
+            graphics
+                .into_iter()
+                .chain(compute)
+                .map(|process| match process.used_gpu_memory {
+                    UsedGpuMemory::Used(bytes) => (process.pid, Mib::from_bytes(bytes)),
+                    UsedGpuMemory::Unavailable => (process.pid, Mib(0)),
+                });
         Ok(sized.collect())
     }
 }

@@ -106,8 +106,12 @@ pub(super) struct Cost {
 
 impl Cost {
     /// More than any placement's.
-    pub const MOST: Self =
-        Self { is_new: true, card_room: u32::MAX, slices_destroyed: u32::MAX, room_left: Reverse(0) };
+    pub const MOST: Self = Self {
+        is_new: true,
+        card_room: u32::MAX,
+        slices_destroyed: u32::MAX,
+        room_left: Reverse(0),
+    };
 }
 
 impl<'a> Card<'a> {
@@ -126,22 +130,37 @@ impl<'a> Card<'a> {
     pub fn empty(model: &'a Model) -> Self {
         let (spots, reserved) = Default::default();
         let size = model.full_profile().map_or(0, |full| full.slots);
-        Self { model, spots, size, reserved, is_whole: false, is_switchable: false, is_closed: false }
+        Self {
+            model,
+            spots,
+            size,
+            reserved,
+            is_whole: false,
+            is_switchable: false,
+            is_closed: false,
+        }
     }
 
     /// Whether a card of this model can hold all these slices at once.
     pub fn is_legal(model: &'a Model, slices: &[Slice]) -> bool {
         let mut card = Self::empty(model);
         slices.iter().all(|slice| {
-            let fits = |profile: &&Profile| card.open_starts(profile).any(|start| start == slice.start);
+            let fits =
+                |profile: &&Profile| card.open_starts(profile).any(|start| start == slice.start);
             let profile = model.profile(&slice.profile).filter(fits);
-            profile.map(|profile| card.add(profile, slice.start, Usage::Busy)).is_some()
+            profile
+                .map(|profile| card.add(profile, slice.start, Usage::Busy))
+                .is_some()
         })
     }
 
     /// The layout to carve. With MIG on it is never empty, since NVIDIA's validator crash-loops on such a card.
     pub fn slices(&self) -> Vec<Slice> {
-        let mut slices: Vec<_> = self.spots.iter().map(|spot| spot.profile.at(spot.start)).collect();
+        let mut slices: Vec<_> = self
+            .spots
+            .iter()
+            .map(|spot| spot.profile.at(spot.start))
+            .collect();
         if slices.is_empty() && !self.is_whole {
             slices.extend(self.model.full_profile().map(|profile| profile.at(0)));
         }
@@ -163,8 +182,16 @@ impl<'a> Card<'a> {
 
     /// Where a slice of this profile could be made without disturbing a pod or a promise.
     pub fn open_starts<'p>(&self, profile: &'p Profile) -> impl Iterator<Item = u32> + use<'p> {
-        let blocked = if self.may_add(profile, Slots::default()) { self.blocked() } else { Slots::ALL };
-        profile.starts.iter().copied().filter(move |start| !Slots::of(profile, *start).meets(blocked))
+        let blocked = if self.may_add(profile, Slots::default()) {
+            self.blocked()
+        } else {
+            Slots::ALL
+        };
+        profile
+            .starts
+            .iter()
+            .copied()
+            .filter(move |start| !Slots::of(profile, *start).meets(blocked))
     }
 
     /// Destroys the idle slices in the way.
@@ -178,7 +205,12 @@ impl<'a> Card<'a> {
     }
 
     fn add(&mut self, profile: &'a Profile, start: u32, usage: Usage) {
-        self.spots.push(Spot { profile, start, slots: Slots::of(profile, start), usage });
+        self.spots.push(Spot {
+            profile,
+            start,
+            slots: Slots::of(profile, start),
+            usage,
+        });
     }
 
     pub(super) fn is_draining(&self) -> bool {
@@ -200,7 +232,9 @@ impl<'a> Card<'a> {
 
     /// Whether the profile's limit allows one more, once these slots are cleared.
     pub(super) fn may_add(&self, profile: &Profile, cleared: Slots) -> bool {
-        let alike = self.taken().filter(|spot| ptr::eq(spot.profile, profile) && !spot.slots.meets(cleared));
+        let alike = self
+            .taken()
+            .filter(|spot| ptr::eq(spot.profile, profile) && !spot.slots.meets(cleared));
         self.takes_slices() && alike.count() < profile.max_instances as usize
     }
 
@@ -209,16 +243,26 @@ impl<'a> Card<'a> {
     }
 
     fn blocked(&self) -> Slots {
-        self.taken().fold(self.reserved, |slots, spot| slots.and(spot.slots))
+        self.taken()
+            .fold(self.reserved, |slots, spot| slots.and(spot.slots))
     }
 
     /// The cheapest start for a profile, if that costs less than `to_beat`.
-    pub(super) fn best_start(&self, profile: &Profile, aim: Aim, to_beat: &Cost) -> Option<(Cost, u32)> {
+    pub(super) fn best_start(
+        &self,
+        profile: &Profile,
+        aim: Aim,
+        to_beat: &Cost,
+    ) -> Option<(Cost, u32)> {
         let (mut blocked, mut ready_starts, mut made, mut taken) = (self.reserved, 0u64, 0, 0);
         // One look at each slice, since a plan spends most of its time here.
         for spot in &self.spots {
             let (is_alike, is_free) = (ptr::eq(spot.profile, profile), spot.usage == Usage::Free);
-            blocked = blocked.and(if is_free { Slots::default() } else { spot.slots });
+            blocked = blocked.and(if is_free {
+                Slots::default()
+            } else {
+                spot.slots
+            });
             ready_starts |= u64::from(is_alike & is_free).unbounded_shl(spot.start);
             made += u32::from(is_alike);
             taken += u32::from(is_alike & !is_free);
@@ -235,12 +279,18 @@ impl<'a> Card<'a> {
         }
         let (mut least, mut best) = (*to_beat, None);
         for &start in &profile.starts {
-            let (slots, is_ready) = (Slots::of(profile, start), ready_starts.unbounded_shr(start) & 1 == 1);
+            let (slots, is_ready) = (
+                Slots::of(profile, start),
+                ready_starts.unbounded_shr(start) & 1 == 1,
+            );
             // An idle slice counts against the profile's limit too, so at the limit only those will do.
             if slots.meets(blocked) || (made >= profile.max_instances && !is_ready) {
                 continue;
             }
-            let destroyed = self.spots.iter().filter(|spot| weighs_changes && spot.slots.meets(slots));
+            let destroyed = self
+                .spots
+                .iter()
+                .filter(|spot| weighs_changes && spot.slots.meets(slots));
             let at_least = Cost {
                 is_new: weighs_changes && !is_ready,
                 slices_destroyed: destroyed.count() as u32,
@@ -248,7 +298,10 @@ impl<'a> Card<'a> {
             };
             // The last field is the dearest to find, and seldom decides.
             if at_least < least {
-                let cost = Cost { room_left: Reverse(self.room_beside(blocked.and(slots))), ..at_least };
+                let cost = Cost {
+                    room_left: Reverse(self.room_beside(blocked.and(slots))),
+                    ..at_least
+                };
                 if cost < least || cost == least && best > Some(start) {
                     (least, best) = (cost, Some(start));
                 }
@@ -260,9 +313,15 @@ impl<'a> Card<'a> {
     /// Counts the placements that stay open, each outweighing any number of smaller ones.
     fn room_beside(&self, blocked: Slots) -> u64 {
         let weight = |profile: &Profile| {
-            let open = profile.starts.iter().filter(|start| !Slots::of(profile, **start).meets(blocked));
+            let open = profile
+                .starts
+                .iter()
+                .filter(|start| !Slots::of(profile, **start).meets(blocked));
             (open.count() as u64) << (4 * profile.slots.min(14))
         };
-        self.model.plain_profiles().map(weight).fold(0, u64::saturating_add)
+        self.model
+            .plain_profiles()
+            .map(weight)
+            .fold(0, u64::saturating_add)
     }
 }

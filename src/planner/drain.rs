@@ -34,7 +34,11 @@ pub(super) struct Burden {
 impl Drain {
     /// It may last as long as the pod has waited, so that each try outlasts longer runs than the one before.
     pub(super) fn new(host: usize, claim: Claim, waited: Duration) -> Self {
-        Self { host, claim, until: waited.saturating_add(waited.clamp(SHORTEST_DRAIN, LONGEST_DRAIN)) }
+        Self {
+            host,
+            claim,
+            until: waited.saturating_add(waited.clamp(SHORTEST_DRAIN, LONGEST_DRAIN)),
+        }
     }
 }
 
@@ -44,13 +48,19 @@ impl Burden {
         let mut in_the_way = card.spots.iter().filter(|spot| spot.slots.meets(slots));
         in_the_way.try_fold(Self::default(), |burden, spot| match spot.usage {
             Usage::Free => Some(burden),
-            Usage::Busy => Some(burden.plus(Self { pods: 1, slots: spot.profile.slots })),
+            Usage::Busy => Some(burden.plus(Self {
+                pods: 1,
+                slots: spot.profile.slots,
+            })),
             _ => None,
         })
     }
 
     fn plus(self, other: Self) -> Self {
-        Self { pods: self.pods + other.pods, slots: self.slots.saturating_add(other.slots) }
+        Self {
+            pods: self.pods + other.pods,
+            slots: self.slots.saturating_add(other.slots),
+        }
     }
 }
 
@@ -63,10 +73,13 @@ impl Claim {
         let (mut cards, mut total) = (Cow::from(&host.cards), Burden::default());
         let mut claim = Self(vec![Slots::default(); cards.len()]);
         for _ in host.room.whole_cards..demand.room.whole_cards {
-            let switchable =
-                cards.iter().enumerate().filter(|(_, card)| card.takes_slices() && card.is_switchable);
-            let (burden, index) =
-                switchable.filter_map(|(index, card)| Some((Burden::of(card, Slots::ALL)?, index))).min()?;
+            let switchable = cards
+                .iter()
+                .enumerate()
+                .filter(|(_, card)| card.takes_slices() && card.is_switchable);
+            let (burden, index) = switchable
+                .filter_map(|(index, card)| Some((Burden::of(card, Slots::ALL)?, index)))
+                .min()?;
             cards.to_mut()[index].switch();
             (claim.0[index], total) = (Slots::ALL, total.plus(burden));
         }
@@ -76,13 +89,15 @@ impl Claim {
                 let card = &cards[index];
                 let is_allowed = |start: u32| {
                     // A slice of the right name goes to the first in line as it is, with no drain.
-                    let is_alike = |spot: &Spot| spot.start == start && ptr::eq(spot.profile, profile);
+                    let is_alike =
+                        |spot: &Spot| spot.start == start && ptr::eq(spot.profile, profile);
                     let is_pointless = is_lone && card.spots.iter().any(is_alike);
                     !is_pointless && card.may_add(profile, Slots::of(profile, start))
                 };
                 let mut best = None;
                 for &start in &profile.starts {
-                    let found = Burden::of(card, Slots::of(profile, start)).map(|burden| (burden, start));
+                    let found =
+                        Burden::of(card, Slots::of(profile, start)).map(|burden| (burden, start));
                     if found.is_some() && (best.is_none() || found < best) && is_allowed(start) {
                         best = found;
                     }
@@ -94,7 +109,10 @@ impl Claim {
             if !is_lone {
                 cards.to_mut()[index].take(profile, start, Usage::Promised);
             }
-            (claim.0[index], total) = (claim.0[index].and(Slots::of(profile, start)), total.plus(burden));
+            (claim.0[index], total) = (
+                claim.0[index].and(Slots::of(profile, start)),
+                total.plus(burden),
+            );
         }
         let hides_a_promise = || {
             let mut promised = host.spots().filter(|spot| spot.usage == Usage::Promised);
@@ -110,15 +128,22 @@ impl Claim {
 
     /// Whether draining would keep the scheduler from seeing a free slice of this name on the host.
     fn hides(&self, host: &Host, name: &str) -> bool {
-        self.in_the_way(host).any(|spot| spot.has_pod() && spot.profile.name == name)
+        self.in_the_way(host)
+            .any(|spot| spot.has_pod() && spot.profile.name == name)
     }
 
     /// Whether a pod is still in the way, and nothing that will never leave.
     pub fn is_worth_waiting_for(&self, host: &Host) -> bool {
-        let mut claimed = host.cards.iter().zip(&self.0).filter(|(_, slots)| **slots != Slots::default());
+        let mut claimed = host
+            .cards
+            .iter()
+            .zip(&self.0)
+            .filter(|(_, slots)| **slots != Slots::default());
         claimed.all(|(card, _)| card.takes_slices())
             && self.in_the_way(host).any(Spot::has_pod)
-            && !self.in_the_way(host).any(|spot| matches!(spot.usage, Usage::Lasting | Usage::Broken))
+            && !self
+                .in_the_way(host)
+                .any(|spot| matches!(spot.usage, Usage::Lasting | Usage::Broken))
     }
 
     /// Whether any of these pods would fit once the room was clear.
@@ -128,18 +153,27 @@ impl Claim {
         }
         let mut cleared = host.clone();
         cleared.release();
-        cleared.cards.iter_mut().zip(&self.0).for_each(|(card, slots)| card.clear(*slots));
+        cleared
+            .cards
+            .iter_mut()
+            .zip(&self.0)
+            .for_each(|(card, slots)| card.clear(*slots));
         others.iter().any(|other| cleared.price(other).is_some())
     }
 
     pub fn reserve(&self, host: &mut Host) {
-        host.cards.iter_mut().zip(&self.0).for_each(|(card, slots)| card.reserved = *slots);
+        host.cards
+            .iter_mut()
+            .zip(&self.0)
+            .for_each(|(card, slots)| card.reserved = *slots);
     }
 }
 
 impl Host<'_> {
     /// Ends its drain.
     pub(super) fn release(&mut self) {
-        self.cards.iter_mut().for_each(|card| card.reserved = Slots::default());
+        self.cards
+            .iter_mut()
+            .for_each(|card| card.reserved = Slots::default());
     }
 }

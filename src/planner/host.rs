@@ -39,7 +39,9 @@ pub struct Demand {
 impl Demand {
     /// The profile, if one slice is all the GPU that is asked for.
     pub(super) fn lone_slice(&self) -> Option<&str> {
-        let ([name], 0) = (&self.profiles[..], self.room.whole_cards) else { return None };
+        let ([name], 0) = (&self.profiles[..], self.room.whole_cards) else {
+            return None;
+        };
         Some(name)
     }
 }
@@ -67,7 +69,10 @@ impl<'a> Host<'a> {
         let mut sorted: Vec<_> = profiles.iter().collect();
         sorted.sort_unstable();
         for alike in sorted.chunk_by(|a, b| a == b) {
-            let seen = self.spots().filter(|spot| spot.has_pod() && spot.profile.name == *alike[0]).count();
+            let seen = self
+                .spots()
+                .filter(|spot| spot.has_pod() && spot.profile.name == *alike[0])
+                .count();
             for profile in alike.iter().skip(seen) {
                 self.place(profile, Usage::Bound, Aim::FewChanges);
             }
@@ -75,7 +80,11 @@ impl<'a> Host<'a> {
     }
 
     pub fn can_hold(&self, profiles: &[String]) -> bool {
-        self.with(&Demand { profiles: profiles.to_vec(), room: Room::default() }).is_some()
+        self.with(&Demand {
+            profiles: profiles.to_vec(),
+            room: Room::default(),
+        })
+        .is_some()
     }
 
     pub(super) fn spots(&self) -> impl Iterator<Item = &Spot<'a>> {
@@ -92,7 +101,11 @@ impl<'a> Host<'a> {
     fn fit(&self, demand: &Demand, aim: Aim) -> Option<(Price, Self)> {
         let (mut after, mut price) = (self.clone(), Price::default());
         while after.room.whole_cards < demand.room.whole_cards {
-            after.cards.iter_mut().find(|card| !card.is_whole && card.can_switch())?.switch();
+            after
+                .cards
+                .iter_mut()
+                .find(|card| !card.is_whole && card.can_switch())?
+                .switch();
             after.room.whole_cards += 1;
             price.switches += 1;
         }
@@ -118,7 +131,11 @@ impl<'a> Host<'a> {
             match self.best_place(name, Aim::FewChanges) {
                 None if self.room.whole_cards == 0 => return None,
                 Some((cost, ..)) if demand.lone_slice().is_some() && self.hidden(name) == 0 => {
-                    return Some(Price { switches: 0, carved: cost.is_new.into(), largest: Some(cost) });
+                    return Some(Price {
+                        switches: 0,
+                        carved: cost.is_new.into(),
+                        largest: Some(cost),
+                    });
                 }
                 _ => {}
             }
@@ -130,17 +147,32 @@ impl<'a> Host<'a> {
     pub(super) fn has_kinds_for(&self, demand: &Demand) -> bool {
         let has_whole_cards = demand.room.whole_cards <= self.room.whole_cards
             || self.cards.iter().any(|card| card.is_switchable);
-        has_whole_cards && demand.profiles.iter().all(|name| self.cards_with(name).next().is_some())
+        has_whole_cards
+            && demand
+                .profiles
+                .iter()
+                .all(|name| self.cards_with(name).next().is_some())
     }
 
     /// Each card whose model has this profile, with its index.
-    pub(super) fn cards_with(&self, name: &str) -> impl Iterator<Item = (usize, &Card<'a>, &'a Profile)> {
+    pub(super) fn cards_with(
+        &self,
+        name: &str,
+    ) -> impl Iterator<Item = (usize, &Card<'a>, &'a Profile)> {
         // A node's cards are mostly of one model, so the name is looked up once.
         let mut last: Option<(&Model, _)> = None;
-        self.cards.iter().enumerate().filter_map(move |(index, card)| {
-            last.take_if(|(model, _)| !std::ptr::eq(*model, card.model));
-            Some((index, card, last.get_or_insert_with(|| (card.model, card.model.profile(name))).1?))
-        })
+        self.cards
+            .iter()
+            .enumerate()
+            .filter_map(move |(index, card)| {
+                last.take_if(|(model, _)| !std::ptr::eq(*model, card.model));
+                Some((
+                    index,
+                    card,
+                    last.get_or_insert_with(|| (card.model, card.model.profile(name)))
+                        .1?,
+                ))
+            })
     }
 
     /// The cost, the card's index, the profile and the start.
@@ -159,7 +191,14 @@ impl<'a> Host<'a> {
         sorted.sort_by_cached_key(|name| {
             let profiles = self.cards_with(name).map(|(.., profile)| profile);
             // Of two of a size, the one with fewer places to go chooses first.
-            (Reverse(profiles.map(|profile| (profile.slots, Reverse(profile.starts.len()))).max()), *name)
+            (
+                Reverse(
+                    profiles
+                        .map(|profile| (profile.slots, Reverse(profile.starts.len())))
+                        .max(),
+                ),
+                *name,
+            )
         });
         sorted
     }
@@ -167,9 +206,15 @@ impl<'a> Host<'a> {
     /// The scheduler sees a node's count less its bound pods. A draining slice has left the count while its pod
     /// is still bound, so this many free slices of the name go unseen before one is of use.
     fn hidden(&self, name: &str) -> usize {
-        let draining = self.cards.iter().filter(|card| card.is_draining()).flat_map(|card| {
-            card.spots.iter().filter(|spot| spot.has_pod() && spot.slots.meets(card.reserved))
-        });
+        let draining = self
+            .cards
+            .iter()
+            .filter(|card| card.is_draining())
+            .flat_map(|card| {
+                card.spots
+                    .iter()
+                    .filter(|spot| spot.has_pod() && spot.slots.meets(card.reserved))
+            });
         let idled = self.spots().filter(|spot| spot.usage == Usage::Idled);
         let is_named = |spot: &&Spot| spot.profile.name == name;
         match draining.filter(is_named).count() {
@@ -187,8 +232,9 @@ impl<'a> Host<'a> {
     fn turn_mig_on_for(&mut self, name: &str) -> Option<()> {
         // An idle card is not spare if a pod that is bound or promised needs it.
         self.room.whole_cards = self.room.whole_cards.checked_sub(1)?;
-        let suits =
-            |card: &&mut Card| card.is_whole && card.can_switch() && card.model.profile(name).is_some();
+        let suits = |card: &&mut Card| {
+            card.is_whole && card.can_switch() && card.model.profile(name).is_some()
+        };
         self.cards.iter_mut().find(suits).map(Card::switch)
     }
 }

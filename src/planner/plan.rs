@@ -71,8 +71,16 @@ pub fn plan(hosts: &mut [Host<'_>], pools: &[Pool], waiting: &[Waiting]) -> Vec<
     let (mut outcomes, mut shapes) = (vec![Outcome::Waits; waiting.len()], HashMap::new());
     for (index, pod) in queue {
         let next = shapes.len();
-        let shape = *shapes.entry((&pod.demand.profiles, pod.demand.room.whole_cards)).or_insert(next);
-        outcomes[index] = planner.attend(pod, Class { shape, pool: pod.pool });
+        let shape = *shapes
+            .entry((&pod.demand.profiles, pod.demand.room.whole_cards))
+            .or_insert(next);
+        outcomes[index] = planner.attend(
+            pod,
+            Class {
+                shape,
+                pool: pod.pool,
+            },
+        );
     }
     outcomes
 }
@@ -114,7 +122,10 @@ impl Waiting {
     /// By a pod of lower priority, or by one that is half its age or less.
     fn is_far_overtaken(&self) -> bool {
         let half_wait = i64::try_from(self.waited.as_secs() / 2).unwrap_or(i64::MAX);
-        let bar = Rank { created_second: self.rank.created_second.saturating_add(half_wait), ..self.rank };
+        let bar = Rank {
+            created_second: self.rank.created_second.saturating_add(half_wait),
+            ..self.rank
+        };
         self.last_admitted >= Some(bar)
     }
 
@@ -127,7 +138,9 @@ impl<'p> Planner<'p, '_> {
     fn attend(&mut self, pod: &'p Waiting, class: Class) -> Outcome {
         let outcome = match &pod.drain {
             Some(drain) => self.follow_up(pod, class, drain),
-            None => self.serve(pod, class).or_else(|| self.start_drain(pod, class)),
+            None => self
+                .serve(pod, class)
+                .or_else(|| self.start_drain(pod, class)),
         };
         outcome.unwrap_or_else(|| {
             self.note_unserved(pod, class);
@@ -149,12 +162,17 @@ impl<'p> Planner<'p, '_> {
     fn follow_up(&mut self, pod: &Waiting, class: Class, drain: &Drain) -> Option<Outcome> {
         let index = drain.host;
         let is_allowed = pod.is_allowed_on(index, self.pools);
-        let stands = is_allowed && !drain.claim.holds_up(&self.hosts[index], &self.rivals[index]);
+        let stands = is_allowed
+            && !drain
+                .claim
+                .holds_up(&self.hosts[index], &self.rivals[index]);
         let mut released = self.hosts[index].clone();
         released.release();
         if stands
             && released.room.holds(pod.demand.room)
-            && let Some((_, after)) = released.with(&pod.demand).filter(|(price, _)| price.switches == 0)
+            && let Some((_, after)) = released
+                .with(&pod.demand)
+                .filter(|(price, _)| price.switches == 0)
         {
             self.hosts[index] = after;
             self.changes.push(Change::Gain(index));
@@ -163,14 +181,22 @@ impl<'p> Planner<'p, '_> {
         if stands && drain.claim.is_worth_waiting_for(&released) {
             let Some(served) = self.serve(pod, class) else {
                 let is_over = pod.waited >= drain.until;
-                return Some(if is_over { Outcome::GaveUp(index) } else { Outcome::Draining(drain.clone()) });
+                return Some(if is_over {
+                    Outcome::GaveUp(index)
+                } else {
+                    Outcome::Draining(drain.clone())
+                });
             };
             self.release(index);
             return Some(served);
         }
         self.release(index);
         // The room of a pod that is outranked goes to its rival, in the next plan.
-        if is_allowed && !stands { None } else { self.serve(pod, class) }
+        if is_allowed && !stands {
+            None
+        } else {
+            self.serve(pod, class)
+        }
     }
 
     fn release(&mut self, index: usize) {
@@ -180,7 +206,8 @@ impl<'p> Planner<'p, '_> {
 
     fn start_drain(&mut self, pod: &Waiting, class: Class) -> Option<Outcome> {
         // A drain idles a card. It is not worth that to put a backlog, whose lines all move, in exact order.
-        if pod.waited < DRAIN_AFTER || (!pod.is_far_overtaken() && self.is_line_moving(pod, class)) {
+        if pod.waited < DRAIN_AFTER || (!pod.is_far_overtaken() && self.is_line_moving(pod, class))
+        {
             return None;
         }
         loop {
@@ -190,9 +217,11 @@ impl<'p> Planner<'p, '_> {
                 found.filter(|(_, claim)| !claim.holds_up(&hosts[index], &rivals[index]))
             };
             let burden_of = |index: usize| Some((hosts[index].is_resting, claim_on(index)?.0));
-            let (_, index) = (self.by_burden.cheapest(class.shape, &self.changes, burden_of))
-                .take_while(|((is_resting, _), _)| !is_resting || pod.is_far_overtaken())
-                .find(|(_, index)| pod.may_use(*index, hosts, self.pools))?;
+            let (_, index) = (self
+                .by_burden
+                .cheapest(class.shape, &self.changes, burden_of))
+            .take_while(|((is_resting, _), _)| !is_resting || pod.is_far_overtaken())
+            .find(|(_, index)| pod.may_use(*index, hosts, self.pools))?;
             // A host can have gained a rival since it was priced. A change has it priced again.
             let found = claim_on(index);
             self.changes.push(Change::Loss(index));
@@ -205,11 +234,16 @@ impl<'p> Planner<'p, '_> {
 
     /// The scheduler gives a slice that comes free to the first pod that asks for its name.
     fn is_line_moving(&mut self, pod: &Waiting, class: Class) -> bool {
-        let Some(name) = pod.demand.lone_slice() else { return false };
+        let Some(name) = pod.demand.lone_slice() else {
+            return false;
+        };
         *self.moving.entry(class).or_insert_with(|| {
-            let mut spots = self.pools[pod.pool].ones().flat_map(|index| self.hosts[index].spots());
-            spots
-                .any(|spot| matches!(spot.usage, Usage::Busy | Usage::Promised) && spot.profile.name == *name)
+            let mut spots = self.pools[pod.pool]
+                .ones()
+                .flat_map(|index| self.hosts[index].spots());
+            spots.any(|spot| {
+                matches!(spot.usage, Usage::Busy | Usage::Promised) && spot.profile.name == *name
+            })
         })
     }
 
@@ -221,9 +255,14 @@ impl<'p> Planner<'p, '_> {
         if pod.passed_over.is_empty() {
             noted.push(demand.room);
         }
-        let rivalled =
-            self.rivalled.entry(class.shape).or_insert_with(|| Pool::with_capacity(self.hosts.len()));
-        for index in self.pools[pod.pool].difference(rivalled).collect::<Vec<_>>() {
+        let rivalled = self
+            .rivalled
+            .entry(class.shape)
+            .or_insert_with(|| Pool::with_capacity(self.hosts.len()));
+        for index in self.pools[pod.pool]
+            .difference(rivalled)
+            .collect::<Vec<_>>()
+        {
             if pod.may_use(index, self.hosts, self.pools) {
                 rivalled.insert(index);
                 self.rivals[index].push(demand);

@@ -29,7 +29,10 @@ pub(super) struct Ranking<P> {
 
 impl<P: Copy + Ord> Ranking<P> {
     pub fn new(hosts: usize) -> Self {
-        Self { hosts, by_shape: HashMap::new() }
+        Self {
+            hosts,
+            by_shape: HashMap::new(),
+        }
     }
 
     /// The hosts that have a price, the cheapest first.
@@ -41,9 +44,16 @@ impl<P: Copy + Ord> Ranking<P> {
     ) -> impl Iterator<Item = (P, usize)> {
         let prices = self.by_shape.entry(shape).or_insert_with(|| {
             let by_host: Vec<_> = (0..self.hosts).map(&price_of).collect();
-            let in_order =
-                by_host.iter().zip(0..).filter_map(|(price, host)| Some(((*price)?, host))).collect();
-            Prices { by_host, in_order, changes_read: changes.len() }
+            let in_order = by_host
+                .iter()
+                .zip(0..)
+                .filter_map(|(price, host)| Some(((*price)?, host)))
+                .collect();
+            Prices {
+                by_host,
+                in_order,
+                changes_read: changes.len(),
+            }
         });
         prices.catch_up(changes, price_of);
         prices.in_order.iter().copied()
@@ -52,10 +62,12 @@ impl<P: Copy + Ord> Ranking<P> {
 
 impl<P: Copy + Ord> Prices<P> {
     fn catch_up(&mut self, changes: &[Change], price_of: impl Fn(usize) -> Option<P>) {
-        let stale = changes[self.changes_read..].iter().filter_map(|change| match *change {
-            Change::Loss(host) => self.by_host[host].map(|_| host),
-            Change::Gain(host) => Some(host),
-        });
+        let stale = changes[self.changes_read..]
+            .iter()
+            .filter_map(|change| match *change {
+                Change::Loss(host) => self.by_host[host].map(|_| host),
+                Change::Gain(host) => Some(host),
+            });
         for host in stale.collect::<BTreeSet<_>>() {
             let price = price_of(host);
             let before = std::mem::replace(&mut self.by_host[host], price);

@@ -24,7 +24,15 @@ pub fn choose(need: Mib, least: Limits, candidates: &[Candidate]) -> Option<&Can
     candidates
         .iter()
         .filter(|c| {
-            c.memory >= need && c.compute_slices >= least.compute_slices && c.sm_count >= least.sm_count
+            c.memory >= need
+                && c.compute_slices >= least.compute_slices
+                && c.sm_count >= least.sm_count
         })
-        .min_by_key(|c| (c.memory, Reverse(c.sm_count.saturating_mul(c.per_card)), &c.profile))
+        .min_by_key(|c| {
+            (
+                c.memory,
+                Reverse(c.sm_count.saturating_mul(c.per_card)),
+                &c.profile,
+            )
+        })
 }

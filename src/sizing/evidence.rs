@@ -41,7 +41,9 @@ impl Evidence {
     /// The largest peak of these runs.
     pub(super) fn of_peaks<'a>(facts: impl Iterator<Item = &'a Fact<'a>>) -> Option<Self> {
         let mut runs = 0;
-        let peaks = facts.filter_map(|fact| Some((fact.peak()?.0, fact.run))).inspect(|_| runs += 1);
+        let peaks = facts
+            .filter_map(|fact| Some((fact.peak()?.0, fact.run)))
+            .inspect(|_| runs += 1);
         let (peak, run) = peaks.max_by_key(|(peak, run)| (*peak, run.probed.is_some()))?;
         Some(run.probed.map_or(Self::Peak { peak, runs }, Self::Probed))
     }
@@ -51,13 +53,23 @@ impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::NoRuns => write!(f, "it has no history"),
-            Self::NoSuccess => write!(f, "no run has yet been measured from start to a successful end"),
+            Self::NoSuccess => write!(
+                f,
+                "no run has yet been measured from start to a successful end"
+            ),
             Self::NoSuccessAtSize => write!(f, "no measured run had an input known to be as large"),
             Self::OutOfMemory { on } => write!(f, "a run ran out of memory on {on}"),
             Self::Reserved { on } => {
-                write!(f, "earlier runs reserved memory up front, and show only that {on} is enough")
+                write!(
+                    f,
+                    "earlier runs reserved memory up front, and show only that {on} is enough"
+                )
             }
-            Self::Probed(Probed { live_peak, outside_pool, .. }) => {
+            Self::Probed(Probed {
+                live_peak,
+                outside_pool,
+                ..
+            }) => {
                 write!(
                     f,
                     "the probe saw up to {live_peak} of live data, with {outside_pool} outside the pool"
@@ -66,10 +78,16 @@ impl fmt::Display for Evidence {
             Self::Peak { peak, runs: 1 } => write!(f, "1 earlier run peaked at {peak}"),
             Self::Peak { peak, runs } => write!(f, "{runs} earlier runs peaked at up to {peak}"),
             Self::Estimate { peak, runs: 1 } => {
-                write!(f, "its peak is an estimate of {peak}, from 1 run of another size")
+                write!(
+                    f,
+                    "its peak is an estimate of {peak}, from 1 run of another size"
+                )
             }
             Self::Estimate { peak, runs } => {
-                write!(f, "its peak is an estimate of {peak}, from {runs} runs of other sizes")
+                write!(
+                    f,
+                    "its peak is an estimate of {peak}, from {runs} runs of other sizes"
+                )
             }
         }
     }

@@ -23,16 +23,30 @@ pub(super) struct Fit {
 ///
 /// Each degree adds one term that is orthogonal to those before, so there are no equations to solve.
 pub(super) fn fit(points: &[Point], most_degree: usize, size: f64) -> Option<Fit> {
-    let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).take(points.len()).map(|(a, b)| a * b).sum::<f64>();
+    let dot = |a: &[f64], b: &[f64]| {
+        a.iter()
+            .zip(b)
+            .take(points.len())
+            .map(|(a, b)| a * b)
+            .sum::<f64>()
+    };
     let scale = points.iter().map(|point| point.size).reduce(f64::max)?;
     // `size` rides along as one more point, of no weight and of value zero.
-    let sizes: Vec<_> =
-        points.iter().map(|point| point.size).chain([size]).map(|size| size / scale).collect();
+    let sizes: Vec<_> = points
+        .iter()
+        .map(|point| point.size)
+        .chain([size])
+        .map(|size| size / scale)
+        .collect();
     let mut residuals: Vec<_> = points.iter().map(|point| point.mib).chain([0.0]).collect();
     let (mut terms, mut best) = (Vec::<(Vec<f64>, f64)>::new(), None::<Fit>);
     for degree in 0..=most_degree {
         let mut term = match terms.last() {
-            Some((last, _)) => last.iter().zip(&sizes).map(|(value, size)| value * size).collect(),
+            Some((last, _)) => last
+                .iter()
+                .zip(&sizes)
+                .map(|(value, size)| value * size)
+                .collect(),
             None => vec![1.0; sizes.len()],
         };
         for (other, norm) in &terms {
@@ -52,12 +66,19 @@ pub(super) fn fit(points: &[Point], most_degree: usize, size: f64) -> Option<Fit
         let freedom = points.len().saturating_sub(degree + 1).max(1);
         let error = (dot(at_points, at_points) / freedom as f64).sqrt();
         if best.is_none_or(|best| error < WORTHWHILE * best.error) {
-            best = Some(Fit { mib: -at_size, error, worst: at_points.iter().copied().fold(0.0, f64::max) });
+            best = Some(Fit {
+                mib: -at_size,
+                error,
+                worst: at_points.iter().copied().fold(0.0, f64::max),
+            });
         }
     }
     best
 }
 
 fn subtract(values: &mut [f64], share: f64, term: &[f64]) {
-    values.iter_mut().zip(term).for_each(|(value, term)| *value -= share * term);
+    values
+        .iter_mut()
+        .zip(term)
+        .for_each(|(value, term)| *value -= share * term);
 }

@@ -16,12 +16,25 @@ const MOST_FLOORS: usize = 16;
 pub fn forgettable(history: &[Run]) -> impl Iterator<Item = usize> {
     let facts = facts(history);
     let successes = || facts.iter().filter(|fact| fact.succeeded_on().is_some());
-    let largest_input =
-        successes().reduce(|a, b| if (b.size, b.measured()) >= (a.size, a.measured()) { b } else { a });
-    let unfinished = facts.iter().filter(|fact| matches!(fact.bound, Bound::AtLeast { .. }));
+    let largest_input = successes().reduce(|a, b| {
+        if (b.size, b.measured()) >= (a.size, a.measured()) {
+            b
+        } else {
+            a
+        }
+    });
+    let unfinished = facts
+        .iter()
+        .filter(|fact| matches!(fact.bound, Bound::AtLeast { .. }));
     let largest_unfinished = unfinished.max_by_key(|fact| fact.peak());
-    let largest = largest_in_each_band(&facts).into_iter().chain([largest_input, largest_unfinished]);
-    let kept: Vec<_> = largest.flatten().chain(floors(&facts)).map(|fact| fact.index).collect();
+    let largest = largest_in_each_band(&facts)
+        .into_iter()
+        .chain([largest_input, largest_unfinished]);
+    let kept: Vec<_> = largest
+        .flatten()
+        .chain(floors(&facts))
+        .map(|fact| fact.index)
+        .collect();
     (0..history.len()).filter(move |index| !kept.contains(index))
 }
 
@@ -29,11 +42,16 @@ pub fn forgettable(history: &[Run]) -> impl Iterator<Item = usize> {
 fn largest_in_each_band<'a>(facts: &'a [Fact]) -> [Option<&'a Fact<'a>>; BANDS + 1] {
     let successes = || facts.iter().filter(|fact| fact.succeeded_on().is_some());
     let sizes = || successes().filter_map(|fact| fact.size);
-    let (low, high) = (sizes().fold(f64::MAX, f64::min).ln(), sizes().fold(0.0, f64::max).ln());
+    let (low, high) = (
+        sizes().fold(f64::MAX, f64::min).ln(),
+        sizes().fold(0.0, f64::max).ln(),
+    );
     let width = ((high - low) / BANDS as f64).max(f64::EPSILON);
     let mut largest = [None::<&Fact>; BANDS + 1];
     for fact in successes() {
-        let band = fact.size.map_or(BANDS, |size| (((size.ln() - low) / width) as usize).min(BANDS - 1));
+        let band = fact.size.map_or(BANDS, |size| {
+            (((size.ln() - low) / width) as usize).min(BANDS - 1)
+        });
         if largest[band].is_none_or(|other| fact.measured() >= other.measured()) {
             largest[band] = Some(fact);
         }
@@ -43,10 +61,18 @@ fn largest_in_each_band<'a>(facts: &'a [Fact]) -> [Option<&'a Fact<'a>>; BANDS +
 
 /// The failures that no other implies, by being on as large a device with as small an input.
 fn floors<'a>(facts: &'a [Fact]) -> impl Iterator<Item = &'a Fact<'a>> {
-    let mut failures: Vec<_> = facts.iter().filter(|fact| fact.ran_out_on().is_some()).collect();
+    let mut failures: Vec<_> = facts
+        .iter()
+        .filter(|fact| fact.ran_out_on().is_some())
+        .collect();
     // Positive floats sort as their bits do.
-    failures
-        .sort_by_key(|fact| (Reverse(fact.ran_out_on()), fact.size.map(f64::to_bits), Reverse(fact.index)));
+    failures.sort_by_key(|fact| {
+        (
+            Reverse(fact.ran_out_on()),
+            fact.size.map(f64::to_bits),
+            Reverse(fact.index),
+        )
+    });
     failures.dedup_by(|fact, kept| fact.size >= kept.size);
     failures.into_iter().take(MOST_FLOORS)
 }

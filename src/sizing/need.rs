@@ -20,36 +20,71 @@ pub struct Need {
 ///
 /// The history is oldest first.
 pub fn need(history: &[Run], query: &Query) -> Need {
-    let query = &Query { size: usable_size(query.size), ..*query };
+    let query = &Query {
+        size: usable_size(query.size),
+        ..*query
+    };
     let facts = facts(history);
     let floor = floor(&facts, query.size).map(|(on, _)| on);
-    let proved = if history.is_empty() { Err(Evidence::NoRuns) } else { proof(&facts, query) };
-    let guessed = query.is_retried.then(|| guess(&facts, query, floor)).flatten();
-    let guessed = guessed.filter(|(guessed, _)| !proved.is_ok_and(|(proved, _)| proved <= *guessed));
+    let proved = if history.is_empty() {
+        Err(Evidence::NoRuns)
+    } else {
+        proof(&facts, query)
+    };
+    let guessed = query
+        .is_retried
+        .then(|| guess(&facts, query, floor))
+        .flatten();
+    let guessed =
+        guessed.filter(|(guessed, _)| !proved.is_ok_and(|(proved, _)| proved <= *guessed));
     match guessed.map_or(proved, Ok) {
-        Ok((memory, evidence)) => Need { memory: Some(memory), floor, evidence },
-        Err(evidence) => {
-            Need { memory: None, floor, evidence: floor.map_or(evidence, |on| Evidence::OutOfMemory { on }) }
-        }
+        Ok((memory, evidence)) => Need {
+            memory: Some(memory),
+            floor,
+            evidence,
+        },
+        Err(evidence) => Need {
+            memory: None,
+            floor,
+            evidence: floor.map_or(evidence, |on| Evidence::OutOfMemory { on }),
+        },
     }
 }
 
 /// The estimate or the retry's size, raised above all that failed runs have shown.
 fn guess(facts: &[Fact], query: &Query, floor: Option<Mib>) -> Option<(Mib, Evidence)> {
     // The device may have been full when the allocation failed, so the retry gets room for both.
-    let retry = facts.iter().filter(|fact| fact.size == query.size).filter_map(|fact| {
-        Some(fact.ran_out_on()?.plus(query.device_for(fact.run.failed_allocation.unwrap_or_default())))
-    });
+    let retry = facts
+        .iter()
+        .filter(|fact| fact.size == query.size)
+        .filter_map(|fact| {
+            Some(
+                fact.ran_out_on()?
+                    .plus(query.device_for(fact.run.failed_allocation.unwrap_or_default())),
+            )
+        });
     let (estimate, retry) = (estimate(facts, query), retry.max());
     if estimate.is_none() && retry.is_none() {
         return None;
     }
-    let above_floor = floor
-        .map(|on| (on.plus(CONTEXT_RESERVE).max(retry.unwrap_or_default()), Evidence::OutOfMemory { on }));
+    let above_floor = floor.map(|on| {
+        (
+            on.plus(CONTEXT_RESERVE).max(retry.unwrap_or_default()),
+            Evidence::OutOfMemory { on },
+        )
+    });
     let unfinished = || {
-        facts.iter().filter(|fact| matches!(fact.bound, Bound::AtLeast { .. }) && fact.bears_on(query.size))
+        facts
+            .iter()
+            .filter(|fact| matches!(fact.bound, Bound::AtLeast { .. }) && fact.bears_on(query.size))
     };
-    let least = unfinished().filter_map(Fact::peak).map(|seen| query.room_for_seen(seen)).max();
+    let least = unfinished()
+        .filter_map(Fact::peak)
+        .map(|seen| query.room_for_seen(seen))
+        .max();
     let above_unfinished = least.zip(Evidence::of_peaks(unfinished()));
-    [above_floor, above_unfinished, estimate].into_iter().flatten().max_by_key(|(memory, _)| *memory)
+    [above_floor, above_unfinished, estimate]
+        .into_iter()
+        .flatten()
+        .max_by_key(|(memory, _)| *memory)
 }

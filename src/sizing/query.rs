@@ -21,7 +21,12 @@ pub struct Query {
 impl Query {
     /// For a pod that gets one try, may use its whole slice, and has no margin of its owner's.
     pub fn plain(size: Option<f64>) -> Self {
-        Self { size, pool_share: 1.0, is_retried: false, margin: None }
+        Self {
+            size,
+            pool_share: 1.0,
+            is_retried: false,
+            margin: None,
+        }
     }
 
     /// The device on which the program's pool can grow this large.
@@ -30,11 +35,13 @@ impl Query {
     }
 
     pub(super) fn room_for(&self, peak: Mib, margin: Mib) -> Mib {
-        peak.plus(margin.max(CONTEXT_RESERVE)).max(self.device_for(peak))
+        peak.plus(margin.max(CONTEXT_RESERVE))
+            .max(self.device_for(peak))
     }
 
     /// A pool fills the slice that it is given, so a peak never argues for more than that slice.
     pub(super) fn room_for_seen(&self, (peak, capacity): (Mib, Mib)) -> Mib {
-        self.room_for(peak, peak.times(self.margin.unwrap_or(PLAIN_MARGIN))).min(capacity)
+        self.room_for(peak, peak.times(self.margin.unwrap_or(PLAIN_MARGIN)))
+            .min(capacity)
     }
 }

@@ -74,7 +74,12 @@ pub struct Probed {
 
 impl Probed {
     pub fn new(live_peak: Mib, pool: Mib, sampled_peak: Mib) -> Self {
-        Self { live_peak, pool, fragmentation: pool.less(live_peak), outside_pool: sampled_peak.less(pool) }
+        Self {
+            live_peak,
+            pool,
+            fragmentation: pool.less(live_peak),
+            outside_pool: sampled_peak.less(pool),
+        }
     }
 
     pub fn demand(self) -> Mib {
@@ -103,11 +108,18 @@ pub(super) struct Fact<'a> {
 
 pub(super) fn facts(history: &[Run]) -> Vec<Fact<'_>> {
     let probed: Vec<_> = history.iter().filter(|run| run.probed.is_some()).collect();
-    let standing =
-        history.iter().enumerate().filter(|(_, run)| probed.is_empty() || !run.is_superseded(&probed));
+    let standing = history
+        .iter()
+        .enumerate()
+        .filter(|(_, run)| probed.is_empty() || !run.is_superseded(&probed));
     let mut facts = Vec::with_capacity(history.len());
     facts.extend(standing.filter_map(|(index, run)| {
-        Some(Fact { index, size: usable_size(run.size), bound: run.bound()?, run })
+        Some(Fact {
+            index,
+            size: usable_size(run.size),
+            bound: run.bound()?,
+            run,
+        })
     }));
     facts
 }
@@ -125,14 +137,20 @@ impl Fact<'_> {
     /// The peak and the device's memory, of a run that showed at least part of its need.
     pub fn peak(&self) -> Option<(Mib, Mib)> {
         match self.bound {
-            Bound::AtMost { peak, capacity } | Bound::AtLeast { peak, capacity } => Some((peak, capacity)),
+            Bound::AtMost { peak, capacity } | Bound::AtLeast { peak, capacity } => {
+                Some((peak, capacity))
+            }
             Bound::Enough(_) | Bound::Above(_) => None,
         }
     }
 
     /// The peak of a success that was watched throughout.
     pub fn measured(&self) -> Option<Mib> {
-        if let Bound::AtMost { peak, .. } = self.bound { Some(peak) } else { None }
+        if let Bound::AtMost { peak, .. } = self.bound {
+            Some(peak)
+        } else {
+            None
+        }
     }
 
     pub fn succeeded_on(&self) -> Option<Mib> {
@@ -143,7 +161,11 @@ impl Fact<'_> {
     }
 
     pub fn ran_out_on(&self) -> Option<Mib> {
-        if let Bound::Above(capacity) = self.bound { Some(capacity) } else { None }
+        if let Bound::Above(capacity) = self.bound {
+            Some(capacity)
+        } else {
+            None
+        }
     }
 
     /// Whether it can raise the need at this size. A pod without a size could have any.
@@ -156,7 +178,12 @@ impl Fact<'_> {
 pub(super) fn floor(facts: &[Fact], size: Option<f64>) -> Option<(Mib, usize)> {
     facts
         .iter()
-        .filter_map(|fact| Some((fact.ran_out_on().filter(|_| fact.bears_on(size))?, fact.index)))
+        .filter_map(|fact| {
+            Some((
+                fact.ran_out_on().filter(|_| fact.bears_on(size))?,
+                fact.index,
+            ))
+        })
         .max()
 }
 
@@ -181,7 +208,9 @@ impl Run {
             _ if self.unified => None,
             outcome if outcome.is_success() && is_hidden => Some(Bound::Enough(capacity)),
             _ if is_hidden => None,
-            outcome if outcome.is_success() && !self.partly_watched => Some(Bound::AtMost { peak, capacity }),
+            outcome if outcome.is_success() && !self.partly_watched => {
+                Some(Bound::AtMost { peak, capacity })
+            }
             _ => Some(Bound::AtLeast { peak, capacity }),
         }
     }
@@ -196,7 +225,10 @@ impl Run {
                 && other.peak.map(|peak| peak.plus(CONTEXT_SPREAD)) >= self.peak
         };
         self.probed.is_none()
-            && matches!(self.bound(), Some(Bound::AtMost { .. } | Bound::AtLeast { .. }))
+            && matches!(
+                self.bound(),
+                Some(Bound::AtMost { .. } | Bound::AtLeast { .. })
+            )
             && probed.iter().any(explains)
     }
 }

@@ -18,7 +18,8 @@ mod sizing;
 #[path = "../../src/units.rs"]
 mod units;
 
-static PARSER: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| std::env::var("PARSER").unwrap());
+static PARSER: std::sync::LazyLock<String> =
+    std::sync::LazyLock::new(|| std::env::var("PARSER").unwrap());
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = String::from_utf8_lossy(bytes);

@@ -35,23 +35,41 @@ fn path_of(id: &DeviceId) -> PathBuf {
 }
 
 fn files_in(folder: &str) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 fn has_prefix(path: &Path, prefix: &str) -> bool {
-    path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix))
+    path.file_name()
+        .is_some_and(|name| name.to_string_lossy().starts_with(prefix))
 }
 
 fn read_template() -> Option<Template> {
     let is_theirs = |path: &PathBuf| {
-        path.extension().is_some_and(|extension| extension == "json" || extension == "yaml")
+        path.extension()
+            .is_some_and(|extension| extension == "json" || extension == "yaml")
             && !has_prefix(path, PREFIX)
     };
-    let ranked = FOLDERS.into_iter().flat_map(files_in).filter(is_theirs).filter_map(|path| {
-        let template: Template = serde_saphyr::from_str(&fs::read_to_string(path).ok()?).ok()?;
-        Some((TEMPLATE_KINDS.iter().position(|kind| *kind == template.kind)?, template))
-    });
-    ranked.max_by_key(|(rank, _)| *rank).map(|(_, template)| template)
+    let ranked = FOLDERS
+        .into_iter()
+        .flat_map(files_in)
+        .filter(is_theirs)
+        .filter_map(|path| {
+            let template: Template =
+                serde_saphyr::from_str(&fs::read_to_string(path).ok()?).ok()?;
+            Some((
+                TEMPLATE_KINDS
+                    .iter()
+                    .position(|kind| *kind == template.kind)?,
+                template,
+            ))
+        });
+    ranked
+        .max_by_key(|(rank, _)| *rank)
+        .map(|(_, template)| template)
 }
 
 impl Specs {
@@ -67,29 +85,43 @@ impl Specs {
 
     pub fn update(&mut self, driver: Driver, card: &Card) -> Result<()> {
         let ready = card.devices.iter().filter(|device| device.uuid().is_some());
-        let ready: BTreeMap<_, _> = ready.map(|device| (DeviceId::of(card, device), device)).collect();
-        self.written.retain(|id| id.card_uuid != card.uuid || ready.contains_key(id));
+        let ready: BTreeMap<_, _> = ready
+            .map(|device| (DeviceId::of(card, device), device))
+            .collect();
+        self.written
+            .retain(|id| id.card_uuid != card.uuid || ready.contains_key(id));
         let of_card = format!("{PREFIX}{}_", card.uuid);
         for path in files_in(OWN_FOLDER).filter(|path| has_prefix(path, &of_card)) {
             if !ready.keys().any(|id| path_of(id) == path) {
-                fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+                fs::remove_file(&path)
+                    .with_context(|| format!("cannot remove {}", path.display()))?;
             }
         }
 
-        if self.template.as_ref().is_none_or(|(at, _)| at.elapsed() > TEMPLATE_LIFETIME) {
-            self.template =
-                read_template().map(|template| (Instant::now(), template)).or(self.template.take());
+        if self
+            .template
+            .as_ref()
+            .is_none_or(|(at, _)| at.elapsed() > TEMPLATE_LIFETIME)
+        {
+            self.template = read_template()
+                .map(|template| (Instant::now(), template))
+                .or(self.template.take());
         }
         let (_, template) = self.template.as_ref().with_context(|| {
-            format!("{} have no CDI spec of NVIDIA's, which names the driver's files", FOLDERS.join(" and "))
+            format!(
+                "{} have no CDI spec of NVIDIA's, which names the driver's files",
+                FOLDERS.join(" and ")
+            )
         })?;
         let kernel = Kernel {
             majors: fs::read_to_string("/proc/devices").context("cannot read /proc/devices")?,
             // A driver with no MIG has none.
-            capabilities: fs::read_to_string("/proc/driver/nvidia-caps/mig-minors").unwrap_or_default(),
+            capabilities: fs::read_to_string("/proc/driver/nvidia-caps/mig-minors")
+                .unwrap_or_default(),
         };
         for (id, device) in ready {
-            let text = spec::spec(&id, driver.address(card.index, device)?, template, &kernel)?.to_string();
+            let text = spec::spec(&id, driver.address(card.index, device)?, template, &kernel)?
+                .to_string();
             let path = path_of(&id);
             if !fs::read(&path).is_ok_and(|stored| stored == text.as_bytes()) {
                 write(&path, &text).with_context(|| format!("cannot write {}", path.display()))?;

@@ -48,15 +48,34 @@ fn node(path: &str, major: u32, minor: u32) -> Value {
 
 impl Kernel {
     fn major(&self, driver: &str) -> Result<u32> {
-        let of_line = |line: &str| line.strip_suffix(driver)?.strip_suffix(' ')?.trim().parse().ok();
-        self.majors.lines().find_map(of_line).with_context(|| format!("the kernel has not loaded {driver}"))
+        let of_line = |line: &str| {
+            line.strip_suffix(driver)?
+                .strip_suffix(' ')?
+                .trim()
+                .parse()
+                .ok()
+        };
+        self.majors
+            .lines()
+            .find_map(of_line)
+            .with_context(|| format!("the kernel has not loaded {driver}"))
     }
 
     fn capability(&self, owner: &str) -> Result<Value> {
-        let of_line = |line: &str| line.strip_prefix(owner)?.strip_prefix("/access ")?.trim().parse().ok();
+        let of_line = |line: &str| {
+            line.strip_prefix(owner)?
+                .strip_prefix("/access ")?
+                .trim()
+                .parse()
+                .ok()
+        };
         let minor = self.capabilities.lines().find_map(of_line);
         let minor = minor.with_context(|| format!("the driver lists no capability for {owner}"))?;
-        Ok(node(&format!("/dev/nvidia-caps/nvidia-cap{minor}"), self.major("nvidia-caps")?, minor))
+        Ok(node(
+            &format!("/dev/nvidia-caps/nvidia-cap{minor}"),
+            self.major("nvidia-caps")?,
+            minor,
+        ))
     }
 
     fn nodes(&self, Address { minor, instances }: Address) -> Result<Vec<Value>> {
@@ -75,7 +94,12 @@ impl Kernel {
     }
 }
 
-pub fn spec(id: &DeviceId, address: Address, template: &Template, kernel: &Kernel) -> Result<Value> {
+pub fn spec(
+    id: &DeviceId,
+    address: Address,
+    template: &Template,
+    kernel: &Kernel,
+) -> Result<Value> {
     let mut common = template.container_edits.clone();
     // Any other could be a card or a capability that is not this device's.
     if let Some(Value::Array(nodes)) = common.get_mut("deviceNodes") {
@@ -97,18 +121,30 @@ mod tests {
     use super::*;
 
     fn made(instances: Option<(u32, u32)>, majors: &str) -> Result<Value> {
-        let common =
-            json!({"mounts": [{"hostPath": "/lib/libcuda.so"}], "deviceNodes": [{"path": "/dev/nvidia0"}]});
-        let template = json!({"cdiVersion": "0.3.0", "kind": "nvidia.com/gpu", "containerEdits": common});
+        let common = json!({"mounts": [{"hostPath": "/lib/libcuda.so"}], "deviceNodes": [{"path": "/dev/nvidia0"}]});
+        let template =
+            json!({"cdiVersion": "0.3.0", "kind": "nvidia.com/gpu", "containerEdits": common});
         let capabilities =
             "config 1\ngpu1/gi10/access 228\ngpu1/gi1/ci0/access 148\ngpu1/gi1/access 147\n".into();
-        let (id, kernel) =
-            (DeviceId::parse("GPU-a/1g.10gb@3").unwrap(), Kernel { majors: majors.into(), capabilities });
-        spec(&id, Address { minor: 1, instances }, &serde_json::from_value(template).unwrap(), &kernel)
+        let (id, kernel) = (
+            DeviceId::parse("GPU-a/1g.10gb@3").unwrap(),
+            Kernel {
+                majors: majors.into(),
+                capabilities,
+            },
+        );
+        spec(
+            &id,
+            Address {
+                minor: 1,
+                instances,
+            },
+            &serde_json::from_value(template).unwrap(),
+            &kernel,
+        )
     }
 
-    const MAJORS: &str =
-        "Character devices:\n195 nvidia\n235 nvidia-caps-imex-channels\n236 nvidia-caps\n 99 nvidia-uvm\n";
+    const MAJORS: &str = "Character devices:\n195 nvidia\n235 nvidia-caps-imex-channels\n236 nvidia-caps\n 99 nvidia-uvm\n";
 
     #[test]
     fn a_slice_gets_its_own_two_capabilities_and_none_of_the_templates_devices() {
@@ -121,7 +157,10 @@ mod tests {
             node("/dev/nvidia-caps/nvidia-cap147", 236, 147),
             node("/dev/nvidia-caps/nvidia-cap148", 236, 148),
         ];
-        assert_eq!(spec["devices"][0]["containerEdits"]["deviceNodes"], json!(expected));
+        assert_eq!(
+            spec["devices"][0]["containerEdits"]["deviceNodes"],
+            json!(expected)
+        );
         assert_eq!(
             (&spec["devices"][0]["name"], &spec["cdiVersion"]),
             (&json!("GPU-a_1g.10gb_3"), &json!("0.5.0"))
@@ -139,7 +178,13 @@ mod tests {
     #[test]
     fn a_number_that_the_kernel_does_not_give_is_never_guessed() {
         let error = |instances, majors| made(instances, majors).unwrap_err().to_string();
-        assert_eq!(error(Some((10, 0)), MAJORS), "the driver lists no capability for gpu1/gi10/ci0");
-        assert_eq!(error(None, "195 nvidia\n"), "the kernel has not loaded nvidia-uvm");
+        assert_eq!(
+            error(Some((10, 0)), MAJORS),
+            "the driver lists no capability for gpu1/gi10/ci0"
+        );
+        assert_eq!(
+            error(None, "195 nvidia\n"),
+            "the kernel has not loaded nvidia-uvm"
+        );
     }
 }

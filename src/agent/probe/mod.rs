@@ -51,14 +51,19 @@ impl Report {
 pub fn serve(folder: &Path, on_report: impl Fn(u32, Report) + Send + Sync + 'static) -> Result<()> {
     let listener =
         install(folder).with_context(|| format!("cannot put the probe in {}", folder.display()))?;
-    let (on_report, connections) = (Arc::new(on_report), Arc::new(Semaphore::new(MOST_CONNECTIONS)));
+    let (on_report, connections) = (
+        Arc::new(on_report),
+        Arc::new(Semaphore::new(MOST_CONNECTIONS)),
+    );
     tokio::spawn(async move {
         loop {
             let Ok((mut stream, _)) = listener.accept().await else {
                 tokio::time::sleep(PATIENCE).await;
                 continue;
             };
-            let Ok(permit) = connections.clone().try_acquire_owned() else { continue };
+            let Ok(permit) = connections.clone().try_acquire_owned() else {
+                continue;
+            };
             let on_report = on_report.clone();
             tokio::spawn(async move {
                 if let Some((pid, report)) = receive(&mut stream).await {
@@ -76,7 +81,8 @@ pub fn serve(folder: &Path, on_report: impl Fn(u32, Report) + Send + Sync + 'sta
 
 /// The folder itself stays, since running containers have it mounted.
 fn install(folder: &Path) -> std::io::Result<UnixListener> {
-    let [new, script, socket] = ["new", "sitecustomize.py", "agent.sock"].map(|name| folder.join(name));
+    let [new, script, socket] =
+        ["new", "sitecustomize.py", "agent.sock"].map(|name| folder.join(name));
     fs::create_dir_all(folder)?;
     fs::set_permissions(folder, Permissions::from_mode(0o755))?;
     fs::write(&new, SCRIPT)?;
@@ -91,7 +97,10 @@ fn install(folder: &Path) -> std::io::Result<UnixListener> {
 async fn receive(stream: &mut UnixStream) -> Option<(u32, Report)> {
     let pid = stream.peer_cred().ok()?.pid()?.try_into().ok()?;
     let (mut reader, mut line) = (BufReader::new(stream.take(LONGEST_REPORT)), Vec::new());
-    tokio::time::timeout(PATIENCE, reader.read_until(b'\n', &mut line)).await.ok()?.ok()?;
+    tokio::time::timeout(PATIENCE, reader.read_until(b'\n', &mut line))
+        .await
+        .ok()?
+        .ok()?;
     Some((pid, Report::parse(&line)?))
 }
 
@@ -103,16 +112,31 @@ mod tests {
 
     #[tokio::test]
     async fn a_report_comes_with_its_senders_pid_and_anything_else_is_dropped() {
-        let (folder, (sender, reports)) = (tempfile::tempdir().unwrap(), std::sync::mpsc::channel());
-        serve(folder.path(), move |pid, report| sender.send((pid, report.live_bytes)).unwrap()).unwrap();
+        let (folder, (sender, reports)) =
+            (tempfile::tempdir().unwrap(), std::sync::mpsc::channel());
+        serve(folder.path(), move |pid, report| {
+            sender.send((pid, report.live_bytes)).unwrap()
+        })
+        .unwrap();
         let good = r#"{"framework": "jax", "live": 7, "pool": null, "last": false, "exact": true, "pid": 1}"#;
-        for message in
-            [format!("{}{good}", " ".repeat(512)), good.replace('7', "-7"), "\0".into(), good.into()]
-        {
-            let mut stream = UnixStream::connect(folder.path().join("agent.sock")).await.unwrap();
-            stream.write_all(format!("{message}\n").as_bytes()).await.unwrap();
+        for message in [
+            format!("{}{good}", " ".repeat(512)),
+            good.replace('7', "-7"),
+            "\0".into(),
+            good.into(),
+        ] {
+            let mut stream = UnixStream::connect(folder.path().join("agent.sock"))
+                .await
+                .unwrap();
+            stream
+                .write_all(format!("{message}\n").as_bytes())
+                .await
+                .unwrap();
             let _hung_up = stream.read_u8().await;
         }
-        assert_eq!(reports.try_iter().collect::<Vec<_>>(), [(std::process::id(), 7)]);
+        assert_eq!(
+            reports.try_iter().collect::<Vec<_>>(),
+            [(std::process::id(), 7)]
+        );
     }
 }

@@ -25,15 +25,35 @@ pub struct Finding {
 
 impl Finding {
     pub fn ok(check: &'static str, message: impl Into<String>) -> Self {
-        Self { level: Level::Ok, check, message: message.into(), remedy: None }
+        Self {
+            level: Level::Ok,
+            check,
+            message: message.into(),
+            remedy: None,
+        }
     }
 
-    pub fn warning(check: &'static str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { level: Level::Warning, remedy: Some(remedy.into()), ..Self::ok(check, message) }
+    pub fn warning(
+        check: &'static str,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self {
+            level: Level::Warning,
+            remedy: Some(remedy.into()),
+            ..Self::ok(check, message)
+        }
     }
 
-    pub fn problem(check: &'static str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { level: Level::Problem, ..Self::warning(check, message, remedy) }
+    pub fn problem(
+        check: &'static str,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self {
+            level: Level::Problem,
+            ..Self::warning(check, message, remedy)
+        }
     }
 }
 
@@ -44,7 +64,11 @@ pub fn or_ok(
     message: impl Into<String>,
 ) -> Vec<Finding> {
     let found: Vec<_> = found.into_iter().collect();
-    if found.is_empty() { vec![Finding::ok(check, message)] } else { found }
+    if found.is_empty() {
+        vec![Finding::ok(check, message)]
+    } else {
+        found
+    }
 }
 
 impl fmt::Display for Finding {
@@ -54,7 +78,14 @@ impl fmt::Display for Finding {
             Level::Warning => "WARNING",
             Level::Problem => "PROBLEM",
         };
-        writeln!(f, "{level:8} {:11} {}", self.check, one_line(&self.message, 600))?;
-        self.remedy.iter().try_for_each(|remedy| writeln!(f, "{:20} -> {}", "", one_line(remedy, 600)))
+        writeln!(
+            f,
+            "{level:8} {:11} {}",
+            self.check,
+            one_line(&self.message, 600)
+        )?;
+        self.remedy
+            .iter()
+            .try_for_each(|remedy| writeln!(f, "{:20} -> {}", "", one_line(remedy, 600)))
     }
 }

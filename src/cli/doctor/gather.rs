@@ -38,8 +38,13 @@ pub struct Facts {
 impl Facts {
     pub fn in_mode(&self, least: Mode) -> impl Iterator<Item = String> {
         let mode = |namespace: &Namespace| Mode::from_label(namespace.labels().get(MODE_LABEL)?);
-        let names = self.namespaces.iter().filter(move |namespace| mode(namespace) >= Some(least));
-        names.map(ResourceExt::name_any).filter(|name| *name != self.own_namespace && name != "kube-system")
+        let names = self
+            .namespaces
+            .iter()
+            .filter(move |namespace| mode(namespace) >= Some(least));
+        names
+            .map(ResourceExt::name_any)
+            .filter(|name| *name != self.own_namespace && name != "kube-system")
     }
 
     pub fn ready_pods(&self, component: &str) -> impl Iterator<Item = &Pod> {
@@ -51,30 +56,51 @@ impl Facts {
 }
 
 pub async fn facts(client: &Client) -> Result<Facts> {
-    let mut facts = Facts { nodes: list(Api::all(client.clone())).await?, ..Facts::default() };
+    let mut facts = Facts {
+        nodes: list(Api::all(client.clone())).await?,
+        ..Facts::default()
+    };
     for own in [GpuNode::crd(), GpuWorkload::crd()] {
-        let stored = Api::all(client.clone()).get_opt(&own.name_any()).await.map_err(plain)?;
+        let stored = Api::all(client.clone())
+            .get_opt(&own.name_any())
+            .await
+            .map_err(plain)?;
         facts.definitions.push((own, stored));
     }
-    facts.webhook = Api::all(client.clone()).get_opt("migfit").await.map_err(plain)?;
-    let mut webhooks = facts.webhook.iter().flat_map(|configuration| configuration.webhooks.iter().flatten());
+    facts.webhook = Api::all(client.clone())
+        .get_opt("migfit")
+        .await
+        .map_err(plain)?;
+    let mut webhooks = facts
+        .webhook
+        .iter()
+        .flat_map(|configuration| configuration.webhooks.iter().flatten());
     let Some(service) = webhooks.find_map(|webhook| webhook.client_config.service.as_ref()) else {
         return Ok(facts);
     };
     facts.own_namespace = service.namespace.clone();
-    facts.agents =
-        Api::namespaced(client.clone(), &facts.own_namespace).get_opt("migfit-agent").await.map_err(plain)?;
+    facts.agents = Api::namespaced(client.clone(), &facts.own_namespace)
+        .get_opt("migfit-agent")
+        .await
+        .map_err(plain)?;
     facts.own_pods = list(Api::namespaced(client.clone(), &facts.own_namespace)).await?;
     if facts.definitions.iter().all(|(_, stored)| stored.is_some()) {
         let gpu_nodes = list(Api::<GpuNode>::all(client.clone())).await?.into_iter();
-        facts.statuses =
-            gpu_nodes.filter_map(|gpu_node| gpu_node.metadata.name.zip(gpu_node.status)).collect();
+        facts.statuses = gpu_nodes
+            .filter_map(|gpu_node| gpu_node.metadata.name.zip(gpu_node.status))
+            .collect();
     }
     facts.namespaces = list(Api::all(client.clone())).await?;
-    facts.quotas = list(Api::all(client.clone())).await?.into_iter().map(Arc::new).collect();
+    facts.quotas = list(Api::all(client.clone()))
+        .await?
+        .into_iter()
+        .map(Arc::new)
+        .collect();
     // A quota or a policy may refuse the pod in one namespace and not in the next.
     for namespace in facts.in_mode(Mode::Observe).take(5).collect::<Vec<_>>() {
-        let result = try_a_pod(client, &namespace).await.map_err(|error| format!("{error:#}"));
+        let result = try_a_pod(client, &namespace)
+            .await
+            .map_err(|error| format!("{error:#}"));
         if facts.trial.insert((namespace, result)).1.is_ok() {
             break;
         }
@@ -89,7 +115,13 @@ async fn try_a_pod(client: &Client, namespace: &str) -> Result<bool> {
     let container = json!({"name": "main", "image": "none", "securityContext": restricted, "resources": {"limits": limits}});
     let pod = json!({"metadata": {"generateName": "migfit-doctor-"}, "spec": {"containers": [container]}});
     let pod: Pod = serde_json::from_value(pod).context("cannot make a pod")?;
-    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-    let admitted = Api::namespaced(client.clone(), namespace).create(&dry_run, &pod).await.map_err(plain)?;
+    let dry_run = PostParams {
+        dry_run: true,
+        ..PostParams::default()
+    };
+    let admitted = Api::namespaced(client.clone(), namespace)
+        .create(&dry_run, &pod)
+        .await
+        .map_err(plain)?;
     Ok(admitted.annotations().contains_key(names::DECISION))
 }

@@ -24,41 +24,72 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
             "Install the chart, or check the kubeconfig's context.",
         )];
     }
-    [definitions(facts), privileges(facts), runtime(facts), vec![webhook(facts)], modes(facts), quotas(facts)]
-        .concat()
+    [
+        definitions(facts),
+        privileges(facts),
+        runtime(facts),
+        vec![webhook(facts)],
+        modes(facts),
+        quotas(facts),
+    ]
+    .concat()
 }
 
 fn has_every_field(stored: &Value, own: &Value) -> bool {
     let mut fields = own["properties"].as_object().into_iter().flatten();
-    fields
-        .all(|(name, own)| stored["properties"].get(name).is_some_and(|stored| has_every_field(stored, own)))
-        && own.get("items").is_none_or(|own| has_every_field(&stored["items"], own))
+    fields.all(|(name, own)| {
+        stored["properties"]
+            .get(name)
+            .is_some_and(|stored| has_every_field(stored, own))
+    }) && own
+        .get("items")
+        .is_none_or(|own| has_every_field(&stored["items"], own))
 }
 
 fn definitions(facts: &Facts) -> Vec<Finding> {
-    let schema = |definition| json!(definition)["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
-    let remedy = "Upgrade the chart to this command's version, or run: migfit crds | kubectl apply -f -";
-    let found = facts.definitions.iter().filter_map(|(own, stored)| match stored {
-        None => Some(Finding::problem("crds", format!("{} is missing", own.name_any()), remedy)),
-        Some(stored) if has_every_field(&schema(stored), &schema(own)) => None,
-        Some(_) => {
-            Some(Finding::warning("crds", format!("{} lacks fields of this release", own.name_any()), remedy))
-        }
-    });
+    let schema =
+        |definition| json!(definition)["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
+    let remedy =
+        "Upgrade the chart to this command's version, or run: migfit crds | kubectl apply -f -";
+    let found = facts
+        .definitions
+        .iter()
+        .filter_map(|(own, stored)| match stored {
+            None => Some(Finding::problem(
+                "crds",
+                format!("{} is missing", own.name_any()),
+                remedy,
+            )),
+            Some(stored) if has_every_field(&schema(stored), &schema(own)) => None,
+            Some(_) => Some(Finding::warning(
+                "crds",
+                format!("{} lacks fields of this release", own.name_any()),
+                remedy,
+            )),
+        });
     or_ok(found, "crds", "both have every field of this release")
 }
 
 fn privileges(facts: &Facts) -> Vec<Finding> {
     let namespace = &facts.own_namespace;
-    let Some(spec) = facts.agents.as_ref().and_then(|agents| agents.spec.template.spec.as_ref()) else {
+    let Some(spec) = facts
+        .agents
+        .as_ref()
+        .and_then(|agents| agents.spec.template.spec.as_ref())
+    else {
         return vec![Finding::problem(
             "privileges",
             format!("{namespace} has no DaemonSet migfit-agent"),
             "Install the chart again.",
         )];
     };
-    let own = facts.namespaces.iter().find(|found| found.name_any() == *namespace);
-    let level = own.and_then(|own| own.labels().get(POD_SECURITY)).filter(|level| *level != "privileged");
+    let own = facts
+        .namespaces
+        .iter()
+        .find(|found| found.name_any() == *namespace);
+    let level = own
+        .and_then(|own| own.labels().get(POD_SECURITY))
+        .filter(|level| *level != "privileged");
     let refused = level.map(|level| {
         Finding::problem(
             "privileges",
@@ -67,9 +98,15 @@ fn privileges(facts: &Facts) -> Vec<Finding> {
         )
     });
     // A policy can change the pods and leave the DaemonSet alone.
-    let mut specs = facts.ready_pods("agent").filter_map(|pod| pod.spec.as_ref()).chain([spec]);
+    let mut specs = facts
+        .ready_pods("agent")
+        .filter_map(|pod| pod.spec.as_ref())
+        .chain([spec]);
     let is_stripped = specs.any(|spec| {
-        let mut contexts = spec.containers.iter().flat_map(|container| &container.security_context);
+        let mut contexts = spec
+            .containers
+            .iter()
+            .flat_map(|container| &container.security_context);
         spec.host_pid != Some(true) || !contexts.any(|context| context.privileged == Some(true))
     });
     let stripped = is_stripped.then(|| {
@@ -79,16 +116,30 @@ fn privileges(facts: &Facts) -> Vec<Finding> {
             "Exempt the DaemonSet migfit-agent from whatever removes them.",
         )
     });
-    or_ok(refused.into_iter().chain(stripped), "privileges", "the agent is privileged, and has hostPID")
+    or_ok(
+        refused.into_iter().chain(stripped),
+        "privileges",
+        "the agent is privileged, and has hostPID",
+    )
 }
 
 /// That the agent needs a runtime class shows that NVIDIA's runtime is not the default.
 fn runtime(facts: &Facts) -> Vec<Finding> {
-    let Some(spec) = facts.agents.as_ref().and_then(|agents| agents.spec.template.spec.as_ref()) else {
+    let Some(spec) = facts
+        .agents
+        .as_ref()
+        .and_then(|agents| agents.spec.template.spec.as_ref())
+    else {
         return Vec::new();
     };
-    let mut args = spec.containers.iter().flat_map(|container| container.args.iter().flatten());
-    let class = spec.runtime_class_name.as_ref().filter(|_| !args.any(|arg| arg == "--device-strategy=cdi"));
+    let mut args = spec
+        .containers
+        .iter()
+        .flat_map(|container| container.args.iter().flatten());
+    let class = spec
+        .runtime_class_name
+        .as_ref()
+        .filter(|_| !args.any(|arg| arg == "--device-strategy=cdi"));
     let found = class.map(|class| {
         Finding::warning(
             "runtime",
@@ -102,12 +153,23 @@ fn runtime(facts: &Facts) -> Vec<Finding> {
 }
 
 fn webhook(facts: &Facts) -> Finding {
-    let logs = format!("kubectl -n {} logs deployment/migfit-controller", facts.own_namespace);
+    let logs = format!(
+        "kubectl -n {} logs deployment/migfit-controller",
+        facts.own_namespace
+    );
     let ready = facts.ready_pods("controller").count();
     let replicas = count(ready, "ready replica");
-    let mut webhooks = facts.webhook.iter().flat_map(|configuration| configuration.webhooks.iter().flatten());
-    let is_trusted = webhooks
-        .all(|webhook| webhook.client_config.ca_bundle.as_ref().is_some_and(|bundle| !bundle.0.is_empty()));
+    let mut webhooks = facts
+        .webhook
+        .iter()
+        .flat_map(|configuration| configuration.webhooks.iter().flatten());
+    let is_trusted = webhooks.all(|webhook| {
+        webhook
+            .client_config
+            .ca_bundle
+            .as_ref()
+            .is_some_and(|bundle| !bundle.0.is_empty())
+    });
     match &facts.trial {
         _ if !is_trusted => Finding::problem(
             "webhook",
@@ -121,10 +183,14 @@ fn webhook(facts: &Facts) -> Finding {
             "no controller is ready, so pods go unsized",
             format!("See its pods' Events, and: {logs}"),
         ),
-        None => Finding::ok("webhook", format!("{replicas}; no namespace has a mode, so no pod was tried")),
-        Some((namespace, Ok(true))) => {
-            Finding::ok("webhook", format!("{replicas}; it sized a dry-run pod in {namespace}"))
-        }
+        None => Finding::ok(
+            "webhook",
+            format!("{replicas}; no namespace has a mode, so no pod was tried"),
+        ),
+        Some((namespace, Ok(true))) => Finding::ok(
+            "webhook",
+            format!("{replicas}; it sized a dry-run pod in {namespace}"),
+        ),
         Some((namespace, Ok(false))) => Finding::problem(
             "webhook",
             format!("a dry-run pod in {namespace} came back unsized"),
@@ -145,30 +211,58 @@ fn webhook(facts: &Facts) -> Finding {
 
 fn modes(facts: &Facts) -> Vec<Finding> {
     let unknown = facts.namespaces.iter().filter_map(|namespace| {
-        let value = namespace.labels().get(MODE_LABEL).filter(|value| Mode::from_label(value).is_none())?;
-        let message = format!("namespace {} has {MODE_LABEL}={value}", namespace.name_any());
-        Some(Finding::problem("modes", message, "Set it to observe, measure, enforce or off."))
+        let value = namespace
+            .labels()
+            .get(MODE_LABEL)
+            .filter(|value| Mode::from_label(value).is_none())?;
+        let message = format!(
+            "namespace {} has {MODE_LABEL}={value}",
+            namespace.name_any()
+        );
+        Some(Finding::problem(
+            "modes",
+            message,
+            "Set it to observe, measure, enforce or off.",
+        ))
     });
-    let (watched, enforced) = (facts.in_mode(Mode::Observe).count(), facts.in_mode(Mode::Enforce).count());
+    let (watched, enforced) = (
+        facts.in_mode(Mode::Observe).count(),
+        facts.in_mode(Mode::Enforce).count(),
+    );
     or_ok(
         unknown,
         "modes",
-        format!("{} measured, {enforced} of them in enforce mode", count(watched, "namespace")),
+        format!(
+            "{} measured, {enforced} of them in enforce mode",
+            count(watched, "namespace")
+        ),
     )
 }
 
 /// Those that migfit could carve, and those that another plugin offers.
 fn slices(facts: &Facts) -> BTreeSet<Resource> {
-    let profiles =
-        facts.statuses.values().flat_map(|status| &status.models).flat_map(|model| model.plain_profiles());
-    let offered = facts.nodes.iter().flat_map(|node| pods::node_gpus(node).into_keys());
-    profiles.map(|profile| Resource::Slice(profile.name.clone())).chain(offered).collect()
+    let profiles = facts
+        .statuses
+        .values()
+        .flat_map(|status| &status.models)
+        .flat_map(|model| model.plain_profiles());
+    let offered = facts
+        .nodes
+        .iter()
+        .flat_map(|node| pods::node_gpus(node).into_keys());
+    profiles
+        .map(|profile| Resource::Slice(profile.name.clone()))
+        .chain(offered)
+        .collect()
 }
 
 fn quotas(facts: &Facts) -> Vec<Finding> {
     let slices = slices(facts);
     let found = facts.in_mode(Mode::Enforce).filter_map(|namespace| {
-        let own = facts.quotas.iter().filter(|quota| quota.metadata.namespace.as_ref() == Some(&namespace));
+        let own = facts
+            .quotas
+            .iter()
+            .filter(|quota| quota.metadata.namespace.as_ref() == Some(&namespace));
         let own: Vec<_> = own.cloned().collect();
         let (barred, reasons): (Vec<_>, Vec<_>) = slices
             .iter()
@@ -176,7 +270,10 @@ fn quotas(facts: &Facts) -> Vec<Finding> {
             .unzip();
         Some(Finding::warning(
             "quotas",
-            format!("in {namespace}, {}, so no pod is moved to that slice", reasons.first()?),
+            format!(
+                "in {namespace}, {}, so no pod is moved to that slice",
+                reasons.first()?
+            ),
             format!(
                 "Give the quota a limit above zero for each slice that it should allow: {}",
                 barred.join(", ")

@@ -18,9 +18,15 @@ const CAP_SYS_ADMIN: u64 = 1 << 21;
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
 
 pub async fn check(
-    Args { pod_resources_socket, device_plugin_dir, carve, .. }: &Args,
+    Args {
+        pod_resources_socket,
+        device_plugin_dir,
+        carve,
+        ..
+    }: &Args,
 ) -> Result<Vec<Finding>> {
-    let loaded = Driver::load().and_then(|driver| Ok((driver, driver.version()?, driver.card_count()?)));
+    let loaded =
+        Driver::load().and_then(|driver| Ok((driver, driver.version()?, driver.card_count()?)));
     let (driver, version, card_count) = match loaded {
         Ok(loaded) => loaded,
         Err(error) => {
@@ -30,15 +36,21 @@ pub async fn check(
     };
     let mut findings = vec![Finding::ok(
         "driver",
-        format!("version {version}, with {}", count(card_count as usize, "card")),
+        format!(
+            "version {version}, with {}",
+            count(card_count as usize, "card")
+        ),
     )];
     findings.push(privileges());
-    let cards: Vec<_> = (0..card_count).map(|index| driver.read_card(index)).collect();
+    let cards: Vec<_> = (0..card_count)
+        .map(|index| driver.read_card(index))
+        .collect();
     findings.extend(cards.iter().map(mig_mode));
     let (plugins, may_carve) = plugins(pod_resources_socket).await;
     findings.push(plugins);
     if *carve && (!may_carve || agent_listens(device_plugin_dir)) {
-        let message = "not tried: migfit's agent may serve this node, and could offer the slice to a pod";
+        let message =
+            "not tried: migfit's agent may serve this node, and could offer the slice to a pod";
         findings.push(Finding::problem(
             "carve",
             message,
@@ -46,7 +58,10 @@ pub async fn check(
         ));
     } else if *carve {
         // While these are held, an interruption cannot leave the slice behind.
-        let _held = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let _held = (
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        );
         findings.push(trial::carve_and_destroy(driver, cards.iter().flatten()));
     }
     Ok(findings)
@@ -54,10 +69,11 @@ pub async fn check(
 
 fn privileges() -> Finding {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let effective =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
-    let sees_all =
-        std::fs::read_link("/proc/self/ns/pid").is_ok_and(|link| link == Path::new(HOST_PID_NAMESPACE));
+    let effective = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
+    let sees_all = std::fs::read_link("/proc/self/ns/pid")
+        .is_ok_and(|link| link == Path::new(HOST_PID_NAMESPACE));
     if effective.is_none_or(|capabilities| capabilities & CAP_SYS_ADMIN == 0) {
         Finding::warning(
             "privileges",
@@ -79,19 +95,33 @@ fn mig_mode(card: &Result<Card, nvml::Error>) -> Finding {
     let card = match card {
         Ok(card) => card,
         Err(error) => {
-            return Finding::problem("mig", error.to_string(), remedy_for_refusal(&error.to_string()));
+            return Finding::problem(
+                "mig",
+                error.to_string(),
+                remedy_for_refusal(&error.to_string()),
+            );
         }
     };
     let name = format!("gpu{} ({})", card.index, card.model.name);
     match card.mig_enabled {
-        None => Finding::ok("mig", format!("{name} has no MIG, and can be measured and offered whole")),
-        Some(true) => {
-            Finding::ok("mig", format!("{name} has it on, with {}", count(card.devices.len(), "slice")))
-        }
+        None => Finding::ok(
+            "mig",
+            format!("{name} has no MIG, and can be measured and offered whole"),
+        ),
+        Some(true) => Finding::ok(
+            "mig",
+            format!(
+                "{name} has it on, with {}",
+                count(card.devices.len(), "slice")
+            ),
+        ),
         Some(false) => Finding::warning(
             "mig",
             format!("{name} has it off"),
-            format!("For slices, run this while it is idle: nvidia-smi -i {} -mig 1", card.index),
+            format!(
+                "For slices, run this while it is idle: nvidia-smi -i {} -mig 1",
+                card.index
+            ),
         ),
     }
 }
@@ -108,7 +138,13 @@ fn agent_listens(folder: &Path) -> bool {
 /// With whether a new slice is sure to stay out of pods' reach.
 async fn plugins(socket: &Path) -> (Finding, bool) {
     if socket.try_exists().is_ok_and(|exists| !exists) {
-        return (Finding::ok("rivals", format!("no kubelet listens at {}", socket.display())), true);
+        return (
+            Finding::ok(
+                "rivals",
+                format!("no kubelet listens at {}", socket.display()),
+            ),
+            true,
+        );
     }
     match async { Kubelet::new(Path::new(""), socket)?.healthy().await }.await {
         Err(error) => {
@@ -119,12 +155,17 @@ async fn plugins(socket: &Path) -> (Finding, bool) {
             let finding = match healthy.rivals.first() {
                 Some(resource) => Finding::warning(
                     "rivals",
-                    format!("another device plugin serves {resource}, so migfit only measures here"),
+                    format!(
+                        "another device plugin serves {resource}, so migfit only measures here"
+                    ),
                     "Take it off this node before you hand the cards to migfit.",
                 ),
                 None => Finding::ok(
                     "rivals",
-                    format!("none; migfit offers {}", count(healthy.ours.len(), "device")),
+                    format!(
+                        "none; migfit offers {}",
+                        count(healthy.ours.len(), "device")
+                    ),
                 ),
             };
             (finding, healthy.ours.is_empty())

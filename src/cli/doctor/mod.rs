@@ -24,10 +24,18 @@ pub struct Args {
     #[arg(long)]
     carve: bool,
     /// Where this machine's kubelet says which devices are on offer
-    #[arg(long, value_name = "FILE", default_value = "/var/lib/kubelet/pod-resources/kubelet.sock")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        default_value = "/var/lib/kubelet/pod-resources/kubelet.sock"
+    )]
     pod_resources_socket: PathBuf,
     /// Holds the sockets of this machine's device plugins
-    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet/device-plugins")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "/var/lib/kubelet/device-plugins"
+    )]
     device_plugin_dir: PathBuf,
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -47,8 +55,15 @@ pub fn run(args: &Args) -> Result<()> {
         None => findings.iter().map(Finding::to_string).collect(),
         Some(format) => format.write(&findings)?,
     })?;
-    let problems = findings.iter().filter(|finding| finding.level == Level::Problem).count();
-    ensure!(problems == 0, "found {}", super::table::count(problems, "problem"));
+    let problems = findings
+        .iter()
+        .filter(|finding| finding.level == Level::Problem)
+        .count();
+    ensure!(
+        problems == 0,
+        "found {}",
+        super::table::count(problems, "problem")
+    );
     Ok(())
 }
 

@@ -13,7 +13,10 @@ use crate::cli::table::count;
 use crate::cluster::pods;
 
 /// Set by NVIDIA's GPU Operator, and by Node Feature Discovery.
-const GPU_LABELS: [&str; 2] = ["nvidia.com/gpu.present", "feature.node.kubernetes.io/pci-10de.present"];
+const GPU_LABELS: [&str; 2] = [
+    "nvidia.com/gpu.present",
+    "feature.node.kubernetes.io/pci-10de.present",
+];
 const OPERATOR_PLUGIN: &str = "nvidia.com/gpu.deploy.device-plugin";
 const OPERATOR_MIG_MANAGER: &str = "nvidia.com/gpu.deploy.mig-manager";
 
@@ -21,13 +24,19 @@ pub fn check(facts: &Facts) -> Vec<Finding> {
     if facts.webhook.is_none() {
         return Vec::new();
     }
-    let reported =
-        || facts.nodes.iter().filter_map(|node| Some((node, facts.statuses.get(&node.name_any())?)));
+    let reported = || {
+        facts
+            .nodes
+            .iter()
+            .filter_map(|node| Some((node, facts.statuses.get(&node.name_any())?)))
+    };
     let cards = || facts.statuses.values().flat_map(|status| &status.cards);
-    let served = reported().filter(|(node, status)| status.is_served(node)).count();
+    let served = reported()
+        .filter(|(node, status)| status.is_served(node))
+        .count();
     let in_mig_mode = cards().filter(|card| card.mig_enabled).count();
-    let troubles =
-        reported().flat_map(|(node, status)| status.cards.iter().flat_map(|card| troubles(node, card)));
+    let troubles = reported()
+        .flat_map(|(node, status)| status.cards.iter().flat_map(|card| troubles(node, card)));
     [
         driver(facts),
         or_ok(
@@ -54,7 +63,9 @@ fn label<'a>(node: &'a Node, name: &str) -> Option<&'a str> {
 }
 
 fn has_gpus(node: &Node) -> bool {
-    GPU_LABELS.iter().any(|name| label(node, name) == Some("true"))
+    GPU_LABELS
+        .iter()
+        .any(|name| label(node, name) == Some("true"))
         || label(node, MIG_LABEL).is_some()
         || !pods::node_gpu_capacity(node).is_empty()
 }
@@ -67,10 +78,16 @@ fn driver(facts: &Facts) -> Vec<Finding> {
             "Install NVIDIA's driver and container toolkit, and set agent.runtimeClassName unless its runtime is the default. The agent's log has the driver's error.",
         )
     };
-    let with_agent: BTreeSet<_> = facts.ready_pods("agent").filter_map(pods::node_name).collect();
+    let with_agent: BTreeSet<_> = facts
+        .ready_pods("agent")
+        .filter_map(pods::node_name)
+        .collect();
     let of_node = |node: &Node| {
         let name = node.name_any();
-        match (with_agent.contains(name.as_str()), facts.statuses.contains_key(&name)) {
+        match (
+            with_agent.contains(name.as_str()),
+            facts.statuses.contains_key(&name),
+        ) {
             (false, is_known) if is_known || has_gpus(node) => Some(Finding::problem(
                 "driver",
                 format!("no agent runs on {name}"),
@@ -89,7 +106,11 @@ fn driver(facts: &Facts) -> Vec<Finding> {
     if found.is_empty() && facts.statuses.is_empty() {
         found.push(no_driver("no agent has found a GPU".into()));
     }
-    or_ok(found, "driver", format!("it answers on {}", count(facts.statuses.len(), "node")))
+    or_ok(
+        found,
+        "driver",
+        format!("it answers on {}", count(facts.statuses.len(), "node")),
+    )
 }
 
 fn mig_mode(node: &Node, status: &GpuNodeStatus) -> Option<Finding> {
@@ -120,18 +141,29 @@ fn mig_mode(node: &Node, status: &GpuNodeStatus) -> Option<Finding> {
 }
 
 fn rivals(node: &Node, status: &GpuNodeStatus) -> Vec<Finding> {
-    if label(node, MIG_LABEL).and_then(MigPolicy::from_label).is_none() {
+    if label(node, MIG_LABEL)
+        .and_then(MigPolicy::from_label)
+        .is_none()
+    {
         return Vec::new();
     }
     let name = node.name_any();
     let switch_off =
         |key| format!("Under the GPU Operator: kubectl label --overwrite node {name} {key}=false");
     let plugin = (status.role == Role::Measuring).then(|| {
-        let remedy = format!("Take the other device plugin off the node. {}", switch_off(OPERATOR_PLUGIN));
-        Finding::problem("rivals", format!("{name} is only measured: {}", status.message), remedy)
+        let remedy = format!(
+            "Take the other device plugin off the node. {}",
+            switch_off(OPERATOR_PLUGIN)
+        );
+        Finding::problem(
+            "rivals",
+            format!("{name} is only measured: {}", status.message),
+            remedy,
+        )
     });
     let manager = (label(node, OPERATOR_MIG_MANAGER) == Some("true")).then(|| {
-        let message = format!("NVIDIA's MIG manager may run on {name}, and would undo migfit's slices");
+        let message =
+            format!("NVIDIA's MIG manager may run on {name}, and would undo migfit's slices");
         Finding::problem("rivals", message, switch_off(OPERATOR_MIG_MANAGER))
     });
     plugin.into_iter().chain(manager).collect()
@@ -143,21 +175,34 @@ pub fn remedy_for_refusal(text: &str) -> &'static str {
             "permission",
             "Carving needs root, CAP_SYS_ADMIN and /dev/nvidia-caps/nvidia-cap1. In a container, run privileged.",
         ),
-        ("CDI", "On the node, run: nvidia-ctk cdi generate --output=/var/run/cdi/nvidia.yaml"),
+        (
+            "CDI",
+            "On the node, run: nvidia-ctk cdi generate --output=/var/run/cdi/nvidia.yaml",
+        ),
         (
             "turn MIG",
             "Drain the node, stop DCGM and the agent, switch with nvidia-smi -mig, and reset the card or reboot.",
         ),
-        ("in use", "End the process, or restart DCGM, which can hold an idle slice."),
+        (
+            "in use",
+            "End the process, or restart DCGM, which can hold an idle slice.",
+        ),
     ];
     let known = remedies.into_iter().find(|(sign, _)| text.contains(sign));
-    known.map_or("See nvidia-smi and the kernel's log on the node.", |(_, remedy)| remedy)
+    known.map_or(
+        "See nvidia-smi and the kernel's log on the node.",
+        |(_, remedy)| remedy,
+    )
 }
 
 fn troubles(node: &Node, card: &CardStatus) -> Vec<Finding> {
     let on_node = |slice| format!("{} {}", node.name_any(), device_label(card.index, slice));
     let refused = card.problem.iter().map(|text| {
-        Finding::problem("cards", format!("{}: {text}", on_node(None)), remedy_for_refusal(text))
+        Finding::problem(
+            "cards",
+            format!("{}: {text}", on_node(None)),
+            remedy_for_refusal(text),
+        )
     });
     let sick = card.faults().map(|(slice, fault)| {
         let remedy =

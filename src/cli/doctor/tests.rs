@@ -45,7 +45,10 @@ fn complaints(change: Value) -> String {
         trial: from_value(all["trial"].take()).unwrap(),
     };
     let findings = [installation::check(&facts), nodes::check(&facts)].concat();
-    let bad: Vec<_> = findings.iter().filter(|finding| finding.level != Level::Ok).collect();
+    let bad: Vec<_> = findings
+        .iter()
+        .filter(|finding| finding.level != Level::Ok)
+        .collect();
     assert!(bad.len() <= 1, "one fault gives one finding: {bad:?}");
     bad.into_iter().map(Finding::to_string).collect()
 }
@@ -53,44 +56,118 @@ fn complaints(change: Value) -> String {
 #[test]
 fn each_fault_is_named_with_its_remedy() {
     assert_eq!(complaints(json!({})), "");
-    let labelled = |object: &str, key: &str, value| json!({object: {"metadata": {"labels": {key: value}}}});
+    let labelled =
+        |object: &str, key: &str, value| json!({object: {"metadata": {"labels": {key: value}}}});
     let card = |card| json!({"statuses": {"a": {"cards": [card]}}});
     let quota = json!({"metadata": {"name": "q", "namespace": "lab"}, "spec": {"hard": {"requests.nvidia.com/gpu": "2"}}});
     let mut older = json!(GpuNode::crd());
     let status = "/spec/versions/0/schema/openAPIV3Schema/properties/status";
-    let fields = older.pointer_mut(&format!("{status}/properties/cards/items/properties")).unwrap();
+    let fields = older
+        .pointer_mut(&format!("{status}/properties/cards/items/properties"))
+        .unwrap();
     fields.as_object_mut().unwrap().remove("found");
     for (change, cause, remedy) in [
-        (json!({"webhook": null}), "no webhook configuration", "Install the chart"),
-        (json!({"crd": null}), "gpunodes.migfit.io is missing", "migfit crds"),
+        (
+            json!({"webhook": null}),
+            "no webhook configuration",
+            "Install the chart",
+        ),
+        (
+            json!({"crd": null}),
+            "gpunodes.migfit.io is missing",
+            "migfit crds",
+        ),
         (json!({"crd": older}), "lacks fields", "Upgrade the chart"),
         (
             labelled("own", "pod-security.kubernetes.io/enforce", "baseline"),
             "baseline level",
             "enforce=privileged",
         ),
-        (json!({"agent": {"spec": {"hostPID": false}}}), "hostPID", "Exempt"),
+        (
+            json!({"agent": {"spec": {"hostPID": false}}}),
+            "hostPID",
+            "Exempt",
+        ),
         (
             json!({"agents": {"spec": {"template": {"spec": {"runtimeClassName": "nvidia"}}}}}),
             "runtime class nvidia",
             "=cdi",
         ),
-        (json!({"webhook": {"webhooks": [{"clientConfig": {}}]}}), "no caBundle", "Argo CD"),
-        (json!({"controller": {"status": null}}), "no controller is ready", "-n own logs"),
-        (json!({"trial": ["lab", {"Ok": false}]}), "came back unsized", "8443"),
-        (json!({"trial": ["lab", {"Err": "over\nquota"}]}), "refused: over quota", "--dry-run"),
-        (labelled("lab", "migfit.io/mode", "enforcing"), "mode=enforcing", "observe, measure"),
-        (json!({"quotas": [quota]}), "q limits nvidia.com/gpu but not", "requests.nvidia.com/mig-7g.80gb"),
-        (json!({"agent": {"status": null}}), "no agent runs on a", "agent.tolerations"),
-        (json!({"statuses": {"a": null}}), "finds no driver", "agent.runtimeClassName"),
-        (labelled("node", "migfit.io/mig", "true"), "mig=true", "keep, enable or auto"),
-        (card(json!({"migEnabled": false})), "whole cards only", "mig=enable"),
-        (json!({"statuses": {"a": {"role": "Measuring"}}}), "only measured", "device-plugin=false"),
-        (labelled("node", "nvidia.com/gpu.deploy.mig-manager", "true"), "MIG manager", "mig-manager=false"),
-        (card(json!({"migEnabled": true, "problem": "it is in use"})), "a gpu0: it is in use", "DCGM"),
-        (card(json!({"migEnabled": true, "unhealthy": "XID 79"})), "after XID 79", "reset"),
+        (
+            json!({"webhook": {"webhooks": [{"clientConfig": {}}]}}),
+            "no caBundle",
+            "Argo CD",
+        ),
+        (
+            json!({"controller": {"status": null}}),
+            "no controller is ready",
+            "-n own logs",
+        ),
+        (
+            json!({"trial": ["lab", {"Ok": false}]}),
+            "came back unsized",
+            "8443",
+        ),
+        (
+            json!({"trial": ["lab", {"Err": "over\nquota"}]}),
+            "refused: over quota",
+            "--dry-run",
+        ),
+        (
+            labelled("lab", "migfit.io/mode", "enforcing"),
+            "mode=enforcing",
+            "observe, measure",
+        ),
+        (
+            json!({"quotas": [quota]}),
+            "q limits nvidia.com/gpu but not",
+            "requests.nvidia.com/mig-7g.80gb",
+        ),
+        (
+            json!({"agent": {"status": null}}),
+            "no agent runs on a",
+            "agent.tolerations",
+        ),
+        (
+            json!({"statuses": {"a": null}}),
+            "finds no driver",
+            "agent.runtimeClassName",
+        ),
+        (
+            labelled("node", "migfit.io/mig", "true"),
+            "mig=true",
+            "keep, enable or auto",
+        ),
+        (
+            card(json!({"migEnabled": false})),
+            "whole cards only",
+            "mig=enable",
+        ),
+        (
+            json!({"statuses": {"a": {"role": "Measuring"}}}),
+            "only measured",
+            "device-plugin=false",
+        ),
+        (
+            labelled("node", "nvidia.com/gpu.deploy.mig-manager", "true"),
+            "MIG manager",
+            "mig-manager=false",
+        ),
+        (
+            card(json!({"migEnabled": true, "problem": "it is in use"})),
+            "a gpu0: it is in use",
+            "DCGM",
+        ),
+        (
+            card(json!({"migEnabled": true, "unhealthy": "XID 79"})),
+            "after XID 79",
+            "reset",
+        ),
     ] {
         let said = complaints(change);
-        assert!(said.contains(cause) && said.contains(remedy), "{cause}: {said}");
+        assert!(
+            said.contains(cause) && said.contains(remedy),
+            "{cause}: {said}"
+        );
     }
 }

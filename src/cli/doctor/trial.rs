@@ -12,8 +12,11 @@ use crate::nvml::{Card, Device, DeviceState, Driver};
 use crate::planner::{self, Usage};
 
 pub fn carve_and_destroy<'a>(driver: Driver, cards: impl Iterator<Item = &'a Card>) -> Finding {
-    let mut idle = cards.filter(|card| card.mig_enabled == Some(true) && card.devices.iter().all(is_idle));
-    let Some((card, slice)) = idle.find_map(|card| Some((card.index, smallest_in_free_room(card)?))) else {
+    let mut idle =
+        cards.filter(|card| card.mig_enabled == Some(true) && card.devices.iter().all(is_idle));
+    let Some((card, slice)) =
+        idle.find_map(|card| Some((card.index, smallest_in_free_room(card)?)))
+    else {
         return Finding::problem(
             "carve",
             "no card is in MIG mode, idle, and has room for another slice",
@@ -32,26 +35,36 @@ pub fn carve_and_destroy<'a>(driver: Driver, cards: impl Iterator<Item = &'a Car
 
 fn is_idle(device: &Device) -> bool {
     match &device.state {
-        DeviceState::Ready { meter, .. } => meter.processes().is_ok_and(|processes| processes.is_empty()),
+        DeviceState::Ready { meter, .. } => meter
+            .processes()
+            .is_ok_and(|processes| processes.is_empty()),
         DeviceState::HalfMade => true,
         DeviceState::Divided => false,
     }
 }
 
 fn smallest_in_free_room(card: &Card) -> Option<Slice> {
-    let present = card.devices.iter().filter_map(|device| Some((device.slice.as_ref()?, Usage::Busy)));
+    let present = card
+        .devices
+        .iter()
+        .filter_map(|device| Some((device.slice.as_ref()?, Usage::Busy)));
     let layout = planner::Card::new(&card.model, present);
     let open = card
         .model
         .plain_profiles()
         .filter_map(|profile| Some((profile, layout.open_starts(profile).next()?)));
-    open.min_by_key(|(profile, _)| profile.memory).map(|(profile, start)| profile.at(start))
+    open.min_by_key(|(profile, _)| profile.memory)
+        .map(|(profile, start)| profile.at(start))
 }
 
 fn round_trip(driver: Driver, card: u32, slice: &Slice) -> Result<String> {
     let find = || {
         let devices = driver.read_card(card)?.devices;
-        anyhow::Ok(devices.into_iter().find(|device| device.slice.as_ref() == Some(slice)))
+        anyhow::Ok(
+            devices
+                .into_iter()
+                .find(|device| device.slice.as_ref() == Some(slice)),
+        )
     };
     let started = Instant::now();
     driver.create(card, slice)?;
@@ -62,13 +75,23 @@ fn round_trip(driver: Driver, card: u32, slice: &Slice) -> Result<String> {
             return Err(anyhow!("it has no MIG device"));
         };
         meter.processes()?;
-        Ok(format!("{uuid} with {} of {} in use", meter.used()?, device.memory))
+        Ok(format!(
+            "{uuid} with {} of {} in use",
+            meter.used()?,
+            device.memory
+        ))
     });
     let started = Instant::now();
     driver
         .destroy(card, slice)
         .context("it is left on the card; remove it with nvidia-smi mig -dci and -dgi")?;
     let destroying = started.elapsed();
-    ensure!(find()?.is_none(), "the driver still lists it after destroying it");
-    Ok(format!("was made in {making:.0?}, read as {}, and destroyed in {destroying:.0?}", reading?))
+    ensure!(
+        find()?.is_none(),
+        "the driver still lists it after destroying it"
+    );
+    Ok(format!(
+        "was made in {making:.0?}, read as {}, and destroyed in {destroying:.0?}",
+        reading?
+    ))
 }

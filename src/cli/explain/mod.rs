@@ -38,8 +38,15 @@ pub struct Args {
 }
 
 pub(super) fn known_model(key: &str) -> Result<Model> {
-    let keys = || catalog::models().into_iter().map(|(key, _)| key).collect::<Vec<_>>().join(", ");
-    catalog::model(&key.to_ascii_lowercase()).ok_or_else(|| anyhow!("the known cards are {}", keys()))
+    let keys = || {
+        catalog::models()
+            .into_iter()
+            .map(|(key, _)| key)
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    catalog::model(&key.to_ascii_lowercase())
+        .ok_or_else(|| anyhow!("the known cards are {}", keys()))
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -50,14 +57,17 @@ pub fn run(args: &Args) -> Result<()> {
         let world = World::new(args).await?;
         for object in &mut objects {
             let title = manifest::title(object);
-            let Some(template) = Template::of(object).with_context(|| format!("{}: {title}", in_file()))?
+            let Some(template) =
+                Template::of(object).with_context(|| format!("{}: {title}", in_file()))?
             else {
                 continue;
             };
-            let (pod, unknown_fields) =
-                admission::read_pod(&template.pod).with_context(|| format!("{}: {title}", in_file()))?;
+            let (pod, unknown_fields) = admission::read_pod(&template.pod)
+                .with_context(|| format!("{}: {title}", in_file()))?;
             if pods::pod_gpus(&pod).is_empty() {
-                reports.push(format!("{title}\n  Unchanged: no container asks for a GPU.\n"));
+                reports.push(format!(
+                    "{title}\n  Unchanged: no container asks for a GPU.\n"
+                ));
                 continue;
             }
             let facts = world.facts(&template, &pod).await?;
@@ -67,11 +77,18 @@ pub fn run(args: &Args) -> Result<()> {
                     template.write_back(pod, object);
                     (report::describe(&decision), decision.warnings)
                 }
-                Err(error) => ("  Unchanged.\n".into(), vec![format!("left the pod unchanged: {error}")]),
+                Err(error) => (
+                    "  Unchanged.\n".into(),
+                    vec![format!("left the pod unchanged: {error}")],
+                ),
             };
-            let warnings =
-                warnings.into_iter().chain(unknown_fields).map(|text| crate::text::one_line(&text, 400));
-            let warnings: String = warnings.map(|text| format!("  Warning: {text}\n")).collect();
+            let warnings = warnings
+                .into_iter()
+                .chain(unknown_fields)
+                .map(|text| crate::text::one_line(&text, 400));
+            let warnings: String = warnings
+                .map(|text| format!("  Warning: {text}\n"))
+                .collect();
             if args.output.is_some() && !warnings.is_empty() {
                 eprint!("{title}\n{warnings}");
             }
@@ -80,9 +97,15 @@ pub fn run(args: &Args) -> Result<()> {
         Ok(())
     })?;
     if reports.is_empty() {
-        let found =
-            objects.first().map(|object| format!(", only {}", manifest::title(object))).unwrap_or_default();
-        bail!("{}: there is no {} in it{found}", in_file(), manifest::kinds());
+        let found = objects
+            .first()
+            .map(|object| format!(", only {}", manifest::title(object)))
+            .unwrap_or_default();
+        bail!(
+            "{}: there is no {} in it{found}",
+            in_file(),
+            manifest::kinds()
+        );
     }
     super::print(&match args.output {
         None => reports.join("\n"),

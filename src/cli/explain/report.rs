@@ -28,7 +28,9 @@ fn container(decided: &ContainerDecision) -> String {
         Some(given) => format!("{} -> {given}", decided.asked),
         None => format!("{} (dropped)", decided.asked),
     };
-    let framework = decided.framework.map_or("not yet known".into(), |framework| framework.to_string());
+    let framework = decided
+        .framework
+        .map_or("not yet known".into(), |framework| framework.to_string());
     let mut rows = vec![
         ("Request", request),
         ("Decision", decided.sentence.clone()),
@@ -36,13 +38,18 @@ fn container(decided: &ContainerDecision) -> String {
         ("Framework", framework),
     ];
     rows.extend(decided.admitted.size.map(|size| ("Size", size.to_string())));
+    rows.extend(decided.cache.iter().map(|cache| {
+        (
+            "Mounts",
+            format!("the claim {} at {}", cache.claim, cache.mount.mount_path),
+        )
+    }));
     rows.extend(
         decided
-            .cache
+            .set
             .iter()
-            .map(|cache| ("Mounts", format!("the claim {} at {}", cache.claim, cache.mount.mount_path))),
+            .map(|(name, value)| ("Sets", format!("{name}={value:?}"))),
     );
-    rows.extend(decided.set.iter().map(|(name, value)| ("Sets", format!("{name}={value:?}"))));
     rows.extend(decided.unset.iter().map(|name| ("Drops", name.clone())));
     let lines: String = rows
         .iter()

@@ -52,8 +52,12 @@ impl<'a> World<'a> {
             Source::Assumed(model) => assumed::facts(model, pod),
             Source::Cluster(client) => {
                 let namespace = template.namespace.as_ref().or(self.args.namespace.as_ref());
-                let facts =
-                    read(client, namespace.map_or(client.default_namespace(), String::as_str), pod).await;
+                let facts = read(
+                    client,
+                    namespace.map_or(client.default_namespace(), String::as_str),
+                    pod,
+                )
+                .await;
                 facts.with_context(|| format!("cannot ask the cluster ({OR_ASSUME})"))?
             }
         };
@@ -83,21 +87,31 @@ async fn list<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned>(
     api: Api<K>,
 ) -> Result<BTreeMap<String, Arc<K>>> {
     let listed = cluster::list(api).await?;
-    Ok(listed.into_iter().map(|object| (object.name_any(), Arc::new(object))).collect())
+    Ok(listed
+        .into_iter()
+        .map(|object| (object.name_any(), Arc::new(object)))
+        .collect())
 }
 
 async fn read(client: &Client, namespace: &str, pod: &Pod) -> Result<Facts> {
-    let found = Api::<Namespace>::all(client.clone()).get(namespace).await.map_err(plain)?;
+    let found = Api::<Namespace>::all(client.clone())
+        .get(namespace)
+        .await
+        .map_err(plain)?;
     let mut nodes = list(Api::<Node>::all(client.clone())).await?;
     let gpu_nodes = list(Api::<GpuNode>::all(client.clone())).await?;
     let workloads = list(Api::<GpuWorkload>::namespaced(client.clone(), namespace)).await?;
-    let with_nodes =
-        gpu_nodes.into_iter().filter_map(|(name, gpu_node)| Some((nodes.remove(&name)?, gpu_node)));
+    let with_nodes = gpu_nodes
+        .into_iter()
+        .filter_map(|(name, gpu_node)| Some((nodes.remove(&name)?, gpu_node)));
     Ok(Facts {
         jax_cache: facts::read_jax_cache(client, &found).await?,
         namespace: Arc::new(found),
         fleet: Arc::new(Fleet::new(with_nodes.collect())),
-        quotas: list(Api::namespaced(client.clone(), namespace)).await?.into_values().collect(),
+        quotas: list(Api::namespaced(client.clone(), namespace))
+            .await?
+            .into_values()
+            .collect(),
         config_maps: facts::read_config_maps(client, namespace, pod).await?,
         owner: Owner::default(),
         histories: Box::new(move |lookup| {

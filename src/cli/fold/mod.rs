@@ -54,7 +54,11 @@ pub fn run(args: &Args) -> Result<()> {
         args.stage.is_some() || !template.is_queued_by_kueue,
         "Kueue would resume inference before the search has run: print one --stage at a time"
     );
-    ensure!(args.folder.is_dir(), "{}: it is no folder", args.folder.display());
+    ensure!(
+        args.folder.is_dir(),
+        "{}: it is no folder",
+        args.folder.display()
+    );
     let rows = count_all(&args.folder, &template.buckets)?;
     let by_bucket = data_files_by_bucket(&rows)?;
     let searched = format!("{}/search", template.output_dir.trim_end_matches('/'));
@@ -64,7 +68,10 @@ pub fn run(args: &Args) -> Result<()> {
             Some(folder) => folder.clone(),
             None => std::path::absolute(&args.folder)?.display().to_string(),
         };
-        let flags = ["--norun_inference".to_owned(), format!("--output_dir={searched}")];
+        let flags = [
+            "--norun_inference".to_owned(),
+            format!("--output_dir={searched}"),
+        ];
         for (part, files) in parts(&file_names(&rows)?) {
             jobs.push(without_gpu(
                 template.job("search", &part, SEARCH, &flags, &input_dir, files),
@@ -72,12 +79,25 @@ pub fn run(args: &Args) -> Result<()> {
             ));
         }
     }
-    for (bucket, files) in by_bucket.iter().filter(|_| args.stage != Some(Stage::Search)) {
-        let flags = ["--norun_data_pipeline".to_owned(), format!("--output_dir={}", template.output_dir)];
+    for (bucket, files) in by_bucket
+        .iter()
+        .filter(|_| args.stage != Some(Stage::Search))
+    {
+        let flags = [
+            "--norun_data_pipeline".to_owned(),
+            format!("--output_dir={}", template.output_dir),
+        ];
         for (part, files) in parts(files) {
-            let mut job =
-                template.job("inference", &format!("-{bucket}{part}"), INFERENCE, &flags, &searched, files);
-            let annotations = json!({names::SIZE: bucket.to_string(), names::WORKLOAD: template.workload});
+            let mut job = template.job(
+                "inference",
+                &format!("-{bucket}{part}"),
+                INFERENCE,
+                &flags,
+                &searched,
+                files,
+            );
+            let annotations =
+                json!({names::SIZE: bucket.to_string(), names::WORKLOAD: template.workload});
             json_patch::merge(
                 &mut job,
                 &json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}),
@@ -93,8 +113,17 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// Each with the ending of its Job's name.
 fn parts(files: &[String]) -> impl Iterator<Item = (String, &[String])> {
-    let ending = |index| if index == 0 { String::new() } else { format!("-{}", index + 1) };
-    files.chunks(MOST_INPUTS_IN_A_JOB).enumerate().map(move |(index, part)| (ending(index), part))
+    let ending = |index| {
+        if index == 0 {
+            String::new()
+        } else {
+            format!("-{}", index + 1)
+        }
+    };
+    files
+        .chunks(MOST_INPUTS_IN_A_JOB)
+        .enumerate()
+        .map(move |(index, part)| (ending(index), part))
 }
 
 fn file_names(rows: &[Row]) -> Result<Vec<String>> {
@@ -105,7 +134,11 @@ fn file_names(rows: &[Row]) -> Result<Vec<String>> {
             "{:?}: its name is not one line of UTF-8",
             row.file
         );
-        names.extend(Path::new(&row.file).file_name().map(|name| name.to_string_lossy().into_owned()));
+        names.extend(
+            Path::new(&row.file)
+                .file_name()
+                .map(|name| name.to_string_lossy().into_owned()),
+        );
     }
     names.dedup();
     Ok(names)
@@ -117,30 +150,43 @@ fn data_files_by_bucket(rows: &[Row]) -> Result<BTreeMap<u64, Vec<String>>> {
     for row in rows {
         let mut name = row.name.replace(' ', "_");
         name.retain(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-        ensure!(!name.is_empty(), "{}: a job's name needs a letter or a digit in ASCII", row.file);
+        ensure!(
+            !name.is_empty(),
+            "{}: a job's name needs a letter or a digit in ASCII",
+            row.file
+        );
         if let Some(other) = taken.insert(name.to_ascii_lowercase(), &row.file) {
             bail!(
                 "{other} and {}: two jobs are called {name}, and one's results would replace the other's",
                 row.file
             );
         }
-        by_bucket.entry(row.bucket).or_default().push(format!("{name}_data.json"));
+        by_bucket
+            .entry(row.bucket)
+            .or_default()
+            .push(format!("{name}_data.json"));
     }
     Ok(by_bucket)
 }
 
 fn without_gpu(mut job: Value, template: &Template) -> Value {
     let mut drop_keys = |pointer: &str, is_dropped: &dyn Fn(&str) -> bool| {
-        let map = job.pointer_mut(&format!("/spec/template/{pointer}")).and_then(Value::as_object_mut);
-        map.into_iter().for_each(|map| map.retain(|key, _| !is_dropped(key)));
+        let map = job
+            .pointer_mut(&format!("/spec/template/{pointer}"))
+            .and_then(Value::as_object_mut);
+        map.into_iter()
+            .for_each(|map| map.retain(|key, _| !is_dropped(key)));
     };
     for list in ["limits", "requests"] {
-        drop_keys(&format!("spec/containers/{}/resources/{list}", template.container), &|key| {
-            Resource::parse(key).is_some()
-        });
+        drop_keys(
+            &format!("spec/containers/{}/resources/{list}", template.container),
+            &|key| Resource::parse(key).is_some(),
+        );
     }
     drop_keys("spec/nodeSelector", &|key| key.starts_with("nvidia.com/"));
-    drop_keys("metadata/annotations", &|key| key.starts_with(names::PREFIX));
+    drop_keys("metadata/annotations", &|key| {
+        key.starts_with(names::PREFIX)
+    });
     // CUDA images ask for all GPUs, and NVIDIA's runtime would oblige.
     template.set_variable(&mut job, NVIDIA_VISIBLE_DEVICES, "void");
     job

@@ -13,8 +13,12 @@ use crate::frameworks::alphafold3::{Command, SCRIPT};
 
 /// Each stage sets these itself.
 const PATH_FLAGS: [&str; 3] = ["input_dir", "json_path", "output_dir"];
-const STAGE_FLAGS: [&str; 4] =
-    ["run_inference", "norun_inference", "run_data_pipeline", "norun_data_pipeline"];
+const STAGE_FLAGS: [&str; 4] = [
+    "run_inference",
+    "norun_inference",
+    "run_data_pipeline",
+    "norun_data_pipeline",
+];
 /// A pod's host name is its Job's, with the stage, the bucket and the index.
 const LONGEST_NAME: usize = 36;
 const DEFAULT_RETRIES: u64 = 2;
@@ -40,43 +44,72 @@ impl Template {
             job["kind"] == "Job" && job["spec"]["template"].is_object(),
             "it is no Job with a spec.template"
         );
-        let name =
-            job["metadata"]["name"].as_str().or(job["metadata"]["generateName"].as_str()).unwrap_or_default();
+        let name = job["metadata"]["name"]
+            .as_str()
+            .or(job["metadata"]["generateName"].as_str())
+            .unwrap_or_default();
         let name = name.trim_end_matches('-').to_owned();
         ensure!(
             is_object_name(&name) && name.len() <= LONGEST_NAME,
             "its name must be up to {LONGEST_NAME} lower-case letters, digits and dashes"
         );
         let (pod, _) = admission::read_pod(&job["spec"]["template"])?;
-        let containers = pod.spec.iter().flat_map(|spec| spec.containers.iter().enumerate());
-        let with_gpus: Vec<_> =
-            containers.filter(|(_, container)| !pods::container_gpus(container).is_empty()).collect();
+        let containers = pod
+            .spec
+            .iter()
+            .flat_map(|spec| spec.containers.iter().enumerate());
+        let with_gpus: Vec<_> = containers
+            .filter(|(_, container)| !pods::container_gpus(container).is_empty())
+            .collect();
         let [(index, container)] = with_gpus[..] else {
             anyhow::bail!("exactly one of its containers must ask for a GPU")
         };
 
-        let mut given: Vec<_> =
-            [&container.command, &container.args].into_iter().flatten().flatten().cloned().collect();
+        let mut given: Vec<_> = [&container.command, &container.args]
+            .into_iter()
+            .flatten()
+            .flatten()
+            .cloned()
+            .collect();
         if given.first().is_some_and(|word| word.starts_with('-')) {
             given.splice(0..0, ["python".to_owned(), SCRIPT.to_owned()]);
         }
         ensure!(
-            given.iter().any(|word| word.ends_with(SCRIPT) && !word.contains(' ')),
+            given
+                .iter()
+                .any(|word| word.ends_with(SCRIPT) && !word.contains(' ')),
             "its command must run {SCRIPT} with each flag as an argument of its own, not inside a shell string"
         );
-        let command = Command::of(&Program { command: given.join(" "), ..Program::default() });
-        let buckets = command.buckets().context("its --buckets is no list of numbers")?;
+        let command = Command::of(&Program {
+            command: given.join(" "),
+            ..Program::default()
+        });
+        let buckets = command
+            .buckets()
+            .context("its --buckets is no list of numbers")?;
         let (words, [input_dir, _, output_dir]) = take_stage_flags(given);
         let output_dir = output_dir.context("its command has no --output_dir")?;
         let shape = short_hash(&format!("{:?} {}", container.image, command.shape()));
-        let workload = pod.annotations().get(names::WORKLOAD).cloned().unwrap_or(format!("{name}-{shape}"));
+        let workload = pod
+            .annotations()
+            .get(names::WORKLOAD)
+            .cloned()
+            .unwrap_or(format!("{name}-{shape}"));
         // These would outrank each bucket's own size.
-        let annotations =
-            job.pointer_mut("/spec/template/metadata/annotations").and_then(Value::as_object_mut);
+        let annotations = job
+            .pointer_mut("/spec/template/metadata/annotations")
+            .and_then(Value::as_object_mut);
         annotations.into_iter().for_each(|all| {
-            all.retain(|key, _| ![names::SIZE, names::MEMORY].iter().any(|name| key.starts_with(name)))
+            all.retain(|key, _| {
+                ![names::SIZE, names::MEMORY]
+                    .iter()
+                    .any(|name| key.starts_with(name))
+            })
         });
-        let mut labels = job["metadata"]["labels"].as_object().into_iter().flat_map(|labels| labels.keys());
+        let mut labels = job["metadata"]["labels"]
+            .as_object()
+            .into_iter()
+            .flat_map(|labels| labels.keys());
         let is_queued_by_kueue = labels.any(|label| label.starts_with(KUEUE));
         Ok(Self {
             job,
@@ -120,11 +153,14 @@ impl Template {
             },
         });
         json_patch::merge(&mut job, &changes);
-        let command =
-            json!({"command": ["sh", "-c", script, stage], "args": ([&self.words, flags].concat())});
+        let command = json!({"command": ["sh", "-c", script, stage], "args": ([&self.words, flags].concat())});
         json_patch::merge(self.container_in(&mut job), &command);
         self.set_variable(&mut job, "FOLD_FOLDER", folder);
-        self.set_variable(&mut job, "FOLD_INPUTS", &files.join("\n").replace('$', "$$"));
+        self.set_variable(
+            &mut job,
+            "FOLD_INPUTS",
+            &files.join("\n").replace('$', "$$"),
+        );
         job
     }
 
@@ -134,9 +170,15 @@ impl Template {
 
     pub fn set_variable(&self, job: &mut Value, name: &str, value: &str) {
         let container = self.container_in(job);
-        let others =
-            container["env"].as_array().into_iter().flatten().filter(|variable| variable["name"] != name);
-        container["env"] = others.cloned().chain([json!({"name": name, "value": value})]).collect();
+        let others = container["env"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|variable| variable["name"] != name);
+        container["env"] = others
+            .cloned()
+            .chain([json!({"name": name, "value": value})])
+            .collect();
     }
 }
 
@@ -144,9 +186,15 @@ impl Template {
 fn take_stage_flags(given: Vec<String>) -> (Vec<String>, [Option<String>; 3]) {
     let (mut given, mut kept, mut values) = (given.into_iter(), Vec::new(), [None, None, None]);
     while let Some(word) = given.next() {
-        let (flag, value) =
-            word.split_once('=').map_or((&word[..], None), |(flag, value)| (flag, Some(value.to_owned())));
-        let name = flag.strip_prefix('-').unwrap_or_default().trim_start_matches('-');
+        let (flag, value) = word
+            .split_once('=')
+            .map_or((&word[..], None), |(flag, value)| {
+                (flag, Some(value.to_owned()))
+            });
+        let name = flag
+            .strip_prefix('-')
+            .unwrap_or_default()
+            .trim_start_matches('-');
         match PATH_FLAGS.iter().position(|known| *known == name) {
             Some(index) => values[index] = value.or_else(|| given.next()),
             None if STAGE_FLAGS.contains(&name) => {}

@@ -42,8 +42,8 @@ fn positive(text: &str) -> Result<f64, &'static str> {
 
 /// The command has standard output to itself, so everything of migfit's goes to standard error.
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let mut session =
-        Session::open().context("there is no usable NVIDIA driver here, so the command was not run")?;
+    let mut session = Session::open()
+        .context("there is no usable NVIDIA driver here, so the command was not run")?;
     let trace = args.append.as_deref().map(Trace::open).transpose()?;
     let probe = tempfile::tempdir().context("cannot make a folder for the probe")?;
     let (program, arguments) = args.command.split_first().context("there is no command")?;
@@ -53,10 +53,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             eprintln!("migfit: measuring through NVML alone: {error:#}");
         }
         let mut command = Command::new(program);
-        command.args(arguments).envs(frameworks::GROWTH).env(PYTHONPATH, python_path(probe.path()));
+        command
+            .args(arguments)
+            .envs(frameworks::GROWTH)
+            .env(PYTHONPATH, python_path(probe.path()));
         // A terminal sends Ctrl-C to the command too, so that is only outlived.
-        let (_interrupts, terminations) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let (_interrupts, terminations) = (
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        );
         match command.spawn() {
             Ok(child) => tokio::select! {
                 status = wait(child, terminations) => status.map(Ok),
@@ -70,20 +75,38 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Err(error) => {
             eprintln!("migfit: cannot run {program:?}: {error}");
             // As a shell has it.
-            return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }.into());
+            return Ok(if error.kind() == ErrorKind::NotFound {
+                127
+            } else {
+                126
+            }
+            .into());
         }
     };
-    let measurement =
-        session.measurement(if status.success() { Outcome::Succeeded } else { Outcome::Failed });
+    let measurement = session.measurement(if status.success() {
+        Outcome::Succeeded
+    } else {
+        Outcome::Failed
+    });
     eprint!("{}", report::describe(measurement.as_ref(), args.size));
     if let Some(trace) = trace {
-        let workload = args.workload.clone().unwrap_or_else(|| trace::name_of(&args.command));
+        let workload = args
+            .workload
+            .clone()
+            .unwrap_or_else(|| trace::name_of(&args.command));
         let added = report::proved_peak(measurement.as_ref())
             .context("the run proved no peak")
-            .and_then(|peak| trace.append(&workload, args.size, peak, started.elapsed(), started_at));
-        added.unwrap_or_else(|error| eprintln!("migfit: nothing was added to the trace: {error:#}"));
+            .and_then(|peak| {
+                trace.append(&workload, args.size, peak, started.elapsed(), started_at)
+            });
+        added
+            .unwrap_or_else(|error| eprintln!("migfit: nothing was added to the trace: {error:#}"));
     }
-    Ok((status.code().or(status.signal().map(|number| 128 + number)).unwrap_or(1) as u8).into())
+    Ok((status
+        .code()
+        .or(status.signal().map(|number| 128 + number))
+        .unwrap_or(1) as u8)
+        .into())
 }
 
 fn python_path(probe: &Path) -> OsString {

@@ -19,18 +19,45 @@ pub fn proved_peak(measurement: Option<&Measurement>) -> Option<Mib> {
 }
 
 pub fn describe(measurement: Option<&Measurement>, size: Option<f64>) -> String {
-    let Some(Measurement { run, seen, devices, is_by_difference }) = measurement else {
+    let Some(Measurement {
+        run,
+        seen,
+        devices,
+        is_by_difference,
+    }) = measurement
+    else {
         return "\nmigfit: no process of the command was seen on a GPU. If it runs JAX, look above for a fall to the CPU.\n".into();
     };
     let mut text = String::from("\n");
-    let mut row = |label: &str, value: String| _ = writeln!(text, "{:<15}{value}", format!("{label}:"));
-    row("Peak", format!("{} on {}", run.peak.unwrap_or_default(), devices.join(", ")));
-    seen.framework.or(seen.pool_of).into_iter().for_each(|framework| row("Framework", framework.to_string()));
-    size.into_iter().for_each(|size| row("Size", size.to_string()));
-    if let Some(Probed { live_peak, pool, fragmentation, outside_pool }) = run.probed {
+    let mut row =
+        |label: &str, value: String| _ = writeln!(text, "{:<15}{value}", format!("{label}:"));
+    row(
+        "Peak",
+        format!("{} on {}", run.peak.unwrap_or_default(), devices.join(", ")),
+    );
+    seen.framework
+        .or(seen.pool_of)
+        .into_iter()
+        .for_each(|framework| row("Framework", framework.to_string()));
+    size.into_iter()
+        .for_each(|size| row("Size", size.to_string()));
+    if let Some(Probed {
+        live_peak,
+        pool,
+        fragmentation,
+        outside_pool,
+    }) = run.probed
+    {
         row("Live peak", live_peak.to_string());
         row("Pool", format!("{pool}, and {outside_pool} outside it"));
-        row(if run.reserved { "Unused" } else { "Fragmentation" }, fragmentation.to_string());
+        row(
+            if run.reserved {
+                "Unused"
+            } else {
+                "Fragmentation"
+            },
+            fragmentation.to_string(),
+        );
     }
     if *is_by_difference {
         row(
@@ -39,16 +66,25 @@ pub fn describe(measurement: Option<&Measurement>, size: Option<f64>) -> String 
                 .into(),
         );
     }
-    let memory = need(run).memory.filter(|_| proved_peak(measurement).is_some() && devices.len() == 1);
+    let memory = need(run)
+        .memory
+        .filter(|_| proved_peak(measurement).is_some() && devices.len() == 1);
     let Some(memory) = memory else {
-        row("Need", format!("unknown: {}", why_unknown(run, devices.len())));
+        row(
+            "Need",
+            format!("unknown: {}", why_unknown(run, devices.len())),
+        );
         return text;
     };
     row("Need", format!("{memory}, with a margin"));
-    let fits = catalog::models().into_iter().map(|(key, model)| [key, device_for(memory, &model)]);
+    let fits = catalog::models()
+        .into_iter()
+        .map(|(key, model)| [key, device_for(memory, &model)]);
     let mut annotations = vec![format!("{}: {}", names::MEMORY, memory.quantity())];
     annotations.extend(
-        seen.framework.or(seen.pool_of).map(|framework| format!("{}: {framework}", names::FRAMEWORK)),
+        seen.framework
+            .or(seen.pool_of)
+            .map(|framework| format!("{}: {framework}", names::FRAMEWORK)),
     );
     if seen.pool_of == Some(Framework::Jax) {
         annotations.push(format!(
@@ -56,8 +92,14 @@ pub fn describe(measurement: Option<&Measurement>, size: Option<f64>) -> String 
             names::PROBE
         ));
     }
-    let annotations: String = annotations.iter().map(|line| format!("  {line}\n")).collect();
-    format!("{text}\n{}\nannotations:\n{annotations}", table(["CARD", "FITS"], fits))
+    let annotations: String = annotations
+        .iter()
+        .map(|line| format!("  {line}\n"))
+        .collect();
+    format!(
+        "{text}\n{}\nannotations:\n{annotations}",
+        table(["CARD", "FITS"], fits)
+    )
 }
 
 fn why_unknown(run: &Run, devices: usize) -> &'static str {

@@ -20,15 +20,26 @@ impl Trace {
     /// Before the command runs, so that no long run is lost to a wrong path.
     pub fn open(path: &Path) -> Result<Self> {
         let open = || {
-            let mut file = File::options().read(true).append(true).create(true).open(path)?;
+            let mut file = File::options()
+                .read(true)
+                .append(true)
+                .create(true)
+                .open(path)?;
             // Several measurements may start at once.
             file.lock()?;
             let mut bytes = Vec::new();
             file.read_to_end(&mut bytes)?;
-            match String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().next() {
+            match String::from_utf8_lossy(&bytes)
+                .trim_start_matches('\u{feff}')
+                .lines()
+                .next()
+            {
                 None => writeln!(file, "{HEADER}")?,
                 Some(first) => {
-                    ensure!(first.trim().eq_ignore_ascii_case(HEADER), "its first line is not {HEADER}")
+                    ensure!(
+                        first.trim().eq_ignore_ascii_case(HEADER),
+                        "its first line is not {HEADER}"
+                    )
                 }
             }
             let last_row = String::from_utf8_lossy(&bytes)
@@ -62,7 +73,11 @@ impl Trace {
         start: Timestamp,
     ) -> Result<()> {
         // A spreadsheet would run a cell that starts like a formula.
-        let quote = if workload.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+        let quote = if workload.trim_start().starts_with(['=', '+', '-', '@']) {
+            "'"
+        } else {
+            ""
+        };
         let mut row = csv::Writer::from_writer(Vec::new());
         row.write_record([
             format!("{quote}{}", one_line(workload, 200)),
@@ -77,10 +92,23 @@ impl Trace {
 
 /// The script's name, so that `python a.py` and `python b.py` are two workloads.
 pub fn name_of(command: &[OsString]) -> String {
-    let is_script =
-        |word: &&OsString| Path::new(word).extension().is_some_and(|ending| ending == "py" || ending == "sh");
-    let module = command.windows(2).find(|pair| pair[0] == "-m").map(|pair| pair[1].as_os_str());
-    let file =
-        command.iter().find(is_script).or(command.first()).and_then(|word| Path::new(word).file_stem());
-    module.or(file).unwrap_or_default().to_string_lossy().into_owned()
+    let is_script = |word: &&OsString| {
+        Path::new(word)
+            .extension()
+            .is_some_and(|ending| ending == "py" || ending == "sh")
+    };
+    let module = command
+        .windows(2)
+        .find(|pair| pair[0] == "-m")
+        .map(|pair| pair[1].as_os_str());
+    let file = command
+        .iter()
+        .find(is_script)
+        .or(command.first())
+        .and_then(|word| Path::new(word).file_stem());
+    module
+        .or(file)
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }

@@ -65,13 +65,21 @@ impl Report<'_> {
             ]
         });
         let table = table(["POLICY", "COST", "WASTE", "OOM", "OOM RUNS"], rows);
-        let (runs, workloads) =
-            (count(self.trace.rows.len(), "run"), count(self.trace.workloads.len(), "workload"));
-        let mut text = format!("{runs} of {workloads} on {}\n\n{table}\n", self.card.model.name);
+        let (runs, workloads) = (
+            count(self.trace.rows.len(), "run"),
+            count(self.trace.workloads.len(), "workload"),
+        );
+        let mut text = format!(
+            "{runs} of {workloads} on {}\n\n{table}\n",
+            self.card.model.name
+        );
         text += "Cost is a share of what whole cards cost, and waste is cost less the floor's.\n";
         text += "A smaller slice also runs slower, which a replay cannot show.\n";
         if self.whole_card.oom_runs > 0 {
-            text += &format!("The whole card is too small for {}.\n", count(self.whole_card.oom_runs, "run"));
+            text += &format!(
+                "The whole card is too small for {}.\n",
+                count(self.whole_card.oom_runs, "run")
+            );
         }
         text
     }
@@ -88,7 +96,12 @@ impl Report<'_> {
             workload: &self.trace.workloads[row.workload],
             size: row.size,
             peak_mib: row.peak.0,
-            tried: self.migfit.tried(index).iter().map(|slice| slice.name.as_str()).collect(),
+            tried: self
+                .migfit
+                .tried(index)
+                .iter()
+                .map(|slice| slice.name.as_str())
+                .collect(),
         });
         let document = Document {
             gpu: &self.card.model.name,

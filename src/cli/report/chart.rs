@@ -73,14 +73,35 @@ impl<'a> Point<'a> {
             Some(used) => (Mark::Unfinished, used),
             None => (Mark::Reserved, run.peak?),
         };
-        Some(Self { record, place, mark, memory, held })
+        Some(Self {
+            record,
+            place,
+            mark,
+            memory,
+            held,
+        })
     }
 
     fn tooltip(&self) -> String {
-        let RunRecord { pod, slice, run, .. } = self.record;
-        let device = slice.as_ref().map(|slice| format!(" on {slice}")).unwrap_or_default();
-        let time = run.seconds.map(|seconds| format!(", for {seconds} s")).unwrap_or_default();
-        one_line(&format!("{pod}: {}, {}{device}{time}", self.mark.label(), self.memory), 400)
+        let RunRecord {
+            pod, slice, run, ..
+        } = self.record;
+        let device = slice
+            .as_ref()
+            .map(|slice| format!(" on {slice}"))
+            .unwrap_or_default();
+        let time = run
+            .seconds
+            .map(|seconds| format!(", for {seconds} s"))
+            .unwrap_or_default();
+        one_line(
+            &format!(
+                "{pod}: {}, {}{device}{time}",
+                self.mark.label(),
+                self.memory
+            ),
+            400,
+        )
     }
 }
 
@@ -99,13 +120,26 @@ pub fn legend() -> Markup {
 }
 
 pub fn memory(history: &[RunRecord], profiles: &[Profile]) -> Markup {
-    let size = |record: &RunRecord| record.run.size.filter(|size| size.is_normal() && *size > 0.0);
+    let size = |record: &RunRecord| {
+        record
+            .run
+            .size
+            .filter(|size| size.is_normal() && *size > 0.0)
+    };
     // One size makes no curve, and runs without one would have no place on it.
     let has_sizes = history.iter().all(|record| size(record).is_some())
-        && history.iter().any(|record| size(record) != history.first().and_then(size));
-    let place = |index: usize, record| size(record).filter(|_| has_sizes).unwrap_or(index as f64 + 1.0);
-    let points =
-        history.iter().enumerate().filter_map(|(index, record)| Point::new(record, place(index, record)));
+        && history
+            .iter()
+            .any(|record| size(record) != history.first().and_then(size));
+    let place = |index: usize, record| {
+        size(record)
+            .filter(|_| has_sizes)
+            .unwrap_or(index as f64 + 1.0)
+    };
+    let points = history
+        .iter()
+        .enumerate()
+        .filter_map(|(index, record)| Point::new(record, place(index, record)));
     let mut points: Vec<_> = points.collect();
     points.sort_by(|a, b| a.place.total_cmp(&b.place).then(b.memory.cmp(&a.memory)));
     let (Some(first), Some(last)) = (points.first(), points.last()) else {
@@ -115,18 +149,33 @@ pub fn memory(history: &[RunRecord], profiles: &[Profile]) -> Markup {
     let along = |place: f64| if is_logarithmic { place.ln() } else { place };
     let x = |point: &Point| {
         let span = along(last.place) - along(first.place);
-        let part = if span > 0.0 { (along(point.place) - along(first.place)) / span } else { 0.5 };
+        let part = if span > 0.0 {
+            (along(point.place) - along(first.place)) / span
+        } else {
+            0.5
+        };
         (LEFT + INSET + part * (RIGHT - LEFT - 2.0 * INSET)).round()
     };
     let levels = levels(&points, profiles);
-    let top = points.iter().map(|point| point.memory.max(point.held)).chain(levels.keys().copied()).max();
+    let top = points
+        .iter()
+        .map(|point| point.memory.max(point.held))
+        .chain(levels.keys().copied())
+        .max();
     let y = |memory: Mib| {
-        (BOTTOM - (BOTTOM - TOP) * memory.0 as f64 / top.map_or(1, |top| top.0.max(1)) as f64).round()
+        (BOTTOM - (BOTTOM - TOP) * memory.0 as f64 / top.map_or(1, |top| top.0.max(1)) as f64)
+            .round()
     };
 
-    let mut peaks: Vec<_> = points.iter().filter(|point| point.mark == Mark::Peak).collect();
+    let mut peaks: Vec<_> = points
+        .iter()
+        .filter(|point| point.mark == Mark::Peak)
+        .collect();
     peaks.dedup_by(|a, b| a.place == b.place);
-    let curve: Vec<_> = peaks.iter().map(|point| format!("{},{}", x(point), y(point.memory))).collect();
+    let curve: Vec<_> = peaks
+        .iter()
+        .map(|point| format!("{},{}", x(point), y(point.memory)))
+        .collect();
     let mut ticks: Vec<_> = points.iter().collect();
     ticks.dedup_by(|next, kept| x(next) - x(kept) < LEAST_TICK_GAP);
     let mut levels: Vec<_> = levels.iter().collect();
@@ -162,16 +211,30 @@ pub fn memory(history: &[RunRecord], profiles: &[Profile]) -> Markup {
 
 /// The slice sizes up to the largest that a run held, with their names. A card with no MIG has just its own.
 fn levels(points: &[Point], profiles: &[Profile]) -> BTreeMap<Mib, String> {
-    let most = points.iter().map(|point| point.held).max().unwrap_or_default();
+    let most = points
+        .iter()
+        .map(|point| point.held)
+        .max()
+        .unwrap_or_default();
     let mut levels = BTreeMap::<_, Vec<_>>::new();
     for profile in profiles.iter().filter(|profile| profile.memory <= most) {
-        levels.entry(profile.memory).or_default().push(profile.name.as_str());
+        levels
+            .entry(profile.memory)
+            .or_default()
+            .push(profile.name.as_str());
     }
     levels.entry(most).or_insert_with(|| vec!["whole card"]);
-    levels.into_iter().map(|(memory, names)| (memory, names.join(", "))).collect()
+    levels
+        .into_iter()
+        .map(|(memory, names)| (memory, names.join(", ")))
+        .collect()
 }
 
 fn tick(place: f64) -> String {
     let plain = place.to_string();
-    if plain.len() <= 6 { plain } else { format!("{place:.1e}") }
+    if plain.len() <= 6 {
+        plain
+    } else {
+        format!("{place:.1e}")
+    }
 }

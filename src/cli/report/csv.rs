@@ -13,7 +13,9 @@ pub fn report(report: &Report) -> Result<String> {
             writer.write_record(fields(&namespace.namespace, workload)?.values().map(cell))?;
         }
     }
-    Ok(String::from_utf8(writer.into_inner().context("cannot write CSV")?)?)
+    Ok(String::from_utf8(
+        writer.into_inner().context("cannot write CSV")?,
+    )?)
 }
 
 fn fields(namespace: &str, workload: &Workload) -> Result<Map<String, Value>> {
@@ -34,7 +36,18 @@ fn cell(value: &Value) -> String {
 fn inert(text: &str) -> String {
     let guarded = |part: &str| {
         let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
-        format!("{}{part}", if start.starts_with(['=', '+', '-', '@']) { "'" } else { "" })
+        format!(
+            "{}{part}",
+            if start.starts_with(['=', '+', '-', '@']) {
+                "'"
+            } else {
+                ""
+            }
+        )
     };
-    crate::text::one_line(text, usize::MAX).split(';').map(guarded).collect::<Vec<_>>().join(";")
+    crate::text::one_line(text, usize::MAX)
+        .split(';')
+        .map(guarded)
+        .collect::<Vec<_>>()
+        .join(";")
 }

@@ -37,8 +37,15 @@ impl Hardware {
     pub fn new(gpu_nodes: &[GpuNode]) -> Self {
         let (mut models, mut model_names) = (Vec::new(), HashMap::new());
         for gpu_node in gpu_nodes {
-            for (card, model) in gpu_node.status.iter().flat_map(|status| status.cards_with_models()) {
-                model_names.insert((gpu_node.name_any(), device_label(card.index, None)), model.name.clone());
+            for (card, model) in gpu_node
+                .status
+                .iter()
+                .flat_map(|status| status.cards_with_models())
+            {
+                model_names.insert(
+                    (gpu_node.name_any(), device_label(card.index, None)),
+                    model.name.clone(),
+                );
                 if !models.contains(model) {
                     models.push(model.clone());
                 }
@@ -49,14 +56,19 @@ impl Hardware {
         let with_node = |mut model: Model| {
             // The driver lists no profiles for a card with MIG off, which is where most is still to save.
             if model.profiles.is_empty() {
-                let twin =
-                    known.iter().find(|other| !other.profiles.is_empty() && is_same_card(&model, other));
+                let twin = known
+                    .iter()
+                    .find(|other| !other.profiles.is_empty() && is_same_card(&model, other));
                 model.profiles = twin.map(|twin| twin.profiles.clone()).unwrap_or_default();
             }
             let (node, gpu_node) = assumed::node("assumed", &model, 1, true);
             (model, (Arc::new(node), Arc::new(gpu_node)))
         };
-        Self { models: models.into_iter().map(with_node).collect(), model_names, unknown: Model::default() }
+        Self {
+            models: models.into_iter().map(with_node).collect(),
+            model_names,
+            unknown: Model::default(),
+        }
     }
 
     /// What such a card could be carved into, whether or not it is in MIG mode today.
@@ -74,23 +86,38 @@ impl Hardware {
         };
         let capacity = record.run.capacity?;
         // A node may be gone, or hold other cards by now, so its word only decides between cards that could be.
-        let name = self.model_names.get(&(record.node.clone(), card.to_owned()));
+        let name = self
+            .model_names
+            .get(&(record.node.clone(), card.to_owned()));
         let with_distance = |model: &'a Model| {
             let (memory, sm_count) = match &slice {
-                Some(slice) => {
-                    model.profile(&slice.profile).map(|profile| (profile.memory, Some(profile.sm_count)))?
-                }
+                Some(slice) => model
+                    .profile(&slice.profile)
+                    .map(|profile| (profile.memory, Some(profile.sm_count)))?,
                 None => (model.memory, model.full_profile().map(|full| full.sm_count)),
             };
             let could_be = is_about(memory, capacity)
                 && (record.run.sm_count.is_none() || record.run.sm_count == sm_count);
-            could_be.then_some((model, (Some(&model.name) != name, memory.0.abs_diff(capacity.0))))
+            could_be.then_some((
+                model,
+                (Some(&model.name) != name, memory.0.abs_diff(capacity.0)),
+            ))
         };
-        let candidates = self.models.iter().filter_map(|(model, _)| with_distance(model));
-        let model = candidates.min_by_key(|(_, distance)| *distance).map(|(model, _)| model);
+        let candidates = self
+            .models
+            .iter()
+            .filter_map(|(model, _)| with_distance(model));
+        let model = candidates
+            .min_by_key(|(_, distance)| *distance)
+            .map(|(model, _)| model);
         let model = model.or(slice.is_none().then_some(&self.unknown))?;
         let slice = slice.and_then(|slice| model.profile(&slice.profile));
-        Some(Placed { record, model, slice: less_than_full(model, slice), devices: labels.len() })
+        Some(Placed {
+            record,
+            model,
+            slice: less_than_full(model, slice),
+            devices: labels.len(),
+        })
     }
 }
 
@@ -117,7 +144,9 @@ pub fn less_than_full<'a>(model: &Model, slice: Option<&'a Profile>) -> Option<&
 /// The larger of its shares of the memory slots and of the compute slices, since either can fill a card.
 pub fn share_of_card(model: &Model, slice: Option<&Profile>) -> f64 {
     let share = |part, whole: u32| f64::from(part) / f64::from(whole.max(1));
-    slice.zip(model.full_profile()).map_or(1.0, |(slice, full)| {
-        share(slice.slots, full.slots).max(share(slice.compute_slices, full.compute_slices))
-    })
+    slice
+        .zip(model.full_profile())
+        .map_or(1.0, |(slice, full)| {
+            share(slice.slots, full.slots).max(share(slice.compute_slices, full.compute_slices))
+        })
 }

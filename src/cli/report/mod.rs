@@ -93,17 +93,28 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 impl Report {
-    fn new(namespace: Option<&str>, workloads: &[GpuWorkload], gpu_nodes: Option<&[GpuNode]>) -> Self {
+    fn new(
+        namespace: Option<&str>,
+        workloads: &[GpuWorkload],
+        gpu_nodes: Option<&[GpuNode]>,
+    ) -> Self {
         let hardware = Hardware::new(gpu_nodes.unwrap_or_default());
         let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
         for workload in workloads {
             let namespace = workload.namespace().unwrap_or_default();
-            by_namespace.entry(namespace).or_default().extend(Workload::new(workload, &hardware));
+            by_namespace
+                .entry(namespace)
+                .or_default()
+                .extend(Workload::new(workload, &hardware));
         }
         by_namespace.retain(|_, workloads| !workloads.is_empty());
         let namespaces = by_namespace.into_iter().map(|(namespace, mut workloads)| {
             workloads.sort_by(|a, b| b.tally.card_hours.total_cmp(&a.tally.card_hours));
-            Namespace { namespace, total: workloads.iter().map(|workload| workload.tally).sum(), workloads }
+            Namespace {
+                namespace,
+                total: workloads.iter().map(|workload| workload.tally).sum(),
+                workloads,
+            }
         });
         let namespaces: Vec<_> = namespaces.collect();
         Self {
@@ -118,17 +129,30 @@ impl Report {
 impl Workload {
     /// Absent if it has not run yet.
     fn new(workload: &GpuWorkload, hardware: &Hardware) -> Option<Self> {
-        let status = workload.status.as_ref().filter(|status| !status.history.is_empty())?;
+        let status = workload
+            .status
+            .as_ref()
+            .filter(|status| !status.history.is_empty())?;
         let account = savings::Account::new(&workload.spec, status, hardware);
         let latest = account.runs.last();
         Some(Self {
             workload: workload.name_any(),
             framework: status.framework,
-            fits: latest.and_then(|run| account.fitting(run)).map(|profile| profile.name.clone()),
+            fits: latest
+                .and_then(|run| account.fitting(run))
+                .map(|profile| profile.name.clone()),
             tally: account.tally(),
-            decision: status.history.iter().rev().find_map(|record| record.decision.clone()),
+            decision: status
+                .history
+                .iter()
+                .rev()
+                .find_map(|record| record.decision.clone()),
             history: status.history.clone(),
-            profiles: latest.iter().flat_map(|run| run.model.plain_profiles()).cloned().collect(),
+            profiles: latest
+                .iter()
+                .flat_map(|run| run.model.plain_profiles())
+                .cloned()
+                .collect(),
         })
     }
 }

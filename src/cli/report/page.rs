@@ -100,7 +100,10 @@ fn details(namespace: &str, workload: &Workload) -> Markup {
         workload.framework.map(|framework| framework.to_string()),
         Some(count(workload.tally.runs as usize, "run")),
         (workload.tally.oom_runs > 0).then(|| format!("{} out of memory", workload.tally.oom_runs)),
-        workload.fits.as_ref().map(|profile| format!("the latest fits {profile}")),
+        workload
+            .fits
+            .as_ref()
+            .map(|profile| format!("the latest fits {profile}")),
     ];
     html! {
         h3 { span { (one_line(namespace, 70)) " / " } (one_line(&workload.workload, 253)) }

@@ -25,9 +25,23 @@ fn is_alike(a: &Placed, b: &Placed) -> bool {
 }
 
 impl<'a> Account<'a> {
-    pub fn new(limits: &'a GpuWorkloadSpec, status: &'a GpuWorkloadStatus, hardware: &'a Hardware) -> Self {
-        let runs = status.history.iter().filter_map(|record| hardware.place(record)).collect();
-        Self { limits, status, hardware, evidence: status.runs(), runs }
+    pub fn new(
+        limits: &'a GpuWorkloadSpec,
+        status: &'a GpuWorkloadStatus,
+        hardware: &'a Hardware,
+    ) -> Self {
+        let runs = status
+            .history
+            .iter()
+            .filter_map(|record| hardware.place(record))
+            .collect();
+        Self {
+            limits,
+            status,
+            hardware,
+            evidence: status.runs(),
+            runs,
+        }
     }
 
     pub fn tally(&self) -> Tally {
@@ -41,10 +55,16 @@ impl<'a> Account<'a> {
         let saved = match run.slice {
             None => Saving::default(),
             // On a full card it would not have had to run again.
-            Some(_) if run.record.run.outcome == Outcome::OutOfMemory => Saving::certain(-card_hours),
+            Some(_) if run.record.run.outcome == Outcome::OutOfMemory => {
+                Saving::certain(-card_hours)
+            }
             Some(_) => -self.saving_on(run, None),
         };
-        let mut tally = Tally { card_hours, saved, ..Tally::of(run.record, run.devices) };
+        let mut tally = Tally {
+            card_hours,
+            saved,
+            ..Tally::of(run.record, run.devices)
+        };
         if run.devices == 1
             && !run.model.profiles.is_empty()
             && run.record.run.outcome != Outcome::OutOfMemory
@@ -59,7 +79,10 @@ impl<'a> Account<'a> {
 
     /// The profile that the history proves for this run's size, within the owner's limits.
     pub fn fitting(&self, run: &Placed<'a>) -> Option<&'a Profile> {
-        let need = sizing::need(&self.evidence, &self.limits.query(run.record.run.size, 1.0, false));
+        let need = sizing::need(
+            &self.evidence,
+            &self.limits.query(run.record.run.size, 1.0, false),
+        );
         let is_known = need.memory.is_some() && !matches!(need.evidence, Evidence::Reserved { .. });
         if !is_known || run.devices > 1 {
             return None;
@@ -70,8 +93,9 @@ impl<'a> Account<'a> {
 
     /// Nothing, once such runs get that slice: the measuring runs before them will not come again.
     fn still_to_save(&self, run: &Placed, profile: &Profile) -> Saving {
-        let is_too_large =
-            |run: &Placed| share_of_card(run.model, run.slice) > share_of_card(run.model, Some(profile));
+        let is_too_large = |run: &Placed| {
+            share_of_card(run.model, run.slice) > share_of_card(run.model, Some(profile))
+        };
         let mut alike = self.runs.iter().filter(|other| is_alike(run, other));
         if is_too_large(run) && alike.next_back().is_some_and(is_too_large) {
             self.saving_on(run, less_than_full(run.model, Some(profile)))
@@ -83,25 +107,49 @@ impl<'a> Account<'a> {
     /// What the run would have saved on another part of its card.
     fn saving_on(&self, run: &Placed, other: Option<&Profile>) -> Saving {
         let saved = |time_factor: f64| {
-            hours(run) * (share_of_card(run.model, run.slice) - share_of_card(run.model, other) * time_factor)
+            hours(run)
+                * (share_of_card(run.model, run.slice)
+                    - share_of_card(run.model, other) * time_factor)
         };
-        if let Some((here, there)) = self.median_seconds(run, run.slice).zip(self.median_seconds(run, other))
+        if let Some((here, there)) = self
+            .median_seconds(run, run.slice)
+            .zip(self.median_seconds(run, other))
         {
-            return Saving { is_measured: true, ..Saving::certain(saved(there / here)) };
+            return Saving {
+                is_measured: true,
+                ..Saving::certain(saved(there / here))
+            };
         }
         let sm_count = |slice: Option<&Profile>| {
-            f64::from(slice.or(run.model.full_profile()).map_or(1, |profile| profile.sm_count.max(1)))
+            f64::from(
+                slice
+                    .or(run.model.full_profile())
+                    .map_or(1, |profile| profile.sm_count.max(1)),
+            )
         };
         let hours = saved(sm_count(run.slice) / sm_count(other));
-        Saving { hours, unslowed_hours: saved(1.0), is_assumed: true, is_measured: false }
+        Saving {
+            hours,
+            unslowed_hours: saved(1.0),
+            is_assumed: true,
+            is_measured: false,
+        }
     }
 
     /// Of the successful runs like this one on that part of a card.
     fn median_seconds(&self, run: &Placed, slice: Option<&Profile>) -> Option<f64> {
-        let alike = self.runs.iter().filter(|other| is_alike(run, other) && other.slice == slice);
-        let succeeded = alike.map(|other| &other.record.run).filter(|run| run.outcome == Outcome::Succeeded);
+        let alike = self
+            .runs
+            .iter()
+            .filter(|other| is_alike(run, other) && other.slice == slice);
+        let succeeded = alike
+            .map(|other| &other.record.run)
+            .filter(|run| run.outcome == Outcome::Succeeded);
         let mut seconds: Vec<_> = succeeded.filter_map(|run| run.seconds).collect();
         seconds.sort_unstable();
-        seconds.get(seconds.len() / 2).filter(|median| **median > 0).map(|median| f64::from(*median))
+        seconds
+            .get(seconds.len() / 2)
+            .filter(|median| **median > 0)
+            .map(|median| f64::from(*median))
     }
 }

@@ -57,7 +57,10 @@ impl Tally {
         // An untimed run weighs a second, so that a server that has never ended still has figures.
         let seconds = f64::from(run.seconds.unwrap_or(0).max(1)) * devices as f64;
         let mean = |memory: Option<Mib>| {
-            memory.map_or(Mean::default(), |memory| Mean { mib_seconds: memory.0 as f64 * seconds, seconds })
+            memory.map_or(Mean::default(), |memory| Mean {
+                mib_seconds: memory.0 as f64 * seconds,
+                seconds,
+            })
         };
         let is_oom = run.outcome == Outcome::OutOfMemory;
         Self {
@@ -81,15 +84,24 @@ impl Tally {
 
     /// Absent where no slice is proved for any of the hours.
     pub fn known_to_save(&self) -> Option<Saving> {
-        (self.unsized_card_hours == 0.0 || self.unsized_card_hours < self.card_hours).then_some(self.to_save)
+        (self.unsized_card_hours == 0.0 || self.unsized_card_hours < self.card_hours)
+            .then_some(self.to_save)
     }
 
     /// What the savings' slowdown rests on. Absent if they involve no slice.
     pub fn slowdown(&self) -> Option<&'static str> {
         match self.saved + self.to_save {
-            Saving { is_measured: true, is_assumed: true, .. } => Some("mixed"),
-            Saving { is_measured: true, .. } => Some("measured"),
-            Saving { is_assumed: true, .. } => Some("assumed"),
+            Saving {
+                is_measured: true,
+                is_assumed: true,
+                ..
+            } => Some("mixed"),
+            Saving {
+                is_measured: true, ..
+            } => Some("measured"),
+            Saving {
+                is_assumed: true, ..
+            } => Some("assumed"),
             _ => None,
         }
     }
@@ -152,13 +164,20 @@ impl Add for Mean {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { mib_seconds: self.mib_seconds + other.mib_seconds, seconds: self.seconds + other.seconds }
+        Self {
+            mib_seconds: self.mib_seconds + other.mib_seconds,
+            seconds: self.seconds + other.seconds,
+        }
     }
 }
 
 impl Saving {
     pub fn certain(hours: f64) -> Self {
-        Self { hours, unslowed_hours: hours, ..Self::default() }
+        Self {
+            hours,
+            unslowed_hours: hours,
+            ..Self::default()
+        }
     }
 }
 
@@ -179,6 +198,10 @@ impl Neg for Saving {
     type Output = Self;
 
     fn neg(self) -> Self {
-        Self { hours: -self.hours, unslowed_hours: -self.unslowed_hours, ..self }
+        Self {
+            hours: -self.hours,
+            unslowed_hours: -self.unslowed_hours,
+            ..self
+        }
     }
 }

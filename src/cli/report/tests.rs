@@ -9,7 +9,11 @@ use crate::units::Mib;
 fn run(profile: &str, change: Value) -> Value {
     let model = catalog::model("a100-80gb").unwrap();
     let (label, memory, sm_count) = match model.profile(profile) {
-        Some(profile) => (format!("gpu0/{}@0", profile.name), profile.memory, Some(profile.sm_count)),
+        Some(profile) => (
+            format!("gpu0/{}@0", profile.name),
+            profile.memory,
+            Some(profile.sm_count),
+        ),
         None => ("gpu0".into(), model.memory, None),
     };
     let mut run = json!({
@@ -26,8 +30,10 @@ fn plain(profile: &str) -> Value {
 
 fn workload(namespace: &str, name: &str, spec: Value, history: &[Value]) -> GpuWorkload {
     let status = json!({"totalRuns": history.len(), "history": history});
-    from_value(json!({"metadata": {"namespace": namespace, "name": name}, "spec": spec, "status": status}))
-        .unwrap()
+    from_value(
+        json!({"metadata": {"namespace": namespace, "name": name}, "spec": spec, "status": status}),
+    )
+    .unwrap()
 }
 
 fn report_of(history: &[Value]) -> Report {
@@ -73,7 +79,10 @@ fn with_no_times_to_compare_a_slice_saves_nothing_or_loses() {
 #[test]
 fn a_run_that_is_out_of_memory_on_a_slice_is_a_loss() {
     assert_figures(
-        &[run("1g.10gb", json!({"outcome": "OutOfMemory"})), run("whole", json!({"peak": "70Gi"}))],
+        &[
+            run("1g.10gb", json!({"outcome": "OutOfMemory"})),
+            run("whole", json!({"peak": "70Gi"})),
+        ],
         json!({"saved_hours": -0.142857, "saved_hours_unslowed": -0.142857, "oom_runs": 1, "used_mib": 71680}),
     );
 }
@@ -85,7 +94,16 @@ fn cards_with_mig_off_have_hours_still_to_save_within_the_owners_limits() {
         &history,
         json!({"fits": "1g.10gb", "saved_hours": 0.0, "to_save_hours": 0.0, "to_save_hours_unslowed": 1.714286}),
     );
-    let limited = Report::new(None, &[workload("lab", "fit", json!({"minMemory": "30Gi"}), &history)], None);
+    let limited = Report::new(
+        None,
+        &[workload(
+            "lab",
+            "fit",
+            json!({"minMemory": "30Gi"}),
+            &history,
+        )],
+        None,
+    );
     assert_eq!(json!(limited.total)["to_save_hours_unslowed"], 1.0);
 }
 
@@ -97,7 +115,10 @@ fn a_reservation_is_no_need() {
         json!({"held_mib": 81920, "used_mib": null, "fits": null, "unsized_hours": 1.0, "reserved_runs": 1}),
     );
     let table = text::report(&report_of(&[reserved()]));
-    assert!(table.contains("80.0 GiB  reserved") && table.contains("unknown"), "{table}");
+    assert!(
+        table.contains("80.0 GiB  reserved") && table.contains("unknown"),
+        "{table}"
+    );
     assert_figures(
         &[reserved(), plain("whole")],
         json!({"used_mib": 6144, "to_save_hours_unslowed": 1.714286}),
@@ -117,7 +138,10 @@ fn several_cards_a_card_with_no_mig_and_a_running_server_have_nothing_to_save() 
         &[run("whole", json!({"slice": "gpu0 gpu1"}))],
         nothing(json!({"card_hours": 2.0, "fits": null})),
     );
-    assert_figures(&[run("whole", json!({"capacity": "11Gi"}))], nothing(json!({"card_hours": 1.0})));
+    assert_figures(
+        &[run("whole", json!({"capacity": "11Gi"}))],
+        nothing(json!({"card_hours": 1.0})),
+    );
     assert_figures(
         &[run("whole", json!({"outcome": "Steady", "seconds": null}))],
         nothing(json!({"card_hours": 0.0, "untimed_runs": 1, "fits": "1g.10gb"})),
@@ -127,22 +151,55 @@ fn several_cards_a_card_with_no_mig_and_a_running_server_have_nothing_to_save() 
 #[test]
 fn a_card_that_only_the_cluster_knows_is_counted_with_it_and_left_out_without() {
     let mut model = catalog::model("a100-80gb").unwrap();
-    model.profiles.iter_mut().for_each(|profile| profile.sm_count *= 3);
-    let workloads = [workload("lab", "fit", json!({}), &[run("1g.10gb", json!({"smCount": 42}))])];
-    assert_eq!(Report::new(None, &workloads, Some(&[assumed::node("a", &model, 1, true).1])).total.runs, 1);
+    model
+        .profiles
+        .iter_mut()
+        .for_each(|profile| profile.sm_count *= 3);
+    let workloads = [workload(
+        "lab",
+        "fit",
+        json!({}),
+        &[run("1g.10gb", json!({"smCount": 42}))],
+    )];
+    assert_eq!(
+        Report::new(
+            None,
+            &workloads,
+            Some(&[assumed::node("a", &model, 1, true).1])
+        )
+        .total
+        .runs,
+        1
+    );
     let scope = text::scope(&Report::new(None, &workloads, None));
-    assert!(scope.starts_with("Over 0 runs in all namespaces. Not counted: 1 more"), "{scope}");
+    assert!(
+        scope.starts_with("Over 0 runs in all namespaces. Not counted: 1 more"),
+        "{scope}"
+    );
 }
 
 #[test]
 fn a_card_with_mig_off_takes_the_profiles_of_its_kind_and_of_no_other() {
-    for (name, memory, fits) in
-        [("NVIDIA A100 80GB PCIe", 81920, json!("1g.10gb")), ("NVIDIA RTX A5000", 24564, json!(null))]
-    {
-        let model = Model { name: name.into(), memory: Mib(memory), ..Model::default() };
-        let workloads =
-            [workload("lab", "fit", json!({}), &[run("whole", json!({"capacity": model.memory}))])];
-        let report = Report::new(None, &workloads, Some(&[assumed::node("a", &model, 1, false).1]));
+    for (name, memory, fits) in [
+        ("NVIDIA A100 80GB PCIe", 81920, json!("1g.10gb")),
+        ("NVIDIA RTX A5000", 24564, json!(null)),
+    ] {
+        let model = Model {
+            name: name.into(),
+            memory: Mib(memory),
+            ..Model::default()
+        };
+        let workloads = [workload(
+            "lab",
+            "fit",
+            json!({}),
+            &[run("whole", json!({"capacity": model.memory}))],
+        )];
+        let report = Report::new(
+            None,
+            &workloads,
+            Some(&[assumed::node("a", &model, 1, false).1]),
+        );
         assert_eq!(json!(report.namespaces[0].workloads[0].fits), fits);
     }
 }
@@ -150,7 +207,12 @@ fn a_card_with_mig_off_takes_the_profiles_of_its_kind_and_of_no_other() {
 #[test]
 fn the_table_sums_each_namespace_and_all() {
     let workloads = [
-        workload("lab", "fit", json!({}), &[plain("7g.80gb"), run("1g.10gb", json!({"seconds": 7200}))]),
+        workload(
+            "lab",
+            "fit",
+            json!({}),
+            &[plain("7g.80gb"), run("1g.10gb", json!({"seconds": 7200}))],
+        ),
         workload("lab", "new", json!({}), &[]),
         workload("bio", "fold", json!({}), &[plain("whole")]),
     ];
@@ -173,12 +235,19 @@ ALL       3     44.5 GiB  6.0 GiB  -        2.29    0.71   0.00 (0.86)  mixed
 fn the_curve_is_against_size_where_runs_have_one_and_marks_what_ran_out() {
     let page = |history: &[Value]| page::report(&report_of(history)).into_string();
     let sized = page(&[
-        run("1g.10gb", json!({"size": 512, "outcome": "OutOfMemory", "pod": "p"})),
+        run(
+            "1g.10gb",
+            json!({"size": 512, "outcome": "OutOfMemory", "pod": "p"}),
+        ),
         run("whole", json!({"size": 256})),
     ]);
-    for part in
-        ["Memory against migfit.io/size", ">256<", ">512<", ">1g.10gb<", "<title>p: out of memory, 9.5 GiB"]
-    {
+    for part in [
+        "Memory against migfit.io/size",
+        ">256<",
+        ">512<",
+        ">1g.10gb<",
+        "<title>p: out of memory, 9.5 GiB",
+    ] {
         assert!(sized.contains(part), "{part} is not in {sized}");
     }
     assert!(page(&[plain("whole")]).contains("Memory against run, oldest first"));
@@ -191,33 +260,59 @@ fn the_curve_is_against_size_where_runs_have_one_and_marks_what_ran_out() {
 
 #[test]
 fn hostile_text_stays_text_in_each_format() {
-    let hostile = "=cmd|' /C calc'!A0;@SUM(1),\"\r\n\u{1b}[2J</title></svg><script>alert(1)</script>";
+    let hostile =
+        "=cmd|' /C calc'!A0;@SUM(1),\"\r\n\u{1b}[2J</title></svg><script>alert(1)</script>";
     let history = [run(
         "1g.10gb",
         json!({"pod": hostile, "decision": format!("\t{hostile}"), "outcome": "OutOfMemory"}),
     )];
-    let report = Report::new(None, &[workload(hostile, hostile, json!({}), &history)], None);
+    let report = Report::new(
+        None,
+        &[workload(hostile, hostile, json!({}), &history)],
+        None,
+    );
 
-    let (table, page, csv) =
-        (text::report(&report), page::report(&report).into_string(), csv::report(&report).unwrap());
+    let (table, page, csv) = (
+        text::report(&report),
+        page::report(&report).into_string(),
+        csv::report(&report).unwrap(),
+    );
     for text in [&table, &page, &csv] {
-        assert!(text.chars().all(|c| c == '\n' || !c.is_control()), "{text:?}");
+        assert!(
+            text.chars().all(|c| c == '\n' || !c.is_control()),
+            "{text:?}"
+        );
     }
-    assert!(page.contains("&lt;script&gt;alert(1)") && !page.contains("<script"), "{page}");
-    assert_eq!(json!(report)["namespaces"][0]["workloads"][0]["workload"], hostile);
+    assert!(
+        page.contains("&lt;script&gt;alert(1)") && !page.contains("<script"),
+        "{page}"
+    );
+    assert_eq!(
+        json!(report)["namespaces"][0]["workloads"][0]["workload"],
+        hostile
+    );
 
-    let rows: Vec<BTreeMap<String, String>> =
-        ::csv::Reader::from_reader(csv.as_bytes()).deserialize().map(Result::unwrap).collect();
-    assert_eq!((rows.len(), rows[0]["saved_hours"].as_str()), (1, "-0.142857"));
+    let rows: Vec<BTreeMap<String, String>> = ::csv::Reader::from_reader(csv.as_bytes())
+        .deserialize()
+        .map(Result::unwrap)
+        .collect();
+    assert_eq!(
+        (rows.len(), rows[0]["saved_hours"].as_str()),
+        (1, "-0.142857")
+    );
     for field in ["namespace", "workload", "decision"] {
-        assert!(rows[0][field].starts_with('\'') && rows[0][field].contains(";'@SUM(1),\""), "{rows:?}");
+        assert!(
+            rows[0][field].starts_with('\'') && rows[0][field].contains(";'@SUM(1),\""),
+            "{rows:?}"
+        );
     }
 }
 
 #[test]
 fn the_manual_names_every_field() {
     let header = csv::report(&report_of(&[])).unwrap();
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md")).unwrap();
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md")).unwrap();
     assert!(header.starts_with("namespace,workload,"), "{header}");
     for field in header.trim().split(',') {
         assert!(manual.contains(&format!("`{field}`")), "{field}");

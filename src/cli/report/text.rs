@@ -7,8 +7,9 @@ use crate::cli::table::{count, paragraph, table};
 use crate::text::one_line;
 use crate::units::Mib;
 
-pub const HEADER: [&str; 9] =
-    ["Workload", "Runs", "Held", "Used", "Fits", "Card-h", "Saved", "To save", "Slowdown"];
+pub const HEADER: [&str; 9] = [
+    "Workload", "Runs", "Held", "Used", "Fits", "Card-h", "Saved", "To save", "Slowdown",
+];
 
 pub fn report(report: &Report) -> String {
     let scope = paragraph(&scope(report), "");
@@ -19,14 +20,21 @@ pub fn report(report: &Report) -> String {
     for namespace in &report.namespaces {
         rows.push(row(&namespace.namespace, None, &namespace.total));
         for workload in &namespace.workloads {
-            rows.push(row(&format!("  {}", workload.workload), workload.fits.as_deref(), &workload.tally));
+            rows.push(row(
+                &format!("  {}", workload.workload),
+                workload.fits.as_deref(),
+                &workload.tally,
+            ));
         }
     }
     rows.extend((report.namespaces.len() > 1).then(|| row("ALL", None, &report.total)));
     let header = HEADER.map(str::to_uppercase);
     let item = |note: &String| paragraph(note, "  ").replacen(' ', "-", 1);
     let notes: String = notes(report).iter().map(item).collect();
-    format!("{scope}\n{}\n{notes}", table(header.each_ref().map(String::as_str), rows))
+    format!(
+        "{scope}\n{}\n{notes}",
+        table(header.each_ref().map(String::as_str), rows)
+    )
 }
 
 pub fn row(name: &str, fits: Option<&str>, tally: &Tally) -> [String; 9] {
@@ -60,25 +68,54 @@ pub fn hours(hours: f64) -> String {
 
 fn saving(saving: Saving) -> String {
     let (counted, unslowed) = (hours(saving.hours), hours(saving.unslowed_hours));
-    if counted == unslowed { counted } else { format!("{counted} ({unslowed})") }
+    if counted == unslowed {
+        counted
+    } else {
+        format!("{counted} ({unslowed})")
+    }
 }
 
 /// Over which runs it counts.
 pub fn scope(report: &Report) -> String {
-    let place = report.namespace.as_ref().map_or("all namespaces".into(), |name| format!("namespace {name}"));
+    let place = report
+        .namespace
+        .as_ref()
+        .map_or("all namespaces".into(), |name| format!("namespace {name}"));
     if report.namespaces.is_empty() {
-        let others = if report.namespace.is_some() { ", and -A looks in all" } else { "" };
-        return format!("No run is recorded in {place}. A namespace needs the label {MODE_LABEL}{others}.");
+        let others = if report.namespace.is_some() {
+            ", and -A looks in all"
+        } else {
+            ""
+        };
+        return format!(
+            "No run is recorded in {place}. A namespace needs the label {MODE_LABEL}{others}."
+        );
     }
-    let Tally { runs, total_runs, first_ended, last_ended, .. } = report.total;
+    let Tally {
+        runs,
+        total_runs,
+        first_ended,
+        last_ended,
+        ..
+    } = report.total;
     let period = first_ended.zip(last_ended).map(|(first, last)| {
-        format!(", which ended from {} to {} UTC", first.strftime("%F %R"), last.strftime("%F %R"))
+        format!(
+            ", which ended from {} to {} UTC",
+            first.strftime("%F %R"),
+            last.strftime("%F %R")
+        )
     });
     let others = match total_runs.saturating_sub(runs) {
         0 => String::new(),
-        others => format!(" Not counted: {others} more, dropped from the histories or seen on no known GPU."),
+        others => format!(
+            " Not counted: {others} more, dropped from the histories or seen on no known GPU."
+        ),
     };
-    format!("Over {} in {place}{}.{others}", count(runs as usize, "run"), period.unwrap_or_default())
+    format!(
+        "Over {} in {place}{}.{others}",
+        count(runs as usize, "run"),
+        period.unwrap_or_default()
+    )
 }
 
 /// Only those that bear on this report.

@@ -23,7 +23,11 @@ use crate::text::one_line;
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(value_name = "NODE", required_unless_present = "all", conflicts_with = "all")]
+    #[arg(
+        value_name = "NODE",
+        required_unless_present = "all",
+        conflicts_with = "all"
+    )]
     nodes: Vec<String>,
     /// Every node that has the label migfit.io/mig
     #[arg(long)]
@@ -41,23 +45,39 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     super::block_on(async {
         let client = args.connection.client().await?;
-        let (nodes, statuses) = (list(Api::<Node>::all(client.clone())).await?, statuses(&client).await?);
-        if let Some(name) = args.nodes.iter().find(|name| nodes.iter().all(|node| node.name_any() != **name))
+        let (nodes, statuses) = (
+            list(Api::<Node>::all(client.clone())).await?,
+            statuses(&client).await?,
+        );
+        if let Some(name) = args
+            .nodes
+            .iter()
+            .find(|name| nodes.iter().all(|node| node.name_any() != **name))
         {
             bail!("there is no node {:?}", one_line(name, 253));
         }
         let mut names = Vec::new();
-        for node in nodes.iter().filter(|node| args.all || args.nodes.contains(&node.name_any())) {
+        for node in nodes
+            .iter()
+            .filter(|node| args.all || args.nodes.contains(&node.name_any()))
+        {
             let (name, status) = (node.name_any(), statuses.get(&node.name_any()));
             if args.all && is_migfits(node, status) && !node.labels().contains_key(MIG_LABEL) {
                 print(&format!(
                     "{name}: left as it is, since its label was taken off. Name it to restore it\n"
                 ))?;
             } else if is_migfits(node, status) {
-                print(&plan(status).iter().map(|line| format!("{name}: {line}\n")).collect::<String>())?;
+                print(
+                    &plan(status)
+                        .iter()
+                        .map(|line| format!("{name}: {line}\n"))
+                        .collect::<String>(),
+                )?;
                 names.push(name);
             } else if !args.all {
-                print(&format!("{name}: migfit does not serve it, and has changed nothing\n"))?;
+                print(&format!(
+                    "{name}: migfit does not serve it, and has changed nothing\n"
+                ))?;
             }
         }
         if names.is_empty() && args.all {
@@ -70,7 +90,11 @@ pub fn run(args: &Args) -> Result<()> {
             label(&client, name, Some(RESTORE)).await?;
         }
         wait(&client, names, args.timeout.unsigned_abs()).await?;
-        if args.all { warn_of_leftovers(&client).await } else { Ok(()) }
+        if args.all {
+            warn_of_leftovers(&client).await
+        } else {
+            Ok(())
+        }
     })
 }
 
@@ -84,8 +108,13 @@ async fn statuses(client: &Client) -> Result<BTreeMap<String, GpuNodeStatus>> {
 
 async fn label(client: &Client, node: &str, value: Option<&str>) -> Result<()> {
     let patch = Patch::Merge(json!({"metadata": {"labels": {MIG_LABEL: value}}}));
-    let patched = Api::<Node>::all(client.clone()).patch(node, &PatchParams::default(), &patch).await;
-    patched.map(drop).map_err(plain).with_context(|| format!("cannot label {node}"))
+    let patched = Api::<Node>::all(client.clone())
+        .patch(node, &PatchParams::default(), &patch)
+        .await;
+    patched
+        .map(drop)
+        .map_err(plain)
+        .with_context(|| format!("cannot label {node}"))
 }
 
 async fn wait(client: &Client, names: Vec<String>, patience: Duration) -> Result<()> {
@@ -102,7 +131,11 @@ async fn wait(client: &Client, names: Vec<String>, patience: Duration) -> Result
                 continue;
             }
             let news = now.iter().filter(|line| !before.contains(*line));
-            print(&news.map(|line| format!("{name}: {line}\n")).collect::<String>())?;
+            print(
+                &news
+                    .map(|line| format!("{name}: {line}\n"))
+                    .collect::<String>(),
+            )?;
             said.insert(name, now);
         }
         ensure!(
@@ -119,7 +152,10 @@ async fn warn_of_leftovers(client: &Client) -> Result<()> {
     let mut waiting = list(Api::<Pod>::all(client.clone())).await?;
     waiting.retain(|pod| pods::is_waiting(pod) && !pods::demand(pod).profiles.is_empty());
     if let Some(first) = waiting.first() {
-        let (count, namespace) = (count(waiting.len(), "waiting pod"), first.namespace().unwrap_or_default());
+        let (count, namespace) = (
+            count(waiting.len(), "waiting pod"),
+            first.namespace().unwrap_or_default(),
+        );
         print(&format!(
             "Slices are still asked for by {count}, such as {namespace}/{}. Make them again, unless another plugin will offer those.\n",
             first.name_any()

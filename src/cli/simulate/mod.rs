@@ -46,7 +46,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let card = Card::new(&args.gpu)?;
     let trace = read_trace(&args.trace)?;
-    let jobs = jobs(&trace, &card, args.at_once).with_context(|| args.trace.display().to_string())?;
+    let jobs =
+        jobs(&trace, &card, args.at_once).with_context(|| args.trace.display().to_string())?;
     let setting = |is_slowed| Setting {
         model: card.model,
         whole: card.whole,
@@ -69,11 +70,22 @@ pub fn run(args: &Args) -> Result<()> {
 
 /// Each run that fits the card, in order of arrival, on the slice that its peak needs.
 fn jobs<'a>(trace: &Trace, card: &Card<'a>, at_once: bool) -> Result<Vec<Job<'a>>> {
-    let rows = || trace.rows.iter().filter(|row| row.peak <= card.whole.memory);
-    let first = rows().filter_map(|row| row.start).reduce(f64::min).unwrap_or(0.0);
+    let rows = || {
+        trace
+            .rows
+            .iter()
+            .filter(|row| row.peak <= card.whole.memory)
+    };
+    let first = rows()
+        .filter_map(|row| row.start)
+        .reduce(f64::min)
+        .unwrap_or(0.0);
     let mut jobs = Vec::new();
     for row in rows() {
-        let arrival = row.start.filter(|_| !at_once).map_or(0.0, |start| start - first);
+        let arrival = row
+            .start
+            .filter(|_| !at_once)
+            .map_or(0.0, |start| start - first);
         ensure!(
             arrival.max(row.seconds) <= LONGEST_SECONDS,
             "it spans over a century: give times in seconds"
@@ -84,7 +96,11 @@ fn jobs<'a>(trace: &Trace, card: &Card<'a>, at_once: bool) -> Result<Vec<Job<'a>
             length: Duration::from_secs_f64(row.seconds),
         });
     }
-    ensure!(!jobs.is_empty(), "none of its runs fits {}", card.model.name);
+    ensure!(
+        !jobs.is_empty(),
+        "none of its runs fits {}",
+        card.model.name
+    );
     jobs.sort_by_key(|job| job.arrival);
     Ok(jobs)
 }

@@ -38,7 +38,10 @@ impl Comparison {
 
     fn over_no_rules(&self, score: Score) -> f64 {
         let tick = Duration::from_nanos(1);
-        score.completion.max(tick).div_duration_f64(self.no_rules.completion.max(tick))
+        score
+            .completion
+            .max(tick)
+            .div_duration_f64(self.no_rules.completion.max(tick))
     }
 
     fn table(&self) -> String {
@@ -52,10 +55,26 @@ impl Comparison {
                 score.recarves.to_string(),
             ]
         });
-        let table = table(["POLICY", "COMPLETION", "RATIO", "MEAN WAIT", "LONGEST WAIT", "RE-CARVES"], rows);
-        let slices: Vec<_> =
-            self.static_layout.iter().map(|(name, count)| format!("{count} x {name}")).collect();
-        format!("{table}The best static layout found: {}.\n", slices.join(", "))
+        let table = table(
+            [
+                "POLICY",
+                "COMPLETION",
+                "RATIO",
+                "MEAN WAIT",
+                "LONGEST WAIT",
+                "RE-CARVES",
+            ],
+            rows,
+        );
+        let slices: Vec<_> = self
+            .static_layout
+            .iter()
+            .map(|(name, count)| format!("{count} x {name}"))
+            .collect();
+        format!(
+            "{table}The best static layout found: {}.\n",
+            slices.join(", ")
+        )
     }
 
     fn json(&self) -> Value {
@@ -75,7 +94,13 @@ impl Comparison {
 
 impl Report<'_> {
     pub fn table(&self) -> String {
-        let Setting { model, nodes, cards_per_node, jobs, .. } = self.setting;
+        let Setting {
+            model,
+            nodes,
+            cards_per_node,
+            jobs,
+            ..
+        } = self.setting;
         let mut text = format!(
             "{} on {} of {cards_per_node} x {}\n",
             count(jobs.len(), "run"),
@@ -83,10 +108,16 @@ impl Report<'_> {
             model.name
         );
         if self.does_not_fit > 0 {
-            text += &format!("Left out, as too large for the card: {}.\n", count(self.does_not_fit, "run"));
+            text += &format!(
+                "Left out, as too large for the card: {}.\n",
+                count(self.does_not_fit, "run")
+            );
         }
         text += &format!("\nWith no slowdown:\n{}", self.no_slowdown.table());
-        text += &format!("\nSlowed in proportion to SMs:\n{}", self.sm_slowdown.table());
+        text += &format!(
+            "\nSlowed in proportion to SMs:\n{}",
+            self.sm_slowdown.table()
+        );
         text + "\nRatio is completion time over that on cards with no placement rules. Carving takes no time here.\n"
     }
 

@@ -68,17 +68,30 @@ impl NodeView {
             status.cards.iter().map(|card| {
                 let model = status.models.iter().find(|model| model.name == card.model);
                 // A plan outlives the label that handed the node over.
-                let wanted = gpu_node.spec.cards.iter().find(|wanted| served && wanted.uuid == card.uuid);
+                let wanted = gpu_node
+                    .spec
+                    .cards
+                    .iter()
+                    .find(|wanted| served && wanted.uuid == card.uuid);
                 CardView::new(card, model, wanted, namespace)
             })
         });
-        let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let mut conditions = node
+            .status
+            .iter()
+            .flat_map(|status| status.conditions.iter().flatten());
         Self {
             name: node.name_any(),
             served,
-            message: status.map_or("its agent has not reported yet", |status| &status.message).into(),
-            cordoned: node.spec.iter().any(|spec| spec.unschedulable == Some(true)),
-            ready: !conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True"),
+            message: status
+                .map_or("its agent has not reported yet", |status| &status.message)
+                .into(),
+            cordoned: node
+                .spec
+                .iter()
+                .any(|spec| spec.unschedulable == Some(true)),
+            ready: !conditions
+                .any(|condition| condition.type_ == "Ready" && condition.status != "True"),
             cards: cards.collect(),
         }
     }
@@ -91,11 +104,15 @@ impl CardView {
         wanted: Option<&WantedCard>,
         namespace: Option<&str>,
     ) -> Self {
-        let slots = model.and_then(Model::full_profile).map_or(USUAL_SLOTS, |full| full.slots);
+        let slots = model
+            .and_then(Model::full_profile)
+            .map_or(USUAL_SLOTS, |full| full.slots);
         let view = |device: &DeviceStatus| {
             let slice = device.slice.as_ref();
-            let shown =
-                device.holders.iter().filter(|holder| namespace.is_none_or(|name| name == holder.namespace));
+            let shown = device
+                .holders
+                .iter()
+                .filter(|holder| namespace.is_none_or(|name| name == holder.namespace));
             let peaks = device.holders.iter().filter_map(|holder| holder.peak);
             let covered = |slice: &Slice| Some(model?.profile(&slice.profile)?.slots);
             DeviceView {
@@ -104,7 +121,9 @@ impl CardView {
                 slots: slice.map_or(slots, |slice| covered(slice).unwrap_or(1)),
                 memory_mib: device.memory.0,
                 busy: device.busy,
-                draining: wanted.zip(slice).is_some_and(|(wanted, slice)| wanted.draining.contains(slice)),
+                draining: wanted
+                    .zip(slice)
+                    .is_some_and(|(wanted, slice)| wanted.draining.contains(slice)),
                 unhealthy: device.unhealthy.clone().or(card.unhealthy.clone()),
                 peak_mib: peaks.reduce(|a, b| a.plus(b)).map(|peak| peak.0),
                 holders: shown.map(HolderView::new).collect(),
@@ -112,8 +131,11 @@ impl CardView {
         };
         let mut devices: Vec<_> = card.devices.iter().map(view).collect();
         devices.sort_by_key(|device| device.start);
-        let is_missing =
-            |slice: &&Slice| card.devices.iter().all(|device| device.slice.as_ref() != Some(slice));
+        let is_missing = |slice: &&Slice| {
+            card.devices
+                .iter()
+                .all(|device| device.slice.as_ref() != Some(slice))
+        };
         Self {
             index: card.index,
             uuid: card.uuid.clone(),
@@ -122,7 +144,12 @@ impl CardView {
             slots,
             unhealthy: card.unhealthy.clone(),
             problem: card.problem.clone(),
-            carving: wanted.iter().flat_map(|wanted| &wanted.slices).filter(is_missing).cloned().collect(),
+            carving: wanted
+                .iter()
+                .flat_map(|wanted| &wanted.slices)
+                .filter(is_missing)
+                .cloned()
+                .collect(),
             turning_mig_off: card.mig_enabled && wanted.is_some_and(|wanted| wanted.whole),
             devices,
         }
@@ -131,7 +158,20 @@ impl CardView {
 
 impl HolderView {
     fn new(holder: &Holder) -> Self {
-        let Holder { namespace, pod, container, peak, decision, .. } = holder.clone();
-        Self { namespace, pod, container, peak_mib: peak.map(|peak| peak.0), decision }
+        let Holder {
+            namespace,
+            pod,
+            container,
+            peak,
+            decision,
+            ..
+        } = holder.clone();
+        Self {
+            namespace,
+            pod,
+            container,
+            peak_mib: peak.map(|peak| peak.0),
+            decision,
+        }
     }
 }

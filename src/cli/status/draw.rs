@@ -14,7 +14,9 @@ const MOST_NAMES: usize = 3;
 pub fn status(status: &Status) -> String {
     let nodes = match &status.nodes {
         None => "No cards are shown, since you may not list nodes and GpuNodes.\n\n".into(),
-        Some(nodes) if nodes.is_empty() => "No agent has found a GPU: see kubectl migfit doctor.\n\n".into(),
+        Some(nodes) if nodes.is_empty() => {
+            "No agent has found a GPU: see kubectl migfit doctor.\n\n".into()
+        }
         Some(nodes) => nodes.iter().map(node).collect::<String>(),
     };
     nodes + &queue(&status.waiting, status.namespace.as_deref())
@@ -22,23 +24,47 @@ pub fn status(status: &Status) -> String {
 
 fn node(node: &NodeView) -> String {
     let role = if node.served { "serving" } else { "measuring" };
-    let states = [Some(role), node.cordoned.then_some("cordoned"), (!node.ready).then_some("not ready")];
+    let states = [
+        Some(role),
+        node.cordoned.then_some("cordoned"),
+        (!node.ready).then_some("not ready"),
+    ];
     let states: Vec<_> = states.into_iter().flatten().collect();
-    let title = paragraph(&format!("{} ({}): {}", node.name, states.join(", "), node.message), "");
+    let title = paragraph(
+        &format!("{} ({}): {}", node.name, states.join(", "), node.message),
+        "",
+    );
     title + &node.cards.iter().map(card).collect::<String>() + "\n"
 }
 
 fn card(card: &CardView) -> String {
     let carving: Vec<_> = card.carving.iter().map(ToString::to_string).collect();
     let notes = [
-        card.unhealthy.as_ref().map(|fault| format!("unhealthy: {fault}")),
+        card.unhealthy
+            .as_ref()
+            .map(|fault| format!("unhealthy: {fault}")),
         (!carving.is_empty()).then(|| format!("carving {}", carving.join(", "))),
         card.turning_mig_off.then(|| "turning MIG off".into()),
-        card.problem.as_ref().map(|problem| format!("refused: {problem}")),
+        card.problem
+            .as_ref()
+            .map(|problem| format!("refused: {problem}")),
     ];
-    let notes: String = notes.iter().flatten().map(|note| paragraph(note, "    ")).collect();
-    let rows: String = card.devices.iter().flat_map(|device| rows(card, device)).collect();
-    format!("  gpu{}  {}\n{}{rows}{notes}", card.index, one_line(&card.model, 70), bar(card))
+    let notes: String = notes
+        .iter()
+        .flatten()
+        .map(|note| paragraph(note, "    "))
+        .collect();
+    let rows: String = card
+        .devices
+        .iter()
+        .flat_map(|device| rows(card, device))
+        .collect();
+    format!(
+        "  gpu{}  {}\n{}{rows}{notes}",
+        card.index,
+        one_line(&card.model, 70),
+        bar(card)
+    )
 }
 
 /// Each device is as wide as its memory slots: its name, and under that its peak against its memory.
@@ -48,13 +74,22 @@ fn bar(card: &CardView) -> String {
     let uncarved = |covered| (" ".repeat(width(covered)), "·".repeat(width(covered)));
     let (mut cells, mut next) = (Vec::new(), 0);
     for device in &card.devices {
-        let (start, end) = (device.start.max(next), device.start.saturating_add(device.slots).min(slots));
+        let (start, end) = (
+            device.start.max(next),
+            device.start.saturating_add(device.slots).min(slots),
+        );
         if start >= end {
             continue;
         }
         cells.extend((start > next).then(|| uncarved(start - next)));
-        let (name, width) = (device.profile.as_deref().unwrap_or("whole card, MIG off"), width(end - start));
-        cells.push((format!("{:width$.width$}", one_line(name, width)), gauge(device, width)));
+        let (name, width) = (
+            device.profile.as_deref().unwrap_or("whole card, MIG off"),
+            width(end - start),
+        );
+        cells.push((
+            format!("{:width$.width$}", one_line(name, width)),
+            gauge(device, width),
+        ));
         next = end;
     }
     cells.extend((slots > next).then(|| uncarved(slots - next)));
@@ -69,7 +104,9 @@ fn gauge(device: &DeviceView, width: usize) -> String {
             let filled = ((share * width as f64).ceil() as usize).min(width);
             return "█".repeat(filled) + &"░".repeat(width - filled);
         }
-        DeviceView { unhealthy: Some(_), .. } => "faulty",
+        DeviceView {
+            unhealthy: Some(_), ..
+        } => "faulty",
         DeviceView { draining: true, .. } => "draining",
         _ => "free",
     };
@@ -78,44 +115,69 @@ fn gauge(device: &DeviceView, width: usize) -> String {
 
 /// One for each holder. A device with nothing more to say than the bar does has none.
 fn rows(card: &CardView, device: &DeviceView) -> Vec<String> {
-    let label =
-        device.profile.as_ref().map_or("whole".into(), |profile| format!("{profile}@{}", device.start));
-    let fault = device.unhealthy.as_ref().filter(|_| card.unhealthy.is_none());
+    let label = device.profile.as_ref().map_or("whole".into(), |profile| {
+        format!("{profile}@{}", device.start)
+    });
+    let fault = device
+        .unhealthy
+        .as_ref()
+        .filter(|_| card.unhealthy.is_none());
     let marks = [
         (device.draining && device.busy).then(|| "draining".into()),
         fault.map(|fault| format!("unhealthy: {fault}")),
     ];
-    let marks: String = marks.iter().flatten().map(|mark| format!(" ({mark})")).collect();
+    let marks: String = marks
+        .iter()
+        .flatten()
+        .map(|mark| format!(" ({mark})"))
+        .collect();
     let row = |peak: Option<u64>, who: &str| {
-        let (peak, memory) =
-            (peak.map_or("-".into(), |peak| Mib(peak).to_string()), Mib(device.memory_mib).to_string());
-        one_line(&format!("    {label:<11} {peak:>9} of {memory:<9}  {who}{marks}"), 500) + "\n"
+        let (peak, memory) = (
+            peak.map_or("-".into(), |peak| Mib(peak).to_string()),
+            Mib(device.memory_mib).to_string(),
+        );
+        one_line(
+            &format!("    {label:<11} {peak:>9} of {memory:<9}  {who}{marks}"),
+            500,
+        ) + "\n"
     };
     let holders = device.holders.iter();
     match (&device.holders[..], device.busy) {
         ([], true) => vec![row(device.peak_mib, "in use")],
         ([], false) => fault.map(|_| row(None, "idle")).into_iter().collect(),
         _ => holders
-            .map(|holder| row(holder.peak_mib, &format!("{}/{}", holder.namespace, holder.pod)))
+            .map(|holder| {
+                row(
+                    holder.peak_mib,
+                    &format!("{}/{}", holder.namespace, holder.pod),
+                )
+            })
             .collect(),
     }
 }
 
 fn queue(waiting: &[Waiting], namespace: Option<&str>) -> String {
-    let place = namespace.map(|name| format!(" in namespace {name}")).unwrap_or_default();
+    let place = namespace
+        .map(|name| format!(" in namespace {name}"))
+        .unwrap_or_default();
     if waiting.is_empty() {
         return format!("No GPU pod is waiting{place}.\n");
     }
     let mut groups: Vec<(String, Vec<&Waiting>)> = Vec::new();
     for pod in waiting {
         let why = why(pod);
-        match groups.iter_mut().find(|(other, pods)| *other == why && pods[0].requests == pod.requests) {
+        match groups
+            .iter_mut()
+            .find(|(other, pods)| *other == why && pods[0].requests == pod.requests)
+        {
             Some((_, pods)) => pods.push(pod),
             None => groups.push((why, vec![pod])),
         }
     }
-    let groups: String =
-        groups.iter().map(|(why, pods)| paragraph(&who(pods), "  ") + &paragraph(why, "    ")).collect();
+    let groups: String = groups
+        .iter()
+        .map(|(why, pods)| paragraph(&who(pods), "  ") + &paragraph(why, "    "))
+        .collect();
     format!("Waiting{place}: {}\n{groups}", count(waiting.len(), "pod"))
 }
 
@@ -125,18 +187,36 @@ fn why(pod: &Waiting) -> String {
         Some(message) => format!("The scheduler says: {message}"),
         None => "No scheduler has looked at it yet.".into(),
     };
-    format!("{:?}: {}", pod.reason, format!("{} {scheduler}", pod.message).trim())
+    format!(
+        "{:?}: {}",
+        pod.reason,
+        format!("{} {scheduler}", pod.message).trim()
+    )
 }
 
 fn who(pods: &[&Waiting]) -> String {
-    let names: Vec<_> =
-        pods.iter().take(MOST_NAMES).map(|pod| format!("{}/{}", pod.namespace, pod.pod)).collect();
+    let names: Vec<_> = pods
+        .iter()
+        .take(MOST_NAMES)
+        .map(|pod| format!("{}/{}", pod.namespace, pod.pod))
+        .collect();
     let others = pods.len() - names.len();
-    let others = if others > 0 { format!(" and {others} more") } else { String::new() };
+    let others = if others > 0 {
+        format!(" and {others} more")
+    } else {
+        String::new()
+    };
     let requests = pods.iter().take(1).flat_map(|pod| &pod.requests);
-    let requests: Vec<_> = requests.map(|(resource, count)| format!("{count} x {resource}")).collect();
+    let requests: Vec<_> = requests
+        .map(|(resource, count)| format!("{count} x {resource}"))
+        .collect();
     let longest = pods.iter().map(|pod| pod.seconds).max().unwrap_or(0);
-    format!("{}{others}: {}, for {}", names.join(", "), requests.join(" and "), age(longest))
+    format!(
+        "{}{others}: {}, for {}",
+        names.join(", "),
+        requests.join(" and "),
+        age(longest)
+    )
 }
 
 fn age(seconds: i64) -> String {

@@ -58,7 +58,13 @@ pub fn run(args: &Args) -> Result<()> {
         let client = args.connection.client().await?;
         let machines = if_allowed(machines(&client).await)?;
         let (namespace, pods) = unbound_pods(&client, &args.namespaces).await?;
-        Status::new(machines.as_ref(), &args.nodes, namespace, &pods, Timestamp::now())
+        Status::new(
+            machines.as_ref(),
+            &args.nodes,
+            namespace,
+            &pods,
+            Timestamp::now(),
+        )
     })?;
     super::print(&match args.output {
         None => draw::status(&status),
@@ -68,15 +74,28 @@ pub fn run(args: &Args) -> Result<()> {
 
 async fn machines(client: &Client) -> Result<Machines> {
     let gpu_nodes = cluster::list(Api::<GpuNode>::all(client.clone())).await?;
-    let all: Vec<_> =
-        cluster::list(Api::<Node>::all(client.clone())).await?.into_iter().map(Arc::new).collect();
-    let mut by_name: BTreeMap<_, _> = all.iter().map(|node| (node.name_any(), node.clone())).collect();
-    let with_node = |gpu_node: GpuNode| Some((by_name.remove(&gpu_node.name_any())?, Arc::new(gpu_node)));
-    Ok(Machines { with_gpus: gpu_nodes.into_iter().filter_map(with_node).collect(), all })
+    let all: Vec<_> = cluster::list(Api::<Node>::all(client.clone()))
+        .await?
+        .into_iter()
+        .map(Arc::new)
+        .collect();
+    let mut by_name: BTreeMap<_, _> = all
+        .iter()
+        .map(|node| (node.name_any(), node.clone()))
+        .collect();
+    let with_node =
+        |gpu_node: GpuNode| Some((by_name.remove(&gpu_node.name_any())?, Arc::new(gpu_node)));
+    Ok(Machines {
+        with_gpus: gpu_nodes.into_iter().filter_map(with_node).collect(),
+        all,
+    })
 }
 
 /// Cards belong to no namespace, so with no flag it tries them all before the user's own.
-async fn unbound_pods(client: &Client, namespaces: &Namespaces) -> Result<(Option<String>, Vec<Pod>)> {
+async fn unbound_pods(
+    client: &Client,
+    namespaces: &Namespaces,
+) -> Result<(Option<String>, Vec<Pod>)> {
     let unbound = ListParams::default().fields("spec.nodeName=,status.phase=Pending");
     let list = |namespace| cluster::list_matching(cluster::within(client, namespace), &unbound);
     if !namespaces.is_given()
@@ -96,19 +115,32 @@ impl Status {
         pods: &[Pod],
         now: Timestamp,
     ) -> Result<Self> {
-        ensure!(machines.is_some() || named.is_empty(), "you may not list nodes and GpuNodes");
+        ensure!(
+            machines.is_some() || named.is_empty(),
+            "you may not list nodes and GpuNodes"
+        );
         let shown = machines.iter().flat_map(|machines| &machines.with_gpus);
-        let shown: Vec<_> =
-            shown.filter(|(node, _)| named.is_empty() || named.contains(&node.name_any())).collect();
+        let shown: Vec<_> = shown
+            .filter(|(node, _)| named.is_empty() || named.contains(&node.name_any()))
+            .collect();
         for name in named {
             let is_known = shown.iter().any(|(node, _)| node.name_any() == *name);
-            ensure!(is_known, "there is no GpuNode {name:?}: see kubectl get gpunodes");
+            ensure!(
+                is_known,
+                "there is no GpuNode {name:?}: see kubectl get gpunodes"
+            );
         }
         let may_use_them = |pod: &&Pod| {
-            let may_use = |node| pod.spec.iter().any(|spec| scheduling::may_run_later(spec, node));
+            let may_use = |node| {
+                pod.spec
+                    .iter()
+                    .any(|spec| scheduling::may_run_later(spec, node))
+            };
             named.is_empty() || shown.iter().any(|(node, _)| may_use(node))
         };
-        let views = shown.iter().map(|(node, gpu_node)| NodeView::new(node, gpu_node, namespace.as_deref()));
+        let views = shown
+            .iter()
+            .map(|(node, gpu_node)| NodeView::new(node, gpu_node, namespace.as_deref()));
         Ok(Self {
             nodes: machines.map(|_| views.collect()),
             waiting: waiting::queue(pods.iter().filter(may_use_them), machines, now),

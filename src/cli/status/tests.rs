@@ -21,7 +21,10 @@ fn machines(devices: Value, mut wanted: Value, change: Value) -> Machines {
         gpu_node.spec.cards = vec![from_value(wanted).unwrap()];
     }
     let node = Arc::new(node);
-    Machines { all: vec![node.clone()], with_gpus: vec![(node, Arc::new(gpu_node))] }
+    Machines {
+        all: vec![node.clone()],
+        with_gpus: vec![(node, Arc::new(gpu_node))],
+    }
 }
 
 fn held(slice: &str, memory: &str, namespace: &str, pod: &str, peak: &str) -> Value {
@@ -39,8 +42,14 @@ fn pod(name: &str, resource: &str, spec: Value) -> Pod {
 }
 
 fn status(machines: Option<&Machines>, namespace: Option<&str>, pods: &[Pod]) -> Status {
-    Status::new(machines, &[], namespace.map(String::from), pods, Timestamp::from_second(150).unwrap())
-        .unwrap()
+    Status::new(
+        machines,
+        &[],
+        namespace.map(String::from),
+        pods,
+        Timestamp::from_second(150).unwrap(),
+    )
+    .unwrap()
 }
 
 #[test]
@@ -56,7 +65,9 @@ fn draws_each_slice_at_its_place_and_width() {
         json!({"slices": ["1g.10gb@2"], "draining": ["3g.40gb@4"]}),
         json!({"model": "NVIDIA A100-SXM4-80GB"}),
     );
-    let pods: Vec<_> = (0..5).map(|number| pod(&format!("p{number}"), FULL, json!({}))).collect();
+    let pods: Vec<_> = (0..5)
+        .map(|number| pod(&format!("p{number}"), FULL, json!({})))
+        .collect();
     let expected = "\
 a (serving):
   gpu0  NVIDIA A100-SXM4-80GB
@@ -72,18 +83,33 @@ Waiting: 5 pods
     Draining: gpu0 on a is being drained for a pod that has waited long, with 1
     pod still to finish.
 ";
-    assert_eq!(draw::status(&status(Some(&machines), None, &pods)), expected);
+    assert_eq!(
+        draw::status(&status(Some(&machines), None, &pods)),
+        expected
+    );
     let own = draw::status(&status(Some(&machines), Some("lab"), &[]));
-    assert!(own.contains("6.2 GiB of 9.5 GiB    in use") && !own.contains("bio"), "{own}");
+    assert!(
+        own.contains("6.2 GiB of 9.5 GiB    in use") && !own.contains("bio"),
+        "{own}"
+    );
 }
 
 #[test]
 fn says_why_a_pod_waits() {
     let reasons = |machines: Machines, pods: &[Pod]| -> Vec<_> {
-        status(Some(&machines), None, pods).waiting.iter().map(|pod| pod.reason).collect()
+        status(Some(&machines), None, pods)
+            .waiting
+            .iter()
+            .map(|pod| pod.reason)
+            .collect()
     };
-    let [small, full, whole] = [SMALL, FULL, "nvidia.com/gpu"].map(|resource| pod("p", resource, json!({})));
-    let gated = pod("p", SMALL, json!({"schedulingGates": [{"name": "example.org/queue"}]}));
+    let [small, full, whole] =
+        [SMALL, FULL, "nvidia.com/gpu"].map(|resource| pod("p", resource, json!({})));
+    let gated = pod(
+        "p",
+        SMALL,
+        json!({"schedulingGates": [{"name": "example.org/queue"}]}),
+    );
     let elsewhere = pod("p", SMALL, json!({"nodeSelector": {"zone": "b"}}));
     let one_busy = || json!([held("1g.10gb@6", "9728Mi", "lab", "fit", "6Gi")]);
     assert_eq!(
@@ -91,37 +117,65 @@ fn says_why_a_pod_waits() {
             machines(one_busy(), json!(null), json!({})),
             &[small.clone(), full.clone(), whole.clone(), gated, elsewhere]
         ),
-        [Reason::Scheduler, Reason::Busy, Reason::NoSuchGpu, Reason::Gated, Reason::NoSuchGpu]
+        [
+            Reason::Scheduler,
+            Reason::Busy,
+            Reason::NoSuchGpu,
+            Reason::Gated,
+            Reason::NoSuchGpu
+        ]
     );
 
     let idle = || json!([{"slice": "1g.10gb@6", "memory": "9728Mi"}]);
     let two = [full.clone(), full];
     for (wanted, change, expected) in [
-        (json!({"slices": ["7g.80gb@0"]}), json!({}), [Reason::Carving, Reason::Busy]),
+        (
+            json!({"slices": ["7g.80gb@0"]}),
+            json!({}),
+            [Reason::Carving, Reason::Busy],
+        ),
         (
             json!({"slices": ["7g.80gb@0"]}),
             json!({"problem": "in use"}),
             [Reason::DriverRefused, Reason::Busy],
         ),
-        (json!(null), json!({"unhealthy": "XID 79"}), [Reason::Unhealthy; 2]),
+        (
+            json!(null),
+            json!({"unhealthy": "XID 79"}),
+            [Reason::Unhealthy; 2],
+        ),
     ] {
         assert_eq!(reasons(machines(idle(), wanted, change), &two), expected);
     }
-    let switching = machines(idle(), json!({"slices": [], "whole": true}), json!({"switchable": true}));
+    let switching = machines(
+        idle(),
+        json!({"slices": [], "whole": true}),
+        json!({"switchable": true}),
+    );
     assert_eq!(reasons(switching, &[whole]), [Reason::Carving]);
 
     let mut cordoned = machines(idle(), json!(null), json!({}));
-    Arc::make_mut(&mut cordoned.with_gpus[0].0).spec = from_value(json!({"unschedulable": true})).unwrap();
+    Arc::make_mut(&mut cordoned.with_gpus[0].0).spec =
+        from_value(json!({"unschedulable": true})).unwrap();
     let text = draw::status(&status(Some(&cordoned), None, &[small]));
-    assert!(text.contains("(serving, cordoned)") && text.contains("No node that migfit watches"), "{text}");
+    assert!(
+        text.contains("(serving, cordoned)") && text.contains("No node that migfit watches"),
+        "{text}"
+    );
 }
 
 #[test]
 fn the_pod_of_higher_priority_is_the_one_that_a_slice_is_carved_for() {
     let machines = machines(json!([]), json!({"slices": ["7g.80gb@0"]}), json!({}));
-    let pods = [pod("low", FULL, json!({})), pod("high", FULL, json!({"priority": 5}))];
+    let pods = [
+        pod("low", FULL, json!({})),
+        pod("high", FULL, json!({"priority": 5})),
+    ];
     let first = &status(Some(&machines), None, &pods).waiting[0];
-    assert_eq!((first.pod.as_str(), first.reason), ("high", Reason::Carving));
+    assert_eq!(
+        (first.pod.as_str(), first.reason),
+        ("high", Reason::Carving)
+    );
 }
 
 #[test]
@@ -132,7 +186,10 @@ fn without_the_nodes_it_gives_the_schedulers_words() {
         &[pod("p", SMALL, json!({})), pod("plain", "cpu", json!({}))],
     ));
     assert!(text.contains("Waiting in namespace lab: 1 pod\n"), "{text}");
-    assert!(text.ends_with("Scheduler: The scheduler says: Insufficient cpu.\n"), "{text}");
+    assert!(
+        text.ends_with("Scheduler: The scheduler says: Insufficient cpu.\n"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -144,10 +201,20 @@ fn text_cannot_steer_the_terminal_and_odd_slices_keep_the_bar_whole() {
         {"slice": "7g.80gb@999", "memory": "1Mi"},
     ]);
     let machines = machines(devices, json!(null), json!({"problem": hostile}));
-    let gated = pod(hostile, SMALL, json!({"schedulingGates": [{"name": hostile}]}));
+    let gated = pod(
+        hostile,
+        SMALL,
+        json!({"schedulingGates": [{"name": hostile}]}),
+    );
     let text = draw::status(&status(Some(&machines), None, &[gated]));
-    assert!(text.chars().all(|c| c == '\n' || !c.is_control()), "{text:?}");
-    let widths: Vec<_> =
-        text.lines().filter(|line| line.contains('│')).map(|line| line.chars().count()).collect();
+    assert!(
+        text.chars().all(|c| c == '\n' || !c.is_control()),
+        "{text:?}"
+    );
+    let widths: Vec<_> = text
+        .lines()
+        .filter(|line| line.contains('│'))
+        .map(|line| line.chars().count())
+        .collect();
     assert_eq!(widths, [77, 77]);
 }

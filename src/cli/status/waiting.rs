@@ -63,26 +63,47 @@ pub fn queue<'a>(
     machines: Option<&Machines>,
     now: Timestamp,
 ) -> Vec<Waiting> {
-    let is_queued = |pod: &&Pod| pod.metadata.deletion_timestamp.is_none() && !pods::pod_gpus(pod).is_empty();
+    let is_queued =
+        |pod: &&Pod| pod.metadata.deletion_timestamp.is_none() && !pods::pod_gpus(pod).is_empty();
     let mut pods: Vec<_> = pods.filter(is_queued).collect();
     pods.sort_by_key(|pod| {
-        (Reverse(pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or(0)), pod.creation_timestamp())
+        (
+            Reverse(
+                pod.spec
+                    .as_ref()
+                    .and_then(|spec| spec.priority)
+                    .unwrap_or(0),
+            ),
+            pod.creation_timestamp(),
+        )
     });
     // An outlook takes a look at every node, and a backlog's pods are mostly alike.
     let mut outlooks = HashMap::new();
     let waiting = |pod: &Pod| {
         let requests = pods::pod_gpus(pod);
         let (reason, message) = gated(pod).unwrap_or_else(|| {
-            let Some(machines) = machines else { return (Reason::Scheduler, String::new()) };
-            let question = (pod.spec.as_ref().map(scheduling::constraints), requests.clone());
-            let outlook = outlooks.entry(question).or_insert_with(|| outlook(pod, machines));
-            outlook.coming.pop().unwrap_or_else(|| outlook.otherwise.clone())
+            let Some(machines) = machines else {
+                return (Reason::Scheduler, String::new());
+            };
+            let question = (
+                pod.spec.as_ref().map(scheduling::constraints),
+                requests.clone(),
+            );
+            let outlook = outlooks
+                .entry(question)
+                .or_insert_with(|| outlook(pod, machines));
+            outlook
+                .coming
+                .pop()
+                .unwrap_or_else(|| outlook.otherwise.clone())
         });
         Waiting {
             namespace: pod.namespace().unwrap_or_default(),
             pod: pod.name_any(),
             requests,
-            seconds: pod.creation_timestamp().map_or(0, |time| now.duration_since(time.0).as_secs().max(0)),
+            seconds: pod
+                .creation_timestamp()
+                .map_or(0, |time| now.duration_since(time.0).as_secs().max(0)),
             reason,
             message,
             scheduler_message: scheduler_message(pod),
@@ -92,27 +113,50 @@ pub fn queue<'a>(
 }
 
 fn gated(pod: &Pod) -> Option<(Reason, String)> {
-    let gates = pod.spec.iter().flat_map(|spec| spec.scheduling_gates.iter().flatten());
+    let gates = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.scheduling_gates.iter().flatten());
     let names: Vec<_> = gates.map(|gate| gate.name.as_str()).collect();
-    (!names.is_empty()).then(|| (Reason::Gated, format!("Held by the scheduling gate {}.", names.join(", "))))
+    (!names.is_empty()).then(|| {
+        (
+            Reason::Gated,
+            format!("Held by the scheduling gate {}.", names.join(", ")),
+        )
+    })
 }
 
 fn scheduler_message(pod: &Pod) -> Option<String> {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.find(|condition| condition.type_ == "PodScheduled")?.message.clone()
+    let mut conditions = pod
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
+    conditions
+        .find(|condition| condition.type_ == "PodScheduled")?
+        .message
+        .clone()
 }
 
 fn outlook(pod: &Pod, machines: &Machines) -> Outlook {
     if let Some(advice) = why_never(pod, &machines.with_gpus, &machines.all) {
-        return Outlook { coming: Vec::new(), otherwise: (Reason::NoSuchGpu, advice) };
+        return Outlook {
+            coming: Vec::new(),
+            otherwise: (Reason::NoSuchGpu, advice),
+        };
     }
     let asked = pods::pod_gpus(pod);
     let suitable = machines.with_gpus.iter().filter(|pair| {
-        pod.spec.iter().any(|spec| scheduling::may_run_now(spec, &pair.0))
+        pod.spec
+            .iter()
+            .any(|spec| scheduling::may_run_now(spec, &pair.0))
             && Offers::anywhere(std::slice::from_ref(pair)).can_hold(&asked)
     });
     let sites: Vec<_> = suitable
-        .map(|(node, gpu_node)| Site { node, gpu_node, view: NodeView::new(node, gpu_node, None) })
+        .map(|(node, gpu_node)| Site {
+            node,
+            gpu_node,
+            view: NodeView::new(node, gpu_node, None),
+        })
         .collect();
     Outlook {
         coming: sites.iter().flat_map(|site| site.coming(&asked)).collect(),
@@ -122,17 +166,34 @@ fn outlook(pod: &Pod, machines: &Machines) -> Outlook {
 
 fn hindrance(sites: &[Site], asked: &Counts) -> (Reason, String) {
     if sites.is_empty() {
-        return (Reason::Scheduler, "No node that migfit watches can take it now.".into());
+        return (
+            Reason::Scheduler,
+            "No node that migfit watches can take it now.".into(),
+        );
     }
     // Room that is already being carved is for the pods ahead.
-    if let Some(site) =
-        sites.iter().find(|site| site.has_room(asked, is_taken) && site.coming(asked).is_empty())
+    if let Some(site) = sites
+        .iter()
+        .find(|site| site.has_room(asked, is_taken) && site.coming(asked).is_empty())
     {
-        return (Reason::Scheduler, format!("The cards of {} have room for it.", site.view.name));
+        return (
+            Reason::Scheduler,
+            format!("The cards of {} have room for it.", site.view.name),
+        );
     }
-    let cards = || sites.iter().flat_map(|site| site.view.cards.iter().map(move |card| (site, card)));
-    if let Some((site, card)) = cards().find(|(_, card)| card.devices.iter().any(|device| device.draining)) {
-        let busy = card.devices.iter().filter(|device| device.draining && device.busy).count();
+    let cards = || {
+        sites
+            .iter()
+            .flat_map(|site| site.view.cards.iter().map(move |card| (site, card)))
+    };
+    if let Some((site, card)) =
+        cards().find(|(_, card)| card.devices.iter().any(|device| device.draining))
+    {
+        let busy = card
+            .devices
+            .iter()
+            .filter(|device| device.draining && device.busy)
+            .count();
         let message = format!(
             "{} is being drained for a pod that has waited long, with {} still to finish.",
             site.name_of(card),
@@ -141,14 +202,25 @@ fn hindrance(sites: &[Site], asked: &Counts) -> (Reason, String) {
         return (Reason::Draining, message);
     }
     let fault = cards().find_map(|(site, card)| {
-        let fault =
-            card.devices.iter().find_map(|device| device.unhealthy.as_ref()).or(card.unhealthy.as_ref())?;
-        Some(format!("What it could use is out of service: {} had {fault}.", site.name_of(card)))
+        let fault = card
+            .devices
+            .iter()
+            .find_map(|device| device.unhealthy.as_ref())
+            .or(card.unhealthy.as_ref())?;
+        Some(format!(
+            "What it could use is out of service: {} had {fault}.",
+            site.name_of(card)
+        ))
     });
-    let has_sound_room = sites.iter().any(|site| site.has_room(asked, |device| device.unhealthy.is_some()));
+    let has_sound_room = sites
+        .iter()
+        .any(|site| site.has_room(asked, |device| device.unhealthy.is_some()));
     match fault.filter(|_| !has_sound_room) {
         Some(message) => (Reason::Unhealthy, message),
-        None => (Reason::Busy, "Other pods leave no room on any card that it may use.".into()),
+        None => (
+            Reason::Busy,
+            "Other pods leave no room on any card that it may use.".into(),
+        ),
     }
 }
 
@@ -163,17 +235,32 @@ impl Site<'_> {
 
     fn coming(&self, asked: &Counts) -> Vec<(Reason, String)> {
         let on_card = |card: &CardView| {
-            let slices = card.carving.iter().map(|slice| Resource::Slice(slice.profile.clone()));
+            let slices = card
+                .carving
+                .iter()
+                .map(|slice| Resource::Slice(slice.profile.clone()));
             let devices = slices.chain(card.turning_mig_off.then_some(Resource::Card));
             let name = self.name_of(card);
             let why = match &card.problem {
-                Some(problem) => (Reason::DriverRefused, format!("{name} is to serve it, but: {problem}")),
-                None if card.turning_mig_off => {
-                    (Reason::Carving, format!("MIG is being turned off for {name}."))
-                }
-                None => (Reason::Carving, format!("A slice is being carved from {name}.")),
+                Some(problem) => (
+                    Reason::DriverRefused,
+                    format!("{name} is to serve it, but: {problem}"),
+                ),
+                None if card.turning_mig_off => (
+                    Reason::Carving,
+                    format!("MIG is being turned off for {name}."),
+                ),
+                None => (
+                    Reason::Carving,
+                    format!("A slice is being carved from {name}."),
+                ),
             };
-            vec![why; devices.filter(|resource| asked.contains_key(resource)).count()]
+            vec![
+                why;
+                devices
+                    .filter(|resource| asked.contains_key(resource))
+                    .count()
+            ]
         };
         self.view.cards.iter().flat_map(on_card).collect()
     }
@@ -187,19 +274,35 @@ impl Site<'_> {
             };
             alike().filter(|device| !taken(device)).count() as u32
         };
-        let Some(status) = self.gpu_node.status.as_ref().filter(|status| status.is_served(self.node)) else {
-            return asked.iter().all(|(resource, count)| free(resource) >= *count);
+        let Some(status) = self
+            .gpu_node
+            .status
+            .as_ref()
+            .filter(|status| status.is_served(self.node))
+        else {
+            return asked
+                .iter()
+                .all(|(resource, count)| free(resource) >= *count);
         };
         let cards = status.cards_with_models().filter_map(|(card, model)| {
-            let view = self.view.cards.iter().find(|view| view.index == card.index)?;
+            let view = self
+                .view
+                .cards
+                .iter()
+                .find(|view| view.index == card.index)?;
             let held = view.devices.iter().filter(|device| taken(device));
             let held: Vec<_> = held
-                .filter_map(|device| Some(model.profile(device.profile.as_ref()?)?.at(device.start)))
+                .filter_map(|device| {
+                    Some(model.profile(device.profile.as_ref()?)?.at(device.start))
+                })
                 .collect();
             (card.mig_enabled && card.unhealthy.is_none())
                 .then(|| Card::new(model, held.iter().map(|slice| (slice, Usage::Busy))))
         });
-        let host = Host { cards: cards.collect(), ..Host::default() };
+        let host = Host {
+            cards: cards.collect(),
+            ..Host::default()
+        };
         // The scheduler counts a pod on a draining slice against the slices of that name which are still offered.
         let devices = self.view.cards.iter().flat_map(|card| &card.devices);
         let hiding = devices.filter(|device| device.draining && device.busy && taken(device));
@@ -209,6 +312,7 @@ impl Site<'_> {
             .filter(|name| profiles.contains(name))
             .collect();
         profiles.extend(hidden);
-        free(&Resource::Card) >= asked.get(&Resource::Card).copied().unwrap_or(0) && host.can_hold(&profiles)
+        free(&Resource::Card) >= asked.get(&Resource::Card).copied().unwrap_or(0)
+            && host.can_hold(&profiles)
     }
 }

@@ -28,11 +28,16 @@ fn store<K: Resource<DynamicType = ()> + Clone>(objects: impl IntoIterator<Item 
 }
 
 fn caches() -> Caches {
-    let models = ["a100-80gb", "h100-80gb", "a100-40gb", "l4"].map(|key| catalog::model(key).unwrap());
+    let models =
+        ["a100-80gb", "h100-80gb", "a100-40gb", "l4"].map(|key| catalog::model(key).unwrap());
     let nodes = (0..NODES).map(|number| {
         let model = &models[number % models.len()];
-        let (mut node, gpu_node) =
-            assumed::node(&format!("node-{number}"), model, 8, !model.profiles.is_empty());
+        let (mut node, gpu_node) = assumed::node(
+            &format!("node-{number}"),
+            model,
+            8,
+            !model.profiles.is_empty(),
+        );
         node.labels_mut().extend([
             ("nvidia.com/gpu.product".into(), model.name.clone()),
             ("zone".into(), (number % 3).to_string()),
@@ -49,12 +54,16 @@ fn caches() -> Caches {
         from_value(json!({"metadata": metadata, "spec": {}, "status": {"history": (0..20).map(run).collect::<Value>()}})).unwrap()
     });
     let namespace = |number| {
-        from_value(json!({"metadata": {"name": format!("n{number}"), "labels": {MODE_LABEL: "enforce"}}}))
-            .unwrap()
+        from_value(
+            json!({"metadata": {"name": format!("n{number}"), "labels": {MODE_LABEL: "enforce"}}}),
+        )
+        .unwrap()
     };
     let caches = Caches {
         // Nothing listens there, so a pod that needed the API server would come back unchanged.
-        client: kube::Config::new("http://127.0.0.1:1".parse().unwrap()).try_into().unwrap(),
+        client: kube::Config::new("http://127.0.0.1:1".parse().unwrap())
+            .try_into()
+            .unwrap(),
         own_namespace: "migfit-system".into(),
         bell: Bell::default(),
         pods: store([]),
@@ -67,15 +76,22 @@ fn caches() -> Caches {
         jobs: store([]),
         fleet: watch::Sender::default(),
     };
-    caches.workload_index.note(&Event::InitDone, &caches.workloads);
+    caches
+        .workload_index
+        .note(&Event::InitDone, &caches.workloads);
     caches.update_fleet();
     caches
 }
 
 /// One in ten is new work, and one in three selects a zone.
 fn review(number: usize) -> String {
-    let workload = if number.is_multiple_of(10) { format!("new{number}") } else { format!("w{number}") };
-    let annotations = json!({names::WORKLOAD: workload, names::SIZE: (number % 20 + 1).to_string()});
+    let workload = if number.is_multiple_of(10) {
+        format!("new{number}")
+    } else {
+        format!("w{number}")
+    };
+    let annotations =
+        json!({names::WORKLOAD: workload, names::SIZE: (number % 20 + 1).to_string()});
     let container = json!({"name": "main", "image": "lab/tool:1.0", "command": ["sh", "-c", "cd /work && python train.py --batch 8"],
         "resources": {"limits": {"nvidia.com/gpu": "1"}}});
     let spec = json!({"restartPolicy": "Never", "containers": [container], "nodeSelector": number.is_multiple_of(3).then(|| json!({"zone": "1"}))});
@@ -96,7 +112,10 @@ async fn bench_a_webhook_decision() {
         let response = router.clone().oneshot(request.unwrap()).await.unwrap();
         let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
         times.push(started.elapsed());
-        assert!(String::from_utf8_lossy(&body).contains("JSONPatch"), "{body:?}");
+        assert!(
+            String::from_utf8_lossy(&body).contains("JSONPatch"),
+            "{body:?}"
+        );
     }
     times.sort();
     let [median, p99, most] = [PODS / 2, PODS * 99 / 100, PODS - 1].map(|index| times[index]);

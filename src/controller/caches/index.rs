@@ -20,7 +20,10 @@ impl NamespaceIndex {
     /// After the store has taken the event.
     pub fn note<K: Resource<DynamicType = ()> + Clone>(&self, event: &Event<K>, store: &Store<K>) {
         let add = |names: &mut Names, object: &K| {
-            names.entry(object.namespace().unwrap_or_default()).or_default().insert(object.name_any());
+            names
+                .entry(object.namespace().unwrap_or_default())
+                .or_default()
+                .insert(object.name_any());
         };
         let names = &mut *self.names();
         match event {
@@ -49,7 +52,8 @@ impl NamespaceIndex {
     ) -> Vec<Arc<K>> {
         let names = self.names();
         let own = names.get(namespace).into_iter().flatten();
-        own.filter_map(|name| store.get(&ObjectRef::new(name).within(namespace))).collect()
+        own.filter_map(|name| store.get(&ObjectRef::new(name).within(namespace)))
+            .collect()
     }
 }
 
@@ -63,9 +67,11 @@ mod tests {
     #[test]
     fn it_follows_the_store_through_a_new_listing() {
         let object = |namespace, name| -> ConfigMap {
-            serde_json::from_value(json!({"metadata": {"namespace": namespace, "name": name}})).unwrap()
+            serde_json::from_value(json!({"metadata": {"namespace": namespace, "name": name}}))
+                .unwrap()
         };
-        let ((store, mut writer), index) = (kube::runtime::reflector::store(), NamespaceIndex::default());
+        let ((store, mut writer), index) =
+            (kube::runtime::reflector::store(), NamespaceIndex::default());
         for (event, expected) in [
             (Event::Apply(object("lab", "a")), "a"),
             (Event::Apply(object("other", "b")), "a"),
@@ -77,7 +83,11 @@ mod tests {
             writer.apply_watcher_event(&event);
             index.note(&event, &store);
             assert_eq!(
-                index.within("lab", &store).iter().map(|found| found.name_any()).collect::<String>(),
+                index
+                    .within("lab", &store)
+                    .iter()
+                    .map(|found| found.name_any())
+                    .collect::<String>(),
                 expected
             );
         }

@@ -50,13 +50,22 @@ fn follow_all<K>(client: &Client, trim: fn(&mut K), bell: Bell) -> Store<K>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
-    follow(Api::all(client.clone()), watcher::Config::default(), trim, move |_, _| bell.ring())
+    follow(
+        Api::all(client.clone()),
+        watcher::Config::default(),
+        trim,
+        move |_, _| bell.ring(),
+    )
 }
 
 fn trim_job(job: &mut Job) {
-    job.annotations_mut().retain(|name, _| name.starts_with(names::PREFIX));
-    job.labels_mut().retain(|name, _| name.starts_with(owner::KUEUE));
-    job.spec.iter_mut().for_each(|spec| spec.template = Default::default());
+    job.annotations_mut()
+        .retain(|name, _| name.starts_with(names::PREFIX));
+    job.labels_mut()
+        .retain(|name, _| name.starts_with(owner::KUEUE));
+    job.spec
+        .iter_mut()
+        .for_each(|spec| spec.template = Default::default());
 }
 
 impl Caches {
@@ -74,7 +83,12 @@ impl Caches {
             pods: follow_all(&client, trim::pod_for_the_controller, bell.clone()),
             nodes: follow_all(&client, trim::node, bell.clone()),
             gpu_nodes: follow_all(&client, |_| {}, bell.clone()),
-            workloads: follow(Api::all(client.clone()), watcher::Config::default(), |_| {}, on_workload),
+            workloads: follow(
+                Api::all(client.clone()),
+                watcher::Config::default(),
+                |_| {},
+                on_workload,
+            ),
             workload_index,
             jobs: follow_all(&client, trim_job, bell.clone()),
             namespaces: follow_all(&client, |_| {}, unheard()),
@@ -120,8 +134,12 @@ impl Caches {
     pub fn gpu_nodes_with_nodes(&self) -> Vec<(Arc<Node>, Arc<GpuNode>)> {
         let mut gpu_nodes = self.gpu_nodes.state();
         gpu_nodes.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
-        let with_node =
-            |gpu_node: Arc<GpuNode>| Some((self.nodes.get(&ObjectRef::new(&gpu_node.name_any()))?, gpu_node));
+        let with_node = |gpu_node: Arc<GpuNode>| {
+            Some((
+                self.nodes.get(&ObjectRef::new(&gpu_node.name_any()))?,
+                gpu_node,
+            ))
+        };
         gpu_nodes.into_iter().filter_map(with_node).collect()
     }
 
@@ -132,7 +150,9 @@ impl Caches {
     }
 
     pub fn is_managed(&self, pod: &Pod) -> bool {
-        let namespace = pod.namespace().and_then(|name| self.namespaces.get(&ObjectRef::new(&name)));
+        let namespace = pod
+            .namespace()
+            .and_then(|name| self.namespaces.get(&ObjectRef::new(&name)));
         namespace.is_some_and(|namespace| namespace.labels().contains_key(MODE_LABEL))
     }
 
@@ -141,43 +161,73 @@ impl Caches {
         match self.namespaces.get(&ObjectRef::new(name)) {
             Some(namespace) if namespace.labels().contains_key(MODE_LABEL) => Ok(namespace),
             _ => Ok(Arc::new(
-                Api::all(self.client.clone()).get(name).await.context("cannot read the namespace")?,
+                Api::all(self.client.clone())
+                    .get(name)
+                    .await
+                    .context("cannot read the namespace")?,
             )),
         }
     }
 
     /// A Job's first pod can arrive before the Job does.
     async fn job_of(&self, namespace: &str, pod: &Pod) -> Result<Option<Arc<Job>>> {
-        let Some(owner) = owner::controller(pod, &["Job"]) else { return Ok(None) };
+        let Some(owner) = owner::controller(pod, &["Job"]) else {
+            return Ok(None);
+        };
         let is_owner = |job: &Arc<Job>| job.metadata.uid.as_ref() == Some(&owner.uid);
-        if let Some(job) = self.jobs.get(&ObjectRef::new(&owner.name).within(namespace)).filter(is_owner) {
+        if let Some(job) = self
+            .jobs
+            .get(&ObjectRef::new(&owner.name).within(namespace))
+            .filter(is_owner)
+        {
             return Ok(Some(job));
         }
-        let job = Api::<Job>::namespaced(self.client.clone(), namespace).get_opt(&owner.name).await;
-        Ok(job.context("cannot read the pod's Job")?.map(Arc::new).filter(is_owner))
+        let job = Api::<Job>::namespaced(self.client.clone(), namespace)
+            .get_opt(&owner.name)
+            .await;
+        Ok(job
+            .context("cannot read the pod's Job")?
+            .map(Arc::new)
+            .filter(is_owner))
     }
 
     /// A retry can come before the agent has reported the failure, which the failed pod itself shows.
     fn failures_of(&self, job: Option<&Job>) -> Vec<(String, Run)> {
-        let Some(uid) = job.filter(|job| owner::has_failed_pods(job)).and_then(|job| job.uid()) else {
+        let Some(uid) = job
+            .filter(|job| owner::has_failed_pods(job))
+            .and_then(|job| job.uid())
+        else {
             return Vec::new();
         };
-        let pods = self
-            .pods
-            .state_filter(|pod| owner::controller(pod, &["Job"]).is_some_and(|owner| owner.uid == uid));
-        pods.iter().flat_map(|pod| failures::in_pod(pod)).map(|(_, workload, run)| (workload, run)).collect()
+        let pods = self.pods.state_filter(|pod| {
+            owner::controller(pod, &["Job"]).is_some_and(|owner| owner.uid == uid)
+        });
+        pods.iter()
+            .flat_map(|pod| failures::in_pod(pod))
+            .map(|(_, workload, run)| (workload, run))
+            .collect()
     }
 
     /// What the webhook would make of this pod now, were it not yet bound. Absent if it is gone or has bad input.
     pub async fn decide_again(&self, cached: &Pod) -> Result<Option<(Pod, Owner, Decision)>> {
         let namespace = cached.namespace().unwrap_or_default();
         let api = Api::<Pod>::namespaced(self.client.clone(), &namespace);
-        let pod = api.get_opt(&cached.name_any()).await.context("cannot read a pod")?;
-        let Some(pod) = pod.filter(|pod| pod.metadata.uid == cached.metadata.uid) else { return Ok(None) };
+        let pod = api
+            .get_opt(&cached.name_any())
+            .await
+            .context("cannot read a pod")?;
+        let Some(pod) = pod.filter(|pod| pod.metadata.uid == cached.metadata.uid) else {
+            return Ok(None);
+        };
         let mut unbound = pod.clone();
-        unbound.spec.iter_mut().for_each(|spec| spec.node_name = None);
+        unbound
+            .spec
+            .iter_mut()
+            .for_each(|spec| spec.node_name = None);
         let facts = self.facts(&namespace, &unbound).await?;
-        Ok(admission::decide(&unbound, &facts).ok().map(|decision| (pod, facts.owner, decision)))
+        Ok(admission::decide(&unbound, &facts)
+            .ok()
+            .map(|decision| (pod, facts.owner, decision)))
     }
 }
 
@@ -189,10 +239,18 @@ impl Source for Caches {
     async fn facts(&self, namespace: &str, pod: &Pod) -> Result<Facts> {
         ensure!(self.is_warm(), "migfit is still reading the cluster");
         let fleet = self.fleet.borrow().clone().unwrap_or_default();
-        let (workloads, index, within) =
-            (self.workloads.clone(), self.workload_index.clone(), namespace.to_owned());
-        let quotas = self.quotas.state_filter(|quota| quota.metadata.namespace.as_deref() == Some(namespace));
-        let (found, job) = (self.namespace(namespace).await?, self.job_of(namespace, pod).await?);
+        let (workloads, index, within) = (
+            self.workloads.clone(),
+            self.workload_index.clone(),
+            namespace.to_owned(),
+        );
+        let quotas = self
+            .quotas
+            .state_filter(|quota| quota.metadata.namespace.as_deref() == Some(namespace));
+        let (found, job) = (
+            self.namespace(namespace).await?,
+            self.job_of(namespace, pod).await?,
+        );
         let failures = self.failures_of(job.as_deref());
         Ok(Facts {
             jax_cache: facts::read_jax_cache(&self.client, &found).await?,
@@ -203,9 +261,12 @@ impl Source for Caches {
             quotas,
             histories: Box::new(move |lookup| {
                 let own = workloads.get(&ObjectRef::new(lookup.workload).within(&within));
-                let mut history =
-                    History::of(own.as_deref(), lookup.origin, || index.within(&within, &workloads));
-                let own_failures = failures.iter().filter(|(workload, _)| workload == lookup.workload);
+                let mut history = History::of(own.as_deref(), lookup.origin, || {
+                    index.within(&within, &workloads)
+                });
+                let own_failures = failures
+                    .iter()
+                    .filter(|(workload, _)| workload == lookup.workload);
                 own_failures.for_each(|(_, run)| history.add_failure(run));
                 history
             }),

@@ -32,7 +32,10 @@ pub struct Census {
 }
 
 fn add(gauges: &Gauges, labels: &[(&'static str, &str)], amount: u64) {
-    let labels = labels.iter().map(|(name, value)| (*name, (*value).to_owned())).collect();
+    let labels = labels
+        .iter()
+        .map(|(name, value)| (*name, (*value).to_owned()))
+        .collect();
     gauges.get_or_create(&labels).inc_by(amount);
 }
 
@@ -44,14 +47,34 @@ impl Census {
         now: Timestamp,
     ) -> Self {
         let census = Self::default();
-        ["serving", "measuring"].into_iter().for_each(|role| add(&census.nodes, &[("role", role)], 0));
+        ["serving", "measuring"]
+            .into_iter()
+            .for_each(|role| add(&census.nodes, &[("role", role)], 0));
         let mut profiles = BTreeSet::from([WHOLE, UNKNOWN]);
         for (node, gpu_node) in nodes {
-            let Some(status) = &gpu_node.status else { continue };
-            add(&census.nodes, &[("role", if status.is_served(node) { "serving" } else { "measuring" })], 1);
+            let Some(status) = &gpu_node.status else {
+                continue;
+            };
+            add(
+                &census.nodes,
+                &[(
+                    "role",
+                    if status.is_served(node) {
+                        "serving"
+                    } else {
+                        "measuring"
+                    },
+                )],
+                1,
+            );
             census.count_cards(gpu_node, status);
-            profiles
-                .extend(status.models.iter().flat_map(|model| &model.profiles).map(|it| it.name.as_str()));
+            profiles.extend(
+                status
+                    .models
+                    .iter()
+                    .flat_map(|model| &model.profiles)
+                    .map(|it| it.name.as_str()),
+            );
         }
         census.count_waits(profiles, pods, is_managed, now);
         census
@@ -67,7 +90,11 @@ impl Census {
             for device in &card.devices {
                 let profile = device.slice.as_ref().map_or(WHOLE, |slice| &slice.profile);
                 let state = state(gpu_node, card, device);
-                add(&self.devices, &[node, ("profile", profile), ("state", state)], 1);
+                add(
+                    &self.devices,
+                    &[node, ("profile", profile), ("state", state)],
+                    1,
+                );
                 unhealthy += u64::from(state == "unhealthy");
                 if !device.holders.is_empty() {
                     let peaks = device.holders.iter().filter_map(|holder| holder.peak);
@@ -77,8 +104,15 @@ impl Census {
             }
         }
         add(&self.unhealthy, &[node], unhealthy);
-        let memory = status.cards_with_models().map(|(_, model)| model.memory).fold(Mib(0), Mib::plus);
-        for (gauges, amount) in [(&self.memory, memory), (&self.held, held), (&self.peak, peak)] {
+        let memory = status
+            .cards_with_models()
+            .map(|(_, model)| model.memory)
+            .fold(Mib(0), Mib::plus);
+        for (gauges, amount) in [
+            (&self.memory, memory),
+            (&self.held, held),
+            (&self.peak, peak),
+        ] {
             add(gauges, &[node], amount.bytes());
         }
     }
@@ -90,22 +124,36 @@ impl Census {
         is_managed: impl Fn(&Pod) -> bool,
         now: Timestamp,
     ) {
-        let mut waits: BTreeMap<_, Vec<u64>> =
-            profiles.iter().map(|profile| (*profile, Vec::new())).collect();
+        let mut waits: BTreeMap<_, Vec<u64>> = profiles
+            .iter()
+            .map(|profile| (*profile, Vec::new()))
+            .collect();
         for pod in pods.iter().filter(|pod| pods::is_waiting(pod)) {
-            let seconds =
-                pod.creation_timestamp().map_or(0, |created| now.duration_since(created.0).as_secs());
+            let seconds = pod
+                .creation_timestamp()
+                .map_or(0, |created| now.duration_since(created.0).as_secs());
             let label = |resource: &Resource| match resource.profile() {
                 Some(profile) => Some(profiles.get(profile).copied().unwrap_or(UNKNOWN)),
                 None => is_managed(pod).then_some(WHOLE),
             };
-            for profile in pods::pod_gpus(pod).keys().filter_map(label).collect::<BTreeSet<_>>() {
-                waits.entry(profile).or_default().push(seconds.try_into().unwrap_or(0));
+            for profile in pods::pod_gpus(pod)
+                .keys()
+                .filter_map(label)
+                .collect::<BTreeSet<_>>()
+            {
+                waits
+                    .entry(profile)
+                    .or_default()
+                    .push(seconds.try_into().unwrap_or(0));
             }
         }
         for (profile, seconds) in waits {
             add(&self.waiting, &[("profile", profile)], seconds.len() as u64);
-            add(&self.longest_wait, &[("profile", profile)], seconds.into_iter().max().unwrap_or(0));
+            add(
+                &self.longest_wait,
+                &[("profile", profile)],
+                seconds.into_iter().max().unwrap_or(0),
+            );
         }
     }
 
@@ -113,12 +161,32 @@ impl Census {
         for (name, help, gauges) in [
             ("nodes", "Nodes with a GPU", self.nodes),
             ("devices", "Slices, and cards with MIG off", self.devices),
-            ("unhealthy_devices", "Devices that take no new pod after a fault", self.unhealthy),
+            (
+                "unhealthy_devices",
+                "Devices that take no new pod after a fault",
+                self.unhealthy,
+            ),
             ("gpu_memory_bytes", "The memory of all cards", self.memory),
-            ("gpu_memory_held_bytes", "The memory of the devices that pods hold", self.held),
-            ("gpu_memory_peak_bytes", "The sum of those pods' peaks so far", self.peak),
-            ("waiting_pods", "GPU pods that have no node yet", self.waiting),
-            ("longest_wait_seconds", "The age of the oldest of those pods", self.longest_wait),
+            (
+                "gpu_memory_held_bytes",
+                "The memory of the devices that pods hold",
+                self.held,
+            ),
+            (
+                "gpu_memory_peak_bytes",
+                "The sum of those pods' peaks so far",
+                self.peak,
+            ),
+            (
+                "waiting_pods",
+                "GPU pods that have no node yet",
+                self.waiting,
+            ),
+            (
+                "longest_wait_seconds",
+                "The age of the oldest of those pods",
+                self.longest_wait,
+            ),
         ] {
             registry.register(name, help, gauges);
         }
@@ -126,12 +194,19 @@ impl Census {
 }
 
 fn state(gpu_node: &GpuNode, card: &CardStatus, device: &DeviceStatus) -> &'static str {
-    let wanted = gpu_node.spec.cards.iter().filter(|wanted| wanted.uuid == card.uuid);
+    let wanted = gpu_node
+        .spec
+        .cards
+        .iter()
+        .filter(|wanted| wanted.uuid == card.uuid);
     if card.unhealthy.is_some() || device.unhealthy.is_some() {
         "unhealthy"
     } else if device.busy {
         "busy"
-    } else if wanted.flat_map(|wanted| &wanted.draining).any(|slice| Some(slice) == device.slice.as_ref()) {
+    } else if wanted
+        .flat_map(|wanted| &wanted.draining)
+        .any(|slice| Some(slice) == device.slice.as_ref())
+    {
         "draining"
     } else if device.uuid.is_none() {
         "unusable"

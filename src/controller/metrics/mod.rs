@@ -26,7 +26,9 @@ use crate::sizing::Outcome;
 pub const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
 
 /// Up to the 5 seconds after which the API server gives up.
-const LATENCY_SECONDS: [f64; 11] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 5.0];
+const LATENCY_SECONDS: [f64; 11] = [
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 5.0,
+];
 
 type Counters = Family<[(&'static str, &'static str); 1], Counter>;
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<u64, AtomicU64>>;
@@ -74,16 +76,28 @@ fn outcome_label(outcome: Outcome) -> &'static str {
 /// `increase` misses the event with which a series begins, so each begins at zero.
 fn at_zero(outcomes: impl IntoIterator<Item = &'static str>) -> Counters {
     let counters = Counters::default();
-    outcomes.into_iter().for_each(|outcome| drop(counters.get_or_create(&[("outcome", outcome)])));
+    outcomes
+        .into_iter()
+        .for_each(|outcome| drop(counters.get_or_create(&[("outcome", outcome)])));
     counters
 }
 
 impl Default for Metrics {
     fn default() -> Self {
-        let verdicts =
-            [Verdict::Rewritten, Verdict::Kept, Verdict::Ignored, Verdict::BadInput, Verdict::Error];
-        let outcomes =
-            [Outcome::Succeeded, Outcome::Steady, Outcome::OutOfMemory, Outcome::Failed, Outcome::CutShort];
+        let verdicts = [
+            Verdict::Rewritten,
+            Verdict::Kept,
+            Verdict::Ignored,
+            Verdict::BadInput,
+            Verdict::Error,
+        ];
+        let outcomes = [
+            Outcome::Succeeded,
+            Outcome::Steady,
+            Outcome::OutOfMemory,
+            Outcome::Failed,
+            Outcome::CutShort,
+        ];
         Self {
             admissions: at_zero(verdicts.map(verdict_label)),
             admission_seconds: Histogram::new(LATENCY_SECONDS),
@@ -103,13 +117,17 @@ impl Metrics {
 
     pub fn count_run(&self, record: &RunRecord) {
         let outcome = record.run.outcome;
-        self.runs.get_or_create(&[("outcome", outcome_label(outcome))]).inc();
-        self.ooms_after_shrink.inc_by((outcome == Outcome::OutOfMemory && record.setup.is_shrunk).into());
+        self.runs
+            .get_or_create(&[("outcome", outcome_label(outcome))])
+            .inc();
+        self.ooms_after_shrink
+            .inc_by((outcome == Outcome::OutOfMemory && record.setup.is_shrunk).into());
         self.cpu_fallbacks.inc_by(record.fell_back_to_cpu.into());
     }
 
     pub fn errors_of(&self, reconciler: &'static str) -> Counter {
-        self.reconcile_errors.get_or_create_owned(&[("reconciler", reconciler)])
+        self.reconcile_errors
+            .get_or_create_owned(&[("reconciler", reconciler)])
     }
 
     pub fn expose(&self, present: Present) -> Result<String, std::fmt::Error> {
@@ -127,9 +145,21 @@ impl Metrics {
             "Runs that ran out of memory on a smaller device that migfit chose",
             own.ooms_after_shrink,
         );
-        registry.register("cpu_fallbacks", "JAX runs that never used their GPU", own.cpu_fallbacks);
-        registry.register("layout_changes", "New plans written for a node's cards", own.layout_changes);
-        registry.register("reconcile_errors", "Passes of the leader that failed", own.reconcile_errors);
+        registry.register(
+            "cpu_fallbacks",
+            "JAX runs that never used their GPU",
+            own.cpu_fallbacks,
+        );
+        registry.register(
+            "layout_changes",
+            "New plans written for a node's cards",
+            own.layout_changes,
+        );
+        registry.register(
+            "reconcile_errors",
+            "Passes of the leader that failed",
+            own.reconcile_errors,
+        );
         registry.register(
             "leader",
             "1 on the replica that leads",
@@ -142,7 +172,10 @@ impl Metrics {
                 ConstGauge::new(expiry.as_second()),
             );
         }
-        present.census.into_iter().for_each(|census| census.register(&mut registry));
+        present
+            .census
+            .into_iter()
+            .for_each(|census| census.register(&mut registry));
         let mut text = String::new();
         prometheus_text::encode(&mut text, &registry)?;
         Ok(text)
@@ -153,8 +186,17 @@ async fn count_admission(State(metrics): State<Metrics>, request: Request, next:
     let started = Instant::now();
     let response = next.run(request).await;
     // A body that could not be read got no verdict.
-    let verdict = response.extensions().get().copied().unwrap_or(Verdict::Error);
-    metrics.admissions.get_or_create(&[("outcome", verdict_label(verdict))]).inc();
-    metrics.admission_seconds.observe(started.elapsed().as_secs_f64());
+    let verdict = response
+        .extensions()
+        .get()
+        .copied()
+        .unwrap_or(Verdict::Error);
+    metrics
+        .admissions
+        .get_or_create(&[("outcome", verdict_label(verdict))])
+        .inc();
+    metrics
+        .admission_seconds
+        .observe(started.elapsed().as_secs_f64());
     response
 }

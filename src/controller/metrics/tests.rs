@@ -17,19 +17,24 @@ fn census() -> Census {
     let model = catalog::model("a100-80gb").unwrap();
     let (node, mut gpu_node) = assumed::node("a", &model, 0, true);
     let slice = |start: u32, mut rest: Value| {
-        json_patch::merge(&mut rest, &json!({"slice": format!("1g.10gb@{start}"), "memory": "10Gi"}));
+        json_patch::merge(
+            &mut rest,
+            &json!({"slice": format!("1g.10gb@{start}"), "memory": "10Gi"}),
+        );
         rest
     };
     let slices = [
-        slice(0, json!({"uuid": "u", "busy": true, "holders": [{"pod": "private", "peak": "6Gi"}]})),
+        slice(
+            0,
+            json!({"uuid": "u", "busy": true, "holders": [{"pod": "private", "peak": "6Gi"}]}),
+        ),
         slice(1, json!({"uuid": "u"})),
         slice(2, json!({"uuid": "u"})),
         slice(3, json!({"uuid": "u", "unhealthy": "XID 94"})),
         slice(4, json!({"uuid": "u"})),
         slice(5, json!({})),
     ];
-    let whole =
-        json!({"uuid": "u", "memory": "80Gi", "busy": true, "holders": [{"peak": "50Gi"}, {"peak": "50Gi"}]});
+    let whole = json!({"uuid": "u", "memory": "80Gi", "busy": true, "holders": [{"peak": "50Gi"}, {"peak": "50Gi"}]});
     let cards = json!([
         {"uuid": "sliced", "model": model.name, "devices": slices},
         {"uuid": "whole", "model": model.name, "devices": [whole]},
@@ -37,7 +42,8 @@ fn census() -> Census {
     ]);
     gpu_node.status.as_mut().unwrap().cards = from_value(cards).unwrap();
     gpu_node.spec =
-        from_value(json!({"cards": [{"uuid": "sliced", "slices": [], "draining": ["1g.10gb@4"]}]})).unwrap();
+        from_value(json!({"cards": [{"uuid": "sliced", "slices": [], "draining": ["1g.10gb@4"]}]}))
+            .unwrap();
     let pods = [
         ("lab", "mig-3g.40gb", "00:50", None),
         ("lab", "mig-3g.40gb", "00:30", None),
@@ -53,41 +59,89 @@ fn census() -> Census {
         Arc::new(from_value(json!({"metadata": metadata, "spec": {"nodeName": node, "containers": [container]}})).unwrap())
     });
     let nodes = [(Arc::new(node), Arc::new(gpu_node))];
-    Census::take(&nodes, &pods, |pod| pod.metadata.namespace.as_deref() == Some("lab"), NOW.parse().unwrap())
+    Census::take(
+        &nodes,
+        &pods,
+        |pod| pod.metadata.namespace.as_deref() == Some("lab"),
+        NOW.parse().unwrap(),
+    )
 }
 
 fn of_leader(metrics: &Metrics) -> String {
     metrics.errors_of("planner");
     metrics
-        .expose(Present { is_leader: true, certificate_expiry: NOW.parse().ok(), census: Some(census()) })
+        .expose(Present {
+            is_leader: true,
+            certificate_expiry: NOW.parse().ok(),
+            census: Some(census()),
+        })
         .unwrap()
 }
 
 #[track_caller]
 fn assert_has(text: &str, samples: &[&str]) {
     for sample in samples {
-        assert!(text.contains(&format!("\nmigfit_{sample}\n")), "no {sample} in {text}");
+        assert!(
+            text.contains(&format!("\nmigfit_{sample}\n")),
+            "no {sample} in {text}"
+        );
     }
 }
 
 #[test]
 fn devices_and_waits_are_counted_and_no_users_text_becomes_a_label() {
     let text = of_leader(&Metrics::default());
-    let gib = |name: &str, amount: u64| format!(r#"gpu_memory_{name}{{node="a"}} {}"#, amount << 30);
-    assert_has(&text, &[&gib("bytes", 3 * 80), &gib("held_bytes", 10 + 80), &gib("peak_bytes", 6 + 80)]);
-    for (state, count) in [("busy", 1), ("free", 2), ("unhealthy", 1), ("draining", 1), ("unusable", 1)] {
-        assert_has(&text, &[&format!(r#"devices{{node="a",profile="1g.10gb",state="{state}"}} {count}"#)]);
+    let gib =
+        |name: &str, amount: u64| format!(r#"gpu_memory_{name}{{node="a"}} {}"#, amount << 30);
+    assert_has(
+        &text,
+        &[
+            &gib("bytes", 3 * 80),
+            &gib("held_bytes", 10 + 80),
+            &gib("peak_bytes", 6 + 80),
+        ],
+    );
+    for (state, count) in [
+        ("busy", 1),
+        ("free", 2),
+        ("unhealthy", 1),
+        ("draining", 1),
+        ("unusable", 1),
+    ] {
+        assert_has(
+            &text,
+            &[&format!(
+                r#"devices{{node="a",profile="1g.10gb",state="{state}"}} {count}"#
+            )],
+        );
     }
     assert_has(
         &text,
-        &[r#"devices{node="a",profile="whole",state="busy"} 1"#, r#"unhealthy_devices{node="a"} 2"#],
+        &[
+            r#"devices{node="a",profile="whole",state="busy"} 1"#,
+            r#"unhealthy_devices{node="a"} 2"#,
+        ],
     );
-    assert_has(&text, &[r#"nodes{role="serving"} 1"#, r#"nodes{role="measuring"} 0"#]);
-    for (profile, pods, seconds) in
-        [("3g.40gb", 2, 1800), ("unknown", 2, 60), ("whole", 1, 120), ("7g.80gb", 0, 0)]
-    {
-        assert_has(&text, &[&format!(r#"waiting_pods{{profile="{profile}"}} {pods}"#)]);
-        assert_has(&text, &[&format!(r#"longest_wait_seconds{{profile="{profile}"}} {seconds}"#)]);
+    assert_has(
+        &text,
+        &[r#"nodes{role="serving"} 1"#, r#"nodes{role="measuring"} 0"#],
+    );
+    for (profile, pods, seconds) in [
+        ("3g.40gb", 2, 1800),
+        ("unknown", 2, 60),
+        ("whole", 1, 120),
+        ("7g.80gb", 0, 0),
+    ] {
+        assert_has(
+            &text,
+            &[&format!(r#"waiting_pods{{profile="{profile}"}} {pods}"#)],
+        );
+        assert_has(
+            &text,
+            &[&format!(
+                r#"longest_wait_seconds{{profile="{profile}"}} {seconds}"#
+            )],
+        );
     }
     assert!(!text.contains("private"), "{text}");
 }
@@ -95,9 +149,20 @@ fn devices_and_waits_are_counted_and_no_users_text_becomes_a_label() {
 #[test]
 fn counters_start_at_zero_and_an_oom_counts_against_migfit_only_after_a_shrink() {
     let metrics = Metrics::default();
-    let expose =
-        || metrics.expose(Present { is_leader: false, certificate_expiry: None, census: None }).unwrap();
-    let zeroes = ["ooms_after_shrink_total 0", "cpu_fallbacks_total 0", r#"runs_total{outcome="failed"} 0"#];
+    let expose = || {
+        metrics
+            .expose(Present {
+                is_leader: false,
+                certificate_expiry: None,
+                census: None,
+            })
+            .unwrap()
+    };
+    let zeroes = [
+        "ooms_after_shrink_total 0",
+        "cpu_fallbacks_total 0",
+        r#"runs_total{outcome="failed"} 0"#,
+    ];
     assert_has(&expose(), &zeroes);
     for record in [
         json!({"outcome": "OutOfMemory", "setup": {"isShrunk": true}}),
@@ -106,8 +171,11 @@ fn counters_start_at_zero_and_an_oom_counts_against_migfit_only_after_a_shrink()
     ] {
         metrics.count_run(&from_value(record).unwrap());
     }
-    let counts =
-        ["ooms_after_shrink_total 1", "cpu_fallbacks_total 1", r#"runs_total{outcome="out_of_memory"} 2"#];
+    let counts = [
+        "ooms_after_shrink_total 1",
+        "cpu_fallbacks_total 1",
+        r#"runs_total{outcome="out_of_memory"} 2"#,
+    ];
     assert_has(&expose(), &counts);
 }
 
@@ -119,10 +187,20 @@ async fn a_call_that_gets_no_verdict_is_an_error_and_one_of_another_path_is_no_a
         .route("/unread", post(async || ()));
     let webhook = metrics.count_admissions(webhook);
     for path in ["/kept", "/kept", "/unread", "/other"] {
-        webhook.clone().oneshot(Request::post(path).body(Body::empty()).unwrap()).await.unwrap();
+        webhook
+            .clone()
+            .oneshot(Request::post(path).body(Body::empty()).unwrap())
+            .await
+            .unwrap();
     }
-    let (kept, error) = (r#"admissions_total{outcome="kept"} 2"#, r#"admissions_total{outcome="error"} 1"#);
-    assert_has(&of_leader(&metrics), &[kept, error, "admission_duration_seconds_count 3"]);
+    let (kept, error) = (
+        r#"admissions_total{outcome="kept"} 2"#,
+        r#"admissions_total{outcome="error"} 1"#,
+    );
+    assert_has(
+        &of_leader(&metrics),
+        &[kept, error, "admission_duration_seconds_count 3"],
+    );
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -133,9 +211,15 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 /// Each series' name, with the words of its labels and their values.
 fn exposed() -> BTreeMap<String, BTreeSet<String>> {
     let mut series = BTreeMap::<_, BTreeSet<_>>::new();
-    for line in of_leader(&Metrics::default()).lines().filter(|line| !line.starts_with('#')) {
+    for line in of_leader(&Metrics::default())
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+    {
         let mut words = words(line).map(String::from);
-        series.entry(words.next().unwrap()).or_default().extend(words);
+        series
+            .entry(words.next().unwrap())
+            .or_default()
+            .extend(words);
     }
     series
 }
@@ -144,7 +228,10 @@ fn exposed() -> BTreeMap<String, BTreeSet<String>> {
 fn unknown_in(query: &str) -> Vec<&str> {
     const PROMQL: &str = "absent by histogram_quantile increase max min rate sum time";
     let exposed = exposed();
-    let labels: BTreeSet<_> = words(query).filter_map(|word| exposed.get(word)).flatten().collect();
+    let labels: BTreeSet<_> = words(query)
+        .filter_map(|word| exposed.get(word))
+        .flatten()
+        .collect();
     let is_known = |word: &&str| {
         exposed.contains_key(*word)
             || labels.contains(&(*word).to_owned())
@@ -175,9 +262,13 @@ fn the_dashboard_and_the_alerts_name_only_metrics_and_labels_that_exist() {
         let expression = query["expr"].as_str().unwrap();
         assert_eq!(unknown_in(expression), [""; 0], "{expression}");
         // A legend or a message can show only labels that the outermost aggregation keeps.
-        let kept =
-            expression.split_once(" by (").and_then(|(_, rest)| rest.split_once(')')).unwrap_or_default().0;
-        let texts = format!("{} {}", query["legendFormat"], query["annotations"]).replace("$labels.", "");
+        let kept = expression
+            .split_once(" by (")
+            .and_then(|(_, rest)| rest.split_once(')'))
+            .unwrap_or_default()
+            .0;
+        let texts =
+            format!("{} {}", query["legendFormat"], query["annotations"]).replace("$labels.", "");
         let shown = texts
             .split("{{")
             .skip(1)
@@ -193,16 +284,27 @@ fn the_dashboard_and_the_alerts_name_only_metrics_and_labels_that_exist() {
 fn the_manual_lists_every_metric_with_its_labels_and_no_other() {
     let (manual, exposed) = (include_str!("../../../docs/metrics.md"), exposed());
     let family = |name: &str| {
-        ["_bucket", "_sum", "_count"].iter().fold(name, |name, end| name.trim_end_matches(end)).to_owned()
+        ["_bucket", "_sum", "_count"]
+            .iter()
+            .fold(name, |name, end| name.trim_end_matches(end))
+            .to_owned()
     };
-    let named: BTreeSet<_> = words(manual).filter(|word| word.starts_with("migfit_")).map(family).collect();
+    let named: BTreeSet<_> = words(manual)
+        .filter(|word| word.starts_with("migfit_"))
+        .map(family)
+        .collect();
     assert_eq!(named, exposed.keys().map(|name| family(name)).collect());
 
     let text = of_leader(&Metrics::default());
     for name in named {
-        let row = manual.lines().find(|line| line.starts_with(&format!("| `{name}` |"))).expect(&name);
+        let row = manual
+            .lines()
+            .find(|line| line.starts_with(&format!("| `{name}` |")))
+            .expect(&name);
         let sample = text.lines().find(|line| line.starts_with(&name)).unwrap();
-        let labels = sample.split(['{', ',']).filter_map(|pair| Some(pair.split_once('=')?.0));
+        let labels = sample
+            .split(['{', ','])
+            .filter_map(|pair| Some(pair.split_once('=')?.0));
         assert_eq!(
             words(row.split('|').nth(2).unwrap()).collect::<Vec<_>>(),
             labels.collect::<Vec<_>>(),

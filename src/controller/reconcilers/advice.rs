@@ -32,12 +32,25 @@ pub fn advise(workload: &mut GpuWorkload, offers: &Offers) {
         }
     };
     let mut records: Vec<_> = status.history.iter().collect();
-    records.sort_by(|a, b| a.run.size.unwrap_or(0.0).total_cmp(&b.run.size.unwrap_or(0.0)));
+    records.sort_by(|a, b| {
+        a.run
+            .size
+            .unwrap_or(0.0)
+            .total_cmp(&b.run.size.unwrap_or(0.0))
+    });
     let of_size = |records: &[&RunRecord]| {
         let size = records.first().and_then(|record| record.run.size);
-        SizeStatus { size, runs: records.len() as u32, advice: advice(size), times: times(records) }
+        SizeStatus {
+            size,
+            runs: records.len() as u32,
+            advice: advice(size),
+            times: times(records),
+        }
     };
-    status.sizes = records.chunk_by(|a, b| a.run.size == b.run.size).map(of_size).collect();
+    status.sizes = records
+        .chunk_by(|a, b| a.run.size == b.run.size)
+        .map(of_size)
+        .collect();
     status.advice = advice(history.runs.last().and_then(|run| run.size));
     status.framework = history.learned.seen.framework;
     status.observed_generation = workload.metadata.generation;
@@ -45,13 +58,24 @@ pub fn advise(workload: &mut GpuWorkload, offers: &Offers) {
 
 fn times(records: &[&RunRecord]) -> Vec<RunTime> {
     let mut by_profile = BTreeMap::<_, Vec<_>>::new();
-    for record in records.iter().filter(|record| record.run.outcome == Outcome::Succeeded) {
-        let Some((slice, seconds)) = record.slice.as_ref().zip(record.run.seconds) else { continue };
-        by_profile.entry(slice.split(['/', '@']).nth(1).unwrap_or("whole")).or_default().push(seconds);
+    for record in records
+        .iter()
+        .filter(|record| record.run.outcome == Outcome::Succeeded)
+    {
+        let Some((slice, seconds)) = record.slice.as_ref().zip(record.run.seconds) else {
+            continue;
+        };
+        by_profile
+            .entry(slice.split(['/', '@']).nth(1).unwrap_or("whole"))
+            .or_default()
+            .push(seconds);
     }
     let median = |(profile, mut seconds): (&str, Vec<u32>)| {
         seconds.sort_unstable();
-        RunTime { profile: profile.into(), seconds: seconds[seconds.len() / 2] }
+        RunTime {
+            profile: profile.into(),
+            seconds: seconds[seconds.len() / 2],
+        }
     };
     by_profile.into_iter().map(median).collect()
 }
@@ -71,13 +95,19 @@ impl Reconciler for Adviser {
         let mut results = Vec::new();
         for workload in caches.workloads.state_filter(is_behind) {
             let mut workload = GpuWorkload::clone(&workload);
-            advise(&mut workload, &Offers::anywhere(&caches.gpu_nodes_with_nodes()));
+            advise(
+                &mut workload,
+                &Offers::anywhere(&caches.gpu_nodes_with_nodes()),
+            );
             let api = Api::<GpuWorkload>::namespaced(
                 caches.client.clone(),
                 &workload.namespace().unwrap_or_default(),
             );
             results.push(
-                match api.replace_status(&workload.name_any(), &PostParams::default(), &workload).await {
+                match api
+                    .replace_status(&workload.name_any(), &PostParams::default(), &workload)
+                    .await
+                {
                     Err(error) if !matches!(refusal(&error), Some(404 | 409)) => {
                         Err(error).context("cannot write advice")
                     }
@@ -106,10 +136,14 @@ mod tests {
             run(8, "Succeeded", "6Gi", "gpu1/1g.10gb@3", 60),
             run(16, "Succeeded", "30Gi", "gpu1/3g.40gb@4", 90),
         ];
-        let workload = json!({"metadata": {}, "spec": {"minMemory": "12Gi"}, "status": {"history": history}});
+        let workload =
+            json!({"metadata": {}, "spec": {"minMemory": "12Gi"}, "status": {"history": history}});
         let mut workload = serde_json::from_value(workload).unwrap();
         let (node, gpu_node) = assumed::node("a", &catalog::model("a100-80gb").unwrap(), 1, true);
-        advise(&mut workload, &Offers::anywhere(&[(node.into(), gpu_node.into())]));
+        advise(
+            &mut workload,
+            &Offers::anywhere(&[(node.into(), gpu_node.into())]),
+        );
         let sizes = json!(workload.status.unwrap().sizes);
         let resources = [0, 1, 2].map(|index| sizes[index]["advice"]["resource"].as_str().unwrap());
         assert_eq!(
@@ -120,6 +154,9 @@ mod tests {
             sizes[0]["times"],
             json!([{"profile": "1g.10gb", "seconds": 60}, {"profile": "whole", "seconds": 10}])
         );
-        assert_eq!(sizes[2]["advice"]["reason"], "it does not fit: a run ran out of memory on 79.0 GiB");
+        assert_eq!(
+            sizes[2]["advice"]["reason"],
+            "it does not fit: a run ran out of memory on 79.0 GiB"
+        );
     }
 }

@@ -33,12 +33,20 @@ struct Seen {
 
 impl Seen {
     fn in_pods(pods: &[Arc<Pod>], own_namespace: &str) -> Self {
-        Self { with_agent: nodes_with_agent(pods, own_namespace), rejections: rejections(pods) }
+        Self {
+            with_agent: nodes_with_agent(pods, own_namespace),
+            rejections: rejections(pods),
+        }
     }
 
     fn troubled_since<'a>(&'a self, last: &'a Self) -> impl Iterator<Item = &'a String> {
-        let rejected_on = self.rejections.difference(&last.rejections).map(|(node, _)| node);
-        last.with_agent.difference(&self.with_agent).chain(rejected_on)
+        let rejected_on = self
+            .rejections
+            .difference(&last.rejections)
+            .map(|(node, _)| node);
+        last.with_agent
+            .difference(&self.with_agent)
+            .chain(rejected_on)
     }
 }
 
@@ -46,15 +54,25 @@ pub fn nodes_with_agent(pods: &[Arc<Pod>], own_namespace: &str) -> BTreeSet<Stri
     let is_agent = |pod: &&Arc<Pod>| {
         pod.metadata.namespace.as_deref() == Some(own_namespace)
             && pods::is_agent(pod)
-            && pods::container_statuses(pod)
-                .any(|status| status.state.as_ref().is_some_and(|state| state.running.is_some()))
+            && pods::container_statuses(pod).any(|status| {
+                status
+                    .state
+                    .as_ref()
+                    .is_some_and(|state| state.running.is_some())
+            })
     };
-    pods.iter().filter(is_agent).filter_map(|pod| pods::node_name(pod).map(String::from)).collect()
+    pods.iter()
+        .filter(is_agent)
+        .filter_map(|pod| pods::node_name(pod).map(String::from))
+        .collect()
 }
 
 fn rejections(pods: &[Arc<Pod>]) -> BTreeSet<(String, String)> {
     let was_rejected = |pod: &&Arc<Pod>| {
-        pod.status.as_ref().and_then(|status| status.reason.as_deref()) == Some("UnexpectedAdmissionError")
+        pod.status
+            .as_ref()
+            .and_then(|status| status.reason.as_deref())
+            == Some("UnexpectedAdmissionError")
             && !pods::pod_gpus(pod).is_empty()
     };
     pods.iter()
@@ -68,15 +86,25 @@ impl Reconciler for Guard {
 
     async fn pass(&mut self, caches: &Caches) -> Result<()> {
         let now = Seen::in_pods(&caches.pods.state(), &caches.own_namespace);
-        self.owed.retain(|_, since| since.elapsed() < KUBELET_CATCHES_UP);
+        self.owed
+            .retain(|_, since| since.elapsed() < KUBELET_CATCHES_UP);
         if let Some(last) = &self.last {
-            self.owed.extend(now.troubled_since(last).map(|node| (node.clone(), Instant::now())));
+            self.owed.extend(
+                now.troubled_since(last)
+                    .map(|node| (node.clone(), Instant::now())),
+            );
         }
         self.last = Some(now);
         let mut results = Vec::new();
         for (node, gpu_node) in caches.gpu_nodes_with_nodes() {
-            let Some(since) = self.owed.remove(&node.name_any()) else { continue };
-            if gpu_node.status.as_ref().is_some_and(|status| status.is_served(&node)) {
+            let Some(since) = self.owed.remove(&node.name_any()) else {
+                continue;
+            };
+            if gpu_node
+                .status
+                .as_ref()
+                .is_some_and(|status| status.is_served(&node))
+            {
                 results.push(zero_counts(caches, &node).await.inspect_err(|_| {
                     self.owed.insert(node.name_any(), since);
                 }));
@@ -87,14 +115,19 @@ impl Reconciler for Guard {
 }
 
 async fn zero_counts(caches: &Caches, node: &Node) -> Result<()> {
-    let zeroes: pods::Counts = pods::node_gpus(node).into_keys().map(|resource| (resource, 0)).collect();
+    let zeroes: pods::Counts = pods::node_gpus(node)
+        .into_keys()
+        .map(|resource| (resource, 0))
+        .collect();
     if !zeroes.is_empty() {
         tracing::warn!(
             node = node.name_any(),
             "the agent is gone or a pod was rejected; zeroing the device counts"
         );
-        let (nodes, patch) =
-            (Api::<Node>::all(caches.client.clone()), Patch::Merge(pods::counts_patch(&zeroes)));
+        let (nodes, patch) = (
+            Api::<Node>::all(caches.client.clone()),
+            Patch::Merge(pods::counts_patch(&zeroes)),
+        );
         nodes
             .patch_status(&node.name_any(), &PatchParams::default(), &patch)
             .await
@@ -120,7 +153,12 @@ mod tests {
 
     #[test]
     fn a_node_is_troubled_when_its_agent_stops_and_not_for_ever_after() {
-        let troubled = |last, now| seen(now).troubled_since(&seen(last)).cloned().collect::<Vec<_>>();
+        let troubled = |last, now| {
+            seen(now)
+                .troubled_since(&seen(last))
+                .cloned()
+                .collect::<Vec<_>>()
+        };
         assert_eq!(troubled("running", "terminated"), ["a"]);
         assert!(troubled("terminated", "waiting").is_empty());
         assert!(troubled("running", "running").is_empty());

@@ -34,14 +34,21 @@ impl Reconciler for Announcer<'_> {
 
     async fn pass(&mut self, caches: &Caches) -> Result<()> {
         let is_recent = |pod: &k8s_openapi::api::core::v1::Pod| {
-            pod.creation_timestamp().is_some_and(|time| Timestamp::now().duration_since(time.0) < RECENT)
+            pod.creation_timestamp()
+                .is_some_and(|time| Timestamp::now().duration_since(time.0) < RECENT)
         };
         // Writing takes long, and meanwhile a list of the pods would keep each replaced version alive.
-        let recent: Vec<_> =
-            caches.pods.state_filter(is_recent).iter().map(|pod| ObjectRef::from_obj(&**pod)).collect();
+        let recent: Vec<_> = caches
+            .pods
+            .state_filter(is_recent)
+            .iter()
+            .map(|pod| ObjectRef::from_obj(&**pod))
+            .collect();
         for pod in recent.iter().filter_map(|name| caches.pods.get(name)) {
             let pod = &*pod;
-            let Some(decision) = admitted::decision(pod) else { continue };
+            let Some(decision) = admitted::decision(pod) else {
+                continue;
+            };
             let record = admitted::record(pod);
             let namespace = pod.namespace().unwrap_or_default();
             let mut subjects = pod_and_owner(pod);
@@ -49,7 +56,9 @@ impl Reconciler for Announcer<'_> {
                 News::normal("Sized", decision)
             } else {
                 let workloads = record.values().filter_map(|admitted| {
-                    caches.workloads.get(&ObjectRef::new(&admitted.workload).within(&namespace))
+                    caches
+                        .workloads
+                        .get(&ObjectRef::new(&admitted.workload).within(&namespace))
                 });
                 subjects.extend(workloads.map(|workload| workload.object_ref(&())));
                 News::warning("VariablesReplaced", decision)
@@ -69,7 +78,9 @@ impl Reconciler for Announcer<'_> {
         let (mut layouts, mut all_faults) = (HashMap::new(), HashMap::new());
         for gpu_node in caches.gpu_nodes.state() {
             for (_, holder) in gpu_node.status.iter().flat_map(|status| status.holders()) {
-                let Some(pod) = caches.pod(&holder.namespace, &holder.pod, &holder.pod_uid) else { continue };
+                let Some(pod) = caches.pod(&holder.namespace, &holder.pod, &holder.pod_uid) else {
+                    continue;
+                };
                 if let Some(news) = admitted::record(&pod)
                     .get(&holder.container)
                     .and_then(|admitted| full_slice(admitted, holder))
@@ -78,14 +89,24 @@ impl Reconciler for Announcer<'_> {
                 }
             }
             let holder_is_recent = |namespace: &str, name: &str, uid: &str| {
-                caches.pod(namespace, name, uid).is_some_and(|pod| is_recent(&pod))
+                caches
+                    .pod(namespace, name, uid)
+                    .is_some_and(|pod| is_recent(&pod))
             };
             let now = faults(&gpu_node);
-            let of_health = health_news(&self.faults.remove(&gpu_node.name_any()).unwrap_or_default(), &now);
-            let of_health =
-                of_health.into_iter().map(|news| news.on(&gpu_node.resource_version().unwrap_or_default()));
+            let of_health = health_news(
+                &self.faults.remove(&gpu_node.name_any()).unwrap_or_default(),
+                &now,
+            );
+            let of_health = of_health
+                .into_iter()
+                .map(|news| news.on(&gpu_node.resource_version().unwrap_or_default()));
             all_faults.insert(gpu_node.name_any(), now);
-            for news in self.news_of(&gpu_node, &mut layouts, holder_is_recent).into_iter().chain(of_health) {
+            for news in self
+                .news_of(&gpu_node, &mut layouts, holder_is_recent)
+                .into_iter()
+                .chain(of_health)
+            {
                 self.events.tell(node_and_gpu_node(&gpu_node), &news).await;
             }
         }
@@ -96,7 +117,11 @@ impl Reconciler for Announcer<'_> {
 
 impl<'a> Announcer<'a> {
     pub fn new(events: &'a Events) -> Self {
-        Self { events, layouts: HashMap::new(), faults: HashMap::new() }
+        Self {
+            events,
+            layouts: HashMap::new(),
+            faults: HashMap::new(),
+        }
     }
 
     fn news_of(
@@ -105,31 +130,44 @@ impl<'a> Announcer<'a> {
         layouts: &mut HashMap<String, String>,
         is_recent: impl Fn(&str, &str, &str) -> bool,
     ) -> Vec<News> {
-        let Some(status) = &gpu_node.status else { return Vec::new() };
+        let Some(status) = &gpu_node.status else {
+            return Vec::new();
+        };
         let mut all = Vec::new();
         if status.role == Role::Measuring && !status.message.is_empty() {
-            all.push(News::normal("OnlyMeasuring", format!("migfit only measures: {}", status.message)));
+            all.push(News::normal(
+                "OnlyMeasuring",
+                format!("migfit only measures: {}", status.message),
+            ));
         }
         for card in &status.cards {
             let layout = layout(card);
-            if self.layouts.get(&card.uuid).is_some_and(|before| *before != layout) {
+            if self
+                .layouts
+                .get(&card.uuid)
+                .is_some_and(|before| *before != layout)
+            {
                 let version = gpu_node.resource_version().unwrap_or_default();
-                all.push(News::normal("Carved", format!("gpu{} is now {layout}", card.index)).on(&version));
+                all.push(
+                    News::normal("Carved", format!("gpu{} is now {layout}", card.index))
+                        .on(&version),
+                );
             }
             layouts.insert(card.uuid.clone(), layout);
-            all.extend(
-                card.problem
-                    .iter()
-                    .map(|problem| News::warning("DriverRefused", format!("gpu{}: {problem}", card.index))),
-            );
+            all.extend(card.problem.iter().map(|problem| {
+                News::warning("DriverRefused", format!("gpu{}: {problem}", card.index))
+            }));
         }
-        for (label, holder) in
-            status.holders().filter(|(_, holder)| is_recent(&holder.namespace, &holder.pod, &holder.pod_uid))
+        for (label, holder) in status
+            .holders()
+            .filter(|(_, holder)| is_recent(&holder.namespace, &holder.pod, &holder.pod_uid))
         {
-            let news = holder
-                .decision
-                .as_ref()
-                .map(|decision| format!("{}/{} holds {label}. {decision}", holder.namespace, holder.pod));
+            let news = holder.decision.as_ref().map(|decision| {
+                format!(
+                    "{}/{} holds {label}. {decision}",
+                    holder.namespace, holder.pod
+                )
+            });
             all.extend(news.map(|message| News::normal("Holding", message).on(&holder.pod_uid)));
         }
         all
@@ -139,18 +177,30 @@ impl<'a> Announcer<'a> {
 fn faults(gpu_node: &GpuNode) -> BTreeMap<String, String> {
     let cards = gpu_node.status.iter().flat_map(|status| &status.cards);
     let of_card = |card: &CardStatus| {
-        let faults = card.faults().map(|(slice, fault)| (device_label(card.index, slice), fault.clone()));
+        let faults = card
+            .faults()
+            .map(|(slice, fault)| (device_label(card.index, slice), fault.clone()));
         faults.collect::<Vec<_>>()
     };
     cards.flat_map(of_card).collect()
 }
 
 fn health_news(before: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> Vec<News> {
-    let new = now.iter().filter(|(label, fault)| before.get(*label) != Some(fault));
-    let new = new
-        .map(|(label, fault)| News::warning("Unhealthy", format!("{label} takes no new pod, after {fault}")));
+    let new = now
+        .iter()
+        .filter(|(label, fault)| before.get(*label) != Some(fault));
+    let new = new.map(|(label, fault)| {
+        News::warning(
+            "Unhealthy",
+            format!("{label} takes no new pod, after {fault}"),
+        )
+    });
     let is_over = |label: &&String| {
-        !now.contains_key(*label) && label.split('/').next().is_none_or(|card| !now.contains_key(card))
+        !now.contains_key(*label)
+            && label
+                .split('/')
+                .next()
+                .is_none_or(|card| !now.contains_key(card))
     };
     new.chain(
         before
@@ -163,23 +213,35 @@ fn health_news(before: &BTreeMap<String, String>, now: &BTreeMap<String, String>
 
 /// A server can fail requests for want of memory and stay up, so that no exit ever tells of it.
 fn full_slice(admitted: &Admitted, holder: &Holder) -> Option<News> {
-    let Setup { is_server, framework, device, .. } = admitted.setup;
+    let Setup {
+        is_server,
+        framework,
+        device,
+        ..
+    } = admitted.setup;
     // JAX's and TensorFlow's pools, and a server's cache, fill any device.
-    let grows_by_need =
-        framework.is_none_or(|framework| matches!(framework, Framework::Pytorch | Framework::Paddle));
-    let device = device
-        .filter(|device| is_server && grows_by_need && holder.peak >= Some(device.less(CONTEXT_RESERVE)))?;
-    let advice =
-        "If it logs that it is out of memory, raise its migfit.io/memory or its GpuWorkload's minMemory";
+    let grows_by_need = framework
+        .is_none_or(|framework| matches!(framework, Framework::Pytorch | Framework::Paddle));
+    let device = device.filter(|device| {
+        is_server && grows_by_need && holder.peak >= Some(device.less(CONTEXT_RESERVE))
+    })?;
+    let advice = "If it logs that it is out of memory, raise its migfit.io/memory or its GpuWorkload's minMemory";
     Some(News::warning(
         "DeviceFull",
-        format!("container {} has filled its {device}. {advice}", holder.container),
+        format!(
+            "container {} has filled its {device}. {advice}",
+            holder.container
+        ),
     ))
 }
 
 fn layout(card: &CardStatus) -> String {
-    let slices: Vec<_> =
-        card.devices.iter().flat_map(|device| &device.slice).map(ToString::to_string).collect();
+    let slices: Vec<_> = card
+        .devices
+        .iter()
+        .flat_map(|device| &device.slice)
+        .map(ToString::to_string)
+        .collect();
     match (card.mig_enabled, slices.is_empty()) {
         (false, _) => "whole, with MIG off".into(),
         (true, true) => "in MIG mode, with no slices".into(),
@@ -195,16 +257,28 @@ mod tests {
     #[test]
     fn a_server_that_has_filled_its_slice_is_told_unless_its_pool_always_does() {
         let is_told = |framework, is_server, peak| {
-            let setup =
-                Setup { framework: Some(framework), is_server, device: Some(Mib(9728)), ..Setup::default() };
+            let setup = Setup {
+                framework: Some(framework),
+                is_server,
+                device: Some(Mib(9728)),
+                ..Setup::default()
+            };
             full_slice(
-                &Admitted { setup, ..Admitted::default() },
-                &Holder { peak: Some(Mib(peak)), ..Holder::default() },
+                &Admitted {
+                    setup,
+                    ..Admitted::default()
+                },
+                &Holder {
+                    peak: Some(Mib(peak)),
+                    ..Holder::default()
+                },
             )
             .is_some()
         };
         assert!(is_told(Framework::Paddle, true, 8900));
-        assert!(!is_told(Framework::Paddle, true, 8000) && !is_told(Framework::Paddle, false, 8900));
+        assert!(
+            !is_told(Framework::Paddle, true, 8000) && !is_told(Framework::Paddle, false, 8900)
+        );
         assert!(!is_told(Framework::Jax, true, 8900));
     }
 }

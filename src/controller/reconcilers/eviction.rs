@@ -34,10 +34,9 @@ impl Reconciler for Evictor<'_> {
     async fn pass(&mut self, caches: &Caches) -> Result<()> {
         self.asked_at.retain(|_, at| at.elapsed() < ASK_AGAIN_AFTER);
         let mut results = Vec::new();
-        for pod in caches
-            .pods
-            .state_filter(|pod| !pods::is_finished(pod) && pod.metadata.deletion_timestamp.is_none())
-        {
+        for pod in caches.pods.state_filter(|pod| {
+            !pods::is_finished(pod) && pod.metadata.deletion_timestamp.is_none()
+        }) {
             let mut failed = failures::in_pod(&pod)
                 .into_iter()
                 .filter(|(name, ..)| is_stuck(&pod, name, Timestamp::now()));
@@ -60,19 +59,26 @@ fn is_stuck(pod: &Pod, name: &str, now: Timestamp) -> bool {
     let own_policy = pods::containers(pod)
         .find(|container| container.name == name)
         .and_then(|container| container.restart_policy.as_deref());
-    let policy = own_policy.or(pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref()));
+    let policy = own_policy.or(pod
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.restart_policy.as_deref()));
     let status = pods::container_statuses(pod).find(|status| status.name == name);
     let running_since =
         status.and_then(|status| status.state.as_ref()?.running.as_ref()?.started_at.as_ref());
-    policy != Some("Never") && running_since.is_none_or(|since| now.duration_since(since.0) < RECOVERED_AFTER)
+    policy != Some("Never")
+        && running_since.is_none_or(|since| now.duration_since(since.0) < RECOVERED_AFTER)
 }
 
 /// Until it is, a new pod would be given the same slice.
 fn is_recorded(caches: &Caches, pod: &Pod, workload: &str, failure: &Run) -> bool {
-    let workload =
-        caches.workloads.get(&ObjectRef::new(workload).within(&pod.namespace().unwrap_or_default()));
-    let mut records =
-        workload.iter().flat_map(|workload| &workload.status).flat_map(|status| &status.history);
+    let workload = caches
+        .workloads
+        .get(&ObjectRef::new(workload).within(&pod.namespace().unwrap_or_default()));
+    let mut records = workload
+        .iter()
+        .flat_map(|workload| &workload.status)
+        .flat_map(|status| &status.history);
     failure.capacity.is_some()
         && records.any(|record| {
             record.run.outcome == Outcome::OutOfMemory && record.run.capacity >= failure.capacity
@@ -81,12 +87,27 @@ fn is_recorded(caches: &Caches, pod: &Pod, workload: &str, failure: &Run) -> boo
 
 impl<'a> Evictor<'a> {
     pub fn new(events: &'a Events) -> Self {
-        Self { events, asked_at: HashMap::new() }
+        Self {
+            events,
+            asked_at: HashMap::new(),
+        }
     }
 
-    async fn consider(&self, caches: &Caches, cached: &Pod, container: &str, failure: &Run) -> Result<()> {
-        let Some((pod, owner, decision)) = caches.decide_again(cached).await? else { return Ok(()) };
-        let Some(next) = decision.containers.iter().find(|decided| decided.name == container) else {
+    async fn consider(
+        &self,
+        caches: &Caches,
+        cached: &Pod,
+        container: &str,
+        failure: &Run,
+    ) -> Result<()> {
+        let Some((pod, owner, decision)) = caches.decide_again(cached).await? else {
+            return Ok(());
+        };
+        let Some(next) = decision
+            .containers
+            .iter()
+            .find(|decided| decided.name == container)
+        else {
             return Ok(());
         };
         let held = pods::containers(&pod)
@@ -98,17 +119,24 @@ impl<'a> Evictor<'a> {
         let stuck = |why: &str| {
             News::warning(
                 "StuckOutOfMemory",
-                format!("{} restarts on a device that is too small, {why}", pod.name_any()),
+                format!(
+                    "{} restarts on a device that is too small, {why}",
+                    pod.name_any()
+                ),
             )
         };
         let news = if decision.mode != Mode::Enforce || !is_larger {
-            stuck(&format!("and a new pod would get none larger. {}", next.sentence))
+            stuck(&format!(
+                "and a new pod would get none larger. {}",
+                next.sentence
+            ))
         } else if !owner.will_replace {
             stuck(
                 "and no owner would replace it. Delete it and create it again, and it will get a larger one.",
             )
         } else {
-            let api = Api::<Pod>::namespaced(caches.client.clone(), &pod.namespace().unwrap_or_default());
+            let api =
+                Api::<Pod>::namespaced(caches.client.clone(), &pod.namespace().unwrap_or_default());
             let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name_any()},
                 "deleteOptions": {"preconditions": {"uid": pod.uid()}}});
             match api
@@ -122,7 +150,11 @@ impl<'a> Evictor<'a> {
             {
                 Ok(_) => News::normal(
                     "Evicted",
-                    format!("Evicted {}, which ran out of GPU memory. {}", pod.name_any(), next.sentence),
+                    format!(
+                        "Evicted {}, which ran out of GPU memory. {}",
+                        pod.name_any(),
+                        next.sentence
+                    ),
                 ),
                 Err(error) => match refusal(&error) {
                     Some(429) => stuck("and its disruption budget does not let it be evicted yet."),
@@ -144,11 +176,15 @@ mod tests {
     fn only_a_container_that_restarts_and_has_not_recovered_is_stuck() {
         let stuck = |policy: &str, name: &str, state: serde_json::Value| {
             let spec = json!({"restartPolicy": policy, "initContainers": [{"name": "proxy", "restartPolicy": "Always"}], "containers": [{"name": "main"}]});
-            let pod =
-                json!({"spec": spec, "status": {"containerStatuses": [{"name": name, "state": state}]}});
-            is_stuck(&serde_json::from_value(pod).unwrap(), name, "2030-01-01T01:00:00Z".parse().unwrap())
+            let pod = json!({"spec": spec, "status": {"containerStatuses": [{"name": name, "state": state}]}});
+            is_stuck(
+                &serde_json::from_value(pod).unwrap(),
+                name,
+                "2030-01-01T01:00:00Z".parse().unwrap(),
+            )
         };
-        let running = |time: &str| json!({"running": {"startedAt": format!("2030-01-01T{time}:00Z")}});
+        let running =
+            |time: &str| json!({"running": {"startedAt": format!("2030-01-01T{time}:00Z")}});
         assert!(
             stuck("OnFailure", "main", json!({}))
                 && stuck("Always", "main", running("00:59"))

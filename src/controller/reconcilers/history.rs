@@ -32,9 +32,11 @@ pub fn with_run(
     status.total_runs += 1;
     status.leaves_fraction |= record.fell_back_to_cpu && record.setup.fraction.is_some();
     let runs = status.runs();
-    let droppable =
-        sizing::forgettable(&runs).filter(|index| !reported.contains(status.history[*index].id.as_str()));
-    let dropped: Vec<_> = droppable.take(runs.len().saturating_sub(MOST_RUNS)).collect();
+    let droppable = sizing::forgettable(&runs)
+        .filter(|index| !reported.contains(status.history[*index].id.as_str()));
+    let dropped: Vec<_> = droppable
+        .take(runs.len().saturating_sub(MOST_RUNS))
+        .collect();
     for index in dropped.into_iter().rev() {
         status.history.remove(index);
     }
@@ -42,8 +44,13 @@ pub fn with_run(
 }
 
 fn last_used(workload: &GpuWorkload) -> Option<Timestamp> {
-    let ends = workload.status.iter().flat_map(|status| &status.history).filter_map(|record| record.ended);
-    ends.chain(workload.creation_timestamp().map(|time| time.0)).max()
+    let ends = workload
+        .status
+        .iter()
+        .flat_map(|status| &status.history)
+        .filter_map(|record| record.ended);
+    ends.chain(workload.creation_timestamp().map(|time| time.0))
+        .max()
 }
 
 /// Those long unused, and those that a full namespace has used least recently. One with limits is its owner's.
@@ -52,13 +59,22 @@ fn expired(workloads: Vec<Arc<GpuWorkload>>, now: Timestamp) -> Vec<Arc<GpuWorkl
     workloads
         .into_iter()
         .filter(|workload| workload.spec == Default::default())
-        .for_each(|workload| by_namespace.entry(workload.namespace()).or_default().push(workload));
+        .for_each(|workload| {
+            by_namespace
+                .entry(workload.namespace())
+                .or_default()
+                .push(workload)
+        });
     let expired = by_namespace.into_values().flat_map(|mut workloads| {
         workloads.sort_by_cached_key(|workload| std::cmp::Reverse(last_used(workload)));
-        workloads.into_iter().enumerate().filter(|(rank, workload)| {
-            *rank >= MOST_WORKLOADS_IN_A_NAMESPACE
-                || last_used(workload).is_some_and(|used| now.duration_since(used) > EXPIRE_AFTER)
-        })
+        workloads
+            .into_iter()
+            .enumerate()
+            .filter(|(rank, workload)| {
+                *rank >= MOST_WORKLOADS_IN_A_NAMESPACE
+                    || last_used(workload)
+                        .is_some_and(|used| now.duration_since(used) > EXPIRE_AFTER)
+            })
     });
     expired.map(|(_, workload)| workload).collect()
 }
@@ -75,10 +91,16 @@ impl Reconciler for Expiry {
                 caches.client.clone(),
                 &workload.namespace().unwrap_or_default(),
             );
-            let unchanged = Preconditions { resource_version: workload.resource_version(), uid: None };
+            let unchanged = Preconditions {
+                resource_version: workload.resource_version(),
+                uid: None,
+            };
             results.push(
                 match api
-                    .delete(&workload.name_any(), &DeleteParams::default().preconditions(unchanged))
+                    .delete(
+                        &workload.name_any(),
+                        &DeleteParams::default().preconditions(unchanged),
+                    )
                     .await
                 {
                     Err(error) if !matches!(refusal(&error), Some(404 | 409)) => {
@@ -108,7 +130,11 @@ mod tests {
             capacity: Some(Mib(80896)),
             ..Run::default()
         };
-        RunRecord { id: number.to_string(), run, ..RunRecord::default() }
+        RunRecord {
+            id: number.to_string(),
+            run,
+            ..RunRecord::default()
+        }
     }
 
     #[test]
@@ -116,8 +142,12 @@ mod tests {
         let reported = BTreeSet::from(["1"]);
         let mut status = GpuWorkloadStatus::default();
         for number in 0..100 {
-            status =
-                with_run(status, &record(number, if number == 0 { 20000 } else { 1000 }), &reported).unwrap();
+            status = with_run(
+                status,
+                &record(number, if number == 0 { 20000 } else { 1000 }),
+                &reported,
+            )
+            .unwrap();
         }
         assert_eq!(
             (
@@ -134,15 +164,20 @@ mod tests {
     fn the_unused_and_the_surplus_expire() {
         let now: Timestamp = "2030-01-01T00:00:00Z".parse().unwrap();
         let workload = |namespace: &str, hours_ago: i64| {
-            let mut workload = GpuWorkload::new(&format!("{namespace}-{hours_ago}"), Default::default());
+            let mut workload =
+                GpuWorkload::new(&format!("{namespace}-{hours_ago}"), Default::default());
             workload.metadata.namespace = Some(namespace.into());
-            workload.metadata.creation_timestamp = Some(Time(now - SignedDuration::from_hours(hours_ago)));
+            workload.metadata.creation_timestamp =
+                Some(Time(now - SignedDuration::from_hours(hours_ago)));
             Arc::new(workload)
         };
         let all = (0..=500)
             .map(|hours| workload("full", hours))
             .chain([workload("old", 2159), workload("old", 2161)]);
-        let names: Vec<_> = expired(all.collect(), now).iter().map(|workload| workload.name_any()).collect();
+        let names: Vec<_> = expired(all.collect(), now)
+            .iter()
+            .map(|workload| workload.name_any())
+            .collect();
         assert_eq!(names, ["full-500", "old-2161"]);
     }
 }

@@ -46,10 +46,13 @@ impl Reconciler for Backlog<'_> {
                 .into_iter()
                 .for_each(|owner| by_job.entry(&owner.uid).or_default().push(pod));
         }
-        self.settled.retain(|uid, _| by_job.contains_key(uid.as_str()));
+        self.settled
+            .retain(|uid, _| by_job.contains_key(uid.as_str()));
         let (mut results, mut waiting) = (Vec::new(), Vec::new());
         for job in caches.jobs.state() {
-            let own = by_job.get(job.uid().unwrap_or_default().as_str()).map_or(&[][..], Vec::as_slice);
+            let own = by_job
+                .get(job.uid().unwrap_or_default().as_str())
+                .map_or(&[][..], Vec::as_slice);
             if job.annotations().contains_key(RESUME) {
                 results.push(resume(caches, &job, own).await);
             } else if may_remake(&job, own) && own.iter().all(|pod| caches.is_managed(pod)) {
@@ -69,12 +72,19 @@ impl Reconciler for Backlog<'_> {
 }
 
 fn times_remade(job: &Job) -> u32 {
-    job.annotations().get(REMADE).map_or(0, |text| text.parse().unwrap_or(MOST_TIMES))
+    job.annotations()
+        .get(REMADE)
+        .map_or(0, |text| text.parse().unwrap_or(MOST_TIMES))
 }
 
 fn suspension(job: &Job) -> Option<&str> {
-    let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.find(|condition| condition.type_ == "Suspended").map(|condition| condition.status.as_str())
+    let mut conditions = job
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
+    conditions
+        .find(|condition| condition.type_ == "Suspended")
+        .map(|condition| condition.status.as_str())
 }
 
 /// Whether all its pods wait for GPUs, and nothing else decides when it runs.
@@ -82,7 +92,10 @@ fn may_remake(job: &Job, own: &[&Pod]) -> bool {
     let Some(spec) = &job.spec else { return false };
     let is_anothers = spec.suspend == Some(true)
         || suspension(job).is_some() && times_remade(job) == 0
-        || spec.managed_by.as_ref().is_some_and(|manager| manager != "kubernetes.io/job-controller")
+        || spec
+            .managed_by
+            .as_ref()
+            .is_some_and(|manager| manager != "kubernetes.io/job-controller")
         || job
             .owner_references()
             .iter()
@@ -96,24 +109,41 @@ fn may_remake(job: &Job, own: &[&Pod]) -> bool {
 
 /// By the stock scheduler: another one may have a queue of its own.
 fn is_turned_away(pod: &Pod) -> bool {
-    let scheduler = pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref());
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let scheduler = pod
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.scheduler_name.as_deref());
+    let mut conditions = pod
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
     pods::is_waiting(pod)
         && scheduler.is_none_or(|name| name == "default-scheduler")
         && conditions.any(|condition| condition.reason.as_deref() == Some("Unschedulable"))
-        && pod.status.as_ref().is_none_or(|status| status.nominated_node_name.is_none())
+        && pod
+            .status
+            .as_ref()
+            .is_none_or(|status| status.nominated_node_name.is_none())
 }
 
 /// What each container's history calls for. While that stays the same, the pod need not be read again.
 fn evidence(caches: &Caches, pod: &Pod, offers: &Offers) -> Vec<Option<Resource>> {
     let namespace = pod.namespace().unwrap_or_default();
     let advice = admitted::record(pod).into_values().flat_map(|admitted| {
-        let workload = caches.workloads.get(&ObjectRef::new(&admitted.workload).within(&namespace));
-        let runs =
-            workload.as_ref().and_then(|workload| Some(workload.status.as_ref()?.runs())).unwrap_or_default();
+        let workload = caches
+            .workloads
+            .get(&ObjectRef::new(&admitted.workload).within(&namespace));
+        let runs = workload
+            .as_ref()
+            .and_then(|workload| Some(workload.status.as_ref()?.runs()))
+            .unwrap_or_default();
         [false, true].map(|is_retried| {
             let spec = &workload.as_ref()?.spec;
-            limits::advised(spec, sizing::need(&runs, &spec.query(admitted.size, 1.0, is_retried)), offers)
+            limits::advised(
+                spec,
+                sizing::need(&runs, &spec.query(admitted.size, 1.0, is_retried)),
+                offers,
+            )
         })
     });
     advice.collect()
@@ -121,7 +151,10 @@ fn evidence(caches: &Caches, pod: &Pod, offers: &Offers) -> Vec<Option<Resource>
 
 impl<'a> Backlog<'a> {
     pub fn new(events: &'a Events) -> Self {
-        Self { events, settled: HashMap::new() }
+        Self {
+            events,
+            settled: HashMap::new(),
+        }
     }
 
     async fn review(
@@ -131,7 +164,10 @@ impl<'a> Backlog<'a> {
         cached: &Pod,
         offers: &Offers<'_>,
     ) -> Result<()> {
-        let (uid, evidence) = (job.uid().unwrap_or_default(), evidence(caches, cached, offers));
+        let (uid, evidence) = (
+            job.uid().unwrap_or_default(),
+            evidence(caches, cached, offers),
+        );
         let is_unmeasured = !evidence.is_empty() && evidence.iter().all(Option::is_none);
         if is_unmeasured || self.settled.get(&uid) == Some(&evidence) {
             return Ok(());
@@ -145,19 +181,29 @@ impl<'a> Backlog<'a> {
             container.and_then(|container| pods::container_gpus(container).into_keys().next())
                 != decided.given
         };
-        let Some(changed) =
-            decision.containers.iter().find(differs).filter(|_| decision.mode == Mode::Enforce)
+        let Some(changed) = decision
+            .containers
+            .iter()
+            .find(differs)
+            .filter(|_| decision.mode == Mode::Enforce)
         else {
             self.settled.insert(uid, evidence);
             return Ok(());
         };
         let times = (times_remade(job) + 1).to_string();
-        if is_turned_away(&pod) && patch(caches, job, json!({RESUME: "true", REMADE: times}), true).await? {
+        if is_turned_away(&pod)
+            && patch(caches, job, json!({RESUME: "true", REMADE: times}), true).await?
+        {
             let message = format!(
                 "Suspended for a moment, so that its waiting pods are made again. {}",
                 changed.sentence
             );
-            self.events.tell([job.object_ref(&())], &News::normal("Resizing", message).on(&times)).await;
+            self.events
+                .tell(
+                    [job.object_ref(&())],
+                    &News::normal("Resizing", message).on(&times),
+                )
+                .await;
         }
         Ok(())
     }
@@ -165,14 +211,18 @@ impl<'a> Backlog<'a> {
 
 /// Only once its pods are gone: one that ends after the Job is resumed would count as failed.
 async fn resume(caches: &Caches, job: &Job, own: &[&Pod]) -> Result<()> {
-    let is_suspended = job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true));
+    let is_suspended = job
+        .spec
+        .as_ref()
+        .is_some_and(|spec| spec.suspend == Some(true));
     let status = job.status.clone().unwrap_or_default();
     let has_ended = status
         .conditions
         .iter()
         .flatten()
         .any(|condition| ["Complete", "Failed"].contains(&condition.type_.as_str()));
-    let is_still = suspension(job) == Some("True") && own.is_empty() && status.active.unwrap_or(0) == 0;
+    let is_still =
+        suspension(job) == Some("True") && own.is_empty() && status.active.unwrap_or(0) == 0;
     if is_still || has_ended || !is_suspended {
         patch(caches, job, json!({RESUME: null}), false).await?;
     }
@@ -184,9 +234,14 @@ async fn patch(caches: &Caches, job: &Job, annotations: Value, suspend: bool) ->
     let api = Api::<Job>::namespaced(caches.client.clone(), &job.namespace().unwrap_or_default());
     let metadata = json!({"resourceVersion": job.resource_version(), "annotations": annotations});
     let patch = Patch::Merge(json!({"metadata": metadata, "spec": {"suspend": suspend}}));
-    match api.patch(&job.name_any(), &PatchParams::default(), &patch).await {
+    match api
+        .patch(&job.name_any(), &PatchParams::default(), &patch)
+        .await
+    {
         Err(error) if matches!(refusal(&error), Some(404 | 409)) => Ok(false),
-        result => result.map(|_| true).context("cannot suspend or resume a Job"),
+        result => result
+            .map(|_| true)
+            .context("cannot suspend or resume a Job"),
     }
 }
 
@@ -207,9 +262,13 @@ mod tests {
             let mut base = json!({"spec": {}});
             json_patch::merge(&mut pod, &change);
             json_patch::merge(&mut base, &job);
-            may_remake(&from_value(base).unwrap(), &[&waiting, &from_value(pod).unwrap()])
+            may_remake(
+                &from_value(base).unwrap(),
+                &[&waiting, &from_value(pod).unwrap()],
+            )
         };
-        let owned = |kind| json!({"metadata": {"ownerReferences": [{"kind": kind, "controller": true}]}});
+        let owned =
+            |kind| json!({"metadata": {"ownerReferences": [{"kind": kind, "controller": true}]}});
         let resumed = json!({"conditions": [{"type": "Suspended", "status": "False"}]});
         for job in [
             json!({}),

@@ -69,28 +69,52 @@ impl Reconciler for Recorder<'_> {
 }
 
 fn finished(gpu_node: &GpuNode) -> impl Iterator<Item = &FinishedRun> {
-    gpu_node.status.iter().flat_map(|status| &status.finished_runs)
+    gpu_node
+        .status
+        .iter()
+        .flat_map(|status| &status.finished_runs)
 }
 
 /// From running containers, and then from finished ones, whose peaks are final.
 async fn annotate_pods(caches: &Caches, gpu_node: &GpuNode) -> Result<()> {
     let mut by_pod = BTreeMap::<_, Vec<Usage>>::new();
     for (slice, holder) in gpu_node.status.iter().flat_map(|status| status.holders()) {
-        let usages = by_pod.entry((&holder.namespace, &holder.pod, &holder.pod_uid)).or_default();
-        match usages.iter_mut().find(|usage| usage.container == holder.container) {
+        let usages = by_pod
+            .entry((&holder.namespace, &holder.pod, &holder.pod_uid))
+            .or_default();
+        match usages
+            .iter_mut()
+            .find(|usage| usage.container == holder.container)
+        {
             Some(usage) => {
-                (usage.slice, usage.peak) = (format!("{} {slice}", usage.slice), usage.peak.max(holder.peak))
+                (usage.slice, usage.peak) = (
+                    format!("{} {slice}", usage.slice),
+                    usage.peak.max(holder.peak),
+                )
             }
-            None => usages.push(Usage { container: &holder.container, slice, peak: holder.peak }),
+            None => usages.push(Usage {
+                container: &holder.container,
+                slice,
+                peak: holder.peak,
+            }),
         }
     }
-    for FinishedRun { namespace, pod_uid, record, .. } in finished(gpu_node) {
+    for FinishedRun {
+        namespace,
+        pod_uid,
+        record,
+        ..
+    } in finished(gpu_node)
+    {
         let usage = record.slice.clone().map(|slice| Usage {
             container: &record.container,
             slice,
             peak: record.run.peak,
         });
-        by_pod.entry((namespace, &record.pod, pod_uid)).or_default().extend(usage);
+        by_pod
+            .entry((namespace, &record.pod, pod_uid))
+            .or_default()
+            .extend(usage);
     }
     let mut results = Vec::new();
     for ((namespace, name, uid), usages) in by_pod {
@@ -118,19 +142,28 @@ impl<'a> Recorder<'a> {
             return Ok(());
         }
         let api = Api::<GpuWorkload>::namespaced(caches.client.clone(), &run.namespace);
-        let mut workload = match api.get_opt(&run.workload).await.context("cannot read a GpuWorkload")? {
+        let mut workload = match api
+            .get_opt(&run.workload)
+            .await
+            .context("cannot read a GpuWorkload")?
+        {
             Some(workload) => workload,
             None => match api
-                .create(&PostParams::default(), &GpuWorkload::new(&run.workload, GpuWorkloadSpec::default()))
+                .create(
+                    &PostParams::default(),
+                    &GpuWorkload::new(&run.workload, GpuWorkloadSpec::default()),
+                )
                 .await
             {
                 Err(error) if namespace_is_gone(&error) => return Ok(()),
                 created => created.context("cannot create a GpuWorkload")?,
             },
         };
-        if let Some(status) =
-            history::with_run(workload.status.take().unwrap_or_default(), &run.record, reported)
-        {
+        if let Some(status) = history::with_run(
+            workload.status.take().unwrap_or_default(),
+            &run.record,
+            reported,
+        ) {
             workload.status = Some(status);
             advice::advise(&mut workload, offers);
             // This carries the version that was read, so of two leaders only one succeeds.
@@ -140,12 +173,21 @@ impl<'a> Recorder<'a> {
             self.metrics.count_run(&run.record);
         }
         let pod = caches.pod(&run.namespace, &run.record.pod, &run.pod_uid);
-        let subjects = pod.iter().flat_map(|pod| pod_and_owner(pod)).chain([workload.object_ref(&())]);
-        self.events.tell(subjects, &news(&run.record, &run.record.pod, offers)).await;
+        let subjects = pod
+            .iter()
+            .flat_map(|pod| pod_and_owner(pod))
+            .chain([workload.object_ref(&())]);
+        self.events
+            .tell(subjects, &news(&run.record, &run.record.pod, offers))
+            .await;
         self.events
             .tell(
                 node_and_gpu_node(gpu_node),
-                &news(&run.record, &format!("{}/{}", run.namespace, run.record.pod), offers),
+                &news(
+                    &run.record,
+                    &format!("{}/{}", run.namespace, run.record.pod),
+                    offers,
+                ),
             )
             .await;
         Ok(())

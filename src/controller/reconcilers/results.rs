@@ -30,15 +30,27 @@ fn changes(pod: &Pod, usages: &[Usage]) -> BTreeMap<&'static str, String> {
         let text = if record.len() == 1 {
             new.into_iter().next_back()?.1
         } else {
-            let kept = old.iter().flat_map(|text| text.split(", ")).filter_map(|pair| pair.split_once('='));
-            let pairs: BTreeMap<_, _> =
-                kept.map(|(name, value)| (name, value.to_owned())).chain(new).collect();
-            pairs.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(", ")
+            let kept = old
+                .iter()
+                .flat_map(|text| text.split(", "))
+                .filter_map(|pair| pair.split_once('='));
+            let pairs: BTreeMap<_, _> = kept
+                .map(|(name, value)| (name, value.to_owned()))
+                .chain(new)
+                .collect();
+            pairs
+                .iter()
+                .map(|(name, value)| format!("{name}={value}"))
+                .collect::<Vec<_>>()
+                .join(", ")
         };
         (!text.is_empty() && old != Some(&text)).then_some((key, text))
     };
     let slice = merged(names::SLICE, &|usage| Some(usage.slice.clone()));
-    slice.into_iter().chain(merged(names::PEAK, &|usage| usage.peak.map(Mib::quantity))).collect()
+    slice
+        .into_iter()
+        .chain(merged(names::PEAK, &|usage| usage.peak.map(Mib::quantity)))
+        .collect()
 }
 
 pub async fn annotate(client: &Client, pod: &Pod, usages: &[Usage<'_>]) -> Result<()> {
@@ -49,7 +61,10 @@ pub async fn annotate(client: &Client, pod: &Pod, usages: &[Usage<'_>]) -> Resul
     let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap_or_default());
     // With the UID in it, the patch cannot land on a later pod of the same name.
     let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid(), "annotations": changes}}));
-    match api.patch(&pod.name_any(), &PatchParams::default(), &patch).await {
+    match api
+        .patch(&pod.name_any(), &PatchParams::default(), &patch)
+        .await
+    {
         // The pod is gone, or some policy forbids the change.
         Err(error) if !matches!(refusal(&error), Some(400 | 403 | 404 | 409 | 422)) => {
             Err(error).context("cannot annotate a pod")
@@ -64,17 +79,30 @@ mod tests {
 
     fn peak_after(record: &str, old: &str) -> Option<String> {
         let pod = json!({"metadata": {"annotations": {names::ADMITTED: record, names::PEAK: old}}});
-        let usage = Usage { container: "b", slice: "gpu0".into(), peak: Some(Mib(7)) };
+        let usage = Usage {
+            container: "b",
+            slice: "gpu0".into(),
+            peak: Some(Mib(7)),
+        };
         changes(&serde_json::from_value(pod).unwrap(), &[usage]).remove(names::PEAK)
     }
 
     #[test]
     fn several_containers_share_one_annotation() {
-        let (one, two) =
-            (r#"{"b": {"workload": "w"}}"#, r#"{"a": {"workload": "w"}, "b": {"workload": "w"}}"#);
+        let (one, two) = (
+            r#"{"b": {"workload": "w"}}"#,
+            r#"{"a": {"workload": "w"}, "b": {"workload": "w"}}"#,
+        );
         assert_eq!(peak_after(one, "1Mi").as_deref(), Some("7Mi"));
         assert_eq!(peak_after(one, "7Mi"), None);
-        assert_eq!(peak_after(two, "a=1Mi, b=2Mi").as_deref(), Some("a=1Mi, b=7Mi"));
-        assert_eq!(peak_after("{}", ""), None, "a pod that migfit did not admit is left alone");
+        assert_eq!(
+            peak_after(two, "a=1Mi, b=2Mi").as_deref(),
+            Some("a=1Mi, b=7Mi")
+        );
+        assert_eq!(
+            peak_after("{}", ""),
+            None,
+            "a pod that migfit did not admit is left alone"
+        );
     }
 }

@@ -16,14 +16,23 @@ pub fn news(record: &RunRecord, pod: &str, offers: &Offers) -> News {
     };
     let story = format!("{pod} {ending}{}", usage(record).unwrap_or_default());
     let news = match run.outcome {
-        Outcome::OutOfMemory if run.capacity.is_some_and(|capacity| offers.has_none_above(capacity)) => {
-            News::warning("DoesNotFit", format!("{story}. It does not fit: the cluster has no larger device"))
+        Outcome::OutOfMemory
+            if run
+                .capacity
+                .is_some_and(|capacity| offers.has_none_above(capacity)) =>
+        {
+            News::warning(
+                "DoesNotFit",
+                format!("{story}. It does not fit: the cluster has no larger device"),
+            )
         }
         Outcome::OutOfMemory => News::warning("OutOfGpuMemory", story),
         _ if run.peak.is_some() => News::normal("Measured", story),
         _ if record.fell_back_to_cpu => {
             let remedy = match record.setup.fraction {
-                Some(_) => "Its script may set the other fraction variable, so later pods are given neither",
+                Some(_) => {
+                    "Its script may set the other fraction variable, so later pods are given neither"
+                }
                 None => "Look in its log for a Jax plugin configuration error",
             };
             News::warning(
@@ -42,11 +51,28 @@ pub fn news(record: &RunRecord, pod: &str, offers: &Offers) -> News {
 }
 
 fn usage(RunRecord { run, slice, .. }: &RunRecord) -> Option<String> {
-    let used = if run.reserved { "reserved" } else { "peaked at" };
-    let inside = run.probed.map(|Probed { live_peak, pool, fragmentation, .. }| {
-        let gap = if run.reserved { "unused" } else { "fragmentation" };
-        format!("; its pool of {pool} held {live_peak} of live data, and {fragmentation} was {gap}")
-    });
+    let used = if run.reserved {
+        "reserved"
+    } else {
+        "peaked at"
+    };
+    let inside = run.probed.map(
+        |Probed {
+             live_peak,
+             pool,
+             fragmentation,
+             ..
+         }| {
+            let gap = if run.reserved {
+                "unused"
+            } else {
+                "fragmentation"
+            };
+            format!(
+                "; its pool of {pool} held {live_peak} of live data, and {fragmentation} was {gap}"
+            )
+        },
+    );
     Some(format!(
         " on {}, and {used} {} of {}{}",
         slice.as_ref()?,

@@ -78,25 +78,39 @@ async fn mutate<S: Source>(
     State(source): State<Arc<S>>,
     Json(Review { request }): Json<Review>,
 ) -> (Extension<Verdict>, Json<Value>) {
-    let answer = AssertUnwindSafe(answer(&*source, &request)).catch_unwind().await;
-    let answer = answer.unwrap_or_else(|_| Err(anyhow!("an internal error"))).unwrap_or_else(|error| {
-        tracing::warn!(
-            namespace = request.namespace,
-            error = format!("{error:#}"),
-            "admitted a pod unchanged"
-        );
-        let verdict = if error.is::<BadInput>() { Verdict::BadInput } else { Verdict::Error };
-        Answer { verdict, warnings: vec![format!("left the pod unchanged: {error:#}")], ..Answer::default() }
-    });
-    let warnings: Vec<_> =
-        answer.warnings.iter().map(|text| crate::text::one_line(&format!("migfit: {text}"), 400)).collect();
+    let answer = AssertUnwindSafe(answer(&*source, &request))
+        .catch_unwind()
+        .await;
+    let answer = answer
+        .unwrap_or_else(|_| Err(anyhow!("an internal error")))
+        .unwrap_or_else(|error| {
+            tracing::warn!(
+                namespace = request.namespace,
+                error = format!("{error:#}"),
+                "admitted a pod unchanged"
+            );
+            let verdict = if error.is::<BadInput>() {
+                Verdict::BadInput
+            } else {
+                Verdict::Error
+            };
+            Answer {
+                verdict,
+                warnings: vec![format!("left the pod unchanged: {error:#}")],
+                ..Answer::default()
+            }
+        });
+    let warnings: Vec<_> = answer
+        .warnings
+        .iter()
+        .map(|text| crate::text::one_line(&format!("migfit: {text}"), 400))
+        .collect();
     let mut response = json!({"uid": request.uid, "allowed": true, "warnings": warnings});
     if !answer.patch.is_empty() {
         response["patchType"] = "JSONPatch".into();
         response["patch"] = json!(ByteString(json!(answer.patch).to_string().into_bytes()));
     }
-    let review =
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
     (Extension(answer.verdict), Json(review))
 }
 
@@ -111,16 +125,33 @@ async fn answer(source: &impl Source, request: &Request) -> Result<Answer> {
         return Ok(Answer::default());
     }
     let facts = tokio::time::timeout(PATIENCE, source.facts(&request.namespace, &pod)).await;
-    let admission = admit(&request.object, &pod, &facts.context("the API server was slow")??)?;
+    let admission = admit(
+        &request.object,
+        &pod,
+        &facts.context("the API server was slow")??,
+    )?;
     let verdict = match &admission.decision.containers[..] {
         [] => Verdict::Ignored,
-        containers if containers.iter().any(|container| container.admitted.request.is_some()) => {
+        containers
+            if containers
+                .iter()
+                .any(|container| container.admitted.request.is_some()) =>
+        {
             Verdict::Rewritten
         }
         _ => Verdict::Kept,
     };
-    let warnings = admission.decision.warnings.into_iter().chain(unknown_fields).collect();
-    Ok(Answer { verdict, patch: json_patch::diff(&request.object, &admission.pod), warnings })
+    let warnings = admission
+        .decision
+        .warnings
+        .into_iter()
+        .chain(unknown_fields)
+        .collect();
+    Ok(Answer {
+        verdict,
+        patch: json_patch::diff(&request.object, &admission.pod),
+        warnings,
+    })
 }
 
 #[cfg(test)]
@@ -154,9 +185,13 @@ mod tests {
     }
 
     async fn send(body: String) -> (StatusCode, Option<Verdict>) {
-        let request =
-            Request::post("/mutate").header("content-type", "application/json").body(Body::from(body));
-        let response = router(Arc::new(Assumed)).oneshot(request.unwrap()).await.unwrap();
+        let request = Request::post("/mutate")
+            .header("content-type", "application/json")
+            .body(Body::from(body));
+        let response = router(Arc::new(Assumed))
+            .oneshot(request.unwrap())
+            .await
+            .unwrap();
         (response.status(), response.extensions().get().copied())
     }
 
@@ -164,21 +199,45 @@ mod tests {
     async fn a_body_of_4_mib_is_read_and_one_byte_more_is_refused() {
         let review = review("lab", json!({}), "1");
         let padded = |length: usize| review.clone() + &" ".repeat(length - review.len());
-        assert_eq!(send(padded(4 << 20)).await, (StatusCode::OK, Some(Verdict::Rewritten)));
-        assert_eq!(send(padded((4 << 20) + 1)).await, (StatusCode::PAYLOAD_TOO_LARGE, None));
+        assert_eq!(
+            send(padded(4 << 20)).await,
+            (StatusCode::OK, Some(Verdict::Rewritten))
+        );
+        assert_eq!(
+            send(padded((4 << 20) + 1)).await,
+            (StatusCode::PAYLOAD_TOO_LARGE, None)
+        );
     }
 
     #[tokio::test]
     async fn each_answer_says_what_became_of_the_pod() {
         for (namespace, metadata, gpus, verdict) in [
             ("lab", json!({}), "2", Verdict::Kept),
-            ("lab", json!({"labels": {"migfit.io/mode": "measure"}}), "1", Verdict::Kept),
-            ("lab", json!({"labels": {"migfit.io/mode": "off"}}), "1", Verdict::Ignored),
+            (
+                "lab",
+                json!({"labels": {"migfit.io/mode": "measure"}}),
+                "1",
+                Verdict::Kept,
+            ),
+            (
+                "lab",
+                json!({"labels": {"migfit.io/mode": "off"}}),
+                "1",
+                Verdict::Ignored,
+            ),
             ("own", json!({}), "1", Verdict::Ignored),
-            ("lab", json!({"annotations": {"migfit.io/memory": "8GB"}}), "1", Verdict::BadInput),
+            (
+                "lab",
+                json!({"annotations": {"migfit.io/memory": "8GB"}}),
+                "1",
+                Verdict::BadInput,
+            ),
             ("unreadable", json!({}), "1", Verdict::Error),
         ] {
-            assert_eq!(send(review(namespace, metadata, gpus)).await, (StatusCode::OK, Some(verdict)));
+            assert_eq!(
+                send(review(namespace, metadata, gpus)).await,
+                (StatusCode::OK, Some(verdict))
+            );
         }
     }
 }

@@ -51,13 +51,23 @@ impl<'a> Keeper<'a> {
         is_leader: watch::Receiver<bool>,
         publish: watch::Sender<Option<Served>>,
     ) -> Self {
-        let (secrets, configurations) =
-            (Api::namespaced(client.clone(), &settings.namespace), Api::all(client));
+        let (secrets, configurations) = (
+            Api::namespaced(client.clone(), &settings.namespace),
+            Api::all(client),
+        );
         let bell = Bell::default();
         let (for_secret, for_configuration) = (bell.clone(), bell.clone());
-        let secret_name = settings.certificate_secret.as_ref().unwrap_or(&settings.name);
+        let secret_name = settings
+            .certificate_secret
+            .as_ref()
+            .unwrap_or(&settings.name);
         Self {
-            secret: follow(secrets.clone(), named(secret_name), |_| {}, move |_, _| for_secret.ring()),
+            secret: follow(
+                secrets.clone(),
+                named(secret_name),
+                |_| {},
+                move |_, _| for_secret.ring(),
+            ),
             configuration: follow(
                 configurations.clone(),
                 named(&settings.name),
@@ -80,18 +90,29 @@ impl<'a> Keeper<'a> {
         loop {
             changes.wait(Duration::from_secs(1)).await;
             if let Err(error) = self.pass().await {
-                tracing::warn!(error = format!("{error:#}"), "cannot keep the certificate; trying again");
+                tracing::warn!(
+                    error = format!("{error:#}"),
+                    "cannot keep the certificate; trying again"
+                );
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }
     }
 
     async fn pass(&mut self) -> Result<()> {
-        let Some(configuration) = self.configuration.find(|_| true).filter(|_| is_warm(&self.secret)) else {
+        let Some(configuration) = self
+            .configuration
+            .find(|_| true)
+            .filter(|_| is_warm(&self.secret))
+        else {
             return Ok(());
         };
-        let webhook =
-            configuration.webhooks.iter().flatten().next().context("the webhook configuration is empty")?;
+        let webhook = configuration
+            .webhooks
+            .iter()
+            .flatten()
+            .next()
+            .context("the webhook configuration is empty")?;
         let trusted = webhook.client_config.ca_bundle.clone().unwrap_or_default();
         let Some(secret) = self.secret.find(|_| true) else {
             self.wait_because("its Secret does not exist".into());
@@ -118,7 +139,10 @@ impl<'a> Keeper<'a> {
         self.last_obstacle.clear();
         if self.serving.as_ref() != Some(certificate) {
             tokio::time::sleep(PROPAGATION).await;
-            let served = Served { config: certificate.server_config()?, expiry: certificate.expiry()? };
+            let served = Served {
+                config: certificate.server_config()?,
+                expiry: certificate.expiry()?,
+            };
             tracing::info!(expiry = %served.expiry, "serving a new certificate");
             self.publish.send_replace(Some(served));
             self.serving = Some(certificate.clone());
@@ -126,7 +150,12 @@ impl<'a> Keeper<'a> {
         Ok(())
     }
 
-    async fn keep_own(&mut self, secret: &Secret, webhook: &str, trusted: &ByteString) -> Result<()> {
+    async fn keep_own(
+        &mut self,
+        secret: &Secret,
+        webhook: &str,
+        trusted: &ByteString,
+    ) -> Result<()> {
         let certificates = Certificates::from_secret(&secret.data.clone().unwrap_or_default());
         if let Some(newest) = certificates.newest_trusted_by(trusted) {
             self.take_up(newest).await?;
@@ -136,14 +165,26 @@ impl<'a> Keeper<'a> {
         if self.serving.is_some() && !*self.is_leader.borrow() {
             return Ok(());
         }
-        let Settings { name, namespace, certificate_lifetime, .. } = self.settings;
+        let Settings {
+            name,
+            namespace,
+            certificate_lifetime,
+            ..
+        } = self.settings;
         if let Some(renewed) = certificates.renewed(
             &format!("{name}.{namespace}.svc"),
             jiff::Timestamp::now(),
             *certificate_lifetime,
         )? {
-            let secret = Secret { data: Some(renewed.to_secret()), ..secret.clone() };
-            match self.secrets.replace(name, &PostParams::default(), &secret).await {
+            let secret = Secret {
+                data: Some(renewed.to_secret()),
+                ..secret.clone()
+            };
+            match self
+                .secrets
+                .replace(name, &PostParams::default(), &secret)
+                .await
+            {
                 // Another replica was first.
                 Err(error) if refusal(&error) == Some(409) => {}
                 written => drop(written.context("cannot write the Secret")?),
@@ -155,10 +196,16 @@ impl<'a> Keeper<'a> {
     }
 
     async fn trust(&self, webhook: &str, bundle: ByteString) -> Result<()> {
-        let patch =
-            Patch::Strategic(json!({"webhooks": [{"name": webhook, "clientConfig": {"caBundle": bundle}}]}));
-        let patched = self.configurations.patch(&self.settings.name, &PatchParams::default(), &patch).await;
-        patched.map(drop).context("cannot write the webhook configuration")
+        let patch = Patch::Strategic(
+            json!({"webhooks": [{"name": webhook, "clientConfig": {"caBundle": bundle}}]}),
+        );
+        let patched = self
+            .configurations
+            .patch(&self.settings.name, &PatchParams::default(), &patch)
+            .await;
+        patched
+            .map(drop)
+            .context("cannot write the webhook configuration")
     }
 }
 
@@ -168,7 +215,11 @@ pub async fn serve(
     router: axum::Router,
     mut served: watch::Receiver<Option<Served>>,
 ) -> Result<()> {
-    let first = served.wait_for(Option::is_some).await?.clone().context("no certificate")?;
+    let first = served
+        .wait_for(Option::is_some)
+        .await?
+        .clone()
+        .context("no certificate")?;
     let config = RustlsConfig::from_config(first.config);
     let reloaded = config.clone();
     tokio::spawn(async move {

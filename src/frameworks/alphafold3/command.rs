@@ -32,15 +32,22 @@ fn flag_name(word: &str) -> Option<&str> {
 }
 
 fn names_script(words: &[String]) -> bool {
-    words.iter().any(|word| word.ends_with(SCRIPT) || word == "run_alphafold")
+    words
+        .iter()
+        .any(|word| word.ends_with(SCRIPT) || word == "run_alphafold")
 }
 
 impl Call {
     /// A wrapper, or the image's entry point, is known by the flags that it is given.
     fn is_one(words: &[String]) -> bool {
         let is_ours = |name: &str| {
-            ["run_inference", "run_data_pipeline", "json_path", "input_dir"]
-                .contains(&name.trim_start_matches("no"))
+            [
+                "run_inference",
+                "run_data_pipeline",
+                "json_path",
+                "input_dir",
+            ]
+            .contains(&name.trim_start_matches("no"))
         };
         names_script(words) || words.iter().filter_map(|word| flag_name(word)).any(is_ours)
     }
@@ -56,7 +63,8 @@ impl Call {
 
     /// Whether this word could stand for any flags.
     fn is_opaque(&self, index: usize) -> bool {
-        let is_path = |word: &str| !word.contains('=') && (word.ends_with("_path") || word.ends_with("_dir"));
+        let is_path =
+            |word: &str| !word.contains('=') && (word.ends_with("_path") || word.ends_with("_dir"));
         let word = &self.0[index];
         flag_name(word) == Some("flagfile")
             || word.starts_with('$') && index > 0 && !is_path(&self.0[index - 1])
@@ -65,7 +73,9 @@ impl Call {
     /// The last mention wins. Absent where a flag file or a variable has the last word.
     fn switch(&self, name: &str, default: bool) -> Option<bool> {
         for (index, word) in self.0.iter().enumerate().rev() {
-            let value = word.split_once('=').map(|(_, value)| value.to_ascii_lowercase());
+            let value = word
+                .split_once('=')
+                .map(|(_, value)| value.to_ascii_lowercase());
             match (flag_name(word), value.as_deref()) {
                 _ if self.is_opaque(index) => return None,
                 (Some(flag), None | Some("true" | "t" | "1")) if flag == name => return Some(true),
@@ -79,8 +89,8 @@ impl Call {
     }
 
     fn may_use_gpu(&self) -> bool {
-        let is_on_cpu =
-            self.value("jax_backend") == Some("cpu") && !(0..self.0.len()).any(|index| self.is_opaque(index));
+        let is_on_cpu = self.value("jax_backend") == Some("cpu")
+            && !(0..self.0.len()).any(|index| self.is_opaque(index));
         // Some forks search on the GPU.
         let mut flags = self.0.iter().filter_map(|word| flag_name(word));
         flags.any(|name| name.contains("gpu") && name != "gpu_device")
@@ -90,14 +100,22 @@ impl Call {
 
 impl Command {
     pub fn of(program: &Program) -> Self {
-        let (calls, others): (Vec<_>, Vec<_>) =
-            program.commands().into_iter().partition(|words| Call::is_one(words));
+        let (calls, others): (Vec<_>, Vec<_>) = program
+            .commands()
+            .into_iter()
+            .partition(|words| Call::is_one(words));
         let is_chore = |name: &str| CHORES.split(' ').any(|chore| chore == name);
         let hides_more = |word: &String| {
-            word.starts_with('#') || word.starts_with("-exec") || word.contains('`') || word.contains("$(")
+            word.starts_with('#')
+                || word.starts_with("-exec")
+                || word.contains('`')
+                || word.contains("$(")
         };
         Self {
-            does_more: !others.iter().filter_map(|words| shell::program_name(words)).all(is_chore)
+            does_more: !others
+                .iter()
+                .filter_map(|words| shell::program_name(words))
+                .all(is_chore)
                 || calls.iter().chain(&others).flatten().any(hides_more),
             calls: calls.into_iter().map(Call).collect(),
         }
@@ -115,18 +133,26 @@ impl Command {
     }
 
     pub fn searches(&self) -> bool {
-        self.calls.iter().any(|call| call.switch("run_data_pipeline", true) == Some(true))
+        self.calls
+            .iter()
+            .any(|call| call.switch("run_data_pipeline", true) == Some(true))
     }
 
     /// Whether all that it does on the GPU follows from its input's size, as with the default flags.
     pub fn is_typical(&self) -> bool {
-        let usual = |text: &str| text.parse().is_ok_and(|samples: u32| samples <= DEFAULT_SAMPLES);
-        self.inferences().all(|call| call.value("num_diffusion_samples").is_none_or(usual))
+        let usual = |text: &str| {
+            text.parse()
+                .is_ok_and(|samples: u32| samples <= DEFAULT_SAMPLES)
+        };
+        self.inferences()
+            .all(|call| call.value("num_diffusion_samples").is_none_or(usual))
     }
 
     pub fn has_xla_attention(&self) -> bool {
         !self.calls.is_empty()
-            && self.inferences().all(|call| call.value("flash_attention_implementation") == Some("xla"))
+            && self
+                .inferences()
+                .all(|call| call.value("flash_attention_implementation") == Some("xla"))
     }
 
     /// Absent where `--buckets` cannot be read, or differs between calls.
@@ -144,7 +170,10 @@ impl Command {
     pub fn inputs(&self) -> Option<Vec<Input>> {
         let input = |call: &Call| {
             let file = call.value("json_path").map(|path| Input::File(path.into()));
-            file.or_else(|| call.value("input_dir").map(|path| Input::Folder(path.into())))
+            file.or_else(|| {
+                call.value("input_dir")
+                    .map(|path| Input::Folder(path.into()))
+            })
         };
         self.inferences()
             .map(input)
@@ -156,7 +185,8 @@ impl Command {
     pub fn shape(&self) -> String {
         let of = |call: &Call| {
             let values = SHAPING_VALUES.map(|name| call.value(name).unwrap_or_default().to_owned());
-            let switches = SHAPING_SWITCHES.map(|name| (call.switch(name, false) == Some(true)).to_string());
+            let switches =
+                SHAPING_SWITCHES.map(|name| (call.switch(name, false) == Some(true)).to_string());
             [values, switches].concat().join(" ")
         };
         self.inferences().map(of).collect::<Vec<_>>().join(";")
@@ -168,7 +198,10 @@ mod tests {
     use super::*;
 
     fn command(text: &str) -> Command {
-        Command::of(&Program::of(text, &[("OFF", "false"), ("SECRET", Program::HIDDEN)]))
+        Command::of(&Program::of(
+            text,
+            &[("OFF", "false"), ("SECRET", Program::HIDDEN)],
+        ))
     }
 
     #[test]
@@ -215,14 +248,26 @@ mod tests {
             "--norun_inference && python search_and_more.py --norun_inference",
             "--jax_backend=cpu $MORE",
         ] {
-            assert!(!command(&format!("sh -c python {SCRIPT} {rest}")).needs_no_gpu(), "{rest}");
+            assert!(
+                !command(&format!("sh -c python {SCRIPT} {rest}")).needs_no_gpu(),
+                "{rest}"
+            );
         }
     }
 
     #[test]
     fn buckets_are_the_commands_or_unknown() {
-        assert_eq!(command("run_alphafold.py --buckets 300,900").buckets(), Some(vec![300, 900]));
-        assert_eq!(command("run_alphafold.py").buckets(), Some(DEFAULT_BUCKETS.to_vec()));
-        assert_eq!(command("run_alphafold.py --buckets=$(SECRET)").buckets(), None);
+        assert_eq!(
+            command("run_alphafold.py --buckets 300,900").buckets(),
+            Some(vec![300, 900])
+        );
+        assert_eq!(
+            command("run_alphafold.py").buckets(),
+            Some(DEFAULT_BUCKETS.to_vec())
+        );
+        assert_eq!(
+            command("run_alphafold.py --buckets=$(SECRET)").buckets(),
+            None
+        );
     }
 }

@@ -101,18 +101,29 @@ impl<'de> Visitor<'de> for Jobs {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
-        Ok(Self(vec![Job::deserialize(MapAccessDeserializer::new(map))?]))
+        Ok(Self(vec![Job::deserialize(MapAccessDeserializer::new(
+            map,
+        ))?]))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self, A::Error> {
-        let jobs = Vec::<Job>::deserialize(SeqAccessDeserializer::new(list))?.into_iter().enumerate();
-        Ok(Self(jobs.map(|(index, job)| Job { place: format!("[{index}]."), ..job }).collect()))
+        let jobs = Vec::<Job>::deserialize(SeqAccessDeserializer::new(list))?
+            .into_iter()
+            .enumerate();
+        Ok(Self(
+            jobs.map(|(index, job)| Job {
+                place: format!("[{index}]."),
+                ..job
+            })
+            .collect(),
+        ))
     }
 }
 
 pub fn read_jobs(json: impl Read) -> Result<Vec<Job>> {
     let mut reader = serde_json::Deserializer::from_reader(json);
-    let Jobs(jobs) = serde_path_to_error::deserialize(&mut reader).map_err(|error| anyhow!("{error}"))?;
+    let Jobs(jobs) =
+        serde_path_to_error::deserialize(&mut reader).map_err(|error| anyhow!("{error}"))?;
     reader.end()?;
     Ok(jobs)
 }

@@ -6,8 +6,9 @@ use crate::frameworks::{Device, Learned, Program, Settings, Situation};
 use crate::units::Mib;
 
 /// AlphaFold 3's own, up to version 3.0.4.
-pub const DEFAULT_BUCKETS: [u64; 13] =
-    [256, 512, 768, 1024, 1280, 1536, 2048, 2560, 3072, 3584, 4096, 4608, 5120];
+pub const DEFAULT_BUCKETS: [u64; 13] = [
+    256, 512, 768, 1024, 1280, 1536, 2048, 2560, 3072, 3584, 4096, 4608, 5120,
+];
 
 /// This matches the few public figures, none of them below 2,000 tokens. The base is a guess.
 const BYTES_PER_TOKEN_PAIR: f64 = 4096.0;
@@ -24,12 +25,21 @@ const FLAG_OF_THE_IMAGE: &str = "--xla_gpu_enable_triton_gemm=false";
 
 /// The size that an input is padded to. Above the last bucket there is no padding.
 pub fn bucket(tokens: u64, buckets: &[u64]) -> u64 {
-    buckets.iter().copied().filter(|bucket| *bucket >= tokens).min().unwrap_or(tokens)
+    buckets
+        .iter()
+        .copied()
+        .filter(|bucket| *bucket >= tokens)
+        .min()
+        .unwrap_or(tokens)
 }
 
 pub fn estimate(bucket: f64) -> Mib {
     let formula = Mib::from_bytes((BYTES_PER_TOKEN_PAIR * bucket * bucket) as u64).plus(BASE);
-    if bucket <= DOCUMENTED.0 { formula.min(DOCUMENTED.1) } else { formula }
+    if bucket <= DOCUMENTED.0 {
+        formula.min(DOCUMENTED.1)
+    } else {
+        formula
+    }
 }
 
 /// Spilling takes a fraction and unified memory, so both must be migfit's to set.
@@ -42,13 +52,20 @@ pub fn may_spill(program: &Program, learned: &Learned) -> bool {
 
 pub(super) fn adjust(situation: Situation, settings: &mut Settings) {
     jax::adjust(situation, FractionName::Client, settings);
-    let room = situation.device.map(|device| device.memory).or(situation.largest);
-    let is_tight =
-        situation.size.zip(room).is_some_and(|(bucket, room)| estimate(bucket) > room.times(TIGHT));
+    let room = situation
+        .device
+        .map(|device| device.memory)
+        .or(situation.largest);
+    let is_tight = situation
+        .size
+        .zip(room)
+        .is_some_and(|(bucket, room)| estimate(bucket) > room.times(TIGHT));
     if is_tight && !situation.is_measured {
         settings.set(jax::PREALLOCATE, "true");
     }
-    let Some(device) = situation.device else { return };
+    let Some(device) = situation.device else {
+        return;
+    };
     if let Some(need) = device.spill_for {
         spill(situation, device, need, settings);
     }
@@ -59,12 +76,22 @@ pub(super) fn adjust(situation: Situation, settings: &mut Settings) {
 
 fn spill(situation: Situation, device: Device, need: Mib, settings: &mut Settings) {
     // The fraction is only a cap, and a pool that grows by doubling can reach twice its data.
-    let fraction = (2.0 * need.0 as f64 / device.memory.0.max(1) as f64).ceil().max(LEAST_SPILL_FRACTION);
+    let fraction = (2.0 * need.0 as f64 / device.memory.0.max(1) as f64)
+        .ceil()
+        .max(LEAST_SPILL_FRACTION);
     settings.set(jax::PREALLOCATE, "false");
     settings.set(jax::UNIFIED_MEMORY, "true");
-    jax::set_fraction(situation, FractionName::Client, &fraction.to_string(), settings);
+    jax::set_fraction(
+        situation,
+        FractionName::Client,
+        &fraction.to_string(),
+        settings,
+    );
     let spilt = need.less(device.memory);
-    if let Some(limit) = situation.host_memory_limit.filter(|limit| *limit < spilt.plus(BASE)) {
+    if let Some(limit) = situation
+        .host_memory_limit
+        .filter(|limit| *limit < spilt.plus(BASE))
+    {
         settings.warn(format!(
             "about {spilt} will spill to the host, which its memory limit of {limit} cannot hold"
         ));
@@ -86,10 +113,16 @@ fn suit_capability_7(program: &Program, settings: &mut Settings) {
                 || own == Program::HIDDEN
                 || program.assigned(XLA_FLAGS).is_some() =>
         {
-            settings
-                .warn(format!("on compute capability 7 its {XLA_FLAGS} must hold {FLAG_FOR_CAPABILITY_7}"));
+            settings.warn(format!(
+                "on compute capability 7 its {XLA_FLAGS} must hold {FLAG_FOR_CAPABILITY_7}"
+            ));
         }
-        _ => settings.extend(XLA_FLAGS, FLAG_FOR_CAPABILITY_7, ' ', own.unwrap_or(FLAG_OF_THE_IMAGE)),
+        _ => settings.extend(
+            XLA_FLAGS,
+            FLAG_FOR_CAPABILITY_7,
+            ' ',
+            own.unwrap_or(FLAG_OF_THE_IMAGE),
+        ),
     }
     if !Command::of(program).has_xla_attention() {
         settings.warn(
@@ -104,7 +137,10 @@ mod tests {
 
     #[test]
     fn the_estimate_is_quadratic_and_up_to_5120_tokens_fits_80_gb() {
-        assert_eq!([1024.0, 2048.0, 2560.0].map(estimate), [7, 19, 28].map(|gib| Mib(gib * 1024)));
+        assert_eq!(
+            [1024.0, 2048.0, 2560.0].map(estimate),
+            [7, 19, 28].map(|gib| Mib(gib * 1024))
+        );
         assert!((1..=5120).all(|tokens| estimate(tokens.into()) <= Mib(80896)));
         assert!(estimate(5121.0) > Mib(81920));
         assert!(estimate(f64::MAX) > estimate(1e6));

@@ -22,7 +22,12 @@ fn words(text: &str) -> Result<Vec<Word<'_>>> {
     let (mut words, mut rest) = (Vec::new(), text.trim_start());
     while let Some(first) = rest.chars().next() {
         let before = &text[..text.len() - rest.len()];
-        let unclosed = || format!("the {first} on line {} is never closed", before.matches('\n').count() + 1);
+        let unclosed = || {
+            format!(
+                "the {first} on line {} is never closed",
+                before.matches('\n').count() + 1
+            )
+        };
         let after = match first {
             '#' => rest.split_once('\n').map_or("", |(_, after)| after),
             ';' if before.is_empty() || before.ends_with('\n') => {
@@ -33,14 +38,22 @@ fn words(text: &str) -> Result<Vec<Word<'_>>> {
             // A quote closes only before white space, so that 'O5'' is one value.
             '\'' | '"' => {
                 let closes = |(at, _): &(usize, &str)| {
-                    *at > 0 && rest[at + 1..].chars().next().is_none_or(char::is_whitespace)
+                    *at > 0
+                        && rest[at + 1..]
+                            .chars()
+                            .next()
+                            .is_none_or(char::is_whitespace)
                 };
-                let (end, _) = rest.match_indices(first).find(closes).with_context(unclosed)?;
+                let (end, _) = rest
+                    .match_indices(first)
+                    .find(closes)
+                    .with_context(unclosed)?;
                 words.push(Word::Value(&rest[1..end]));
                 &rest[end + 1..]
             }
             _ => {
-                let (word, after) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
+                let (word, after) =
+                    rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
                 words.push(match word.strip_prefix("data_") {
                     Some(name) => Word::Block(name),
                     None if word == "loop_" => Word::Loop,
@@ -62,12 +75,16 @@ pub fn blocks(text: &str) -> Result<Vec<Block<'_>>> {
         let mut tags = Vec::new();
         match word {
             Word::Block(name) => {
-                blocks.push(Block { name, columns: HashMap::new() });
+                blocks.push(Block {
+                    name,
+                    columns: HashMap::new(),
+                });
                 continue;
             }
             Word::Tag(tag) => tags.push(tag),
             Word::Loop => {
-                while let Some(Word::Tag(tag)) = words.next_if(|word| matches!(word, Word::Tag(_))) {
+                while let Some(Word::Tag(tag)) = words.next_if(|word| matches!(word, Word::Tag(_)))
+                {
                     tags.push(tag);
                 }
             }
@@ -78,10 +95,23 @@ pub fn blocks(text: &str) -> Result<Vec<Block<'_>>> {
             values.push(value);
         }
         let first_tag = tags.first().context("a loop_ has no tags")?;
-        ensure!(values.len() % tags.len() == 0, "the loop_ with {first_tag} ends in the middle of a row");
-        let block = blocks.last_mut().context("it does not start with a data_ block")?;
+        ensure!(
+            values.len() % tags.len() == 0,
+            "the loop_ with {first_tag} ends in the middle of a row"
+        );
+        let block = blocks
+            .last_mut()
+            .context("it does not start with a data_ block")?;
         for (index, tag) in tags.iter().enumerate() {
-            block.columns.insert(*tag, values.iter().skip(index).step_by(tags.len()).copied().collect());
+            block.columns.insert(
+                *tag,
+                values
+                    .iter()
+                    .skip(index)
+                    .step_by(tags.len())
+                    .copied()
+                    .collect(),
+            );
         }
     }
     Ok(blocks)
@@ -96,12 +126,17 @@ mod tests {
     #[test]
     fn quotes_comments_and_text_fields_hide_what_is_in_them() {
         let text = "data_A # data_no\r\n_name\r\n;loop_\r\n_x\r\n;\r\nloop_\n_a _b\n'O5'' \"data_ 1\"\nC# ;\ndata_B\n_a 1";
-        let [a, b] = &blocks(text).unwrap()[..] else { panic!() };
+        let [a, b] = &blocks(text).unwrap()[..] else {
+            panic!()
+        };
         assert_eq!(
             (a.name, &a.columns["_a"], &a.columns["_b"]),
             ("A", &vec!["O5'", "C#"], &vec!["data_ 1", ";"])
         );
-        assert_eq!((a.columns.len(), b.name, &b.columns["_a"]), (3, "B", &vec!["1"]));
+        assert_eq!(
+            (a.columns.len(), b.name, &b.columns["_a"]),
+            (3, "B", &vec!["1"])
+        );
     }
 
     proptest! {

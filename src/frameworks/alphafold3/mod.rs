@@ -20,7 +20,13 @@ pub const XLA_FLAGS: &str = "XLA_FLAGS";
 pub(super) const ALPHAFOLD3: Known = Known {
     framework: Framework::Alphafold3,
     name: "alphafold3",
-    words: &[SCRIPT, "alphafold3", "norun_inference", "norun_data_pipeline", "run_data_pipeline"],
+    words: &[
+        SCRIPT,
+        "alphafold3",
+        "norun_inference",
+        "norun_data_pipeline",
+        "run_data_pipeline",
+    ],
     files: &["/alphafold3/cpp"],
     out_of_memory: &[],
     reserves: jax::reserves,

@@ -17,24 +17,29 @@ pub fn heavy_atoms(smiles: &str) -> Result<u64> {
                 let (atom, _) = rest[1..]
                     .split_once(']')
                     .with_context(|| format!("the [ at character {place} is never closed"))?;
-                count += u64::from(
-                    is_heavy(atom)
-                        .with_context(|| format!("the atom at character {place} has no element"))?,
-                );
+                count +=
+                    u64::from(is_heavy(atom).with_context(|| {
+                        format!("the atom at character {place} has no element")
+                    })?);
                 length = atom.len() + 2;
             }
-            'B' | 'C' | 'N' | 'O' | 'P' | 'S' | 'F' | 'I' | 'b' | 'c' | 'n' | 'o' | 'p' | 's' | '*' => {
+            'B' | 'C' | 'N' | 'O' | 'P' | 'S' | 'F' | 'I' | 'b' | 'c' | 'n' | 'o' | 'p' | 's'
+            | '*' => {
                 count += 1;
                 length += usize::from(rest.starts_with("Cl") || rest.starts_with("Br"));
             }
             '0'..='9' | '%' => {
                 let number = match rest.strip_prefix("%(") {
-                    Some(long) => long.split_once(')').map(|(number, _)| (number, number.len() + 3)),
+                    Some(long) => long
+                        .split_once(')')
+                        .map(|(number, _)| (number, number.len() + 3)),
                     None if first == '%' => rest.get(1..3).map(|number| (number, 3)),
                     None => Some((&rest[..1], 1)),
                 };
-                let ring = number.and_then(|(number, length)| Some((number.parse::<u32>().ok()?, length)));
-                let ring = ring.with_context(|| format!("the % at character {place} has no ring number"))?;
+                let ring =
+                    number.and_then(|(number, length)| Some((number.parse::<u32>().ok()?, length)));
+                let ring =
+                    ring.with_context(|| format!("the % at character {place} has no ring number"))?;
                 length = ring.1;
                 if !open_rings.remove(&ring.0) {
                     open_rings.insert(ring.0);
@@ -54,7 +59,9 @@ pub fn heavy_atoms(smiles: &str) -> Result<u64> {
         rest = &rest[length..];
     }
     ensure!(depth == 0, "a ( is never closed");
-    open_rings.first().map_or(Ok(count), |ring| bail!("ring {ring} is never closed"))
+    open_rings
+        .first()
+        .map_or(Ok(count), |ring| bail!("ring {ring} is never closed"))
 }
 
 /// From what stands between the brackets: an isotope, an element, and then hydrogens that are not atoms of their own.
@@ -63,9 +70,12 @@ fn is_heavy(atom: &str) -> Option<bool> {
     if let Some(atomic_number) = symbol.strip_prefix('#') {
         return Some(atomic_number.split(|c: char| !c.is_ascii_digit()).next()? != "1");
     }
-    let is_hydrogen =
-        symbol.strip_prefix('H').is_some_and(|after| !after.starts_with(|c: char| c.is_ascii_lowercase()));
-    symbol.starts_with(|c: char| c.is_ascii_alphabetic() || c == '*').then_some(!is_hydrogen)
+    let is_hydrogen = symbol
+        .strip_prefix('H')
+        .is_some_and(|after| !after.starts_with(|c: char| c.is_ascii_lowercase()));
+    symbol
+        .starts_with(|c: char| c.is_ascii_alphabetic() || c == '*')
+        .then_some(!is_hydrogen)
 }
 
 #[cfg(test)]

@@ -15,9 +15,21 @@ struct Alphabet {
     is_protein: bool,
 }
 
-const PROTEIN: Alphabet = Alphabet { letters: "ACDEFGHIKLMNPQRSTVWY", unknown_code: "UNK", is_protein: true };
-const RNA: Alphabet = Alphabet { letters: "ACGU", unknown_code: "N", is_protein: false };
-const DNA: Alphabet = Alphabet { letters: "ACGT", unknown_code: "DN", is_protein: false };
+const PROTEIN: Alphabet = Alphabet {
+    letters: "ACDEFGHIKLMNPQRSTVWY",
+    unknown_code: "UNK",
+    is_protein: true,
+};
+const RNA: Alphabet = Alphabet {
+    letters: "ACGU",
+    unknown_code: "N",
+    is_protein: false,
+};
+const DNA: Alphabet = Alphabet {
+    letters: "ACGT",
+    unknown_code: "DN",
+    is_protein: false,
+};
 
 const ONE_TOKEN_IN_PROTEIN: &str =
     "ALA ARG ASN ASP CYS GLN GLU GLY HIS ILE LEU LYS MET PHE PRO SER THR TRP TYR VAL UNK MSE";
@@ -34,14 +46,21 @@ pub fn count_tokens(job: &Job, read: impl Fn(&str) -> Result<String>) -> Result<
             Entity::Dna(chain) => polymer(chain, &DNA, dictionary),
             Entity::Ligand(molecule) => ligand(molecule, job, dictionary),
         };
-        total = total.saturating_add(tokens.with_context(|| format!("{}sequences[{index}]", job.place))?);
+        total = total
+            .saturating_add(tokens.with_context(|| format!("{}sequences[{index}]", job.place))?);
     }
-    ensure!(total > 0, "{}sequences: there is nothing to fold", job.place);
+    ensure!(
+        total > 0,
+        "{}sequences: there is nothing to fold",
+        job.place
+    );
     Ok(total)
 }
 
 fn dictionary(job: &Job, read: impl Fn(&str) -> Result<String>) -> Result<Dictionary> {
-    match [&job.user_ccd, &job.user_ccd_path].map(|field| field.as_deref().filter(|text| !text.is_empty())) {
+    match [&job.user_ccd, &job.user_ccd_path]
+        .map(|field| field.as_deref().filter(|text| !text.is_empty()))
+    {
         [None, None] => Ok(Dictionary::default()),
         [Some(text), None] => {
             Dictionary::with_user_ccd(text).with_context(|| format!("{}userCCD", job.place))
@@ -81,17 +100,31 @@ fn polymer(chain: &Polymer, alphabet: &Alphabet, dictionary: &Dictionary) -> Res
         chain.glycans.is_none(),
         "AlphaFold 3 refuses the server's glycans: give them as ligands, with bondedAtomPairs"
     );
-    if let Some((index, letter)) =
-        chain.sequence.chars().enumerate().find(|(_, letter)| !letter.is_ascii_uppercase())
+    if let Some((index, letter)) = chain
+        .sequence
+        .chars()
+        .enumerate()
+        .find(|(_, letter)| !letter.is_ascii_uppercase())
     {
-        bail!("the sequence has {letter:?} at position {}, which is no capital letter", index + 1);
+        bail!(
+            "the sequence has {letter:?} at position {}, which is no capital letter",
+            index + 1
+        );
     }
     let length = chain.sequence.len();
     ensure!(length > 0, "the sequence is empty");
     // Of two modifications at one position, the last counts.
-    let modified: BTreeMap<_, _> =
-        chain.modifications.iter().flatten().map(|change| (change.position, bare(&change.code))).collect();
-    let one_token = if alphabet.is_protein { ONE_TOKEN_IN_PROTEIN } else { ONE_TOKEN_IN_NUCLEIC_ACID };
+    let modified: BTreeMap<_, _> = chain
+        .modifications
+        .iter()
+        .flatten()
+        .map(|change| (change.position, bare(&change.code)))
+        .collect();
+    let one_token = if alphabet.is_protein {
+        ONE_TOKEN_IN_PROTEIN
+    } else {
+        ONE_TOKEN_IN_NUCLEIC_ACID
+    };
     let mut tokens = length as u64;
     for (&position, &code) in &modified {
         ensure!(
@@ -111,7 +144,9 @@ fn polymer(chain: &Polymer, alphabet: &Alphabet, dictionary: &Dictionary) -> Res
     let is_unknown = |(letter, position): (char, usize)| {
         modified
             .get(&position)
-            .map_or(!alphabet.letters.contains(letter), |code| *code == alphabet.unknown_code)
+            .map_or(!alphabet.letters.contains(letter), |code| {
+                *code == alphabet.unknown_code
+            })
     };
     let is_dropped = chain.sequence.chars().zip(1..).all(is_unknown);
     Ok(if is_dropped { 0 } else { tokens }.saturating_mul(copies(chain.id.as_ref(), chain.count)?))
@@ -120,10 +155,14 @@ fn polymer(chain: &Polymer, alphabet: &Alphabet, dictionary: &Dictionary) -> Res
 fn ligand(molecule: &Ligand, job: &Job, dictionary: &Dictionary) -> Result<u64> {
     let copies = copies(molecule.id.as_ref(), molecule.count)?;
     let codes: Vec<_> = match (&molecule.ccd_codes, &molecule.ligand, &molecule.smiles) {
-        (Some(codes), None, None) if !codes.is_empty() => codes.iter().map(String::as_str).collect(),
+        (Some(codes), None, None) if !codes.is_empty() => {
+            codes.iter().map(String::as_str).collect()
+        }
         (None, Some(code), None) => vec![bare(code)],
         (None, None, Some(smiles)) => {
-            return Ok(smiles::heavy_atoms(smiles).context("smiles")?.saturating_mul(copies));
+            return Ok(smiles::heavy_atoms(smiles)
+                .context("smiles")?
+                .saturating_mul(copies));
         }
         _ => bail!("a ligand needs either ccdCodes or smiles"),
     };
@@ -135,9 +174,16 @@ fn ligand(molecule: &Ligand, job: &Job, dictionary: &Dictionary) -> Result<u64> 
         // A sugar loses its O1, unless a bond needs that atom.
         if component.is_sugar && component.has_o1 {
             let keeps_it = |id: &&String| {
-                bonded().any(|(chain, number, atom)| chain == *id && *number == residue && atom == "O1")
+                bonded()
+                    .any(|(chain, number, atom)| chain == *id && *number == residue && atom == "O1")
             };
-            tokens -= copies - molecule.id.iter().flat_map(Ids::all).filter(keeps_it).count() as u64;
+            tokens -= copies
+                - molecule
+                    .id
+                    .iter()
+                    .flat_map(Ids::all)
+                    .filter(keeps_it)
+                    .count() as u64;
         }
     }
     Ok(tokens)

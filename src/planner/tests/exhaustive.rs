@@ -11,44 +11,73 @@ fn fits(model: &Model, layout: &Layout, profile: &Profile, start: u32) -> bool {
         start + profile.slots <= other.start
             || other.start + model.profile(&other.profile).unwrap().slots <= start
     };
-    let alike = layout.iter().filter(|other| other.profile == profile.name).count();
+    let alike = layout
+        .iter()
+        .filter(|other| other.profile == profile.name)
+        .count();
     alike < profile.max_instances as usize && layout.iter().all(is_apart)
 }
 
 /// Each layout that has one more slice, of this profile.
 fn additions(model: &Model, layout: &Layout, profile: &Profile) -> Vec<Layout> {
-    let starts = profile.starts.iter().filter(|start| fits(model, layout, profile, **start));
-    starts.map(|start| layout.iter().cloned().chain([profile.at(*start)]).collect()).collect()
+    let starts = profile
+        .starts
+        .iter()
+        .filter(|start| fits(model, layout, profile, **start));
+    starts
+        .map(|start| layout.iter().cloned().chain([profile.at(*start)]).collect())
+        .collect()
 }
 
 fn every_layout(model: &Model) -> BTreeSet<Layout> {
     let (mut found, mut open) = (BTreeSet::from([Layout::new()]), vec![Layout::new()]);
     while let Some(layout) = open.pop() {
-        let next = model.profiles.iter().flat_map(|profile| additions(model, &layout, profile));
+        let next = model
+            .profiles
+            .iter()
+            .flat_map(|profile| additions(model, &layout, profile));
         open.extend(next.filter(|next| found.insert(next.clone())));
     }
     found
 }
 
 fn models() -> impl Iterator<Item = Model> {
-    catalog::models().into_iter().map(|(_, model)| model).filter(|model| !model.profiles.is_empty())
+    catalog::models()
+        .into_iter()
+        .map(|(_, model)| model)
+        .filter(|model| !model.profiles.is_empty())
 }
 
 #[test]
 fn a_slice_is_placed_whenever_it_can_be_and_leaves_the_largest_room_that_any_place_would() {
     for model in models() {
         let largest_room = |layout: &Layout| {
-            let open =
-                |profile: &&Profile| profile.starts.iter().any(|at| fits(&model, layout, profile, *at));
-            model.plain_profiles().filter(open).map(|profile| profile.slots).max()
+            let open = |profile: &&Profile| {
+                profile
+                    .starts
+                    .iter()
+                    .any(|at| fits(&model, layout, profile, *at))
+            };
+            model
+                .plain_profiles()
+                .filter(open)
+                .map(|profile| profile.slots)
+                .max()
         };
         for busy in every_layout(&model) {
             for profile in &model.profiles {
-                let mut hosts =
-                    [Host { cards: vec![card(&model, &busy, &Layout::new())], ..Host::default() }];
+                let mut hosts = [Host {
+                    cards: vec![card(&model, &busy, &Layout::new())],
+                    ..Host::default()
+                }];
                 let options = additions(&model, &busy, profile);
                 let is_served = plan(&mut hosts, &[pod(&profile.name)]) == [HERE];
-                assert_eq!(is_served, !options.is_empty(), "{} beside {busy:?}", profile.name);
+                assert_eq!(
+                    is_served,
+                    !options.is_empty(),
+                    "{} beside {busy:?}",
+                    profile.name
+                );
                 if is_served {
                     let chosen: Layout = hosts[0].cards[0].slices().into_iter().collect();
                     assert!(options.contains(&chosen), "{chosen:?}");
@@ -71,13 +100,20 @@ fn any_slices_that_can_share_a_card_are_fitted_onto_an_idle_one() {
             names.sort();
             names
         };
-        let possible: BTreeMap<_, _> =
-            every_layout(&model).into_iter().map(|layout| (names(&layout), layout)).collect();
-        let idle =
-            |free: &Layout| Host { cards: vec![card(&model, &Layout::new(), free)], ..Host::default() };
+        let possible: BTreeMap<_, _> = every_layout(&model)
+            .into_iter()
+            .map(|layout| (names(&layout), layout))
+            .collect();
+        let idle = |free: &Layout| Host {
+            cards: vec![card(&model, &Layout::new(), free)],
+            ..Host::default()
+        };
         for (profiles, layout) in &possible {
             for profile in &model.profiles {
-                let in_the_way = profile.starts.iter().map(|start| Layout::from([profile.at(*start)]));
+                let in_the_way = profile
+                    .starts
+                    .iter()
+                    .map(|start| Layout::from([profile.at(*start)]));
                 for free in in_the_way {
                     assert!(idle(&free).can_hold(profiles), "{profiles:?} over {free:?}");
                 }

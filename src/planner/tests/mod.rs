@@ -18,12 +18,17 @@ fn a100() -> Model {
 }
 
 fn slices(text: &str) -> BTreeSet<Slice> {
-    text.split_whitespace().map(|slice| slice.parse().unwrap()).collect()
+    text.split_whitespace()
+        .map(|slice| slice.parse().unwrap())
+        .collect()
 }
 
 fn card<'a>(model: &'a Model, busy: &BTreeSet<Slice>, free: &BTreeSet<Slice>) -> Card<'a> {
     let busy = busy.iter().map(|slice| (slice, Usage::Busy));
-    Card::new(model, busy.chain(free.iter().map(|slice| (slice, Usage::Free))))
+    Card::new(
+        model,
+        busy.chain(free.iter().map(|slice| (slice, Usage::Free))),
+    )
 }
 
 /// Pool 0 is every host, and pool 1 is none.
@@ -33,22 +38,46 @@ fn plan(hosts: &mut [Host], waiting: &[Waiting]) -> Vec<Outcome> {
 
 /// Each card as its taken and its free slices.
 fn host<'a>(model: &'a Model, cards: &[(&str, &str)]) -> Host<'a> {
-    let cards = cards.iter().map(|(taken, free)| card(model, &slices(taken), &slices(free)));
-    Host { cards: cards.collect(), room: Room { millicores: 1000, ..Room::default() }, is_resting: false }
+    let cards = cards
+        .iter()
+        .map(|(taken, free)| card(model, &slices(taken), &slices(free)));
+    Host {
+        cards: cards.collect(),
+        room: Room {
+            millicores: 1000,
+            ..Room::default()
+        },
+        is_resting: false,
+    }
 }
 
 fn pod(profiles: &str) -> Waiting {
     let profiles = profiles.split_whitespace().map(String::from).collect();
-    Waiting { demand: Demand { profiles, ..Demand::default() }, ..Waiting::default() }
+    Waiting {
+        demand: Demand {
+            profiles,
+            ..Demand::default()
+        },
+        ..Waiting::default()
+    }
 }
 
 fn layout(host: &Host) -> Vec<String> {
-    let text = |card: &Card| card.slices().iter().map(Slice::to_string).collect::<Vec<_>>().join(" ");
+    let text = |card: &Card| {
+        card.slices()
+            .iter()
+            .map(Slice::to_string)
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
     host.cards.iter().map(text).collect()
 }
 
 fn overdue(profiles: &str) -> Waiting {
-    Waiting { waited: DRAIN_AFTER, ..pod(profiles) }
+    Waiting {
+        waited: DRAIN_AFTER,
+        ..pod(profiles)
+    }
 }
 
 const HERE: Outcome = Outcome::Served(0);
@@ -66,8 +95,11 @@ fn an_idle_full_slice_becomes_seven_small_ones_and_the_eighth_pod_waits() {
 #[test]
 fn new_slices_leave_the_largest_room_whole() {
     let model = a100();
-    for (profile, expected) in [("1g.10gb", "1g.10gb@6"), ("3g.40gb", "3g.40gb@4"), ("2g.20gb", "2g.20gb@4")]
-    {
+    for (profile, expected) in [
+        ("1g.10gb", "1g.10gb@6"),
+        ("3g.40gb", "3g.40gb@4"),
+        ("2g.20gb", "2g.20gb@4"),
+    ] {
         let mut hosts = [host(&model, &[("", "")])];
         plan(&mut hosts, &[pod(profile)]);
         assert_eq!(layout(&hosts[0]), [expected]);
@@ -85,14 +117,20 @@ fn free_slices_stay_until_their_room_is_needed() {
 #[test]
 fn a_ready_slice_elsewhere_beats_carving() {
     let model = a100();
-    let mut hosts = [host(&model, &[("1g.10gb@6", "")]), host(&model, &[("", "1g.10gb@0")])];
+    let mut hosts = [
+        host(&model, &[("1g.10gb@6", "")]),
+        host(&model, &[("", "1g.10gb@0")]),
+    ];
     assert_eq!(plan(&mut hosts, &[pod("1g.10gb")]), [Outcome::Served(1)]);
 }
 
 #[test]
 fn a_card_in_use_is_filled_before_a_whole_one_is_split() {
     let model = a100();
-    let mut hosts = [host(&model, &[("", "7g.80gb@0"), ("3g.40gb@4", "4g.40gb@0")])];
+    let mut hosts = [host(
+        &model,
+        &[("", "7g.80gb@0"), ("3g.40gb@4", "4g.40gb@0")],
+    )];
     plan(&mut hosts, &[pod("2g.20gb")]);
     assert_eq!(layout(&hosts[0]), ["7g.80gb@0", "2g.20gb@0 3g.40gb@4"]);
 }
@@ -101,7 +139,10 @@ fn a_card_in_use_is_filled_before_a_whole_one_is_split() {
 fn priority_comes_first_and_then_age() {
     let model = a100();
     let waiting = [(0, 1), (5, 3), (5, 2)].map(|(priority, created_second)| Waiting {
-        rank: Rank { priority: Reverse(priority), created_second },
+        rank: Rank {
+            priority: Reverse(priority),
+            created_second,
+        },
         ..pod("7g.80gb")
     });
     let placed = plan(&mut [host(&model, &[("", "")])], &waiting);
@@ -114,8 +155,14 @@ fn nothing_is_carved_for_a_pod_that_could_not_run_there() {
     let mut hosts = [host(&model, &[("", "7g.80gb@0")])];
     let mut hungry = pod("1g.10gb");
     hungry.demand.room.millicores = 2000;
-    let elsewhere = Waiting { pool: 1, ..pod("1g.10gb") };
-    let placed = plan(&mut hosts, &[hungry, elsewhere, pod("1g.5gb"), pod("4g.40gb 4g.40gb")]);
+    let elsewhere = Waiting {
+        pool: 1,
+        ..pod("1g.10gb")
+    };
+    let placed = plan(
+        &mut hosts,
+        &[hungry, elsewhere, pod("1g.5gb"), pod("4g.40gb 4g.40gb")],
+    );
     assert_eq!(placed, [WAITS; 4]);
     assert_eq!(layout(&hosts[0]), ["7g.80gb@0"]);
 }

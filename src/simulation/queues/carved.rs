@@ -40,10 +40,21 @@ pub struct Carved<'a> {
 
 impl<'a> Carved<'a> {
     pub fn new(setting: Setting<'a>, rule: Rule) -> Self {
-        let cards = vec![Devices::from([(setting.whole.at(0), Device::default())]); setting.cards()];
+        let cards =
+            vec![Devices::from([(setting.whole.at(0), Device::default())]); setting.cards()];
         let (running, drains, lasting) = Default::default();
         let budgets = vec![DrainBudget::default(); setting.nodes];
-        Self { setting, rule, cards, running, drains, lasting, budgets, alarm: None, recarves: 0 }
+        Self {
+            setting,
+            rule,
+            cards,
+            running,
+            drains,
+            lasting,
+            budgets,
+            alarm: None,
+            recarves: 0,
+        }
     }
 
     /// As the scheduler does, on the first node whose offered slices outnumber its pods.
@@ -51,7 +62,13 @@ impl<'a> Carved<'a> {
         let per_node = self.setting.cards_per_node;
         let is_named = |(slice, _): &(&Slice, &Device)| slice.profile == profile.name;
         let node = self.cards.chunks(per_node).position(|cards| {
-            let alike = || cards.iter().flatten().filter(is_named).map(|(_, device)| device);
+            let alike = || {
+                cards
+                    .iter()
+                    .flatten()
+                    .filter(is_named)
+                    .map(|(_, device)| device)
+            };
             alike().filter(|device| !device.is_draining).count()
                 > alike().filter_map(|device| device.job).count()
         })?;
@@ -72,7 +89,10 @@ impl<'a> Carved<'a> {
             Some(_) => Usage::Busy,
             None => Usage::Free,
         };
-        Card::new(self.setting.model, devices.iter().map(|(slice, device)| (slice, usage(device))))
+        Card::new(
+            self.setting.model,
+            devices.iter().map(|(slice, device)| (slice, usage(device))),
+        )
     }
 
     /// Returns whether the card's offers changed.
@@ -85,18 +105,24 @@ impl<'a> Carved<'a> {
         };
         let after: Devices = card.slices().into_iter().map(device).collect();
         let is_recarved = !after.keys().eq(before.keys());
-        let is_changed =
-            is_recarved || after.values().zip(before.values()).any(|(a, b)| a.is_draining != b.is_draining);
+        let is_changed = is_recarved
+            || after
+                .values()
+                .zip(before.values())
+                .any(|(a, b)| a.is_draining != b.is_draining);
         self.recarves += usize::from(is_recarved);
         self.cards[index] = after;
         is_changed
     }
 
     fn first_fit(&mut self, job: JobId, profile: &'a Profile) -> Option<&'a Profile> {
-        let (index, mut card, start) = self.cards.iter().enumerate().find_map(|(index, devices)| {
-            let card = self.card(devices);
-            card.open_starts(profile).next().map(|start| (index, card, start))
-        })?;
+        let (index, mut card, start) =
+            self.cards.iter().enumerate().find_map(|(index, devices)| {
+                let card = self.card(devices);
+                card.open_starts(profile)
+                    .next()
+                    .map(|start| (index, card, start))
+            })?;
         card.take(profile, start, Usage::Promised);
         self.carve(index, &card);
         self.bind(job, profile)
@@ -104,18 +130,29 @@ impl<'a> Carved<'a> {
 
     /// One pass, carried out at once. Returns whether another could find more to do.
     fn plan(&mut self, queue: &Queue, now: Duration) -> bool {
-        let Setting { jobs, nodes, cards_per_node, .. } = self.setting;
+        let Setting {
+            jobs,
+            nodes,
+            cards_per_node,
+            ..
+        } = self.setting;
         // Those further back can get neither a slice nor a drain.
-        let front = queue.front(|profile| self.setting.cards() * profile.max_instances as usize + nodes + 1);
-        let rank =
-            |job: &JobId| Rank { created_second: jobs[*job].arrival.as_secs() as i64, ..Rank::default() };
+        let front = queue
+            .front(|profile| self.setting.cards() * profile.max_instances as usize + nodes + 1);
+        let rank = |job: &JobId| Rank {
+            created_second: jobs[*job].arrival.as_secs() as i64,
+            ..Rank::default()
+        };
         let last_admitted = self.running.keys().max().map(rank);
         let mut drains = std::mem::take(&mut self.drains);
         let waiting = front.iter().map(|job| Waiting {
             rank: rank(job),
             last_admitted,
             waited: now - jobs[*job].arrival,
-            demand: Demand { profiles: vec![jobs[*job].profile.name.clone()], room: Room::default() },
+            demand: Demand {
+                profiles: vec![jobs[*job].profile.name.clone()],
+                room: Room::default(),
+            },
             drain: drains.remove(job),
             ..Waiting::default()
         });
@@ -125,9 +162,17 @@ impl<'a> Carved<'a> {
             room: Room::default(),
             is_resting: budget.is_spent(now),
         };
-        let mut hosts: Vec<_> = self.cards.chunks(cards_per_node).zip(&self.budgets).map(host).collect();
+        let mut hosts: Vec<_> = self
+            .cards
+            .chunks(cards_per_node)
+            .zip(&self.budgets)
+            .map(host)
+            .collect();
         let outcomes = planner::plan(&mut hosts, &[(0..nodes).collect()], &waiting);
-        self.budgets.iter_mut().zip(&hosts).for_each(|(budget, host)| budget.note(host, now));
+        self.budgets
+            .iter_mut()
+            .zip(&hosts)
+            .for_each(|(budget, host)| budget.note(host, now));
 
         let mut is_changed = false;
         for (index, card) in hosts.iter().flat_map(|host| &host.cards).enumerate() {
@@ -137,17 +182,28 @@ impl<'a> Carved<'a> {
             match outcome {
                 Outcome::Draining(drain) => _ = self.drains.insert(*job, drain),
                 Outcome::GaveUp(node) => {
-                    let devices =
-                        self.cards.iter().skip(node * cards_per_node).take(cards_per_node).flatten();
-                    self.lasting
-                        .extend(devices.filter_map(|(_, device)| device.job.filter(|_| device.is_draining)));
+                    let devices = self
+                        .cards
+                        .iter()
+                        .skip(node * cards_per_node)
+                        .take(cards_per_node)
+                        .flatten();
+                    self.lasting.extend(
+                        devices.filter_map(|(_, device)| device.job.filter(|_| device.is_draining)),
+                    );
                     is_changed = true;
                 }
                 Outcome::Served(_) | Outcome::Waits => {}
             }
         }
-        let patience = |job: &JobId| self.drains.get(job).map_or(DRAIN_AFTER, |drain| drain.until);
-        let alarms = front.iter().map(|job| jobs[*job].arrival.saturating_add(patience(job)));
+        let patience = |job: &JobId| {
+            self.drains
+                .get(job)
+                .map_or(DRAIN_AFTER, |drain| drain.until)
+        };
+        let alarms = front
+            .iter()
+            .map(|job| jobs[*job].arrival.saturating_add(patience(job)));
         let alarms = alarms.chain(self.budgets.iter().filter_map(DrainBudget::renewal));
         self.alarm = alarms.filter(|alarm| *alarm > now).min();
         is_changed

@@ -22,14 +22,20 @@ pub struct Fixed<'a> {
 impl<'a> Fixed<'a> {
     pub fn new(mut free: Vec<(&'a Profile, usize)>) -> Self {
         free.sort_by_key(|(profile, _)| (profile.memory, Reverse(profile.sm_count)));
-        Self { free, running: HashMap::new() }
+        Self {
+            free,
+            running: HashMap::new(),
+        }
     }
 }
 
 impl<'a> Cluster<'a> for Fixed<'a> {
     fn fill(&mut self, queue: &mut Queue<'a>, _: Duration) {
         queue.start_each(|job, need| {
-            let kind = self.free.iter().position(|(slice, free)| *free > 0 && slice.memory >= need.memory)?;
+            let kind = self
+                .free
+                .iter()
+                .position(|(slice, free)| *free > 0 && slice.memory >= need.memory)?;
             self.free[kind].1 -= 1;
             self.running.insert(job, kind);
             Some(self.free[kind].0)
@@ -50,17 +56,25 @@ pub fn best(setting: Setting) -> Result<(Stock, Score)> {
     let stock = |cards: &[usize]| {
         let mut stock = Stock::new();
         for (layout, cards) in layouts.iter().zip(cards).filter(|(_, cards)| **cards > 0) {
-            layout.iter().for_each(|profile| *stock.entry(profile.clone()).or_default() += cards);
+            layout
+                .iter()
+                .for_each(|profile| *stock.entry(profile.clone()).or_default() += cards);
         }
         stock
     };
     let play = |cards: &[usize]| {
-        let slices =
-            stock(cards).into_iter().filter_map(|(name, count)| Some((setting.model.profile(&name)?, count)));
+        let slices = stock(cards)
+            .into_iter()
+            .filter_map(|(name, count)| Some((setting.model.profile(&name)?, count)));
         setting.play(Fixed::new(slices.collect()))
     };
-    let all_whole =
-        |layout: &Vec<String>| if layout.contains(&setting.whole.name) { setting.cards() } else { 0 };
+    let all_whole = |layout: &Vec<String>| {
+        if layout.contains(&setting.whole.name) {
+            setting.cards()
+        } else {
+            0
+        }
+    };
     let mut cards: Vec<_> = layouts.iter().map(all_whole).collect();
     let (mut score, mut step) = (play(&cards)?, setting.cards());
     while step > 0 {
@@ -100,7 +114,11 @@ fn full_layouts(setting: Setting) -> Vec<Vec<String>> {
             }
         }
         if is_full {
-            let mut profiles: Vec<_> = card.slices().into_iter().map(|slice| slice.profile).collect();
+            let mut profiles: Vec<_> = card
+                .slices()
+                .into_iter()
+                .map(|slice| slice.profile)
+                .collect();
             profiles.sort();
             found.push(profiles);
         }

@@ -19,17 +19,28 @@ pub struct Pooled<'a> {
 
 impl Pooled<'_> {
     pub fn new(setting: Setting) -> Self {
-        let whole = Left { slots: setting.whole.slots, compute_slices: setting.whole.compute_slices };
-        Self { cards: vec![whole; setting.cards()], running: HashMap::new() }
+        let whole = Left {
+            slots: setting.whole.slots,
+            compute_slices: setting.whole.compute_slices,
+        };
+        Self {
+            cards: vec![whole; setting.cards()],
+            running: HashMap::new(),
+        }
     }
 }
 
 impl<'a> Cluster<'a> for Pooled<'a> {
     fn fill(&mut self, queue: &mut Queue<'a>, _: Duration) {
         queue.start_each(|job, profile| {
-            let fits =
-                |left: &Left| left.slots >= profile.slots && left.compute_slices >= profile.compute_slices;
-            let roomy = self.cards.iter_mut().enumerate().filter(|(_, left)| fits(left));
+            let fits = |left: &Left| {
+                left.slots >= profile.slots && left.compute_slices >= profile.compute_slices
+            };
+            let roomy = self
+                .cards
+                .iter_mut()
+                .enumerate()
+                .filter(|(_, left)| fits(left));
             let (card, left) = roomy.min_by_key(|(_, left)| left.slots)?;
             left.slots -= profile.slots;
             left.compute_slices -= profile.compute_slices;

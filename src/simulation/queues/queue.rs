@@ -67,11 +67,16 @@ impl<'a> Queue<'a> {
     /// those that ask for the same.
     pub fn start_each(&mut self, mut find: impl FnMut(JobId, &'a Profile) -> Option<&'a Profile>) {
         let mut lines: Vec<_> = self.by_profile.values_mut().collect();
-        while let Some((job, index)) =
-            lines.iter().enumerate().filter_map(|(index, line)| Some((*line.front()?, index))).min()
+        while let Some((job, index)) = lines
+            .iter()
+            .enumerate()
+            .filter_map(|(index, line)| Some((*line.front()?, index)))
+            .min()
         {
             match find(job, self.jobs[job].profile) {
-                Some(slice) => self.started.extend(lines[index].pop_front().map(|job| (job, slice))),
+                Some(slice) => self
+                    .started
+                    .extend(lines[index].pop_front().map(|job| (job, slice))),
                 None => _ = lines.swap_remove(index),
             }
         }
@@ -79,10 +84,10 @@ impl<'a> Queue<'a> {
 
     /// By age, leaving out those that are further back than this in their profile's line.
     pub fn front(&self, most: impl Fn(&Profile) -> usize) -> Vec<JobId> {
-        let lines = self
-            .by_profile
-            .values()
-            .flat_map(|line| line.iter().take(line.front().map_or(0, |job| most(self.jobs[*job].profile))));
+        let lines = self.by_profile.values().flat_map(|line| {
+            line.iter()
+                .take(line.front().map_or(0, |job| most(self.jobs[*job].profile)))
+        });
         let mut jobs: Vec<_> = lines.copied().collect();
         jobs.sort_unstable();
         jobs
@@ -95,21 +100,37 @@ impl<'a> Setting<'a> {
     }
 
     pub fn play(self, mut cluster: impl Cluster<'a>) -> Result<Score> {
-        let mut queue = Queue { jobs: self.jobs, by_profile: BTreeMap::new(), started: Vec::new() };
+        let mut queue = Queue {
+            jobs: self.jobs,
+            by_profile: BTreeMap::new(),
+            started: Vec::new(),
+        };
         let mut arrivals = self.jobs.iter().enumerate().peekable();
         let mut running = BinaryHeap::<Reverse<(Duration, JobId)>>::new();
         let (mut score, mut seconds_waited) = (Score::default(), 0.0);
         loop {
             let next_end = running.peek().map(|Reverse((end, _))| *end);
-            let next = [arrivals.peek().map(|(_, job)| job.arrival), next_end, cluster.next_alarm()];
-            let Some(now) = next.into_iter().flatten().min() else { break };
-            while let Some(Reverse((_, job))) = running.peek().copied().filter(|next| next.0.0 <= now) {
+            let next = [
+                arrivals.peek().map(|(_, job)| job.arrival),
+                next_end,
+                cluster.next_alarm(),
+            ];
+            let Some(now) = next.into_iter().flatten().min() else {
+                break;
+            };
+            while let Some(Reverse((_, job))) =
+                running.peek().copied().filter(|next| next.0.0 <= now)
+            {
                 running.pop();
                 cluster.end(job);
                 score.completion = now;
             }
             while let Some((id, job)) = arrivals.next_if(|(_, job)| job.arrival <= now) {
-                queue.by_profile.entry(&job.profile.name).or_default().push_back(id);
+                queue
+                    .by_profile
+                    .entry(&job.profile.name)
+                    .or_default()
+                    .push_back(id);
             }
             cluster.fill(&mut queue, now);
             for (id, slice) in queue.started.drain(..) {
@@ -119,12 +140,23 @@ impl<'a> Setting<'a> {
                 score.longest_wait = score.longest_wait.max(now - job.arrival);
             }
         }
-        ensure!(queue.by_profile.values().all(VecDeque::is_empty), "the simulation left runs waiting");
+        ensure!(
+            queue.by_profile.values().all(VecDeque::is_empty),
+            "the simulation left runs waiting"
+        );
         let mean_wait = Duration::try_from_secs_f64(seconds_waited / self.jobs.len() as f64)?;
-        Ok(Score { mean_wait, recarves: cluster.recarves(), ..score })
+        Ok(Score {
+            mean_wait,
+            recarves: cluster.recarves(),
+            ..score
+        })
     }
 
     fn time_on(self, job: &Job, slice: &Profile) -> Duration {
-        if self.is_slowed { job.length * self.whole.sm_count / slice.sm_count.max(1) } else { job.length }
+        if self.is_slowed {
+            job.length * self.whole.sm_count / slice.sm_count.max(1)
+        } else {
+            job.length
+        }
     }
 }

@@ -26,15 +26,32 @@ pub trait Policy: Default {
 /// All that a cluster would know of a try: a failure shows nothing but the slice.
 pub fn observed(row: &Row, slice: &Profile) -> Run {
     let peak = Some(row.peak).filter(|peak| *peak <= slice.memory);
-    let outcome = if peak.is_some() { Outcome::Succeeded } else { Outcome::OutOfMemory };
-    Run { outcome, peak, capacity: Some(slice.memory), size: row.size, ..Run::default() }
+    let outcome = if peak.is_some() {
+        Outcome::Succeeded
+    } else {
+        Outcome::OutOfMemory
+    };
+    Run {
+        outcome,
+        peak,
+        capacity: Some(slice.memory),
+        size: row.size,
+        ..Run::default()
+    }
 }
 
 #[derive(Default)]
 pub struct Migfit(Vec<Run>);
 
 fn need(history: &[Run], row: &Row) -> Option<Mib> {
-    sizing::need(history, &Query { is_retried: true, ..Query::plain(row.size) }).memory
+    sizing::need(
+        history,
+        &Query {
+            is_retried: true,
+            ..Query::plain(row.size)
+        },
+    )
+    .memory
 }
 
 impl Policy for Migfit {
@@ -44,7 +61,9 @@ impl Policy for Migfit {
 
     fn retry(&self, row: &Row, failed: &[&Profile]) -> Option<Mib> {
         let mut known = Self(self.0.clone());
-        failed.iter().for_each(|slice| known.learn(observed(row, slice)));
+        failed
+            .iter()
+            .for_each(|slice| known.learn(observed(row, slice)));
         need(&known.0, row)
     }
 
@@ -121,7 +140,8 @@ impl Policy for Vpa {
 
     fn learn(&mut self, run: Run) {
         let Some(peak) = run.peak else { return };
-        let bucket = (peak.0 as f64 * Self::GROWTH / Self::FIRST_BUCKET_MIB + 1.0).log(1.0 + Self::GROWTH);
+        let bucket =
+            (peak.0 as f64 * Self::GROWTH / Self::FIRST_BUCKET_MIB + 1.0).log(1.0 + Self::GROWTH);
         *self.runs_by_bucket.entry(bucket as i32).or_default() += 1;
         self.runs += 1;
     }

@@ -42,7 +42,14 @@ impl<'a> Schedule<'a> {
         }
         // Without start times all keys are equal, and the stable sort leaves each run to follow the last.
         let key = |event: &Event| {
-            let Row { start: Some(start), seconds, .. } = trace.rows[event.row] else { return (0.0, 0.0) };
+            let Row {
+                start: Some(start),
+                seconds,
+                ..
+            } = trace.rows[event.row]
+            else {
+                return (0.0, 0.0);
+            };
             // At one instant, the runs that began earlier end before the next ones start.
             (if event.is_end { start + seconds } else { start }, start)
         };
@@ -57,15 +64,22 @@ impl<'a> Schedule<'a> {
 
     pub fn replay<'c, P: Policy>(&self, card: &Card<'c>) -> Score<'c> {
         let rows = &self.trace.rows;
-        let mut score =
-            Score { cost: 0.0, oom_runs: 0, tries: Vec::new(), tries_by_row: vec![0..0; rows.len()] };
+        let mut score = Score {
+            cost: 0.0,
+            oom_runs: 0,
+            tries: Vec::new(),
+            tries_by_row: vec![0..0; rows.len()],
+        };
         let (mut spent, mut seconds) = (0.0, 0.0);
         for events in &self.by_workload {
             let mut policy = P::default();
             for event in events {
                 let row = &rows[event.row];
                 if event.is_end {
-                    score.tried(event.row).iter().for_each(|slice| policy.learn(observed(row, slice)));
+                    score
+                        .tried(event.row)
+                        .iter()
+                        .for_each(|slice| policy.learn(observed(row, slice)));
                     continue;
                 }
                 let tried = tries(&policy, row, card);
@@ -76,14 +90,20 @@ impl<'a> Schedule<'a> {
                 score.tries.extend(tried);
             }
         }
-        Score { cost: spent / seconds, ..score }
+        Score {
+            cost: spent / seconds,
+            ..score
+        }
     }
 }
 
 /// Until one fits, or the whole card has failed too.
 fn tries<'c>(policy: &impl Policy, row: &Row, card: &Card<'c>) -> Vec<&'c Profile> {
     let mut tried = vec![card.slice_for(policy.first_try(row))];
-    while tried.last().is_some_and(|slice| slice.memory < row.peak.min(card.whole.memory)) {
+    while tried
+        .last()
+        .is_some_and(|slice| slice.memory < row.peak.min(card.whole.memory))
+    {
         tried.push(card.slice_for(policy.retry(row, &tried)));
     }
     tried

@@ -35,15 +35,23 @@ pub fn parse(bytes: &[u8]) -> Result<Trace> {
     let sheet = Sheet::new(bytes, &COLUMNS)?;
     let workload = sheet.required_column("workload")?;
     let (size, start) = (sheet.column("size")?, sheet.column("start_s")?);
-    let (peak, seconds) = (Some(sheet.required_column("peak_mib")?), Some(sheet.required_column("seconds")?));
+    let (peak, seconds) = (
+        Some(sheet.required_column("peak_mib")?),
+        Some(sheet.required_column("seconds")?),
+    );
 
     let mut marks = Marks::default();
     sheet.for_each_row(|row| {
-        [size, peak, seconds, start].into_iter().flatten().for_each(|column| marks.note(cell(row, column)));
+        [size, peak, seconds, start]
+            .into_iter()
+            .flatten()
+            .for_each(|column| marks.note(cell(row, column)));
         Ok(())
     })?;
     let number = |row: &StringRecord, name: &str, column: Option<usize>| {
-        let text = column.map(|column| cell(row, column)).filter(|text| !text.is_empty());
+        let text = column
+            .map(|column| cell(row, column))
+            .filter(|text| !text.is_empty());
         let value = text.map(|text| {
             let value = marks.parse(text, sheet.delimiter).and_then(not_negative);
             value.map_err(|why| anyhow!("{name} {:?} {why}", one_line(text, 40)))
@@ -51,7 +59,13 @@ pub fn parse(bytes: &[u8]) -> Result<Trace> {
         value.transpose()
     };
 
-    let (mut trace, mut known) = (Trace { workloads: Vec::new(), rows: Vec::new() }, HashMap::new());
+    let (mut trace, mut known) = (
+        Trace {
+            workloads: Vec::new(),
+            rows: Vec::new(),
+        },
+        HashMap::new(),
+    );
     sheet.for_each_row(|row| {
         let name = cell(row, workload);
         ensure!(!name.is_empty(), "workload is empty");
@@ -63,27 +77,42 @@ pub fn parse(bytes: &[u8]) -> Result<Trace> {
         let row = Row {
             workload,
             size: number(row, "size", size)?,
-            peak: Mib(number(row, "peak_mib", peak)?.context("peak_mib is empty")?.ceil() as u64),
+            peak: Mib(number(row, "peak_mib", peak)?
+                .context("peak_mib is empty")?
+                .ceil() as u64),
             seconds: number(row, "seconds", seconds)?.context("seconds is empty")?,
             start: number(row, "start_s", start)?,
         };
-        ensure!(row.size != Some(0.0), "size is 0: give a positive number, or leave it empty");
-        let is_like_first =
-            trace.rows.first().is_none_or(|first| first.start.is_some() == row.start.is_some());
-        ensure!(is_like_first, "start_s must be given for every run or for none");
+        ensure!(
+            row.size != Some(0.0),
+            "size is 0: give a positive number, or leave it empty"
+        );
+        let is_like_first = trace
+            .rows
+            .first()
+            .is_none_or(|first| first.start.is_some() == row.start.is_some());
+        ensure!(
+            is_like_first,
+            "start_s must be given for every run or for none"
+        );
         trace.rows.push(row);
         Ok(())
     })?;
     drop_total(&mut trace);
     ensure!(!trace.rows.is_empty(), "it has no runs under its header");
     let total: f64 = trace.rows.iter().map(|row| row.seconds).sum();
-    ensure!(total.is_normal(), "its runs take {total} seconds in all, so there is no cost to compare");
+    ensure!(
+        total.is_normal(),
+        "its runs take {total} seconds in all, so there is no cost to compare"
+    );
     Ok(trace)
 }
 
 /// A last row that is called a total, and adds up like one, is no run.
 fn drop_total(trace: &mut Trace) {
-    let Some((last, others)) = trace.rows.split_last() else { return };
+    let Some((last, others)) = trace.rows.split_last() else {
+        return;
+    };
     let name = trace.workloads[last.workload].to_lowercase();
     let sum: f64 = others.iter().map(|row| row.seconds).sum();
     if (name.contains("total") || name.starts_with("sum"))

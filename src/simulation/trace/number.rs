@@ -26,15 +26,17 @@ impl Marks {
     pub fn parse(self, cell: &str, delimiter: u8) -> Result<f64> {
         match (read(cell, '.'), read(cell, ',')) {
             (None, None) => bail!("is not a number"),
-            (Some(by_point), Some(by_comma)) if by_point != by_comma => match (self.point, self.comma) {
-                (true, false) => Ok(by_point),
-                (false, true) => Ok(by_comma),
-                _ if delimiter != b';' && cell.contains('.') => Ok(by_point),
-                _ if delimiter == b';' && cell.contains(',') => Ok(by_comma),
-                _ => bail!(
-                    "could be {by_point} or {by_comma}: write it without a thousands separator, or with a fourth decimal"
-                ),
-            },
+            (Some(by_point), Some(by_comma)) if by_point != by_comma => {
+                match (self.point, self.comma) {
+                    (true, false) => Ok(by_point),
+                    (false, true) => Ok(by_comma),
+                    _ if delimiter != b';' && cell.contains('.') => Ok(by_point),
+                    _ if delimiter == b';' && cell.contains(',') => Ok(by_comma),
+                    _ => bail!(
+                        "could be {by_point} or {by_comma}: write it without a thousands separator, or with a fourth decimal"
+                    ),
+                }
+            }
             (Some(value), _) | (_, Some(value)) => Ok(value),
         }
     }
@@ -45,8 +47,11 @@ fn read(cell: &str, mark: char) -> Option<f64> {
     if cell.bytes().all(|byte| byte.is_ascii_digit()) {
         return cell.parse().ok().filter(|value: &f64| value.is_finite());
     }
-    let (whole, fraction) = cell.split_once(mark).map_or((cell, None), |(whole, rest)| (whole, Some(rest)));
-    let mut groups = whole.split(|c: char| matches!(c, '.' | ',' | '\'' | '’') || c.is_whitespace());
+    let (whole, fraction) = cell
+        .split_once(mark)
+        .map_or((cell, None), |(whole, rest)| (whole, Some(rest)));
+    let mut groups =
+        whole.split(|c: char| matches!(c, '.' | ',' | '\'' | '’') || c.is_whitespace());
     let mut plain = groups.next()?.to_owned();
     let may_be_grouped = (1..=3).contains(&plain.len()) && !plain.starts_with('0');
     for group in groups {

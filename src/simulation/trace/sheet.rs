@@ -22,8 +22,15 @@ impl Sheet {
         let mut best = None;
         let mut most = 0;
         for delimiter in DELIMITERS {
-            for row in reader(&text, delimiter).records().take(MOST_TITLE_ROWS).flatten() {
-                let found = columns.iter().filter(|name| row.iter().any(|cell| is_name(cell, name))).count();
+            for row in reader(&text, delimiter)
+                .records()
+                .take(MOST_TITLE_ROWS)
+                .flatten()
+            {
+                let found = columns
+                    .iter()
+                    .filter(|name| row.iter().any(|cell| is_name(cell, name)))
+                    .count();
                 if found > most {
                     (most, best) = (found, Some((delimiter, row)));
                 }
@@ -31,13 +38,25 @@ impl Sheet {
         }
         let (delimiter, header) =
             best.with_context(|| format!("it has no header such as {}", columns.join(",")))?;
-        Ok(Self { text, delimiter, header })
+        Ok(Self {
+            text,
+            delimiter,
+            header,
+        })
     }
 
     pub fn column(&self, name: &str) -> Result<Option<usize>> {
-        let mut found = self.header.iter().enumerate().filter(|(_, cell)| is_name(cell, name));
+        let mut found = self
+            .header
+            .iter()
+            .enumerate()
+            .filter(|(_, cell)| is_name(cell, name));
         let first = found.next();
-        ensure!(found.next().is_none(), "line {}: the header has {name} twice", self.line(&self.header));
+        ensure!(
+            found.next().is_none(),
+            "line {}: the header has {name} twice",
+            self.line(&self.header)
+        );
         Ok(first.map(|(index, _)| index))
     }
 
@@ -70,7 +89,12 @@ impl Sheet {
 
     /// The reader's own count stops short of the empty lines that it skipped to reach the row.
     fn line(&self, row: &StringRecord) -> u64 {
-        let skipped = self.text.bytes().skip(offset(row)).take_while(|byte| *byte == b'\n').count();
+        let skipped = self
+            .text
+            .bytes()
+            .skip(offset(row))
+            .take_while(|byte| *byte == b'\n')
+            .count();
         row.position().map_or(1, csv::Position::line) + skipped as u64
     }
 }
@@ -84,24 +108,39 @@ fn trim(cell: &str) -> &str {
 }
 
 fn offset(row: &StringRecord) -> usize {
-    row.position().map_or(0, |position| position.byte() as usize)
+    row.position()
+        .map_or(0, |position| position.byte() as usize)
 }
 
 fn reader(text: &str, delimiter: u8) -> Reader<&[u8]> {
-    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes())
+    ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes())
 }
 
 /// `Peak (MiB)` is `peak_mib`.
 fn is_name(cell: &str, name: &str) -> bool {
-    let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    let letters = |text: &str| {
+        text.to_lowercase()
+            .replace(|c: char| !c.is_alphanumeric(), "")
+    };
     letters(cell) == letters(name)
 }
 
 /// UTF-8, UTF-16 with a byte order mark, or else the code page of Excel's plain CSV.
 fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
-    let text = if is_damaged { encoding_rs::WINDOWS_1252.decode(bytes).0 } else { text };
+    let text = if is_damaged {
+        encoding_rs::WINDOWS_1252.decode(bytes).0
+    } else {
+        text
+    };
     ensure!(!text.trim().is_empty(), "it is empty");
-    ensure!(!text.contains('\0'), "it is not text: save it as CSV in UTF-8");
+    ensure!(
+        !text.contains('\0'),
+        "it is not text: save it as CSV in UTF-8"
+    );
     Ok(text)
 }

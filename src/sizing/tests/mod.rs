@@ -7,7 +7,12 @@ const FULL: u64 = 80896;
 const SMALL: u64 = 9728;
 
 fn run(outcome: Outcome, peak: u64, capacity: u64) -> Run {
-    Run { outcome, peak: Some(Mib(peak)), capacity: Some(Mib(capacity)), ..Run::default() }
+    Run {
+        outcome,
+        peak: Some(Mib(peak)),
+        capacity: Some(Mib(capacity)),
+        ..Run::default()
+    }
 }
 
 fn ok(peak: u64) -> Run {
@@ -15,7 +20,10 @@ fn ok(peak: u64) -> Run {
 }
 
 fn sized(size: f64, run: Run) -> Run {
-    Run { size: Some(size), ..run }
+    Run {
+        size: Some(size),
+        ..run
+    }
 }
 
 fn oom(capacity: u64) -> Run {
@@ -23,12 +31,19 @@ fn oom(capacity: u64) -> Run {
 }
 
 fn query(size: Option<f64>, is_retried: bool) -> Query {
-    Query { size, pool_share: 1.0, is_retried, margin: None }
+    Query {
+        size,
+        pool_share: 1.0,
+        is_retried,
+        margin: None,
+    }
 }
 
 /// For a pod that will not be retried.
 fn mib(history: &[Run], size: Option<f64>) -> Option<u64> {
-    need(history, &query(size, false)).memory.map(|memory| memory.0)
+    need(history, &query(size, false))
+        .memory
+        .map(|memory| memory.0)
 }
 
 fn retried(history: &[Run], size: Option<f64>) -> u64 {
@@ -36,7 +51,10 @@ fn retried(history: &[Run], size: Option<f64>) -> u64 {
 }
 
 fn curve(sizes: &[f64], peak: impl Fn(f64) -> f64) -> Vec<Run> {
-    sizes.iter().map(|size| sized(*size, ok(peak(*size) as u64))).collect()
+    sizes
+        .iter()
+        .map(|size| sized(*size, ok(peak(*size) as u64)))
+        .collect()
 }
 
 fn record(history: &mut Vec<Run>, run: Run) {
@@ -50,7 +68,11 @@ fn record(history: &mut Vec<Run>, run: Run) {
 #[test]
 fn the_need_is_the_largest_peak_plus_a_margin() {
     assert_eq!(mib(&[ok(10000), ok(20000), ok(5000)], None), Some(23000));
-    assert_eq!(mib(&[ok(2000)], None), Some(3024), "the margin covers the context");
+    assert_eq!(
+        mib(&[ok(2000)], None),
+        Some(3024),
+        "the margin covers the context"
+    );
 }
 
 #[test]
@@ -61,21 +83,38 @@ fn a_pool_that_filled_its_slice_is_no_reason_to_grow() {
 
 #[test]
 fn only_a_fully_watched_success_justifies_shrinking() {
-    let unseen = Run { peak: None, ..ok(0) };
-    let partly = Run { partly_watched: true, ..ok(2000) };
-    for weak in [unseen, partly, run(Outcome::Failed, 2000, FULL), run(Outcome::CutShort, 2000, FULL)] {
+    let unseen = Run {
+        peak: None,
+        ..ok(0)
+    };
+    let partly = Run {
+        partly_watched: true,
+        ..ok(2000)
+    };
+    for weak in [
+        unseen,
+        partly,
+        run(Outcome::Failed, 2000, FULL),
+        run(Outcome::CutShort, 2000, FULL),
+    ] {
         assert_eq!(mib(&[weak], None), None);
     }
 }
 
 #[test]
 fn a_failed_run_can_still_raise_the_need() {
-    assert_eq!(mib(&[ok(2000), run(Outcome::Failed, 20000, FULL)], None), Some(23000));
+    assert_eq!(
+        mib(&[ok(2000), run(Outcome::Failed, 20000, FULL)], None),
+        Some(23000)
+    );
 }
 
 #[test]
 fn a_reservation_is_never_mixed_in_with_peaks() {
-    let reserved = Run { reserved: true, ..ok(60000) };
+    let reserved = Run {
+        reserved: true,
+        ..ok(60000)
+    };
     assert_eq!(mib(std::slice::from_ref(&reserved), None), Some(FULL));
     assert_eq!(mib(&[reserved, ok(2000)], None), Some(3024));
 }
@@ -83,7 +122,10 @@ fn a_reservation_is_never_mixed_in_with_peaks() {
 #[test]
 fn running_out_of_memory_calls_for_a_new_measurement() {
     let mut history = vec![ok(6000), run(Outcome::OutOfMemory, 2000, SMALL)];
-    assert_eq!(need(&history, &query(None, false)).evidence, Evidence::OutOfMemory { on: Mib(SMALL) });
+    assert_eq!(
+        need(&history, &query(None, false)).evidence,
+        Evidence::OutOfMemory { on: Mib(SMALL) }
+    );
     assert_eq!(mib(&history, None), None);
     history.push(ok(20000));
     assert_eq!(mib(&history, None), Some(23000));
@@ -91,9 +133,17 @@ fn running_out_of_memory_calls_for_a_new_measurement() {
 
 #[test]
 fn a_size_is_proved_by_the_nearest_one_at_or_above_it() {
-    let history = [sized(8.0, ok(10000)), sized(16.0, ok(9000)), sized(64.0, ok(40000))];
+    let history = [
+        sized(8.0, ok(10000)),
+        sized(16.0, ok(9000)),
+        sized(64.0, ok(40000)),
+    ];
     assert_eq!(mib(&history, Some(4.0)), Some(11500));
-    assert_eq!(mib(&history, Some(16.0)), Some(11500), "the curve is not monotonic");
+    assert_eq!(
+        mib(&history, Some(16.0)),
+        Some(11500),
+        "the curve is not monotonic"
+    );
     assert_eq!(mib(&history, Some(17.0)), Some(46000));
     assert_eq!(mib(&history, Some(65.0)), None);
     assert_eq!(mib(&history, None), None);
@@ -102,49 +152,107 @@ fn a_size_is_proved_by_the_nearest_one_at_or_above_it() {
 
 #[test]
 fn a_pool_capped_by_the_program_needs_a_larger_slice() {
-    let halved = Query { pool_share: 0.5, ..query(None, true) };
+    let halved = Query {
+        pool_share: 0.5,
+        ..query(None, true)
+    };
     assert_eq!(
         need(&[ok(3000), ok(6000)], &halved).memory,
         Some(Mib(12000)),
         "the largest peak, not the mean"
     );
-    assert_eq!(need(&[ok(6000)], &Query { pool_share: 0.5, ..query(None, false) }).memory, Some(Mib(12000)));
-    assert_eq!(need(&[ok(6000)], &Query { pool_share: 0.5, ..query(None, true) }).memory, Some(Mib(12000)));
+    assert_eq!(
+        need(
+            &[ok(6000)],
+            &Query {
+                pool_share: 0.5,
+                ..query(None, false)
+            }
+        )
+        .memory,
+        Some(Mib(12000))
+    );
+    assert_eq!(
+        need(
+            &[ok(6000)],
+            &Query {
+                pool_share: 0.5,
+                ..query(None, true)
+            }
+        )
+        .memory,
+        Some(Mib(12000))
+    );
 }
 
 #[test]
 fn the_largest_peak_and_floor_are_not_forgotten() {
-    let history = [ok(9000), run(Outcome::OutOfMemory, 1, SMALL), ok(1000), ok(2000)];
+    let history = [
+        ok(9000),
+        run(Outcome::OutOfMemory, 1, SMALL),
+        ok(1000),
+        ok(2000),
+    ];
     assert_eq!(forgettable(&history).collect::<Vec<_>>(), [2, 3]);
 }
 
 fn probed(live: u64, pool: u64) -> Run {
-    Run { probed: Some(Probed::new(Mib(live), Mib(pool), Mib(pool + 400))), ..ok(pool + 400) }
+    Run {
+        probed: Some(Probed::new(Mib(live), Mib(pool), Mib(pool + 400))),
+        ..ok(pool + 400)
+    }
 }
 
 #[test]
 fn the_probe_explains_a_pool_as_large_as_its_own_and_no_larger() {
     assert_eq!(mib(&[ok(10700), probed(5500, 10240)], None), Some(6924));
     assert_eq!(mib(&[ok(20000), probed(5500, 10240)], None), Some(23000));
-    assert_eq!(mib(&[sized(9.0, ok(10000)), sized(8.0, probed(5500, 10240))], Some(9.0)), Some(11500));
-    assert_eq!(forgettable(&[ok(10700), probed(5500, 10240)]).collect::<Vec<_>>(), [0]);
+    assert_eq!(
+        mib(
+            &[sized(9.0, ok(10000)), sized(8.0, probed(5500, 10240))],
+            Some(9.0)
+        ),
+        Some(11500)
+    );
+    assert_eq!(
+        forgettable(&[ok(10700), probed(5500, 10240)]).collect::<Vec<_>>(),
+        [0]
+    );
 }
 
 #[test]
 fn the_probe_sees_through_preallocation_but_a_preallocated_pool_explains_no_other() {
-    let preallocated = Run { reserved: true, ..probed(5500, 70000) };
+    let preallocated = Run {
+        reserved: true,
+        ..probed(5500, 70000)
+    };
     assert_eq!(mib(std::slice::from_ref(&preallocated), None), Some(6924));
     assert_eq!(mib(&[ok(20000), preallocated], None), Some(23000));
 }
 
 #[test]
 fn a_run_that_could_spill_proves_nothing() {
-    assert_eq!(mib(&[Run { reserved: true, unified: true, ..ok(80000) }], None), None);
+    assert_eq!(
+        mib(
+            &[Run {
+                reserved: true,
+                unified: true,
+                ..ok(80000)
+            }],
+            None
+        ),
+        None
+    );
 }
 
 #[test]
 fn one_run_is_enough_to_shrink() {
-    for (size, is_retried) in [(None, false), (None, true), (Some(8.0), false), (Some(8.0), true)] {
+    for (size, is_retried) in [
+        (None, false),
+        (None, true),
+        (Some(8.0), false),
+        (Some(8.0), true),
+    ] {
         let need = need(&[Run { size, ..ok(6592) }], &query(size, is_retried));
         assert_eq!(need.memory, Some(Mib(7616)));
         assert_eq!(need.evidence.to_string(), "1 earlier run peaked at 6.4 GiB");
@@ -156,31 +264,58 @@ fn a_steady_workload_earns_a_thin_margin_and_a_noisy_one_does_not() {
     assert_eq!(retried(&[ok(30000)], None), 33000);
     assert_eq!(retried(&vec![ok(30000); 10], None), 31024);
     let noisy = [ok(30000), ok(22000), ok(29000), ok(21000)];
-    assert_eq!(retried(&noisy, None), 34500, "as much as a pod that is not retried");
+    assert_eq!(
+        retried(&noisy, None),
+        34500,
+        "as much as a pod that is not retried"
+    );
 }
 
 #[test]
 fn the_owners_margin_replaces_the_learned_one() {
     for is_retried in [false, true] {
         let with = |margin| {
-            need(&[ok(10000), ok(20000)], &Query { margin: Some(margin), ..query(None, is_retried) })
+            need(
+                &[ok(10000), ok(20000)],
+                &Query {
+                    margin: Some(margin),
+                    ..query(None, is_retried)
+                },
+            )
         };
         assert_eq!(with(0.5).memory, Some(Mib(30000)));
-        assert_eq!(with(0.0).memory, Some(Mib(21024)), "the context still needs its room");
+        assert_eq!(
+            with(0.0).memory,
+            Some(Mib(21024)),
+            "the context still needs its room"
+        );
     }
 }
 
 #[test]
 fn a_fit_follows_a_line_or_a_parabola_and_is_called_an_estimate() {
     let line = curve(&[100.0, 200.0], |size| 2000.0 + 40.0 * size);
-    let parabola = curve(&[1000.0, 1500.0, 2000.0], |size| 4000.0 + size * size / 500.0);
-    for (history, size, peak) in
-        [(&line, 400.0, 18000), (&parabola, 1250.0, 7125), (&parabola, 4000.0, 36000)]
-    {
+    let parabola = curve(&[1000.0, 1500.0, 2000.0], |size| {
+        4000.0 + size * size / 500.0
+    });
+    for (history, size, peak) in [
+        (&line, 400.0, 18000),
+        (&parabola, 1250.0, 7125),
+        (&parabola, 4000.0, 36000),
+    ] {
         let need = need(history, &query(Some(size), true));
-        assert_eq!(need.evidence, Evidence::Estimate { peak: Mib(peak), runs: history.len() });
+        assert_eq!(
+            need.evidence,
+            Evidence::Estimate {
+                peak: Mib(peak),
+                runs: history.len()
+            }
+        );
         assert!(need.evidence.to_string().contains("estimate"));
-        assert!((peak + 1024..=peak * 6 / 5).contains(&need.memory.unwrap().0), "{need:?}");
+        assert!(
+            (peak + 1024..=peak * 6 / 5).contains(&need.memory.unwrap().0),
+            "{need:?}"
+        );
     }
     assert_eq!(mib(&line, Some(400.0)), None);
 }
@@ -188,13 +323,20 @@ fn a_fit_follows_a_line_or_a_parabola_and_is_called_an_estimate() {
 #[test]
 fn the_margin_widens_with_the_distance_from_what_was_seen() {
     let flat = curve(&[1.0, 2.0, 3.0, 4.0], |_| 20000.0);
-    assert_eq!([4.0, 8.0, 64.0].map(|size| retried(&flat, Some(size))), [21024, 22667, 28667]);
+    assert_eq!(
+        [4.0, 8.0, 64.0].map(|size| retried(&flat, Some(size))),
+        [21024, 22667, 28667]
+    );
 }
 
 #[test]
 fn with_one_size_seen_memory_is_taken_to_grow_in_proportion() {
     assert_eq!(retried(&[sized(8.0, ok(5000))], Some(16.0)), 12000);
-    assert_eq!(retried(&[sized(8.0, ok(5000))], Some(2.0)), 6024, "but not to shrink");
+    assert_eq!(
+        retried(&[sized(8.0, ok(5000))], Some(2.0)),
+        6024,
+        "but not to shrink"
+    );
 }
 
 #[test]
@@ -206,20 +348,32 @@ fn a_falling_curve_is_not_followed_beyond_what_was_seen() {
 
 #[test]
 fn a_hump_far_from_this_size_costs_a_retried_pod_nothing() {
-    let history = curve(&[10.0, 100.0, 110.0, 120.0], |size| if size < 50.0 { 50000.0 } else { 8000.0 });
+    let history = curve(&[10.0, 100.0, 110.0, 120.0], |size| {
+        if size < 50.0 { 50000.0 } else { 8000.0 }
+    });
     assert_eq!(retried(&history, Some(105.0)), 9024);
     assert_eq!(mib(&history, Some(105.0)), Some(57500));
 }
 
 #[test]
 fn a_failed_run_raises_an_estimate_too() {
-    assert_eq!(retried(&[ok(2000), run(Outcome::Failed, 20000, FULL)], None), 23000);
-    assert_eq!(retried(&[oom(SMALL), run(Outcome::Failed, 20000, FULL)], None), 23000);
+    assert_eq!(
+        retried(&[ok(2000), run(Outcome::Failed, 20000, FULL)], None),
+        23000
+    );
+    assert_eq!(
+        retried(&[oom(SMALL), run(Outcome::Failed, 20000, FULL)], None),
+        23000
+    );
 }
 
 #[test]
 fn a_retry_gets_room_for_the_allocation_that_failed() {
-    let failed = Run { failed_allocation: Some(Mib(15000)), peak: None, ..oom(SMALL) };
+    let failed = Run {
+        failed_allocation: Some(Mib(15000)),
+        peak: None,
+        ..oom(SMALL)
+    };
     assert_eq!(retried(&[ok(6000), oom(SMALL)], None), SMALL + 1024);
     let mut history = vec![ok(6000), failed];
     let expected = Need {
@@ -229,9 +383,19 @@ fn a_retry_gets_room_for_the_allocation_that_failed() {
     };
     assert_eq!(need(&history, &query(None, true)), expected);
     assert_eq!(need(&history[1..], &query(None, true)), expected);
-    assert_eq!(need(&history, &query(None, false)), Need { memory: None, ..expected });
+    assert_eq!(
+        need(&history, &query(None, false)),
+        Need {
+            memory: None,
+            ..expected
+        }
+    );
     history.push(ok(16000));
-    assert_eq!(retried(&history, None), 18400, "a measurement outranks the guess");
+    assert_eq!(
+        retried(&history, None),
+        18400,
+        "a measurement outranks the guess"
+    );
 }
 
 #[test]
@@ -243,8 +407,12 @@ fn a_margin_on_an_easier_run_does_not_answer_a_failure() {
 #[test]
 fn a_floor_stands_for_its_size_and_larger_ones() {
     let history = [sized(4.0, ok(5000)), sized(8.0, oom(FULL))];
-    let floors = [Some(4.0), Some(8.0), Some(9.0), None].map(|size| need(&history, &query(size, true)).floor);
-    assert_eq!(floors, [None, Some(Mib(FULL)), Some(Mib(FULL)), Some(Mib(FULL))]);
+    let floors = [Some(4.0), Some(8.0), Some(9.0), None]
+        .map(|size| need(&history, &query(size, true)).floor);
+    assert_eq!(
+        floors,
+        [None, Some(Mib(FULL)), Some(Mib(FULL)), Some(Mib(FULL))]
+    );
     assert_eq!(retried(&history, Some(4.0)), 6024);
 }
 
@@ -257,5 +425,9 @@ fn a_flood_of_one_size_leaves_the_other_sizes_and_the_floors() {
     (0..200).for_each(|_| record(&mut history, sized(10.0, ok(2000))));
     assert_eq!(history.len(), MOST_RUNS);
     assert_eq!(history[..old.len()], old);
-    assert!(history[old.len()..].iter().all(|run| run.peak == Some(Mib(2000))));
+    assert!(
+        history[old.len()..]
+            .iter()
+            .all(|run| run.peak == Some(Mib(2000)))
+    );
 }

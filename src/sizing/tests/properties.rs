@@ -9,29 +9,64 @@ const SLICES: [u64; 4] = [SMALL, 19968, 40192, FULL];
 
 /// Sizes repeat, as batches do, or do not, as token counts do.
 fn any_size() -> impl Strategy<Value = Option<f64>> {
-    prop::option::weighted(0.8, prop_oneof![(1..6).prop_map(|power| 2f64.powi(power)), 1.0..40.0])
+    prop::option::weighted(
+        0.8,
+        prop_oneof![(1..6).prop_map(|power| 2f64.powi(power)), 1.0..40.0],
+    )
 }
 
 fn any_run() -> impl Strategy<Value = Run> {
     use Outcome::*;
-    let outcome = prop::sample::select(vec![Succeeded, Succeeded, Succeeded, OutOfMemory, Failed, CutShort]);
+    let outcome = prop::sample::select(vec![
+        Succeeded,
+        Succeeded,
+        Succeeded,
+        OutOfMemory,
+        Failed,
+        CutShort,
+    ]);
     let flags = prop::array::uniform3(prop::bool::weighted(0.15));
     let allocation = prop::option::of((1..30000u64).prop_map(Mib));
-    (outcome, prop::sample::select(&SLICES), 0.0..1.0, any_size(), flags, allocation).prop_map(
-        |(outcome, capacity, share, size, [reserved, partly_watched, unified], failed_allocation)| Run {
-            size,
-            reserved,
-            partly_watched,
-            unified,
-            failed_allocation,
-            ..run(outcome, (capacity as f64 * share) as u64, capacity)
-        },
+    (
+        outcome,
+        prop::sample::select(&SLICES),
+        0.0..1.0,
+        any_size(),
+        flags,
+        allocation,
     )
+        .prop_map(
+            |(
+                outcome,
+                capacity,
+                share,
+                size,
+                [reserved, partly_watched, unified],
+                failed_allocation,
+            )| Run {
+                size,
+                reserved,
+                partly_watched,
+                unified,
+                failed_allocation,
+                ..run(outcome, (capacity as f64 * share) as u64, capacity)
+            },
+        )
 }
 
 fn any_query() -> impl Strategy<Value = Query> {
-    (any_size(), prop_oneof![Just(1.0), 0.3..1.0], any::<bool>(), prop::option::weighted(0.2, 0.0..1.0))
-        .prop_map(|(size, pool_share, is_retried, margin)| Query { size, pool_share, is_retried, margin })
+    (
+        any_size(),
+        prop_oneof![Just(1.0), 0.3..1.0],
+        any::<bool>(),
+        prop::option::weighted(0.2, 0.0..1.0),
+    )
+        .prop_map(|(size, pool_share, is_retried, margin)| Query {
+            size,
+            pool_share,
+            is_retried,
+            margin,
+        })
 }
 
 fn any_history(most: usize) -> impl Strategy<Value = Vec<Run>> {
@@ -39,7 +74,10 @@ fn any_history(most: usize) -> impl Strategy<Value = Vec<Run>> {
 }
 
 fn slice_for(need: Need) -> u64 {
-    SLICES.into_iter().find(|slice| need.memory.is_some_and(|memory| memory.0 <= *slice)).unwrap_or(FULL)
+    SLICES
+        .into_iter()
+        .find(|slice| need.memory.is_some_and(|memory| memory.0 <= *slice))
+        .unwrap_or(FULL)
 }
 
 proptest! {

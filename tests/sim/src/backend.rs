@@ -18,20 +18,28 @@ impl Backend {
     /// Where JAX would fall back to the CPU, this says so as JAX does.
     pub fn start() -> Option<Self> {
         let start = || {
-            let options = Options::from_env(|name| std::env::var(name).ok()).map_err(|text| anyhow!(text))?;
+            let options =
+                Options::from_env(|name| std::env::var(name).ok()).map_err(|text| anyhow!(text))?;
             let (device, token, total) = store::transact(create_context)??;
             println!("running on a GPU of {} MiB with {options:?}", total / MIB);
-            anyhow::Ok(Self { pool: Pool::new(&options, total), device, token })
+            anyhow::Ok(Self {
+                pool: Pool::new(&options, total),
+                device,
+                token,
+            })
         };
         start()
-            .inspect_err(|error| println!("Jax plugin configuration error: {error}\nrunning on the CPU"))
+            .inspect_err(|error| {
+                println!("Jax plugin configuration error: {error}\nrunning on the CPU")
+            })
             .ok()
     }
 
     /// False means out of memory.
     pub fn allocate(&mut self, bytes: u64) -> bool {
-        let driver =
-            |bytes| store::transact(|world| take(world, self.device, self.token, bytes)).unwrap_or(false);
+        let driver = |bytes| {
+            store::transact(|world| take(world, self.device, self.token, bytes)).unwrap_or(false)
+        };
         self.pool.allocate(bytes, driver)
     }
 }
@@ -70,7 +78,12 @@ fn create_context(world: &mut World) -> Result<(Device, u32, u64)> {
     let card = &mut world.cards[device.card];
     let total = card.total_bytes(device.instance).unwrap_or(0);
     let context = card.context_bytes(device.instance);
-    card.processes.push(Process { token, instance: device.instance, bytes: 0, pid: 0 });
+    card.processes.push(Process {
+        token,
+        instance: device.instance,
+        bytes: 0,
+        pid: 0,
+    });
     let created = take(world, device, token, context).then_some((device, token, total));
     created.context("CUDA_ERROR_OUT_OF_MEMORY")
 }
@@ -88,5 +101,8 @@ extern "C" fn sim_backend_start() -> bool {
 #[unsafe(no_mangle)]
 extern "C" fn sim_backend_allocate(bytes: u64) -> u64 {
     let mut backend = BACKEND.lock().unwrap();
-    backend.as_mut().and_then(|backend| backend.allocate(bytes).then(|| backend.pool.size())).unwrap_or(0)
+    backend
+        .as_mut()
+        .and_then(|backend| backend.allocate(bytes).then(|| backend.pool.size()))
+        .unwrap_or(0)
 }

@@ -17,15 +17,21 @@ impl Options {
         let set = |name| env(name).filter(|value| !value.is_empty());
         let fraction = match (set(NEW_FRACTION), set(OLD_FRACTION)) {
             (Some(_), Some(_)) => {
-                return Err(format!("{NEW_FRACTION} is specified together with {OLD_FRACTION}"));
+                return Err(format!(
+                    "{NEW_FRACTION} is specified together with {OLD_FRACTION}"
+                ));
             }
-            (Some(text), None) | (None, Some(text)) => {
-                text.trim().parse().map_err(|_| format!("could not convert string to float: '{text}'"))?
-            }
+            (Some(text), None) | (None, Some(text)) => text
+                .trim()
+                .parse()
+                .map_err(|_| format!("could not convert string to float: '{text}'"))?,
             (None, None) => 0.75,
         };
         let preallocate = set("XLA_PYTHON_CLIENT_PREALLOCATE");
-        Ok(Self { preallocate: !matches!(preallocate.as_deref(), Some("false" | "False" | "0")), fraction })
+        Ok(Self {
+            preallocate: !matches!(preallocate.as_deref(), Some("false" | "False" | "0")),
+            fraction,
+        })
     }
 }
 
@@ -43,7 +49,11 @@ impl Pool {
         Self {
             cap,
             size: 0,
-            next_region: if options.preallocate { cap.max(1) } else { 2 * MIB },
+            next_region: if options.preallocate {
+                cap.max(1)
+            } else {
+                2 * MIB
+            },
             room: Vec::new(),
         }
     }
@@ -89,7 +99,10 @@ mod tests {
 
     /// The pool's size in MiB after 1.25 GiB of small buffers and one large one.
     fn pool(preallocate: bool, cap_mib: u64, large_mib: u64) -> Option<u64> {
-        let options = Options { preallocate, fraction: 1.0 };
+        let options = Options {
+            preallocate,
+            fraction: 1.0,
+        };
         let mut pool = Pool::new(&options, cap_mib * MIB);
         let mut buffers = std::iter::repeat_n(16, 80).chain([large_mib]);
         let fits = buffers.all(|mib| pool.allocate(mib * MIB, |_| true));
@@ -121,7 +134,13 @@ mod tests {
 
     #[test]
     fn only_three_spellings_turn_preallocation_off() {
-        for (text, on) in [("false", false), ("False", false), ("0", false), ("FALSE", true), ("", true)] {
+        for (text, on) in [
+            ("false", false),
+            ("False", false),
+            ("0", false),
+            ("FALSE", true),
+            ("", true),
+        ] {
             let options = options(&[("XLA_PYTHON_CLIENT_PREALLOCATE", text)]).unwrap();
             assert_eq!(options.preallocate, on, "{text:?}");
         }

@@ -33,7 +33,8 @@ pub struct ComputeProfile {
 }
 
 pub static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
-    serde_json::from_str(include_str!("../../../src/device/cards.json")).expect("cards.json is valid")
+    serde_json::from_str(include_str!("../../../src/device/cards.json"))
+        .expect("cards.json is valid")
 });
 
 impl Model {

@@ -65,8 +65,11 @@ pub fn transact<T>(change: impl FnOnce(&mut World) -> T) -> io::Result<T> {
     if world != before {
         save(&world)?;
     }
-    *LAST_SEEN.lock().unwrap() =
-        Some(Seen { world, at: Instant::now(), file: File::open(path("world.json"))? });
+    *LAST_SEEN.lock().unwrap() = Some(Seen {
+        world,
+        at: Instant::now(),
+        file: File::open(path("world.json"))?,
+    });
     Ok(result)
 }
 
@@ -75,7 +78,8 @@ pub fn transact<T>(change: impl FnOnce(&mut World) -> T) -> io::Result<T> {
 pub fn last_seen(trusted_for: Duration) -> MutexGuard<'static, Option<Seen>> {
     let mut seen = LAST_SEEN.lock().unwrap();
     seen.take_if(|seen| {
-        !seen.file.metadata().is_ok_and(|file| file.nlink() > 0) || !seen.has_lost_no_process(trusted_for)
+        !seen.file.metadata().is_ok_and(|file| file.nlink() > 0)
+            || !seen.has_lost_no_process(trusted_for)
     });
     seen
 }

@@ -116,7 +116,10 @@ impl World {
         self.cards.iter().enumerate().find_map(|(index, card)| {
             let named = |i: &&Instance| i.compute.as_ref().is_some_and(|c| c.uuid == wanted);
             let instance = card.instances.iter().find(named).map(|i| i.id);
-            (card.uuid == wanted || instance.is_some()).then_some(Device { card: index, instance })
+            (card.uuid == wanted || instance.is_some()).then_some(Device {
+                card: index,
+                instance,
+            })
         })
     }
 }
@@ -199,14 +202,20 @@ impl Card {
             return Err(Refusal::InvalidArgument);
         }
         let overlaps = self.instances.iter().any(|other| {
-            other.start < start + profile.slots && start < other.start + self.profile_of(other).slots
+            other.start < start + profile.slots
+                && start < other.start + self.profile_of(other).slots
         });
         let alike = self.instances.iter().filter(|i| i.profile == profile.name);
         if overlaps || alike.count() >= profile.max_instances as usize {
             return Err(Refusal::InsufficientResources);
         }
         let id = lowest_free(1, |id| self.instance(id).is_ok());
-        self.instances.push(Instance { id, profile: profile.name.clone(), start, compute: None });
+        self.instances.push(Instance {
+            id,
+            profile: profile.name.clone(),
+            start,
+            compute: None,
+        });
         Ok(id)
     }
 
@@ -301,7 +310,10 @@ mod tests {
         assert_eq!(create(&mut card, "1g.10gb", 6), no_room);
         assert_eq!(create(&mut card, "3g.40gb", 4), no_room);
         assert_eq!(create(&mut card, "1g.10gb+me", 1), no_room);
-        assert_eq!(create(&mut card, "2g.20gb", 1), Err(Refusal::InvalidArgument));
+        assert_eq!(
+            create(&mut card, "2g.20gb", 1),
+            Err(Refusal::InvalidArgument)
+        );
         assert!(create(&mut card, "2g.20gb", 2).is_ok());
     }
 
@@ -310,7 +322,12 @@ mod tests {
         let mut card = mig_card("a30");
         let id = create(&mut card, "1g.6gb", 0).unwrap();
         card.create_compute(id, 0).unwrap();
-        card.processes.push(Process { token: 0, instance: Some(id), bytes: MIB, pid: 1 });
+        card.processes.push(Process {
+            token: 0,
+            instance: Some(id),
+            bytes: MIB,
+            pid: 1,
+        });
         assert_eq!(card.destroy_compute(id), Err(Refusal::InUse));
         card.processes.clear();
         assert_eq!(card.destroy_instance(id), Err(Refusal::InUse));

@@ -28,7 +28,10 @@ impl Dice {
     }
 
     fn profile<'a>(&mut self, model: &'a Model) -> &'a Profile {
-        model.plain_profiles().nth(self.below(model.plain_profiles().count())).unwrap()
+        model
+            .plain_profiles()
+            .nth(self.below(model.plain_profiles().count()))
+            .unwrap()
     }
 
     fn layout(&mut self, model: &Model) -> String {
@@ -39,14 +42,23 @@ impl Dice {
                 card.take(profile, start, Usage::Busy);
             }
         }
-        card.slices().iter().map(|slice| format!("{slice} ")).collect()
+        card.slices()
+            .iter()
+            .map(|slice| format!("{slice} "))
+            .collect()
     }
 
     fn pod(&mut self, uid: &str, resource: &str, count: usize, spec: serde_json::Value) -> Pod {
-        let (cpu, memory) = (format!("{}m", 500 + 250 * self.below(20)), format!("{}Gi", 2 + self.below(40)));
+        let (cpu, memory) = (
+            format!("{}m", 500 + 250 * self.below(20)),
+            format!("{}Gi", 2 + self.below(40)),
+        );
         let amounts = json!({resource: count.to_string(), "cpu": cpu, "memory": memory});
         let mut pod = pod(uid, self.below(3600) as i64, amounts.clone(), spec);
-        let resources = pod.spec.as_mut().unwrap().containers[0].resources.as_mut().unwrap();
+        let resources = pod.spec.as_mut().unwrap().containers[0]
+            .resources
+            .as_mut()
+            .unwrap();
         resources.requests = serde_json::from_value(amounts).unwrap();
         // As the cache holds it.
         trim::pod_for_the_controller(&mut pod);
@@ -67,25 +79,43 @@ fn cluster(nodes: usize, busy_percent: usize) -> Cluster {
                 device.busy = dice.below(100) < busy_percent;
                 if device.busy {
                     let uid = format!("running-{:028}", cluster.pods.len());
-                    let resource = format!("nvidia.com/mig-{}", device.slice.as_ref().unwrap().profile);
-                    let policy = if dice.below(10) == 0 { "Always" } else { "Never" };
+                    let resource =
+                        format!("nvidia.com/mig-{}", device.slice.as_ref().unwrap().profile);
+                    let policy = if dice.below(10) == 0 {
+                        "Always"
+                    } else {
+                        "Never"
+                    };
                     let spec = json!({"nodeName": name, "restartPolicy": policy});
-                    cluster.pods.push(Arc::new(dice.pod(&uid, &resource, 1, spec)));
-                    device.holders.push(Holder { pod_uid: uid, ..Holder::default() });
+                    cluster
+                        .pods
+                        .push(Arc::new(dice.pod(&uid, &resource, 1, spec)));
+                    device.holders.push(Holder {
+                        pod_uid: uid,
+                        ..Holder::default()
+                    });
                 }
             }
             cards.push(card);
         }
         let node = cluster.add_node(&name, &models[kind], cards);
-        let labels = [("zone", dice.below(3).to_string()), ("product", MODELS[kind].into()), ("host", name)];
-        node.metadata.labels.as_mut().unwrap().extend(labels.map(|(key, value)| (key.into(), value)));
-        let taint =
-            json!({"taints": [{"key": "team", "value": dice.below(4).to_string(), "effect": "NoSchedule"}]});
+        let labels = [
+            ("zone", dice.below(3).to_string()),
+            ("product", MODELS[kind].into()),
+            ("host", name),
+        ];
+        node.metadata
+            .labels
+            .as_mut()
+            .unwrap()
+            .extend(labels.map(|(key, value)| (key.into(), value)));
+        let taint = json!({"taints": [{"key": "team", "value": dice.below(4).to_string(), "effect": "NoSchedule"}]});
         node.spec = (index % 10 == 0).then(|| serde_json::from_value(taint).unwrap());
     }
     for index in 0..2 * nodes {
         let kind = dice.below(MODELS.len());
-        let zones = json!({"key": "zone", "operator": "NotIn", "values": [dice.below(3).to_string()]});
+        let zones =
+            json!({"key": "zone", "operator": "NotIn", "values": [dice.below(3).to_string()]});
         let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [zones]}]});
         let mut spec = match dice.below(20) {
             0 => json!({"nodeSelector": {"host": format!("node-{:04}", dice.below(nodes))}}),
@@ -94,7 +124,9 @@ fn cluster(nodes: usize, busy_percent: usize) -> Cluster {
             8..=9 => {
                 json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}})
             }
-            10..=11 => json!({"tolerations": [{"key": "team", "value": dice.below(4).to_string()}]}),
+            10..=11 => {
+                json!({"tolerations": [{"key": "team", "value": dice.below(4).to_string()}]})
+            }
             _ => json!({}),
         };
         spec["priority"] = json!(if dice.below(10) == 0 { 1000 } else { 0 });
@@ -104,7 +136,12 @@ fn cluster(nodes: usize, busy_percent: usize) -> Cluster {
             1 => (slice.as_str(), 2),
             _ => (slice.as_str(), 1),
         };
-        cluster.pods.push(Arc::new(dice.pod(&format!("waiting-{index:028}"), resource, count, spec)));
+        cluster.pods.push(Arc::new(dice.pod(
+            &format!("waiting-{index:028}"),
+            resource,
+            count,
+            spec,
+        )));
     }
     // A cache hands pods out in no order.
     for index in 1..cluster.pods.len() {

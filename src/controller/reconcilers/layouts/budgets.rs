@@ -14,11 +14,18 @@ pub struct Budgets {
 
 impl Budgets {
     pub fn is_spent(&self, node: &str, now: Instant) -> bool {
-        self.by_node.get(node).zip(self.epoch).is_some_and(|(budget, epoch)| budget.is_spent(now - epoch))
+        self.by_node
+            .get(node)
+            .zip(self.epoch)
+            .is_some_and(|(budget, epoch)| budget.is_spent(now - epoch))
     }
 
     /// Takes every node as the latest plan has left it.
-    pub fn note<'h, 'a: 'h>(&mut self, hosts: impl Iterator<Item = (&'h str, &'h Host<'a>)>, now: Instant) {
+    pub fn note<'h, 'a: 'h>(
+        &mut self,
+        hosts: impl Iterator<Item = (&'h str, &'h Host<'a>)>,
+        now: Instant,
+    ) {
         let time = now - *self.epoch.get_or_insert(now);
         let noted = hosts.filter_map(|(node, host)| {
             let mut budget = self.by_node.get(node).copied().unwrap_or_default();

@@ -34,33 +34,51 @@ pub struct Known<'a> {
 
 impl<'a> Known<'a> {
     fn present(self) -> impl Iterator<Item = (&'a Slice, &'a DeviceStatus)> {
-        self.status.devices.iter().filter_map(|device| Some((device.slice.as_ref()?, device)))
+        self.status
+            .devices
+            .iter()
+            .filter_map(|device| Some((device.slice.as_ref()?, device)))
     }
 
     fn is_in_use(self) -> bool {
-        self.status.devices.iter().any(|device| device.busy || device.unhealthy.is_some())
+        self.status
+            .devices
+            .iter()
+            .any(|device| device.busy || device.unhealthy.is_some())
     }
 
     pub fn is_healthy(self) -> bool {
-        self.status.unhealthy.is_none() && self.status.devices.iter().all(|device| device.unhealthy.is_none())
+        self.status.unhealthy.is_none()
+            && self
+                .status
+                .devices
+                .iter()
+                .all(|device| device.unhealthy.is_none())
     }
 
     fn is_as(self, wanted: &WantedCard) -> bool {
         wanted.whole != self.status.mig_enabled
             && self.present().count() == wanted.slices.len()
-            && self.present().all(|(slice, _)| wanted.slices.contains(slice))
+            && self
+                .present()
+                .all(|(slice, _)| wanted.slices.contains(slice))
     }
 
     /// The last plan stands while the agent works on it, unless what it would destroy has become busy.
     fn unfinished_plan(self) -> Option<&'a WantedCard> {
-        let wanted = self.wanted.filter(|wanted| !self.is_as(wanted) && self.status.unhealthy.is_none())?;
+        let wanted = self
+            .wanted
+            .filter(|wanted| !self.is_as(wanted) && self.status.unhealthy.is_none())?;
         let is_possible = if wanted.whole == self.status.mig_enabled {
             self.status.switchable && !self.is_in_use()
         } else {
-            let mut kept = self.present().filter(|(_, device)| device.busy || device.unhealthy.is_some());
+            let mut kept = self
+                .present()
+                .filter(|(_, device)| device.busy || device.unhealthy.is_some());
             kept.all(|(slice, _)| wanted.slices.contains(slice))
         };
-        let is_sound = wanted.whole == wanted.slices.is_empty() && Card::is_legal(self.model, &wanted.slices);
+        let is_sound =
+            wanted.whole == wanted.slices.is_empty() && Card::is_legal(self.model, &wanted.slices);
         (is_possible && is_sound).then_some(wanted)
     }
 
@@ -68,13 +86,26 @@ impl<'a> Known<'a> {
     pub fn next_plan(self, card: &Card) -> Option<WantedCard> {
         let uuid = self.status.uuid.clone();
         if card.is_whole {
-            let is_switched = self.status.switchable && (self.status.mig_enabled || self.wanted.is_some());
-            return is_switched.then(|| WantedCard { uuid, whole: true, ..WantedCard::default() });
+            let is_switched =
+                self.status.switchable && (self.status.mig_enabled || self.wanted.is_some());
+            return is_switched.then(|| WantedCard {
+                uuid,
+                whole: true,
+                ..WantedCard::default()
+            });
         }
-        if self.present().any(|(slice, _)| self.model.profile(&slice.profile).is_none()) {
+        if self
+            .present()
+            .any(|(slice, _)| self.model.profile(&slice.profile).is_none())
+        {
             return None;
         }
-        Some(WantedCard { uuid, slices: card.slices(), draining: card.draining(), whole: false })
+        Some(WantedCard {
+            uuid,
+            slices: card.slices(),
+            draining: card.draining(),
+            whole: false,
+        })
     }
 }
 
@@ -99,13 +130,19 @@ impl History {
                 let usage = |slice| device(slice).map_or(Usage::Free, |(_, device)| usage(device));
                 Card::new(model, plan.slices.iter().map(|slice| (slice, usage(slice))))
             }
-            None => Card::new(model, known.present().map(|(slice, device)| (slice, usage(device)))),
+            None => Card::new(
+                model,
+                known
+                    .present()
+                    .map(|(slice, device)| (slice, usage(device))),
+            ),
         };
         card.is_whole = plan.map_or(!status.mig_enabled, |plan| plan.whole);
         card.is_switchable = status.switchable
             && !(card.is_whole && known.is_in_use())
             && !self.switched.contains_key(&status.uuid);
-        card.is_closed |= status.unhealthy.is_some() || (plan.is_some() && self.is_silent(known, now));
+        card.is_closed |=
+            status.unhealthy.is_some() || (plan.is_some() && self.is_silent(known, now));
         card
     }
 
@@ -115,8 +152,19 @@ impl History {
         let is_same = |behind: &&Behind| {
             behind.present == present && now - behind.since < GIVE_UP_AFTER + TRY_AGAIN_AFTER
         };
-        let since = self.behind.get(&known.status.uuid).filter(is_same).map_or(now, |behind| behind.since);
-        self.behind.insert(known.status.uuid.clone(), Behind { present, since, last_seen: now });
+        let since = self
+            .behind
+            .get(&known.status.uuid)
+            .filter(is_same)
+            .map_or(now, |behind| behind.since);
+        self.behind.insert(
+            known.status.uuid.clone(),
+            Behind {
+                present,
+                since,
+                last_seen: now,
+            },
+        );
         now - since >= GIVE_UP_AFTER
     }
 

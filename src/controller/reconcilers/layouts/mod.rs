@@ -67,15 +67,28 @@ pub fn changed_layouts<'a>(
     now: Instant,
 ) -> Vec<(&'a GpuNode, Vec<WantedCard>)> {
     let mut models = Vec::new();
-    let mut sites: Vec<_> =
-        nodes.iter().filter_map(|(node, gpu_node)| Site::new(node, gpu_node, &mut models)).collect();
-    let by_name: HashMap<_, _> = sites.iter().enumerate().map(|(index, site)| (site.name, index)).collect();
+    let mut sites: Vec<_> = nodes
+        .iter()
+        .filter_map(|(node, gpu_node)| Site::new(node, gpu_node, &mut models))
+        .collect();
+    let by_name: HashMap<_, _> = sites
+        .iter()
+        .enumerate()
+        .map(|(index, site)| (site.name, index))
+        .collect();
     let mut queue = Vec::new();
     for pod in by_address(pods).filter(|pod| !pods::is_finished(pod)) {
         match pods::node_name(pod) {
-            Some(name) => by_name.get(name).into_iter().for_each(|index| sites[*index].admit(pod)),
+            Some(name) => by_name
+                .get(name)
+                .into_iter()
+                .for_each(|index| sites[*index].admit(pod)),
             None if pods::is_waiting(pod) => {
-                queue.extend(pod.uid().zip(pod.spec.as_ref()).map(|(uid, spec)| (uid, pod, spec)));
+                queue.extend(
+                    pod.uid()
+                        .zip(pod.spec.as_ref())
+                        .map(|(uid, spec)| (uid, pod, spec)),
+                );
             }
             None => {}
         }
@@ -85,21 +98,38 @@ pub fn changed_layouts<'a>(
 
     memory.forget_ended(&sites);
     let mut hosts: Vec<_> = sites.iter().map(|site| site.host(memory, now)).collect();
-    let were_whole: Vec<_> = hosts.iter().flat_map(|host| &host.cards).map(|card| card.is_whole).collect();
+    let were_whole: Vec<_> = hosts
+        .iter()
+        .flat_map(|host| &host.cards)
+        .map(|card| card.is_whole)
+        .collect();
     let mut pools = Pools::new(sites.iter().map(|site| site.node).collect());
     let (mut waits, mut waiting, mut last_by_pool) = (Vec::new(), Vec::new(), HashMap::new());
     for (uid, pod, spec) in queue {
-        let new = || Wait { since: now, patience: Patience::default(), drain: None };
+        let new = || Wait {
+            since: now,
+            patience: Patience::default(),
+            drain: None,
+        };
         let mut wait = memory.waits.remove(&uid).unwrap_or_else(new);
         let pool = pools.of(spec);
-        let last_in_pool = || pools.all[pool].ones().filter_map(|index| sites[index].last_admitted).max();
+        let last_in_pool = || {
+            pools.all[pool]
+                .ones()
+                .filter_map(|index| sites[index].last_admitted)
+                .max()
+        };
         waiting.push(Waiting {
             rank: rank(pod),
             last_admitted: *last_by_pool.entry(pool).or_insert_with(last_in_pool),
             waited: now - wait.since,
             demand: pods::demand(pod),
             pool,
-            passed_over: wait.patience.passed_over().filter_map(|name| by_name.get(name).copied()).collect(),
+            passed_over: wait
+                .patience
+                .passed_over()
+                .filter_map(|name| by_name.get(name).copied())
+                .collect(),
             drain: wait.drain.take().and_then(|(name, mut drain)| {
                 drain.host = *by_name.get(name.as_str())?;
                 Some(drain)
@@ -111,33 +141,52 @@ pub fn changed_layouts<'a>(
     let outcomes = planner::plan(&mut hosts, &pools.all, &waiting);
 
     for ((_, wait), outcome) in waits.iter_mut().zip(outcomes) {
-        let served = if let Outcome::Served(index) = outcome { Some(sites[index].name) } else { None };
+        let served = if let Outcome::Served(index) = outcome {
+            Some(sites[index].name)
+        } else {
+            None
+        };
         wait.patience.note(served, now);
         match outcome {
             Outcome::Draining(drain) => wait.drain = Some((sites[drain.host].name.into(), drain)),
-            Outcome::GaveUp(index) => memory.lasting.extend(sites[index].draining_occupants(&hosts[index])),
+            Outcome::GaveUp(index) => memory
+                .lasting
+                .extend(sites[index].draining_occupants(&hosts[index])),
             Outcome::Served(_) | Outcome::Waits => {}
         }
     }
     memory.waits = waits.into_iter().collect();
-    let cards = sites.iter().zip(&hosts).flat_map(|(site, host)| site.cards.iter().zip(&host.cards));
-    for ((known, _), _) in cards.zip(were_whole).filter(|((_, card), was_whole)| card.is_whole != *was_whole)
+    let cards = sites
+        .iter()
+        .zip(&hosts)
+        .flat_map(|(site, host)| site.cards.iter().zip(&host.cards));
+    for ((known, _), _) in cards
+        .zip(were_whole)
+        .filter(|((_, card), was_whole)| card.is_whole != *was_whole)
     {
         memory.cards.note_switch(*known, now);
     }
     memory.cards.forget_old(now);
-    memory.budgets.note(sites.iter().map(|site| site.name).zip(&hosts), now);
+    memory
+        .budgets
+        .note(sites.iter().map(|site| site.name).zip(&hosts), now);
 
     let layouts = sites.iter().zip(&hosts).map(|(site, host)| {
-        let cards = site.cards.iter().zip(&host.cards).filter_map(|(known, card)| known.next_plan(card));
+        let cards = site
+            .cards
+            .iter()
+            .zip(&host.cards)
+            .filter_map(|(known, card)| known.next_plan(card));
         (site.gpu_node, cards.collect::<Vec<_>>())
     });
     // An old plan must not be carried out when the node is handed over again.
-    let handed_back = nodes
-        .iter()
-        .filter(|(node, _)| !by_name.contains_key(node.metadata.name.as_deref().unwrap_or_default()));
+    let handed_back = nodes.iter().filter(|(node, _)| {
+        !by_name.contains_key(node.metadata.name.as_deref().unwrap_or_default())
+    });
     let layouts = layouts.chain(handed_back.map(|(_, gpu_node)| (&**gpu_node, Vec::new())));
-    layouts.filter(|(gpu_node, cards)| gpu_node.spec.cards != *cards).collect()
+    layouts
+        .filter(|(gpu_node, cards)| gpu_node.spec.cards != *cards)
+        .collect()
 }
 
 /// Reading pods is mostly waiting for memory, which is shorter when each lies after the last.
@@ -149,16 +198,26 @@ fn by_address(pods: &[Arc<Pod>]) -> impl Iterator<Item = &Pod> {
 
 /// Every node has its own copy of a model. Planning from one keeps it in the processor's cache.
 fn shared<'a>(model: &'a Model, seen: &mut Vec<&'a Model>) -> &'a Model {
-    seen.iter().copied().find(|other| *other == model).unwrap_or_else(|| {
-        seen.push(model);
-        model
-    })
+    seen.iter()
+        .copied()
+        .find(|other| *other == model)
+        .unwrap_or_else(|| {
+            seen.push(model);
+            model
+        })
 }
 
 fn rank(pod: &Pod) -> Rank {
     Rank {
-        priority: Reverse(pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or(0)),
-        created_second: pod.creation_timestamp().map_or(0, |time| time.0.as_second()),
+        priority: Reverse(
+            pod.spec
+                .as_ref()
+                .and_then(|spec| spec.priority)
+                .unwrap_or(0),
+        ),
+        created_second: pod
+            .creation_timestamp()
+            .map_or(0, |time| time.0.as_second()),
     }
 }
 
@@ -171,22 +230,38 @@ fn occupant(device: &DeviceStatus) -> Option<&str> {
 impl Memory {
     fn forget_ended(&mut self, sites: &[Site]) {
         if !self.lasting.is_empty() {
-            let devices = sites.iter().flat_map(|site| &site.cards).flat_map(|card| &card.status.devices);
-            self.lasting = devices.filter_map(|device| self.lasting.take(occupant(device)?)).collect();
+            let devices = sites
+                .iter()
+                .flat_map(|site| &site.cards)
+                .flat_map(|card| &card.status.devices);
+            self.lasting = devices
+                .filter_map(|device| self.lasting.take(occupant(device)?))
+                .collect();
         }
     }
 }
 
 impl<'a> Site<'a> {
     fn new(node: &'a Node, gpu_node: &'a GpuNode, models: &mut Vec<&'a Model>) -> Option<Self> {
-        let status = gpu_node.status.as_ref().filter(|status| status.is_served(node))?;
-        let own: Vec<_> = status.models.iter().map(|model| shared(model, models)).collect();
+        let status = gpu_node
+            .status
+            .as_ref()
+            .filter(|status| status.is_served(node))?;
+        let own: Vec<_> = status
+            .models
+            .iter()
+            .map(|model| shared(model, models))
+            .collect();
         let cards = status.cards.iter().filter_map(|status| {
             let model = own.iter().find(|model| model.name == status.model)?;
             Some(Known {
                 status,
                 model,
-                wanted: gpu_node.spec.cards.iter().find(|card| card.uuid == status.uuid),
+                wanted: gpu_node
+                    .spec
+                    .cards
+                    .iter()
+                    .find(|card| card.uuid == status.uuid),
             })
         });
         let name = node.metadata.name.as_deref()?;
@@ -212,23 +287,39 @@ impl<'a> Site<'a> {
             self.last_admitted = self.last_admitted.max(Some(rank(pod)));
         }
         self.held_profiles.extend(demand.profiles);
-        if pod.spec.as_ref().is_some_and(|spec| spec.restart_policy.as_deref() == Some("Always")) {
+        if pod
+            .spec
+            .as_ref()
+            .is_some_and(|spec| spec.restart_policy.as_deref() == Some("Always"))
+        {
             self.servers.extend(pod.metadata.uid.as_deref());
         }
     }
 
     fn host(&self, memory: &mut Memory, now: Instant) -> Host<'a> {
         let is_lasting = |device: &DeviceStatus| {
-            occupant(device).is_some_and(|name| self.servers.contains(&name) || memory.lasting.contains(name))
+            occupant(device)
+                .is_some_and(|name| self.servers.contains(&name) || memory.lasting.contains(name))
         };
-        let cards: Vec<_> =
-            self.cards.iter().map(|known| memory.cards.starting_point(*known, is_lasting, now)).collect();
+        let cards: Vec<_> = self
+            .cards
+            .iter()
+            .map(|known| memory.cards.starting_point(*known, is_lasting, now))
+            .collect();
         // The Node's own count lags behind a switch of mode.
-        let is_usable =
-            |(known, card): &(&Known, &Card)| card.is_whole && !card.is_closed && known.is_healthy();
+        let is_usable = |(known, card): &(&Known, &Card)| {
+            card.is_whole && !card.is_closed && known.is_healthy()
+        };
         let usable = self.cards.iter().zip(&cards).filter(is_usable).count() as u32;
-        let room = Room { whole_cards: usable.saturating_sub(self.held_cards), ..self.room };
-        let mut host = Host { cards, room, is_resting: memory.budgets.is_spent(self.name, now) };
+        let room = Room {
+            whole_cards: usable.saturating_sub(self.held_cards),
+            ..self.room
+        };
+        let mut host = Host {
+            cards,
+            room,
+            is_resting: memory.budgets.is_spent(self.name, now),
+        };
         host.honour(&self.held_profiles);
         host
     }
@@ -237,8 +328,19 @@ impl<'a> Site<'a> {
         let on_card = |(known, card): (&Known<'a>, &Card)| {
             let draining = card.draining();
             let devices = known.status.devices.iter();
-            devices.filter(move |device| device.slice.as_ref().is_some_and(|slice| draining.contains(slice)))
+            devices.filter(move |device| {
+                device
+                    .slice
+                    .as_ref()
+                    .is_some_and(|slice| draining.contains(slice))
+            })
         };
-        self.cards.iter().zip(&host.cards).flat_map(on_card).filter_map(occupant).map(String::from).collect()
+        self.cards
+            .iter()
+            .zip(&host.cards)
+            .flat_map(on_card)
+            .filter_map(occupant)
+            .map(String::from)
+            .collect()
     }
 }

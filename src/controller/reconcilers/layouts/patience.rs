@@ -24,9 +24,16 @@ impl Patience {
     /// Takes the node that the latest plan has for the pod.
     pub fn note(&mut self, node: Option<&str>, now: Instant) {
         let before = self.current.take();
-        self.current = node.map(|node| before.filter(|(same, _)| same == node).unwrap_or((node.into(), now)));
-        self.given_up.retain(|_, since| now - *since < TRY_AGAIN_AFTER);
-        let expired = self.current.take_if(|(_, since)| now - *since >= GIVE_UP_AFTER);
+        self.current = node.map(|node| {
+            before
+                .filter(|(same, _)| same == node)
+                .unwrap_or((node.into(), now))
+        });
+        self.given_up
+            .retain(|_, since| now - *since < TRY_AGAIN_AFTER);
+        let expired = self
+            .current
+            .take_if(|(_, since)| now - *since >= GIVE_UP_AFTER);
         self.given_up.extend(expired.map(|(node, _)| (node, now)));
     }
 }
@@ -47,7 +54,11 @@ mod tests {
             (430, None, true),
         ] {
             patience.note(node, start + Duration::from_secs(second));
-            assert_eq!(patience.passed_over().all(|node| node != "a"), expected, "at {second}");
+            assert_eq!(
+                patience.passed_over().all(|node| node != "a"),
+                expected,
+                "at {second}"
+            );
             assert!(patience.passed_over().all(|node| node != "b"));
         }
     }

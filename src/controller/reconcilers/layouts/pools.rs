@@ -19,16 +19,27 @@ pub struct Pools<'a> {
 
 impl<'a> Pools<'a> {
     pub fn new(nodes: Vec<&'a Node>) -> Self {
-        Self { nodes, by_label: HashMap::new(), by_constraints: HashMap::new(), all: Vec::new() }
+        Self {
+            nodes,
+            by_label: HashMap::new(),
+            by_constraints: HashMap::new(),
+            all: Vec::new(),
+        }
     }
 
     pub fn of(&mut self, spec: &'a PodSpec) -> usize {
         let next = self.all.len();
-        let pool = *self.by_constraints.entry(scheduling::constraints(spec)).or_insert(next);
+        let pool = *self
+            .by_constraints
+            .entry(scheduling::constraints(spec))
+            .or_insert(next);
         if pool == next {
             let candidates = self.candidates(spec).into_iter();
-            self.all
-                .push(candidates.filter(|index| scheduling::may_run_now(spec, self.nodes[*index])).collect());
+            self.all.push(
+                candidates
+                    .filter(|index| scheduling::may_run_now(spec, self.nodes[*index]))
+                    .collect(),
+            );
         }
         pool
     }
@@ -36,17 +47,25 @@ impl<'a> Pools<'a> {
     /// Pods that each select a node of their own would otherwise each cost a look at every node.
     fn candidates(&mut self, spec: &'a PodSpec) -> Vec<usize> {
         let labelled = spec.node_selector.iter().flatten().map(|(key, value)| {
-            let by_value = self.by_label.entry(key).or_insert_with(|| by_value(&self.nodes, key));
+            let by_value = self
+                .by_label
+                .entry(key)
+                .or_insert_with(|| by_value(&self.nodes, key));
             by_value.get(value.as_str()).cloned().unwrap_or_default()
         });
-        labelled.min_by_key(Vec::len).unwrap_or_else(|| (0..self.nodes.len()).collect())
+        labelled
+            .min_by_key(Vec::len)
+            .unwrap_or_else(|| (0..self.nodes.len()).collect())
     }
 }
 
 fn by_value<'a>(nodes: &[&'a Node], key: &str) -> NodesByValue<'a> {
     let mut found = NodesByValue::new();
     for (index, node) in nodes.iter().enumerate() {
-        node.labels().get(key).into_iter().for_each(|value| found.entry(value).or_default().push(index));
+        node.labels()
+            .get(key)
+            .into_iter()
+            .for_each(|value| found.entry(value).or_default().push(index));
     }
     found
 }

@@ -28,7 +28,11 @@ pub fn card(slices: &str) -> CardStatus {
     if devices.is_empty() {
         devices.push(DeviceStatus::default());
     }
-    CardStatus { mig_enabled: devices[0].slice.is_some(), devices, ..CardStatus::default() }
+    CardStatus {
+        mig_enabled: devices[0].slice.is_some(),
+        devices,
+        ..CardStatus::default()
+    }
 }
 
 pub fn pod(uid: &str, created_second: i64, limits: Value, mut spec: Value) -> Pod {
@@ -39,7 +43,10 @@ pub fn pod(uid: &str, created_second: i64, limits: Value, mut spec: Value) -> Po
 }
 
 fn auto(slices: &str) -> CardStatus {
-    CardStatus { switchable: true, ..card(slices) }
+    CardStatus {
+        switchable: true,
+        ..card(slices)
+    }
 }
 
 fn one(profile: &str) -> Value {
@@ -51,18 +58,36 @@ impl Cluster {
         let mut spec = GpuNodeSpec::default();
         for (index, card) in cards.iter_mut().enumerate() {
             (card.uuid, card.model) = (format!("GPU-{name}-{index}"), model.name.clone());
-            let slices = card.devices.iter().filter_map(|device| device.slice.clone()).collect();
-            let wanted = WantedCard { uuid: card.uuid.clone(), slices, ..WantedCard::default() };
+            let slices = card
+                .devices
+                .iter()
+                .filter_map(|device| device.slice.clone())
+                .collect();
+            let wanted = WantedCard {
+                uuid: card.uuid.clone(),
+                slices,
+                ..WantedCard::default()
+            };
             spec.cards.extend(card.mig_enabled.then_some(wanted));
         }
-        let status =
-            GpuNodeStatus { role: Role::Serving, cards, models: vec![model.clone()], ..Default::default() };
+        let status = GpuNodeStatus {
+            role: Role::Serving,
+            cards,
+            models: vec![model.clone()],
+            ..Default::default()
+        };
         let node = json!({
             "metadata": {"name": name, "labels": {"migfit.io/mig": "auto"}},
             "status": {"allocatable": {"cpu": "96", "memory": "1Ti"}},
         });
-        let gpu_node = GpuNode { status: Some(status), ..GpuNode::new(name, spec) };
-        self.nodes.push((Arc::new(serde_json::from_value(node).unwrap()), Arc::new(gpu_node)));
+        let gpu_node = GpuNode {
+            status: Some(status),
+            ..GpuNode::new(name, spec)
+        };
+        self.nodes.push((
+            Arc::new(serde_json::from_value(node).unwrap()),
+            Arc::new(gpu_node),
+        ));
         Arc::make_mut(&mut self.nodes.last_mut().unwrap().0)
     }
 
@@ -74,17 +99,29 @@ impl Cluster {
                 for device in card.devices.iter_mut().filter(|device| device.busy) {
                     let slice = device.slice.as_ref().unwrap();
                     let uid = format!("{node}/{index}/{slice}");
-                    cluster.add(&uid, one(&slice.profile), json!({"nodeName": node.to_string()}));
-                    device.holders.push(Holder { pod_uid: uid, ..Holder::default() });
+                    cluster.add(
+                        &uid,
+                        one(&slice.profile),
+                        json!({"nodeName": node.to_string()}),
+                    );
+                    device.holders.push(Holder {
+                        pod_uid: uid,
+                        ..Holder::default()
+                    });
                 }
             }
-            cluster.add_node(&node.to_string(), &catalog::model("a100-80gb").unwrap(), cards);
+            cluster.add_node(
+                &node.to_string(),
+                &catalog::model("a100-80gb").unwrap(),
+                cards,
+            );
         }
         cluster
     }
 
     fn add(&mut self, uid: &str, limits: Value, spec: Value) {
-        self.pods.push(Arc::new(pod(uid, self.pods.len() as i64, limits, spec)));
+        self.pods
+            .push(Arc::new(pod(uid, self.pods.len() as i64, limits, spec)));
     }
 
     fn remove(&mut self, uid: &str) {
@@ -92,11 +129,22 @@ impl Cluster {
     }
 
     fn card(&mut self, node: usize, index: usize) -> &mut CardStatus {
-        &mut Arc::make_mut(&mut self.nodes[node].1).status.as_mut().unwrap().cards[index]
+        &mut Arc::make_mut(&mut self.nodes[node].1)
+            .status
+            .as_mut()
+            .unwrap()
+            .cards[index]
     }
 
     fn report(&mut self, node: usize, index: usize, slices: &str) {
-        let (CardStatus { mig_enabled, devices, .. }, status) = (card(slices), self.card(node, index));
+        let (
+            CardStatus {
+                mig_enabled,
+                devices,
+                ..
+            },
+            status,
+        ) = (card(slices), self.card(node, index));
         (status.mig_enabled, status.devices) = (mig_enabled, devices);
     }
 
@@ -109,8 +157,16 @@ impl Cluster {
             Arc::make_mut(&mut self.nodes[index].1).spec.cards = cards;
         }
         let text = |card: &WantedCard| {
-            let slice =
-                |slice: &Slice| format!("{slice}{}", if card.draining.contains(slice) { "~" } else { "" });
+            let slice = |slice: &Slice| {
+                format!(
+                    "{slice}{}",
+                    if card.draining.contains(slice) {
+                        "~"
+                    } else {
+                        ""
+                    }
+                )
+            };
             card.slices
                 .iter()
                 .map(slice)
@@ -118,7 +174,11 @@ impl Cluster {
                 .collect::<Vec<_>>()
                 .join(" ")
         };
-        self.nodes.iter().flat_map(|(_, gpu_node)| &gpu_node.spec.cards).map(text).collect()
+        self.nodes
+            .iter()
+            .flat_map(|(_, gpu_node)| &gpu_node.spec.cards)
+            .map(text)
+            .collect()
     }
 }
 
@@ -138,10 +198,24 @@ fn a_plan_stands_until_a_pod_takes_a_slice_in_its_way() {
 #[test]
 fn any_scheduler_is_served_on_the_nodes_it_may_use_and_a_gated_pod_is_not() {
     let mut cluster = Cluster::of([vec![card("7g.80gb@0")], vec![card("7g.80gb@0")]]);
-    Arc::make_mut(&mut cluster.nodes[1].0).labels_mut().insert("zone".into(), "b".into());
-    cluster.add("gated", one("1g.10gb"), json!({"schedulingGates": [{"name": "queue"}]}));
-    cluster.add("lost", one("1g.10gb"), json!({"nodeSelector": {"zone": "c"}}));
-    cluster.add("other", one("3g.40gb"), json!({"schedulerName": "volcano", "nodeSelector": {"zone": "b"}}));
+    Arc::make_mut(&mut cluster.nodes[1].0)
+        .labels_mut()
+        .insert("zone".into(), "b".into());
+    cluster.add(
+        "gated",
+        one("1g.10gb"),
+        json!({"schedulingGates": [{"name": "queue"}]}),
+    );
+    cluster.add(
+        "lost",
+        one("1g.10gb"),
+        json!({"nodeSelector": {"zone": "c"}}),
+    );
+    cluster.add(
+        "other",
+        one("3g.40gb"),
+        json!({"schedulerName": "volcano", "nodeSelector": {"zone": "b"}}),
+    );
     assert_eq!(cluster.pass(0), ["7g.80gb@0", "3g.40gb@4"]);
 }
 
@@ -168,7 +242,10 @@ fn a_plan_that_does_not_get_its_pod_bound_moves_to_another_node() {
 
 #[test]
 fn nothing_is_placed_on_what_is_unhealthy() {
-    let sick = CardStatus { unhealthy: Some("XID 79".into()), ..card("3g.40gb@4") };
+    let sick = CardStatus {
+        unhealthy: Some("XID 79".into()),
+        ..card("3g.40gb@4")
+    };
     let mut cluster = Cluster::of([vec![sick, card("3g.40gb@4!")]]);
     cluster.add("large", one("7g.80gb"), json!({}));
     cluster.add("half", one("3g.40gb"), json!({}));
@@ -184,27 +261,59 @@ fn a_pod_on_an_unhealthy_slice_still_counts_against_the_healthy_ones() {
 
 #[test]
 fn a_drain_starts_after_a_minute_stays_put_and_ends_with_its_pod() {
-    let mut cluster = Cluster::of([vec![card("2g.20gb@0* 2g.20gb@2*"), card("1g.10gb@0 3g.40gb@4*")]]);
+    let mut cluster = Cluster::of([vec![
+        card("2g.20gb@0* 2g.20gb@2*"),
+        card("1g.10gb@0 3g.40gb@4*"),
+    ]]);
     cluster.add("large", one("7g.80gb"), json!({}));
     cluster.pass(0);
-    assert_eq!(cluster.pass(59), ["2g.20gb@0 2g.20gb@2", "1g.10gb@0 3g.40gb@4"]);
-    assert_eq!(cluster.pass(60), ["2g.20gb@0 2g.20gb@2", "1g.10gb@0~ 3g.40gb@4~"]);
+    assert_eq!(
+        cluster.pass(59),
+        ["2g.20gb@0 2g.20gb@2", "1g.10gb@0 3g.40gb@4"]
+    );
+    assert_eq!(
+        cluster.pass(60),
+        ["2g.20gb@0 2g.20gb@2", "1g.10gb@0~ 3g.40gb@4~"]
+    );
     cluster.remove("0/0/2g.20gb@2");
     cluster.report(0, 0, "2g.20gb@0* 2g.20gb@2");
-    assert_eq!(cluster.pass(70), ["2g.20gb@0 2g.20gb@2", "1g.10gb@0~ 3g.40gb@4~"]);
+    assert_eq!(
+        cluster.pass(70),
+        ["2g.20gb@0 2g.20gb@2", "1g.10gb@0~ 3g.40gb@4~"]
+    );
     cluster.remove("large");
-    assert_eq!(cluster.pass(80), ["2g.20gb@0 2g.20gb@2", "1g.10gb@0 3g.40gb@4"]);
+    assert_eq!(
+        cluster.pass(80),
+        ["2g.20gb@0 2g.20gb@2", "1g.10gb@0 3g.40gb@4"]
+    );
 }
 
 #[test]
 fn a_slice_that_outlasts_a_drain_is_left_alone_and_a_server_is_never_waited_for() {
-    let mut cluster = Cluster::of([vec![card("1g.10gb@6*"), card("2g.20gb@4*"), card("3g.40gb@4*")]]);
-    Arc::make_mut(&mut cluster.pods[0]).spec.as_mut().unwrap().restart_policy = Some("Always".into());
+    let mut cluster = Cluster::of([vec![
+        card("1g.10gb@6*"),
+        card("2g.20gb@4*"),
+        card("3g.40gb@4*"),
+    ]]);
+    Arc::make_mut(&mut cluster.pods[0])
+        .spec
+        .as_mut()
+        .unwrap()
+        .restart_policy = Some("Always".into());
     cluster.add("large", one("7g.80gb"), json!({}));
     let mut after = |seconds: [u64; 3]| seconds.map(|second| cluster.pass(second))[2].clone();
-    assert_eq!(after([0, 60, 659]), ["1g.10gb@6", "2g.20gb@4~", "3g.40gb@4"]);
-    assert_eq!(after([660, 661, 662]), ["1g.10gb@6", "2g.20gb@4", "3g.40gb@4~"]);
-    assert_eq!(after([1400, 1401, 1402]), ["1g.10gb@6", "2g.20gb@4", "3g.40gb@4"]);
+    assert_eq!(
+        after([0, 60, 659]),
+        ["1g.10gb@6", "2g.20gb@4~", "3g.40gb@4"]
+    );
+    assert_eq!(
+        after([660, 661, 662]),
+        ["1g.10gb@6", "2g.20gb@4", "3g.40gb@4~"]
+    );
+    assert_eq!(
+        after([1400, 1401, 1402]),
+        ["1g.10gb@6", "2g.20gb@4", "3g.40gb@4"]
+    );
 }
 
 #[test]
@@ -241,7 +350,11 @@ fn a_card_is_switched_on_demand_and_not_straight_back() {
 #[test]
 fn a_whole_card_is_kept_for_a_pod_that_is_bound_to_it() {
     let mut cluster = Cluster::of([vec![auto(""), card("7g.80gb@0*")]]);
-    cluster.add("whole", json!({"nvidia.com/gpu": "1"}), json!({"nodeName": "0"}));
+    cluster.add(
+        "whole",
+        json!({"nvidia.com/gpu": "1"}),
+        json!({"nodeName": "0"}),
+    );
     cluster.add("small", one("1g.10gb"), json!({}));
     cluster.pass(0);
     assert_eq!(cluster.pass(10), ["7g.80gb@0"]);

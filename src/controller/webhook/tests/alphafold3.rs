@@ -5,18 +5,32 @@ use super::*;
 const NEW: &str = "XLA_CLIENT_MEM_FRACTION";
 
 fn fold(tokens: u32, flags: &str) -> Value {
-    let args: Vec<_> =
-        ["run_alphafold.py", "--norun_data_pipeline"].into_iter().chain(flags.split_whitespace()).collect();
+    let args: Vec<_> = ["run_alphafold.py", "--norun_data_pipeline"]
+        .into_iter()
+        .chain(flags.split_whitespace())
+        .collect();
     let annotations = (tokens > 0).then(|| json!({"migfit.io/size": tokens.to_string()}));
-    pod(json!({"metadata": {"annotations": annotations}}), json!({"args": args}))
+    pod(
+        json!({"metadata": {"annotations": annotations}}),
+        json!({"args": args}),
+    )
 }
 
 fn retried() -> Cluster {
-    Cluster { owner: Owner { will_retry: true, ..Owner::default() }, ..fresh() }
+    Cluster {
+        owner: Owner {
+            will_retry: true,
+            ..Owner::default()
+        },
+        ..fresh()
+    }
 }
 
 fn on(key: &str) -> Cluster {
-    Cluster { nodes: vec![node("a", key, 1, false)], ..fresh() }
+    Cluster {
+        nodes: vec![node("a", key, 1, false)],
+        ..fresh()
+    }
 }
 
 fn record(admitted: &Admitted) -> Value {
@@ -27,12 +41,21 @@ fn record(admitted: &Admitted) -> Value {
 fn inputs_share_a_history_by_their_padded_bucket() {
     let of = |tokens, flags| record(&fresh().admit(&fold(tokens, flags)));
     let (first, second) = (of(520, "--json_path=a.json"), of(768, "--json_path=b.json"));
-    assert_eq!((&first["workload"], &first["size"]), (&second["workload"], &json!(768.0)));
+    assert_eq!(
+        (&first["workload"], &first["size"]),
+        (&second["workload"], &json!(768.0))
+    );
     assert_eq!(of(520, "--buckets=600,900")["size"], 600.0);
     assert_eq!(of(6001, "")["size"], 6001.0);
-    assert_ne!(of(520, "--num_diffusion_samples=20")["workload"], first["workload"]);
+    assert_ne!(
+        of(520, "--num_diffusion_samples=20")["workload"],
+        first["workload"]
+    );
     assert_ne!(of(520, "&& python relax.py")["workload"], first["workload"]);
-    assert_ne!(of(0, "--json_path=a.json")["workload"], of(0, "--json_path=b.json")["workload"]);
+    assert_ne!(
+        of(0, "--json_path=a.json")["workload"],
+        of(0, "--json_path=b.json")["workload"]
+    );
 
     let mut cluster = measured(6000);
     cluster.history.runs[0].size = Some(768.0);
@@ -45,16 +68,35 @@ fn inputs_share_a_history_by_their_padded_bucket() {
 #[test]
 fn an_input_from_a_config_map_is_counted() {
     let input = |length| {
-        json!({"sequences": [{"protein": {"id": ["A", "B"], "sequence": "A".repeat(length)}}]}).to_string()
+        json!({"sequences": [{"protein": {"id": ["A", "B"], "sequence": "A".repeat(length)}}]})
+            .to_string()
     };
     let data = json!({"small.json": input(100), "large.json": input(500), "broken": "{"});
-    let cluster = Cluster { config_maps: json!({"c": {"data": data}}), ..fresh() };
+    let cluster = Cluster {
+        config_maps: json!({"c": {"data": data}}),
+        ..fresh()
+    };
     let items = json!([{"key": "small.json", "path": "sub/x.json"}]);
     for (flags, mount, items, expected) in [
-        ("--json_path /in/small.json", json!({}), Value::Null, json!(256.0)),
+        (
+            "--json_path /in/small.json",
+            json!({}),
+            Value::Null,
+            json!(256.0),
+        ),
         ("--input_dir=/in/", json!({}), Value::Null, json!(1024.0)),
-        ("--json_path=in/sub/x.json", json!({}), items.clone(), json!(256.0)),
-        ("--json_path=/in", json!({"subPath": "large.json"}), Value::Null, json!(1024.0)),
+        (
+            "--json_path=in/sub/x.json",
+            json!({}),
+            items.clone(),
+            json!(256.0),
+        ),
+        (
+            "--json_path=/in",
+            json!({"subPath": "large.json"}),
+            Value::Null,
+            json!(1024.0),
+        ),
         (
             "--input_dir=/d",
             json!({"subPath": "small.json", "mountPath": "/d/a.json"}),
@@ -62,7 +104,12 @@ fn an_input_from_a_config_map_is_counted() {
             Value::Null,
         ),
         ("--json_path=/in/large.json", json!({}), items, Value::Null),
-        ("--json_path=/in/broken", json!({}), Value::Null, Value::Null),
+        (
+            "--json_path=/in/broken",
+            json!({}),
+            Value::Null,
+            Value::Null,
+        ),
     ] {
         let mut pod = fold(0, flags);
         pod["spec"]["volumes"] = json!([{"name": "v", "configMap": {"name": "c", "items": items}}]);
@@ -73,7 +120,10 @@ fn an_input_from_a_config_map_is_counted() {
         );
         let admitted = cluster.admit(&pod);
         assert_eq!(record(&admitted)["size"], expected, "{flags}");
-        assert_eq!(admitted.warnings.contains("cannot count /in/broken"), flags.contains("broken"));
+        assert_eq!(
+            admitted.warnings.contains("cannot count /in/broken"),
+            flags.contains("broken")
+        );
     }
 }
 
@@ -81,23 +131,47 @@ fn an_input_from_a_config_map_is_counted() {
 fn an_estimate_says_that_it_is_one_and_shrinks_only_a_pod_that_is_retried() {
     let admitted = retried().admit(&fold(2000, ""));
     assert_eq!(admitted.resource(), "nvidia.com/mig-2g.20gb");
-    assert!(admitted.annotation("decision").contains("an estimate for 2048 padded tokens"));
+    assert!(
+        admitted
+            .annotation("decision")
+            .contains("an estimate for 2048 padded tokens")
+    );
     let hurried = Cluster {
-        owner: Owner { will_retry: true, deadline_seconds: Some(600), ..Owner::default() },
+        owner: Owner {
+            will_retry: true,
+            deadline_seconds: Some(600),
+            ..Owner::default()
+        },
         ..fresh()
     };
-    for (cluster, flags) in [(fresh(), ""), (hurried, ""), (retried(), "--num_diffusion_samples=20")] {
-        assert_eq!(cluster.admit(&fold(2000, flags)).resource(), FULL, "{flags}");
+    for (cluster, flags) in [
+        (fresh(), ""),
+        (hurried, ""),
+        (retried(), "--num_diffusion_samples=20"),
+    ] {
+        assert_eq!(
+            cluster.admit(&fold(2000, flags)).resource(),
+            FULL,
+            "{flags}"
+        );
     }
 }
 
 #[test]
 fn up_to_5120_tokens_stay_on_an_80_gb_card_with_one_pool() {
-    for cluster in [fresh(), retried(), on("h100-80gb"), fresh().in_mode("measure")] {
+    for cluster in [
+        fresh(),
+        retried(),
+        on("h100-80gb"),
+        fresh().in_mode("measure"),
+    ] {
         let admitted = cluster.admit(&fold(5120, ""));
         let env = admitted.env();
         assert_eq!(
-            (env["XLA_PYTHON_CLIENT_PREALLOCATE"], env.get("TF_FORCE_UNIFIED_MEMORY")),
+            (
+                env["XLA_PYTHON_CLIENT_PREALLOCATE"],
+                env.get("TF_FORCE_UNIFIED_MEMORY")
+            ),
             ("true", None)
         );
         assert_eq!(env.get("XLA_FLAGS"), None);
@@ -108,7 +182,10 @@ fn up_to_5120_tokens_stay_on_an_80_gb_card_with_one_pool() {
 fn too_large_for_any_card_it_spills() {
     let limited = |tokens, memory: &str| {
         let mut pod = fold(tokens, "");
-        let own = merged(env(&[(NEW, "0.95")]), json!({"resources": {"limits": {"memory": memory}}}));
+        let own = merged(
+            env(&[(NEW, "0.95")]),
+            json!({"resources": {"limits": {"memory": memory}}}),
+        );
         json_patch::merge(&mut pod["spec"]["containers"][0], &own);
         pod
     };
@@ -122,7 +199,9 @@ fn too_large_for_any_card_it_spills() {
     ];
     assert_eq!(admitted.env(), expected.into());
     assert!(
-        admitted.warnings.contains("memory limit of 32.0 GiB cannot hold")
+        admitted
+            .warnings
+            .contains("memory limit of 32.0 GiB cannot hold")
             && !admitted.warnings.contains("shard")
     );
     let warnings = on("a100-40gb").admit(&limited(4000, "200Gi")).warnings;
@@ -130,42 +209,93 @@ fn too_large_for_any_card_it_spills() {
         warnings.contains("pair_transition_shard_spec") && !warnings.contains("cannot hold"),
         "{warnings}"
     );
-    assert!(!on("h200-141gb").admit(&fold(5400, "")).env().contains_key("TF_FORCE_UNIFIED_MEMORY"));
+    assert!(
+        !on("h200-141gb")
+            .admit(&fold(5400, ""))
+            .env()
+            .contains_key("TF_FORCE_UNIFIED_MEMORY")
+    );
 
     let mut failed = measured(80000);
-    (failed.history.runs[0].outcome, failed.history.runs[0].size) = (Outcome::OutOfMemory, Some(4608.0));
-    let spills = |tokens| failed.admit(&fold(tokens, "")).env().contains_key("TF_FORCE_UNIFIED_MEMORY");
+    (failed.history.runs[0].outcome, failed.history.runs[0].size) =
+        (Outcome::OutOfMemory, Some(4608.0));
+    let spills = |tokens| {
+        failed
+            .admit(&fold(tokens, ""))
+            .env()
+            .contains_key("TF_FORCE_UNIFIED_MEMORY")
+    };
     assert_eq!([4096, 4184, 5000].map(spills), [false, true, true]);
 }
 
 #[test]
 fn the_search_alone_loses_its_gpu_and_beside_inference_gets_a_warning() {
-    let search = pod(json!({}), json!({"args": ["run_alphafold.py", "--run_inference=false"]}));
+    let search = pod(
+        json!({}),
+        json!({"args": ["run_alphafold.py", "--run_inference=false"]}),
+    );
     let admitted = fresh().admit(&search);
-    assert_eq!(admitted.pod["spec"]["containers"][0]["resources"], json!({"requests": {}, "limits": {}}));
-    assert_eq!((admitted.env(), &*admitted.warnings), ([("NVIDIA_VISIBLE_DEVICES", "void")].into(), ""));
+    assert_eq!(
+        admitted.pod["spec"]["containers"][0]["resources"],
+        json!({"requests": {}, "limits": {}})
+    );
+    assert_eq!(
+        (admitted.env(), &*admitted.warnings),
+        ([("NVIDIA_VISIBLE_DEVICES", "void")].into(), "")
+    );
     assert_eq!(fresh().in_mode("measure").admit(&search).resource(), GPU);
 
-    let init = container("search", json!({"args": ["run_alphafold.py", "--norun_inference"]}));
+    let init = container(
+        "search",
+        json!({"args": ["run_alphafold.py", "--norun_inference"]}),
+    );
     let in_turn = merged(fold(100, ""), json!({"spec": {"initContainers": [init]}}));
-    for (pod, idles) in [(in_turn, true), (fold(100, "--run_data_pipeline"), true), (fold(100, ""), false)] {
-        assert_eq!(fresh().admit(&pod).warnings.contains("idles through"), idles, "{pod}");
+    for (pod, idles) in [
+        (in_turn, true),
+        (fold(100, "--run_data_pipeline"), true),
+        (fold(100, ""), false),
+    ] {
+        assert_eq!(
+            fresh().admit(&pod).warnings.contains("idles through"),
+            idles,
+            "{pod}"
+        );
     }
 }
 
 #[test]
 fn it_keeps_off_compute_capability_7_unless_nothing_else_is_left() {
-    let nodes = vec![node("new", "l4", 1, false), node("old", "v100-32gb", 8, false)];
+    let nodes = vec![
+        node("new", "l4", 1, false),
+        node("old", "v100-32gb", 8, false),
+    ];
     let admitted = Cluster { nodes, ..fresh() }.admit(&fold(100, ""));
-    assert!(admitted.pod["spec"]["affinity"].to_string().contains(r#""operator":"NotIn","values":["old"]"#));
-    assert_eq!((admitted.env().get("XLA_FLAGS"), &*admitted.warnings), (None, ""));
+    assert!(
+        admitted.pod["spec"]["affinity"]
+            .to_string()
+            .contains(r#""operator":"NotIn","values":["old"]"#)
+    );
+    assert_eq!(
+        (admitted.env().get("XLA_FLAGS"), &*admitted.warnings),
+        (None, "")
+    );
 
     let flag = "--xla_disable_hlo_passes=custom-kernel-fusion-rewriter";
     let admitted = on("v100-32gb").admit(&fold(100, ""));
     assert!(admitted.env()["XLA_FLAGS"].starts_with(flag));
-    assert!(admitted.warnings.contains("--flash_attention_implementation=xla"));
+    assert!(
+        admitted
+            .warnings
+            .contains("--flash_attention_implementation=xla")
+    );
     let mut prepared = fold(100, "--flash_attention_implementation=xla");
-    json_patch::merge(&mut prepared["spec"]["containers"][0], &env(&[("XLA_FLAGS", "--own")]));
+    json_patch::merge(
+        &mut prepared["spec"]["containers"][0],
+        &env(&[("XLA_FLAGS", "--own")]),
+    );
     let admitted = on("t4").admit(&prepared);
-    assert_eq!((admitted.env()["XLA_FLAGS"], &*admitted.warnings), (&*format!("{flag} --own"), ""));
+    assert_eq!(
+        (admitted.env()["XLA_FLAGS"], &*admitted.warnings),
+        (&*format!("{flag} --own"), "")
+    );
 }

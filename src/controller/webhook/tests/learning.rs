@@ -3,11 +3,21 @@
 use super::*;
 
 fn retried(cluster: Cluster) -> Cluster {
-    Cluster { owner: Owner { will_retry: true, ..Owner::default() }, ..cluster }
+    Cluster {
+        owner: Owner {
+            will_retry: true,
+            ..Owner::default()
+        },
+        ..cluster
+    }
 }
 
 fn profile(cluster: &Cluster, pod: &Value) -> String {
-    cluster.admit(pod).resource().trim_start_matches("nvidia.com/mig-").into()
+    cluster
+        .admit(pod)
+        .resource()
+        .trim_start_matches("nvidia.com/mig-")
+        .into()
 }
 
 fn after_failure(capacity: u64, allocation: Option<u64>) -> Cluster {
@@ -27,21 +37,47 @@ fn only_a_pod_that_can_afford_to_fail_gets_an_unproved_size() {
     let mut cluster = measured(6000);
     cluster.history.runs[0].size = Some(8.0);
     let larger = |spec, container| {
-        pod(json!({"metadata": {"annotations": {"migfit.io/size": "16"}}, "spec": spec}), container)
+        pod(
+            json!({"metadata": {"annotations": {"migfit.io/size": "16"}}, "spec": spec}),
+            container,
+        )
     };
     let plain = larger(json!({}), json!({}));
     assert_eq!(profile(&cluster, &plain), "7g.80gb");
     let cluster = retried(cluster);
     assert_eq!(profile(&cluster, &plain), "2g.20gb");
-    assert!(cluster.admit(&plain).annotation("decision").contains("an estimate"));
-    assert_eq!(profile(&cluster, &larger(json!({"activeDeadlineSeconds": 9999}), json!({}))), "7g.80gb");
-    assert_eq!(profile(&cluster, &larger(json!({}), json!({"args": ["--overwrite"]}))), "7g.80gb");
+    assert!(
+        cluster
+            .admit(&plain)
+            .annotation("decision")
+            .contains("an estimate")
+    );
+    assert_eq!(
+        profile(
+            &cluster,
+            &larger(json!({"activeDeadlineSeconds": 9999}), json!({}))
+        ),
+        "7g.80gb"
+    );
+    assert_eq!(
+        profile(
+            &cluster,
+            &larger(json!({}), json!({"args": ["--overwrite"]}))
+        ),
+        "7g.80gb"
+    );
 }
 
 #[test]
 fn a_retry_has_room_for_the_allocation_that_failed() {
-    assert_eq!(profile(&retried(after_failure(9728, None)), &plain()), "2g.20gb");
-    assert_eq!(profile(&retried(after_failure(9728, Some(12000))), &plain()), "3g.40gb");
+    assert_eq!(
+        profile(&retried(after_failure(9728, None)), &plain()),
+        "2g.20gb"
+    );
+    assert_eq!(
+        profile(&retried(after_failure(9728, Some(12000))), &plain()),
+        "3g.40gb"
+    );
     assert_eq!(profile(&after_failure(9728, None), &plain()), "7g.80gb");
 }
 
@@ -49,7 +85,13 @@ fn a_retry_has_room_for_the_allocation_that_failed() {
 fn out_of_memory_on_the_largest_card_it_does_not_fit() {
     let mut cluster = retried(after_failure(80896, Some(12000)));
     let admitted = cluster.admit(&plain());
-    assert_eq!((admitted.resource(), admitted.env()["XLA_PYTHON_CLIENT_PREALLOCATE"]), (FULL, "true"));
+    assert_eq!(
+        (
+            admitted.resource(),
+            admitted.env()["XLA_PYTHON_CLIENT_PREALLOCATE"]
+        ),
+        (FULL, "true")
+    );
     assert!(admitted.annotation("decision").contains("does not fit"));
     cluster.nodes.push(node("b", "h200-141gb", 1, true));
     assert_eq!(profile(&cluster, &plain()), "7g.141gb");
@@ -58,20 +100,66 @@ fn out_of_memory_on_the_largest_card_it_does_not_fit() {
 #[test]
 fn the_owners_limits_hold() {
     for (cluster, limits, expected, why) in [
-        (measured(6000), json!({"minMemory": "12Gi"}), "2g.20gb", "minMemory"),
-        (measured(6000), json!({"marginPercent": 100}), "2g.20gb", "a need of 11.7 GiB"),
-        (measured(6000), json!({"maxSlowdown": 2.5}), "3g.40gb", "maxSlowdown"),
-        (measured(30000), json!({"maxMemory": "20Gi"}), "2g.20gb", "maxMemory"),
+        (
+            measured(6000),
+            json!({"minMemory": "12Gi"}),
+            "2g.20gb",
+            "minMemory",
+        ),
+        (
+            measured(6000),
+            json!({"marginPercent": 100}),
+            "2g.20gb",
+            "a need of 11.7 GiB",
+        ),
+        (
+            measured(6000),
+            json!({"maxSlowdown": 2.5}),
+            "3g.40gb",
+            "maxSlowdown",
+        ),
+        (
+            measured(30000),
+            json!({"maxMemory": "20Gi"}),
+            "2g.20gb",
+            "maxMemory",
+        ),
         (fresh(), json!({"maxMemory": "1Gi"}), "1g.10gb", "maxMemory"),
-        (measured(6000), json!({"maxMemory": "40Gi"}), "1g.10gb", "peaked at 5.9 GiB."),
-        (fresh(), json!({"profile": "4g.40gb"}), "4g.40gb", "pins that profile"),
-        (measured(6000), json!({"profile": "1g.5gb"}), "1g.10gb", "no node that it may use offers 1g.5gb"),
+        (
+            measured(6000),
+            json!({"maxMemory": "40Gi"}),
+            "1g.10gb",
+            "peaked at 5.9 GiB.",
+        ),
+        (
+            fresh(),
+            json!({"profile": "4g.40gb"}),
+            "4g.40gb",
+            "pins that profile",
+        ),
+        (
+            measured(6000),
+            json!({"profile": "1g.5gb"}),
+            "1g.10gb",
+            "no node that it may use offers 1g.5gb",
+        ),
     ] {
-        let cluster =
-            Cluster { history: History { limits: from_json(&limits), ..cluster.history }, ..cluster };
+        let cluster = Cluster {
+            history: History {
+                limits: from_json(&limits),
+                ..cluster.history
+            },
+            ..cluster
+        };
         assert_eq!(profile(&cluster, &plain()), expected, "{limits}");
-        assert!(cluster.admit(&plain()).annotation("decision").contains(why), "{limits}");
-        assert_eq!(cluster.admit(&pod(json!({}), asking(GPU, 2))).resource(), GPU);
+        assert!(
+            cluster.admit(&plain()).annotation("decision").contains(why),
+            "{limits}"
+        );
+        assert_eq!(
+            cluster.admit(&pod(json!({}), asking(GPU, 2))).resource(),
+            GPU
+        );
     }
 }
 

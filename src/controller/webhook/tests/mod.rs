@@ -77,11 +77,17 @@ fn measured(peak_mib: u64) -> Cluster {
         sm_count: Some(98),
         ..Run::default()
     };
-    let seen = Sighting { framework: Some(Framework::Jax), ..Sighting::default() };
+    let seen = Sighting {
+        framework: Some(Framework::Jax),
+        ..Sighting::default()
+    };
     Cluster {
         history: History {
             runs: vec![run],
-            learned: Learned { seen, ..Learned::default() },
+            learned: Learned {
+                seen,
+                ..Learned::default()
+            },
             ..History::default()
         },
         ..fresh()
@@ -103,7 +109,11 @@ impl Source for Cluster {
         Ok(Facts {
             namespace: from_json(&self.namespace),
             fleet: Arc::new(Fleet::new(
-                self.nodes.iter().cloned().map(|(node, gpu_node)| (node.into(), gpu_node.into())).collect(),
+                self.nodes
+                    .iter()
+                    .cloned()
+                    .map(|(node, gpu_node)| (node.into(), gpu_node.into()))
+                    .collect(),
             )),
             quotas: from_json(&self.quotas),
             config_maps: from_json(&self.config_maps),
@@ -131,19 +141,34 @@ impl Cluster {
         let request = Request::post("/mutate")
             .header("content-type", "application/json")
             .body(Body::from(review.to_string()));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()
+            .unwrap();
         let body = runtime.block_on(async {
-            let response = router(Arc::new(self.clone())).oneshot(request.unwrap()).await.unwrap();
+            let response = router(Arc::new(self.clone()))
+                .oneshot(request.unwrap())
+                .await
+                .unwrap();
             to_bytes(response.into_body(), usize::MAX).await.unwrap()
         });
         let response = &serde_json::from_slice::<Value>(&body).unwrap()["response"];
-        assert_eq!((&response["uid"], &response["allowed"]), (&json!("u"), &json!(true)));
+        assert_eq!(
+            (&response["uid"], &response["allowed"]),
+            (&json!("u"), &json!(true))
+        );
         let mut pod = pod.clone();
         if let Some(patch) = from_json::<Option<ByteString>>(&response["patch"]) {
-            json_patch::patch(&mut pod, &serde_json::from_slice::<json_patch::Patch>(&patch.0).unwrap())
-                .unwrap();
+            json_patch::patch(
+                &mut pod,
+                &serde_json::from_slice::<json_patch::Patch>(&patch.0).unwrap(),
+            )
+            .unwrap();
         }
-        Admitted { pod, warnings: from_json::<Vec<String>>(&response["warnings"]).join("\n") }
+        Admitted {
+            pod,
+            warnings: from_json::<Vec<String>>(&response["warnings"]).join("\n"),
+        }
     }
 
     /// Every admission is also checked to be idempotent.
@@ -160,7 +185,9 @@ impl Cluster {
 
 impl Admitted {
     fn annotation(&self, name: &str) -> &str {
-        self.pod["metadata"]["annotations"][format!("migfit.io/{name}")].as_str().unwrap_or_default()
+        self.pod["metadata"]["annotations"][format!("migfit.io/{name}")]
+            .as_str()
+            .unwrap_or_default()
     }
 
     /// Of the container at a path under the spec. Requests and limits must agree.
@@ -178,11 +205,21 @@ impl Admitted {
 
     /// No name may stand twice, nor `value` beside `valueFrom`.
     fn env(&self) -> BTreeMap<&str, &str> {
-        let list = self.pod["spec"]["containers"][0]["env"].as_array().map_or(&[][..], Vec::as_slice);
-        assert!(list.iter().all(|variable| variable["value"].is_null() || variable["valueFrom"].is_null()));
+        let list = self.pod["spec"]["containers"][0]["env"]
+            .as_array()
+            .map_or(&[][..], Vec::as_slice);
+        assert!(
+            list.iter()
+                .all(|variable| variable["value"].is_null() || variable["valueFrom"].is_null())
+        );
         let env: BTreeMap<_, _> = list
             .iter()
-            .map(|v| (v["name"].as_str().unwrap(), v["value"].as_str().unwrap_or_default()))
+            .map(|v| {
+                (
+                    v["name"].as_str().unwrap(),
+                    v["value"].as_str().unwrap_or_default(),
+                )
+            })
             .collect();
         assert_eq!(env.len(), list.len());
         env

@@ -10,17 +10,33 @@ fn knowing(path: &str) -> Cluster {
 }
 
 fn path(cluster: &Cluster, pod: &Value) -> Option<String> {
-    cluster.admit(pod).env().get("PYTHONPATH").map(|path| path.to_string())
+    cluster
+        .admit(pod)
+        .env()
+        .get("PYTHONPATH")
+        .map(|path| path.to_string())
 }
 
 #[test]
 fn it_extends_a_path_that_is_known_and_guesses_none() {
     let own = pod(json!({}), env(&[("PYTHONPATH", "/own:$(MORE)")]));
-    assert_eq!(path(&knowing("/image"), &own).unwrap(), "/migfit-probe:/own:$(MORE)");
-    assert_eq!(path(&knowing("/image"), &plain()).unwrap(), "/migfit-probe:/image");
+    assert_eq!(
+        path(&knowing("/image"), &own).unwrap(),
+        "/migfit-probe:/own:$(MORE)"
+    );
+    assert_eq!(
+        path(&knowing("/image"), &plain()).unwrap(),
+        "/migfit-probe:/image"
+    );
     assert_eq!(path(&knowing(""), &plain()).unwrap(), "/migfit-probe");
     assert_eq!(path(&measured(6000), &plain()), None);
-    assert_eq!(path(&knowing("/image"), &pod(json!({}), json!({"image": "lab/tool:latest"}))), None);
+    assert_eq!(
+        path(
+            &knowing("/image"),
+            &pod(json!({}), json!({"image": "lab/tool:latest"}))
+        ),
+        None
+    );
     assert_eq!(path(&knowing("/image").in_mode("observe"), &plain()), None);
     assert_eq!(knowing("/image").admit(&own).warnings, "");
 }
@@ -32,10 +48,16 @@ fn the_annotation_turns_it_on_or_off() {
     assert_eq!(asked.env()["PYTHONPATH"], "/migfit-probe");
     assert!(asked.warnings.contains("hides any PYTHONPATH"));
 
-    let extended = knowing("").admit(&pod(json!({}), env(&[("PYTHONPATH", "/own")]))).pod;
-    assert_eq!(path(&knowing(""), &merged(extended, probe("false"))).unwrap(), "/own");
+    let extended = knowing("")
+        .admit(&pod(json!({}), env(&[("PYTHONPATH", "/own")])))
+        .pod;
+    assert_eq!(
+        path(&knowing(""), &merged(extended, probe("false"))).unwrap(),
+        "/own"
+    );
 
-    let secret = json!([{"name": "PYTHONPATH", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}]);
+    let secret =
+        json!([{"name": "PYTHONPATH", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}]);
     let hidden = knowing("").admit(&pod(probe("true"), json!({"env": secret})));
     assert_eq!(hidden.pod["spec"]["containers"][0]["env"][0], secret[0]);
     assert!(hidden.warnings.contains("cannot be extended"));
@@ -46,8 +68,9 @@ fn preallocation_is_on_once_the_probe_has_reported_on_jaxs_pool() {
     let probed = Probed::new(Mib(5530), Mib(10240), Mib(10500));
     let mut cluster = measured(10500);
     cluster.history.runs[0].probed = Some(probed);
-    let preallocates =
-        |cluster: &Cluster| cluster.admit(&plain()).env()["XLA_PYTHON_CLIENT_PREALLOCATE"] == "true";
+    let preallocates = |cluster: &Cluster| {
+        cluster.admit(&plain()).env()["XLA_PYTHON_CLIENT_PREALLOCATE"] == "true"
+    };
     assert_eq!(cluster.admit(&plain()).resource(), SMALL);
     assert!(!preallocates(&cluster), "the pool was another framework's");
     cluster.history.learned.jax_pool = Some(probed);

@@ -6,21 +6,41 @@ use super::*;
 fn observe_only_annotates_and_measure_also_turns_preallocation_off() {
     let observed = measured(6000).in_mode("observe").admit(&plain());
     assert_eq!(observed.pod["spec"], plain()["spec"]);
-    assert!(observed.annotation("decision").contains(&format!("enforce would choose {SMALL}")));
+    assert!(
+        observed
+            .annotation("decision")
+            .contains(&format!("enforce would choose {SMALL}"))
+    );
 
     let measuring = measured(6000).in_mode("measure").admit(&plain());
     assert_eq!(measuring.resource(), GPU);
-    assert_eq!(measuring.env(), [("XLA_PYTHON_CLIENT_PREALLOCATE", "false")].into());
+    assert_eq!(
+        measuring.env(),
+        [("XLA_PYTHON_CLIENT_PREALLOCATE", "false")].into()
+    );
 }
 
 #[test]
 fn a_pods_label_lowers_the_mode_and_never_raises_it() {
-    let labelled = |mode| pod(json!({"metadata": {"labels": {"migfit.io/mode": mode}}}), json!({}));
+    let labelled = |mode| {
+        pod(
+            json!({"metadata": {"labels": {"migfit.io/mode": mode}}}),
+            json!({}),
+        )
+    };
     assert_eq!(fresh().admit(&labelled("off")).pod, labelled("off"));
     assert_eq!(fresh().admit(&labelled("measure")).resource(), GPU);
-    assert_eq!(fresh().in_mode("observe").admit(&labelled("enforce")).pod["spec"], plain()["spec"]);
     assert_eq!(
-        Cluster { namespace: json!({}), ..fresh() }.admit(&labelled("enforce")).pod,
+        fresh().in_mode("observe").admit(&labelled("enforce")).pod["spec"],
+        plain()["spec"]
+    );
+    assert_eq!(
+        Cluster {
+            namespace: json!({}),
+            ..fresh()
+        }
+        .admit(&labelled("enforce"))
+        .pod,
         labelled("enforce")
     );
 }
@@ -66,9 +86,24 @@ fn a_bad_annotation_admits_the_pod_unchanged_and_is_named() {
 fn other_trouble_admits_the_pod_unchanged_with_a_warning() {
     let mistyped = pod(json!({}), json!({"args": "hunter2"}));
     for (cluster, pod, expected) in [
-        (Cluster { is_warm: false, ..fresh() }, plain(), "the cache is cold"),
-        (fresh().in_mode("Enforce"), plain(), "\"Enforce\", not off, observe, measure or enforce"),
-        (fresh(), mistyped, "spec.containers[0].args has the wrong type"),
+        (
+            Cluster {
+                is_warm: false,
+                ..fresh()
+            },
+            plain(),
+            "the cache is cold",
+        ),
+        (
+            fresh().in_mode("Enforce"),
+            plain(),
+            "\"Enforce\", not off, observe, measure or enforce",
+        ),
+        (
+            fresh(),
+            mistyped,
+            "spec.containers[0].args has the wrong type",
+        ),
     ] {
         let admitted = cluster.admit(&pod);
         assert_eq!(admitted.pod, pod);
@@ -82,32 +117,50 @@ fn other_trouble_admits_the_pod_unchanged_with_a_warning() {
 
 #[test]
 fn unknown_fields_survive_and_are_named() {
-    let variables =
-        json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}, {"name": "A", "value": "1", "later": 3}]);
-    let admitted = measured(6000)
-        .admit(&pod(json!({"spec": {"warp": {"factor": 9}}}), json!({"shields": [1], "env": variables})));
+    let variables = json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}, {"name": "A", "value": "1", "later": 3}]);
+    let admitted = measured(6000).admit(&pod(
+        json!({"spec": {"warp": {"factor": 9}}}),
+        json!({"shields": [1], "env": variables}),
+    ));
     let spec = &admitted.pod["spec"];
     assert_eq!(admitted.resource(), SMALL);
     assert_eq!(spec["warp"], json!({"factor": 9}));
     assert_eq!(spec["containers"][0]["shields"], json!([1]));
     assert_eq!(spec["containers"][0]["env"][0], variables[1]);
-    assert!(admitted.warnings.contains("spec.warp"), "{}", admitted.warnings);
+    assert!(
+        admitted.warnings.contains("spec.warp"),
+        "{}",
+        admitted.warnings
+    );
 }
 
 #[test]
 fn a_copy_is_sized_like_its_original_and_loses_its_results() {
-    let results = json!({"metadata": {"annotations": {"migfit.io/peak": "1Mi", "migfit.io/slice": "gpu0"}}});
+    let results =
+        json!({"metadata": {"annotations": {"migfit.io/peak": "1Mi", "migfit.io/slice": "gpu0"}}});
     let copy = merged(fresh().admit(&plain()).pod, results);
-    let (again, direct) = (measured(30000).admit(&copy), measured(30000).admit(&plain()));
-    assert_eq!((again.resource(), again.env()), ("nvidia.com/mig-3g.40gb", direct.env()));
+    let (again, direct) = (
+        measured(30000).admit(&copy),
+        measured(30000).admit(&plain()),
+    );
+    assert_eq!(
+        (again.resource(), again.env()),
+        ("nvidia.com/mig-3g.40gb", direct.env())
+    );
     assert_eq!(again.pod["metadata"], direct.pod["metadata"]);
 }
 
 #[test]
 fn a_copy_whose_request_was_edited_keeps_the_edit() {
     let mut copy = measured(6000).admit(&plain()).pod;
-    json_patch::merge(&mut copy["spec"]["containers"][0], &json!({"resources": null}));
-    json_patch::merge(&mut copy["spec"]["containers"][0], &asking("nvidia.com/mig-4g.40gb", 1));
+    json_patch::merge(
+        &mut copy["spec"]["containers"][0],
+        &json!({"resources": null}),
+    );
+    json_patch::merge(
+        &mut copy["spec"]["containers"][0],
+        &asking("nvidia.com/mig-4g.40gb", 1),
+    );
     let admitted = measured(6000).admit(&copy);
     assert_eq!(admitted.resource(), "nvidia.com/mig-4g.40gb");
     assert_eq!(admitted.env()["XLA_PYTHON_CLIENT_MEM_FRACTION"], "0.97");

@@ -5,7 +5,10 @@ use crate::api::names::is_object_name;
 
 fn workload_in(cluster: &Cluster, pod: &Value) -> String {
     let record: Value = serde_json::from_str(cluster.admit(pod).annotation("admitted")).unwrap();
-    record.as_object().unwrap().values().next().unwrap()["workload"].as_str().unwrap().to_owned()
+    record.as_object().unwrap().values().next().unwrap()["workload"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 fn workload(for_container: Value) -> String {
@@ -14,8 +17,10 @@ fn workload(for_container: Value) -> String {
 
 #[test]
 fn names_stay_the_same_between_releases() {
-    let container =
-        merged(json!({"command": ["python", "fit.py"], "workingDir": "/w"}), env(&[("B", "2"), ("A", "1")]));
+    let container = merged(
+        json!({"command": ["python", "fit.py"], "workingDir": "/w"}),
+        env(&[("B", "2"), ("A", "1")]),
+    );
     assert_eq!(workload(container), "tool-5957103322");
     let task = pod(
         json!({"metadata": {"labels": {"nextflow.io/processName": "FOLD"}}}),
@@ -28,26 +33,53 @@ fn names_stay_the_same_between_releases() {
 fn noise_is_ignored_and_anything_else_is_other_work() {
     let base = workload(json!({"args": ["train --batch=8"]}));
     let with = |args: &str, pairs| workload(merged(json!({"args": [args]}), env(pairs)));
-    assert_eq!(with("train --exp-name=a --batch=8", &[("ARGO_NODE_ID", "n"), ("HF_TOKEN", "t")]), base);
-    assert_eq!(with("train --batch=8 --exp-name b", &[("CUDA_VISIBLE_DEVICES", "3")]), base);
+    assert_eq!(
+        with(
+            "train --exp-name=a --batch=8",
+            &[("ARGO_NODE_ID", "n"), ("HF_TOKEN", "t")]
+        ),
+        base
+    );
+    assert_eq!(
+        with(
+            "train --batch=8 --exp-name b",
+            &[("CUDA_VISIBLE_DEVICES", "3")]
+        ),
+        base
+    );
     assert_ne!(with("train --batch=16", &[]), base);
     assert_ne!(with("train --batch=8", &[("MAX_TOKEN", "9")]), base);
-    assert_ne!(workload(json!({"args": ["train --batch=8"], "image": "lab/tool:1.1"})), base);
+    assert_ne!(
+        workload(json!({"args": ["train --batch=8"], "image": "lab/tool:1.1"})),
+        base
+    );
 }
 
 #[test]
 fn an_edited_config_map_is_other_work() {
     let volume = json!({"spec": {"volumes": [{"name": "v", "configMap": {"name": "c"}}]}});
     for pod in [
-        pod(volume, json!({"volumeMounts": [{"name": "v", "mountPath": "/v"}]})),
-        pod(json!({}), json!({"envFrom": [{"configMapRef": {"name": "c"}}]})),
+        pod(
+            volume,
+            json!({"volumeMounts": [{"name": "v", "mountPath": "/v"}]}),
+        ),
+        pod(
+            json!({}),
+            json!({"envFrom": [{"configMapRef": {"name": "c"}}]}),
+        ),
         pod(
             json!({}),
             json!({"env": [{"name": "B", "valueFrom": {"configMapKeyRef": {"name": "c", "key": "BATCH"}}}]}),
         ),
     ] {
         let with = |batch| {
-            workload_in(&Cluster { config_maps: json!({"c": {"data": {"BATCH": batch}}}), ..fresh() }, &pod)
+            workload_in(
+                &Cluster {
+                    config_maps: json!({"c": {"data": {"BATCH": batch}}}),
+                    ..fresh()
+                },
+                &pod,
+            )
         };
         assert_eq!(with("8"), with("8"));
         assert_ne!(with("8"), with("16"), "{pod}");
@@ -62,7 +94,10 @@ fn any_given_name_makes_a_valid_and_distinct_object_name() {
         .map(|name| workload_in(&fresh(), &annotated(json!({"migfit.io/workload": name}))))
         .collect();
     assert_eq!(names.len(), given.len());
-    assert!(names.contains("fold") && names.iter().all(|name| is_object_name(name)), "{names:?}");
+    assert!(
+        names.contains("fold") && names.iter().all(|name| is_object_name(name)),
+        "{names:?}"
+    );
 }
 
 #[test]
@@ -73,7 +108,10 @@ fn other_data_under_the_same_command_is_other_work() {
             "volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": claim}}],
             "initContainers": [{"name": "fetch", "args": [fetch], "volumeMounts": mounts}],
         });
-        workload_in(&fresh(), &pod(json!({"spec": spec}), json!({"volumeMounts": mounts})))
+        workload_in(
+            &fresh(),
+            &pod(json!({"spec": spec}), json!({"volumeMounts": mounts})),
+        )
     };
     let names = std::collections::BTreeSet::from([
         with("a", "x", "1"),
@@ -92,7 +130,10 @@ fn another_bucket_or_another_fetch_is_other_work() {
             "volumes": [{"name": "v", "csi": {"driver": "fuse", "volumeAttributes": {"bucket": bucket}}}],
             "initContainers": [merged(json!({"name": "fetch", "volumeMounts": mounts}), env(&[("URL", url)]))],
         });
-        workload_in(&fresh(), &pod(json!({"spec": spec}), json!({"volumeMounts": mounts})))
+        workload_in(
+            &fresh(),
+            &pod(json!({"spec": spec}), json!({"volumeMounts": mounts})),
+        )
     };
     assert!(with("a", "1") != with("b", "1") && with("a", "1") != with("a", "2"));
 }
@@ -100,9 +141,16 @@ fn another_bucket_or_another_fetch_is_other_work() {
 #[test]
 fn argo_steps_are_told_apart_by_a_template_on_the_init_container_and_by_their_scripts() {
     let step = |name, script, key| {
-        let template = json!({"name": name, "inputs": {"artifacts": [{"s3": {"key": key}}]}}).to_string();
-        let init = merged(json!({"name": "init"}), env(&[("ARGO_TEMPLATE", &template)]));
-        pod(json!({"spec": {"initContainers": [init]}}), json!({"args": ["python", script]}))
+        let template =
+            json!({"name": name, "inputs": {"artifacts": [{"s3": {"key": key}}]}}).to_string();
+        let init = merged(
+            json!({"name": "init"}),
+            env(&[("ARGO_TEMPLATE", &template)]),
+        );
+        pod(
+            json!({"spec": {"initContainers": [init]}}),
+            json!({"args": ["python", script]}),
+        )
     };
     let of = |name, script, key| workload_in(&fresh(), &step(name, script, key));
     assert_eq!(of("fit", "a.py", "1"), of("fit", "a.py", "2"));
@@ -110,5 +158,8 @@ fn argo_steps_are_told_apart_by_a_template_on_the_init_container_and_by_their_sc
         of("fit", "a.py", "1") != of("score", "a.py", "1")
             && of("fit", "a.py", "1") != of("fit", "b.py", "1")
     );
-    assert_eq!(measured(6000).admit(&step("fit", "a.py", "1")).resource(), FULL);
+    assert_eq!(
+        measured(6000).admit(&step("fit", "a.py", "1")).resource(),
+        FULL
+    );
 }

@@ -65,34 +65,68 @@ fn card(machine: &str, index: usize, text: &str) -> Result<Card> {
 fn main() -> Result<()> {
     match Command::parse() {
         Command::Init { machine, cards } => {
-            let cards = cards.iter().enumerate().map(|(index, text)| card(&machine, index, text));
+            let cards = cards
+                .iter()
+                .enumerate()
+                .map(|(index, text)| card(&machine, index, text));
             let cards = cards.collect::<Result<_>>()?;
-            store::create(&World { cards, ..World::default() })?;
+            store::create(&World {
+                cards,
+                ..World::default()
+            })?;
         }
         Command::Show => println!("{}", store::transact(|w| serde_json::to_string_pretty(w))??),
-        Command::Carve { card, profile, start, compute } => store::transact(|world| {
+        Command::Carve {
+            card,
+            profile,
+            start,
+            compute,
+        } => store::transact(|world| {
             let card = world.cards.get_mut(card).context("no such card")?;
             card.profile_id(&profile)
                 .and_then(|profile| card.create_instance(profile, start))
                 .and_then(|id| compute.map_or(Ok(()), |constant| card.create_compute(id, constant)))
                 .map_err(|refusal| anyhow!("refused: {refusal:?}"))
         })??,
-        Command::Fault { function, delay_ms, code, times } => {
-            let fault = Fault { delay_ms, code, times };
+        Command::Fault {
+            function,
+            delay_ms,
+            code,
+            times,
+        } => {
+            let fault = Fault {
+                delay_ms,
+                code,
+                times,
+            };
             store::transact(|world| world.faults.insert(function, fault))?;
         }
-        Command::Event { card: index, xid, start } => store::transact(|world| {
+        Command::Event {
+            card: index,
+            xid,
+            start,
+        } => store::transact(|world| {
             let card = world.cards.get_mut(index).context("no such card")?;
             let at = |start| {
-                card.instances.iter().find(|instance| instance.start == start).context("no such slice")
+                card.instances
+                    .iter()
+                    .find(|instance| instance.start == start)
+                    .context("no such slice")
             };
             let instance = start.map(at).transpose()?.map(|instance| instance.id);
             card.remap_pending |= xid.is_none();
-            world.events.push(Event { card: index, instance, xid });
+            world.events.push(Event {
+                card: index,
+                instance,
+                xid,
+            });
             anyhow::Ok(())
         })??,
         Command::Reset => store::transact(|world| {
-            ensure!(world.cards.iter().all(|card| card.processes.is_empty()), "a card is in use");
+            ensure!(
+                world.cards.iter().all(|card| card.processes.is_empty()),
+                "a card is in use"
+            );
             world
                 .cards
                 .iter_mut()

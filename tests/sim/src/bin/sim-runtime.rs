@@ -18,7 +18,10 @@ fn add_driver(config_path: &Path) -> Result<()> {
     if matches!(devices, "" | "void") || !library.exists() {
         return Ok(());
     }
-    for uuid in devices.split(',').filter(|name| !matches!(*name, "all" | "none")) {
+    for uuid in devices
+        .split(',')
+        .filter(|name| !matches!(*name, "all" | "none"))
+    {
         if store::transact(|world| world.device_by_uuid(uuid))?.is_none() {
             bail!("unknown device {uuid}");
         }
@@ -34,8 +37,7 @@ fn add_driver(config_path: &Path) -> Result<()> {
         let script = format!(
             "for name in devices driver; do mount --bind {DEFAULT_FOLDER}/proc/$name \"$0/proc/$name\"; done"
         );
-        let hook =
-            json!({"path": "/bin/sh", "args": ["sh", "-ec", script, config_path.with_file_name("rootfs")]});
+        let hook = json!({"path": "/bin/sh", "args": ["sh", "-ec", script, config_path.with_file_name("rootfs")]});
         config["hooks"]["createContainer"] = json!([hook]);
     }
     Ok(std::fs::write(config_path, config.to_string())?)

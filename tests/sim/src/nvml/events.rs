@@ -24,7 +24,9 @@ fn kind(event: &Event) -> c_ulonglong {
 fn deliver(world: &World, data: &mut nvmlEventData_t) -> Result<(), Refusal> {
     let mut registered = REGISTERED.lock().unwrap();
     for (index, event) in world.events.iter().enumerate() {
-        let Some((kinds, next)) = registered.get_mut(&event.card) else { continue };
+        let Some((kinds, next)) = registered.get_mut(&event.card) else {
+            continue;
+        };
         if index >= *next && *kinds & kind(event) != 0 {
             *next = index + 1;
             data.device = Handle::new(Kind::Card, event.card, 0).0 as _;
@@ -44,7 +46,9 @@ extern "C" fn nvmlEventSetWait_v2(
     data: Option<&mut nvmlEventData_t>,
     timeout_ms: c_uint,
 ) -> c_uint {
-    let Some(data) = data else { return Refusal::InvalidArgument as c_uint };
+    let Some(data) = data else {
+        return Refusal::InvalidArgument as c_uint;
+    };
     let give_up = Instant::now() + Duration::from_millis(timeout_ms.into());
     loop {
         let code = super::call("nvmlEventSetWait_v2", |world| deliver(world, data));

@@ -27,19 +27,29 @@ fn call(name: &str, body: impl FnOnce(&mut World) -> Result<(), Refusal>) -> c_u
     if name != "nvmlInit_v2" && SESSIONS.load(Ordering::SeqCst) == 0 {
         return Refusal::Uninitialized as c_uint;
     }
-    let code = |result: Result<(), Refusal>| result.map_or_else(|refusal| refusal as c_uint, |()| 0);
+    let code =
+        |result: Result<(), Refusal>| result.map_or_else(|refusal| refusal as c_uint, |()| 0);
     let only_asks = |world: &World| {
         (name.contains("Get") || name == "nvmlEventSetWait_v2") && !world.faults.contains_key(name)
     };
-    let trusted_for = if name.contains("ComputeRunning") { Duration::ZERO } else { store::RECENT };
-    if let Some(seen) = store::last_seen(trusted_for).as_mut().filter(|seen| only_asks(&seen.world)) {
+    let trusted_for = if name.contains("ComputeRunning") {
+        Duration::ZERO
+    } else {
+        store::RECENT
+    };
+    if let Some(seen) = store::last_seen(trusted_for)
+        .as_mut()
+        .filter(|seen| only_asks(&seen.world))
+    {
         return code(body(&mut seen.world));
     }
     let Ok(fault) = store::transact(|world| take_fault(world, name)) else {
         return Refusal::DriverNotLoaded as c_uint;
     };
     std::thread::sleep(Duration::from_millis(fault.delay_ms));
-    fault.code.unwrap_or_else(|| code(store::transact(body).unwrap_or(Err(Refusal::DriverNotLoaded))))
+    fault
+        .code
+        .unwrap_or_else(|| code(store::transact(body).unwrap_or(Err(Refusal::DriverNotLoaded))))
 }
 
 fn take_fault(world: &mut World, name: &str) -> Fault {
@@ -92,7 +102,8 @@ impl Handle {
 
     fn card(self, kind: Kind, world: &mut World) -> Result<&mut Card, Refusal> {
         let card = world.cards.get_mut(self.card_index());
-        card.filter(|_| self.is(kind)).ok_or(Refusal::InvalidArgument)
+        card.filter(|_| self.is(kind))
+            .ok_or(Refusal::InvalidArgument)
     }
 
     /// For calls that take a card or a MIG device.
@@ -130,7 +141,9 @@ fn put_text(buffer: *mut c_char, length: c_uint, text: &str) -> Result<(), Refus
 
 fn check_version<T>(given: c_uint, version: c_uint) -> Result<(), Refusal> {
     let expected = size_of::<T>() as c_uint | version << 24;
-    (given == expected).then_some(()).ok_or(Refusal::VersionMismatch)
+    (given == expected)
+        .then_some(())
+        .ok_or(Refusal::VersionMismatch)
 }
 
 export! {
