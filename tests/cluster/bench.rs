@@ -48,7 +48,11 @@ fn bench_the_time_until_a_pod_runs() {
 #[test]
 #[ignore = "a benchmark"]
 fn bench_an_agent_with_56_busy_slices() {
-    let cluster = Cluster::start("busy", &["a100-80gb:mig"; 8].join(","), "--set agent.peakInterval=2m");
+    let cluster = Cluster::start(
+        "busy",
+        &["a100-80gb:mig"; 8].join(","),
+        "--set agent.peakInterval=2m",
+    );
     cluster.kubectl("label node node-1 migfit.io/mig=keep");
     cluster.create((0..56).map(|number| pod(&format!("p{number}"), SMALL, "--seconds=900")));
     cluster.until_pods("Running", 56);
@@ -69,8 +73,8 @@ pub struct Process(String);
 impl Process {
     /// Of a pod on node-1.
     pub fn of(cluster: &Cluster, pod: &serde_json::Value) -> Self {
-        let container =
-            text(&pod["status"]["containerStatuses"][0]["containerID"]).trim_start_matches("containerd://");
+        let container = text(&pod["status"]["containerStatuses"][0]["containerID"])
+            .trim_start_matches("containerd://");
         let tasks = cluster.run("on node-1 ctr --namespace k8s.io tasks list");
         Self(
             tasks
@@ -99,7 +103,9 @@ impl Process {
     pub fn memory(&self) -> String {
         let status = self.read("status");
         let [resident, own, most] = ["VmRSS:", "RssAnon:", "VmHWM:"].map(|name| {
-            let kib = status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+            let kib = status
+                .lines()
+                .find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
             kib.unwrap().parse::<f64>().unwrap() / 1024.0
         });
         format!("{resident:.1} MiB resident ({own:.1} not mapped from files, {most:.1} at most)")

@@ -35,7 +35,9 @@ const FAULTS: [Fault; 12] = [
     Fault::DestroyRefused,
     Fault::DriverHangs,
 ];
-const PROFILES: [&str; 6] = ["1g.10gb", "1g.10gb", "1g.20gb", "2g.20gb", "3g.40gb", "7g.80gb"];
+const PROFILES: [&str; 6] = [
+    "1g.10gb", "1g.10gb", "1g.20gb", "2g.20gb", "3g.40gb", "7g.80gb",
+];
 const BACKLOG: usize = 10;
 
 struct Chaos {
@@ -50,23 +52,36 @@ impl Chaos {
     /// The webhook's certificate is renewed throughout.
     fn start(name: &str, seed: u64) -> Self {
         let cluster = Cluster::with_a_spare_node(name, "--set controller.certificateLifetime=2m");
-        Self { cluster, random: seed, created: 0, in_a_window: BTreeSet::new() }
+        Self {
+            cluster,
+            random: seed,
+            created: 0,
+            in_a_window: BTreeSet::new(),
+        }
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        self.random = self.random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        self.random = self
+            .random
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         choices[(self.random >> 33) as usize % choices.len()]
     }
 
     fn in_phase(&self, phase: &str) -> Vec<Value> {
-        self.cluster.list(&format!("pods --field-selector status.phase={phase}"))
+        self.cluster
+            .list(&format!("pods --field-selector status.phase={phase}"))
     }
 
     fn top_up(&mut self) {
         let missing = BACKLOG.saturating_sub(self.in_phase("Pending").len());
         let pods: Vec<_> = (self.created..self.created + missing)
             .map(|number| {
-                pod(&format!("p{number}"), &format!("nvidia.com/mig-{}", self.pick(&PROFILES)), "--seconds=1")
+                pod(
+                    &format!("p{number}"),
+                    &format!("nvidia.com/mig-{}", self.pick(&PROFILES)),
+                    "--seconds=1",
+                )
             })
             .collect();
         self.created += missing;
@@ -87,8 +102,11 @@ impl Chaos {
 
     /// Returns once the agent has made the call that is spoilt.
     fn spoil(&mut self, function: &str, how: &str) {
-        self.cluster.run(&format!("gpu node-1 fault {function} --times 1 {how}"));
-        self.until(function, |chaos| chaos.cluster.driver("node-1")["faults"][function]["times"] == 0);
+        self.cluster
+            .run(&format!("gpu node-1 fault {function} --times 1 {how}"));
+        self.until(function, |chaos| {
+            chaos.cluster.driver("node-1")["faults"][function]["times"] == 0
+        });
     }
 
     fn inflict(&mut self, fault: Fault, pods_after: usize) {
@@ -120,7 +138,9 @@ impl Chaos {
                 self.cluster.scale_controller(0);
                 self.cluster.scale_controller(2);
             }
-            Fault::HalfMadeSlice => self.spoil("nvmlGpuInstanceCreateComputeInstance", "--code 999"),
+            Fault::HalfMadeSlice => {
+                self.spoil("nvmlGpuInstanceCreateComputeInstance", "--code 999")
+            }
             Fault::DestroyRefused => self.spoil("nvmlComputeInstanceDestroy", "--code 19"),
             Fault::DriverHangs => {
                 self.spoil("nvmlGpuInstanceDestroy", "--delay-ms 15000");
@@ -137,7 +157,8 @@ impl Chaos {
         };
         let (recorded, succeeded) = (runs(self), self.in_phase("Succeeded").len());
         self.cluster.until("the webhook answers", true, || {
-            self.cluster.dry_run("default", &pod("p", SMALL, "")).0["metadata"]["annotations"].is_object()
+            self.cluster.dry_run("default", &pod("p", SMALL, "")).0["metadata"]["annotations"]
+                .is_object()
         });
         self.until(&format!("the queue moves after {fault:?}"), |chaos| {
             runs(chaos) > recorded && chaos.in_phase("Succeeded").len() > succeeded + pods_after
@@ -158,15 +179,19 @@ impl Chaos {
             self.in_phase("Pending").len() + self.in_phase("Running").len()
         });
         let (succeeded, failed) = (self.in_phase("Succeeded"), self.in_phase("Failed"));
-        let (refused, disturbed): (Vec<_>, Vec<_>) =
-            failed.iter().partition(|pod| pod["status"]["reason"] == "UnexpectedAdmissionError");
-        let by_migfit =
-            refused.iter().filter(|pod| !self.in_a_window.contains(text(&pod["metadata"]["name"]))).count();
+        let (refused, disturbed): (Vec<_>, Vec<_>) = failed
+            .iter()
+            .partition(|pod| pod["status"]["reason"] == "UnexpectedAdmissionError");
+        let by_migfit = refused
+            .iter()
+            .filter(|pod| !self.in_a_window.contains(text(&pod["metadata"]["name"])))
+            .count();
         let admitted = succeeded
             .iter()
             .filter(|pod| pod["metadata"]["annotations"]["migfit.io/admitted"].is_string())
             .count();
-        self.cluster.until_recorded((admitted + disturbed.len()) as u64);
+        self.cluster
+            .until_recorded((admitted + disturbed.len()) as u64);
         println!(
             "{} pods, {faults} faults: {} succeeded, each run recorded once, {} disturbed, {by_migfit} failed by migfit, {} refused after a kill or a kubelet's restart",
             self.created,
@@ -182,7 +207,11 @@ impl Chaos {
 #[ignore = "needs root"]
 fn a_short_run_of_faults_costs_no_pod() {
     let mut chaos = Chaos::start("faults", 1);
-    let faults = [Fault::Kill("nvmlGpuInstanceCreateComputeInstance"), Fault::ApiOutage, Fault::LeaderLoss];
+    let faults = [
+        Fault::Kill("nvmlGpuInstanceCreateComputeInstance"),
+        Fault::ApiOutage,
+        Fault::LeaderLoss,
+    ];
     faults.into_iter().for_each(|fault| chaos.inflict(fault, 3));
     chaos.finish(faults.len());
 }
@@ -191,7 +220,10 @@ fn a_short_run_of_faults_costs_no_pod() {
 #[test]
 #[ignore = "needs root, and half an hour"]
 fn a_long_run_of_faults_costs_no_pod() {
-    let mut chaos = Chaos::start("chaos", std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap()));
+    let mut chaos = Chaos::start(
+        "chaos",
+        std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap()),
+    );
     let (mut left, mut faults) = (FAULTS.to_vec(), 0);
     while !left.is_empty() || chaos.created < 500 {
         if left.is_empty() {

@@ -15,21 +15,38 @@ fn the_chart_keeps_its_promises_on_pod_security_rights_metrics_and_certificates(
     a_mutated_pod_is_still_restricted(&cluster);
     viewers_read_only_their_own_workloads(&cluster);
     trouble_is_counted_once(&cluster);
-    for line in cluster.kubectl(&format!("{OWN} logs -l app.kubernetes.io/name=migfit --tail=-1")).lines() {
-        assert!(serde_json::from_str::<Value>(line).is_ok_and(|line| line["message"].is_string()), "{line}");
+    for line in cluster
+        .kubectl(&format!(
+            "{OWN} logs -l app.kubernetes.io/name=migfit --tail=-1"
+        ))
+        .lines()
+    {
+        assert!(
+            serde_json::from_str::<Value>(line).is_ok_and(|line| line["message"].is_string()),
+            "{line}"
+        );
     }
     // Each replica from here on is admitted under that level.
     let warnings = cluster
-        .run_with("kubectl label namespace migfit-system pod-security.kubernetes.io/enforce=restricted", "")
+        .run_with(
+            "kubectl label namespace migfit-system pod-security.kubernetes.io/enforce=restricted",
+            "",
+        )
         .stderr;
-    assert!(warnings.contains("migfit-agent") && !warnings.contains("migfit-controller"), "{warnings}");
+    assert!(
+        warnings.contains("migfit-agent") && !warnings.contains("migfit-controller"),
+        "{warnings}"
+    );
     cert_manager_can_be_turned_on_and_off(&cluster);
 }
 
 /// `kubectl diff` fails if applying the manifests again, as another tool than Helm, would change anything.
 fn what_the_controller_fills_in_is_no_drift(cluster: &Cluster) {
     let manifests = cluster.run(&format!("helm {OWN} get manifest migfit"));
-    cluster.run_with("kubectl diff --server-side --force-conflicts -f -", &manifests);
+    cluster.run_with(
+        "kubectl diff --server-side --force-conflicts -f -",
+        &manifests,
+    );
 }
 
 fn restricted(mut pod: Value) -> Value {
@@ -45,9 +62,18 @@ fn a_mutated_pod_is_still_restricted(cluster: &Cluster) {
     cluster.add_jax_cache();
     let probed = annotated(restricted(pod("probed", GPU, "")), "probe", "true");
     cluster.until("the cache is mounted", true, || {
-        cluster.dry_run("default", &probed).0.to_string().contains("jax-cache-default")
+        cluster
+            .dry_run("default", &probed)
+            .0
+            .to_string()
+            .contains("jax-cache-default")
     });
-    let refusal = cluster.try_run(&["kubectl", "create", "-f", "-"], &pod("lax", GPU, "").to_string()).stderr;
+    let refusal = cluster
+        .try_run(
+            &["kubectl", "create", "-f", "-"],
+            &pod("lax", GPU, "").to_string(),
+        )
+        .stderr;
     assert!(refusal.contains("violates PodSecurity"), "{refusal}");
 
     cluster.create([probed]);
@@ -62,10 +88,18 @@ fn a_mutated_pod_is_still_restricted(cluster: &Cluster) {
 
 fn viewers_read_only_their_own_workloads(cluster: &Cluster) {
     cluster.kubectl("create rolebinding viewer --clusterrole=view --user=ada");
-    let as_ada =
-        |args: &str| cluster.try_run(&format!("kubectl --as=ada {args}").split(' ').collect::<Vec<_>>(), "");
+    let as_ada = |args: &str| {
+        cluster.try_run(
+            &format!("kubectl --as=ada {args}")
+                .split(' ')
+                .collect::<Vec<_>>(),
+            "",
+        )
+    };
     let own = cluster.kubectl("get gpuworkloads -o name");
-    cluster.until("the binding counts", own.as_str(), || as_ada("get gpuworkloads -o name").stdout);
+    cluster.until("the binding counts", own.as_str(), || {
+        as_ada("get gpuworkloads -o name").stdout
+    });
     for args in [
         "get gpuworkloads -n kube-public",
         "get gpuworkloads -A",
@@ -79,7 +113,9 @@ fn viewers_read_only_their_own_workloads(cluster: &Cluster) {
 fn scrape(cluster: &Cluster) -> Vec<String> {
     let of_replica = |pod: &Value| {
         let name = text(&pod["metadata"]["name"]);
-        cluster.kubectl(&format!("get --raw /api/v1/namespaces/migfit-system/pods/{name}:8080/proxy/metrics"))
+        cluster.kubectl(&format!(
+            "get --raw /api/v1/namespaces/migfit-system/pods/{name}:8080/proxy/metrics"
+        ))
     };
     cluster.list(CONTROLLERS).iter().map(of_replica).collect()
 }
@@ -113,17 +149,28 @@ fn trouble_is_counted_once(cluster: &Cluster) {
         (r#"nodes{role="serving"}"#, 1),
         (r#"gpu_memory_held_bytes{node="node-1"}"#, 9728 << 20),
         (r#"gpu_memory_peak_bytes{node="node-1"}"#, 6340 << 20),
-        (r#"unhealthy_devices{node="node-1"}"#, cluster.layout("node-1").split(' ').count() as u64),
+        (
+            r#"unhealthy_devices{node="node-1"}"#,
+            cluster.layout("node-1").split(' ').count() as u64,
+        ),
     ];
     cluster.until("the sums over both replicas are right", expected, || {
         let scrapes = scrape(cluster);
         expected.map(|(series, _)| (series, samples(&scrapes, series).iter().sum::<u64>()))
     });
     let scrapes = scrape(cluster);
-    assert!(samples(&scrapes, "layout_changes_total").iter().sum::<u64>() > 0);
+    assert!(
+        samples(&scrapes, "layout_changes_total")
+            .iter()
+            .sum::<u64>()
+            > 0
+    );
     let promtool = repo().join(".tools/prometheus/usr/bin/promtool");
     for text in scrapes {
-        cluster.run_with(&format!("on control {} check metrics", promtool.display()), &text);
+        cluster.run_with(
+            &format!("on control {} check metrics", promtool.display()),
+            &text,
+        );
     }
 }
 
@@ -146,7 +193,9 @@ fn issue(cluster: &Cluster, days: u32) -> Value {
     let make = |name: &str, rest: String| {
         let (key, certificate) = (file(&format!("{name}.key")), file(name));
         let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-        cluster.run(&format!("on control {new} -subj /CN={name} -keyout {key} -out {certificate} {rest}"));
+        cluster.run(&format!(
+            "on control {new} -subj /CN={name} -keyout {key} -out {certificate} {rest}"
+        ));
     };
     let signed_by = |name: &str| format!("-CA {0} -CAkey {0}.key", file(name));
     if !std::fs::exists(file("root")).unwrap() {
@@ -157,18 +206,27 @@ fn issue(cluster: &Cluster, days: u32) -> Value {
         "-addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:{}",
         text(&spec["dnsNames"][0])
     );
-    make("leaf", format!("-days {days} {} {names}", signed_by("middle")));
+    make(
+        "leaf",
+        format!("-days {days} {} {names}", signed_by("middle")),
+    );
     let read = |name: &str| std::fs::read_to_string(file(name)).unwrap();
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls", "metadata": {"name": spec["secretName"]},
         "stringData": {"tls.crt": read("leaf") + &read("middle"), "tls.key": read("leaf.key"), "ca.crt": read("root")}});
     serde_json::from_str(
-        &cluster.run_with(&format!("kubectl {OWN} apply -o json -f -"), &secret.to_string()).stdout,
+        &cluster
+            .run_with(
+                &format!("kubectl {OWN} apply -o json -f -"),
+                &secret.to_string(),
+            )
+            .stdout,
     )
     .unwrap()
 }
 
 fn cert_manager_can_be_turned_on_and_off(cluster: &Cluster) {
-    let mutates = || resource_of(&cluster.dry_run("default", &restricted(pod("p", GPU, ""))).0) == SMALL;
+    let mutates =
+        || resource_of(&cluster.dry_run("default", &restricted(pod("p", GPU, ""))).0) == SMALL;
     let until_rolled_out = || {
         cluster.scale_controller(2);
         cluster.until("the webhook answers", true, mutates);
@@ -176,7 +234,10 @@ fn cert_manager_can_be_turned_on_and_off(cluster: &Cluster) {
     let days_left = || {
         let now = jiff::Timestamp::now().as_second() as u64;
         let expiries = samples(&scrape(cluster), "certificate_expiry_timestamp_seconds");
-        expiries.iter().map(|expiry| (expiry - now).div_ceil(24 * 3600)).collect::<Vec<_>>()
+        expiries
+            .iter()
+            .map(|expiry| (expiry - now).div_ceil(24 * 3600))
+            .collect::<Vec<_>>()
     };
 
     add_cert_managers_kinds(cluster);
@@ -185,26 +246,51 @@ fn cert_manager_can_be_turned_on_and_off(cluster: &Cluster) {
     ));
     let secret = issue(cluster, 10);
     cluster.until("a new replica says what it lacks", true, || {
-        let logs = ["kubectl", "-n", "migfit-system", "logs", "-l", "app.kubernetes.io/component=controller"];
-        cluster.try_run(&logs, "").stdout.contains("caBundle does not hold")
+        let logs = [
+            "kubectl",
+            "-n",
+            "migfit-system",
+            "logs",
+            "-l",
+            "app.kubernetes.io/component=controller",
+        ];
+        cluster
+            .try_run(&logs, "")
+            .stdout
+            .contains("caBundle does not hold")
     });
     assert!(mutates(), "the old replicas serve meanwhile");
     let inject = json!({"webhooks": [{"name": "pods.migfit.io", "clientConfig": {"caBundle": secret["data"]["ca.crt"]}}]});
-    cluster.kubectl(&format!("patch mutatingwebhookconfiguration migfit -p {inject}"));
+    cluster.kubectl(&format!(
+        "patch mutatingwebhookconfiguration migfit -p {inject}"
+    ));
     until_rolled_out();
     assert_eq!(days_left(), [10, 10]);
-    for action in ["update secret/migfit-issued", "patch mutatingwebhookconfiguration/migfit"] {
+    for action in [
+        "update secret/migfit-issued",
+        "patch mutatingwebhookconfiguration/migfit",
+    ] {
         let args = format!(
             "kubectl {OWN} auth can-i --as=system:serviceaccount:migfit-system:migfit-controller {action}"
         );
-        assert_eq!(cluster.try_run(&args.split(' ').collect::<Vec<_>>(), "").stdout, "no\n", "{action}");
+        assert_eq!(
+            cluster
+                .try_run(&args.split(' ').collect::<Vec<_>>(), "")
+                .stdout,
+            "no\n",
+            "{action}"
+        );
     }
 
     issue(cluster, 20);
-    cluster.until("both replicas serve the renewed certificate", [20, 20], || {
-        assert!(mutates());
-        days_left()
-    });
+    cluster.until(
+        "both replicas serve the renewed certificate",
+        [20, 20],
+        || {
+            assert!(mutates());
+            days_left()
+        },
+    );
 
     cluster.run("install --set agent.peakInterval=1s");
     until_rolled_out();

@@ -14,11 +14,13 @@ fn with(mut pod: Value, container: Value) -> Value {
 fn the_probe_finds_the_live_peak_inside_a_pool_that_has_doubled() {
     let cluster = Cluster::with_one_a100("probe", "");
     cluster.run("load-python");
-    let confined =
-        json!({"runAsUser": 1000, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
+    let confined = json!({"runAsUser": 1000, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
     for number in 1..=4 {
         let pod = pod(&format!("p{number}"), GPU, "");
-        cluster.create([with(pod, json!({"image": "stand-in-python:1.0", "securityContext": confined}))]);
+        cluster.create([with(
+            pod,
+            json!({"image": "stand-in-python:1.0", "securityContext": confined}),
+        )]);
         cluster.until_recorded(number);
     }
     let runs: Vec<_> = cluster
@@ -26,7 +28,12 @@ fn the_probe_finds_the_live_peak_inside_a_pool_that_has_doubled() {
         .iter()
         .map(|run| {
             let profile = text(&run["slice"]).split(['/', '@']).nth(1).unwrap();
-            format!("{} {profile} {} {}", text(&run["outcome"]), run["probed"]["livePeak"], run["reserved"])
+            format!(
+                "{} {profile} {} {}",
+                text(&run["outcome"]),
+                run["probed"]["livePeak"],
+                run["reserved"]
+            )
         })
         .collect();
     let on_the_smallest = r#"Succeeded 1g.10gb "5530Mi" true"#;
@@ -54,8 +61,7 @@ fn the_probe_finds_the_live_peak_inside_a_pool_that_has_doubled() {
 fn a_scripts_fraction_is_allowed_for_and_a_fall_to_the_cpu_is_not_repeated() {
     let cluster = Cluster::with_one_a100("script", "");
     // The shell builds the variable's name, so that the webhook cannot see it in the command.
-    let script =
-        json!({"command": ["sh", "-c", "env XLA_CLIENT_MEM_FRAC${none}TION=0.5 train"], "args": null});
+    let script = json!({"command": ["sh", "-c", "env XLA_CLIENT_MEM_FRAC${none}TION=0.5 train"], "args": null});
     for number in 1..=3 {
         cluster.create([with(
             annotated(pod(&format!("p{number}"), GPU, ""), "framework", "jax"),
@@ -65,7 +71,11 @@ fn a_scripts_fraction_is_allowed_for_and_a_fall_to_the_cpu_is_not_repeated() {
     }
     assert!(cluster.kubectl("logs p1").contains("running on the CPU"));
     cluster.until_event("CpuFallback", "pod/p1");
-    assert!(cluster.kubectl("logs p2").contains("running on a GPU of 80896 MiB"));
+    assert!(
+        cluster
+            .kubectl("logs p2")
+            .contains("running on a GPU of 80896 MiB")
+    );
     assert!(
         cluster
             .kubectl("logs p3")
@@ -99,11 +109,18 @@ fn alphafold3_is_counted_kept_off_old_cards_and_given_a_cache() {
         json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "node-2"}}}),
     );
     cluster.until("the cache is mounted", true, || {
-        cluster.dry_run("default", &on_the_v100).0.to_string().contains("jax-cache-default")
+        cluster
+            .dry_run("default", &on_the_v100)
+            .0
+            .to_string()
+            .contains("jax-cache-default")
     });
     let (admitted, warnings) = cluster.dry_run("default", &on_the_v100);
     assert!(
-        admitted.to_string().contains("custom-kernel-fusion-rewriter") && warnings.contains("=xla"),
+        admitted
+            .to_string()
+            .contains("custom-kernel-fusion-rewriter")
+            && warnings.contains("=xla"),
         "{warnings}"
     );
 
@@ -114,13 +131,28 @@ fn alphafold3_is_counted_kept_off_old_cards_and_given_a_cache() {
     cluster.until_pods("Succeeded", 2);
     assert_eq!(cluster.kubectl("logs search"), "sees void\n");
     let inferred = cluster.list("pods -l job-name=infer").remove(0);
-    assert!(inferred["spec"]["containers"][0]["resources"]["limits"][SMALL].is_string(), "{inferred}");
-    assert!(cluster.run("on node-1 cat /var/lib/cache/jax-cache-default/null").starts_with("MIG-"));
+    assert!(
+        inferred["spec"]["containers"][0]["resources"]["limits"][SMALL].is_string(),
+        "{inferred}"
+    );
+    assert!(
+        cluster
+            .run("on node-1 cat /var/lib/cache/jax-cache-default/null")
+            .starts_with("MIG-")
+    );
 
     let campaign = format!(
         "on control {} fold examples --template examples/alphafold3-template.yaml",
         env!("CARGO_BIN_EXE_migfit")
     );
-    let created = cluster.run_with("kubectl create --dry-run=server -f -", &cluster.run(&campaign)).stdout;
-    assert!(created.contains("screen-search") && created.contains("screen-inference-256"), "{created}");
+    let created = cluster
+        .run_with(
+            "kubectl create --dry-run=server -f -",
+            &cluster.run(&campaign),
+        )
+        .stdout;
+    assert!(
+        created.contains("screen-search") && created.contains("screen-inference-256"),
+        "{created}"
+    );
 }

@@ -22,7 +22,10 @@ pub fn state_folder(name: &str) -> PathBuf {
 
 pub fn command(mut command: Command, state: &Path) -> Command {
     let build = Path::new(env!("CARGO_BIN_EXE_migfit")).parent().unwrap();
-    command.env("MIGFIT_CLUSTER", state).env("MIGFIT_BUILD", build).current_dir(repo());
+    command
+        .env("MIGFIT_CLUSTER", state)
+        .env("MIGFIT_BUILD", build)
+        .current_dir(repo());
     command
 }
 
@@ -39,13 +42,19 @@ pub struct Cluster {
 impl Cluster {
     /// Installs the chart, sets the default namespace to enforce, and waits for each GPU node's agent.
     pub fn start(name: &str, nodes: &str, helm_args: &str) -> Self {
-        let cluster = Self { state: state_folder(name) };
+        let cluster = Self {
+            state: state_folder(name),
+        };
         cluster.run(&format!("up {nodes}"));
         cluster.run(&format!("install --set agent.peakInterval=1s {helm_args}"));
         cluster.kubectl("label namespace default migfit.io/mode=enforce");
         let gpu_nodes = nodes.split(' ').filter(|cards| *cards != "none").count();
         cluster.until("agents report", gpu_nodes, || {
-            cluster.list("gpunodes").iter().filter(|node| node["status"].is_object()).count()
+            cluster
+                .list("gpunodes")
+                .iter()
+                .filter(|node| node["status"].is_object())
+                .count()
         });
         cluster
     }
@@ -68,7 +77,10 @@ impl Cluster {
     }
 
     pub fn try_run(&self, args: &[&str], input: &str) -> Output {
-        let mut command = command(Command::new(repo().join("tests/cluster/cluster")), &self.state);
+        let mut command = command(
+            Command::new(repo().join("tests/cluster/cluster")),
+            &self.state,
+        );
         let mut child = command
             .args(args)
             .stdin(Stdio::piped())
@@ -76,7 +88,12 @@ impl Cluster {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(input.as_bytes())
+            .unwrap();
         let output = child.wait_with_output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Output {
@@ -109,8 +126,7 @@ impl Cluster {
     }
 
     pub fn create(&self, objects: impl IntoIterator<Item = Value>) {
-        let list =
-            json!({"apiVersion": "v1", "kind": "List", "items": objects.into_iter().collect::<Vec<_>>()});
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects.into_iter().collect::<Vec<_>>()});
         self.run_with("kubectl create -f -", &list.to_string());
     }
 
@@ -124,14 +140,22 @@ impl Cluster {
     }
 
     #[track_caller]
-    pub fn until<T: PartialEq<E> + Debug, E: Debug>(&self, what: &str, expected: E, look: impl Fn() -> T) {
+    pub fn until<T: PartialEq<E> + Debug, E: Debug>(
+        &self,
+        what: &str,
+        expected: E,
+        look: impl Fn() -> T,
+    ) {
         let give_up = Instant::now() + Duration::from_secs(300);
         loop {
             let found = look();
             if found == expected {
                 return;
             }
-            assert!(Instant::now() < give_up, "gave up waiting until {what}: {found:?}, not {expected:?}");
+            assert!(
+                Instant::now() < give_up,
+                "gave up waiting until {what}: {found:?}, not {expected:?}"
+            );
             std::thread::sleep(Duration::from_millis(400));
         }
     }
@@ -141,17 +165,23 @@ impl Cluster {
     pub fn until_pods(&self, phase: &str, count: usize) {
         self.until(&format!("pods are {phase}"), count, || {
             let pods = self.list("pods");
-            let failed: Vec<_> =
-                pods.iter().map(|pod| &pod["status"]).filter(|status| status["phase"] == "Failed").collect();
+            let failed: Vec<_> = pods
+                .iter()
+                .map(|pod| &pod["status"])
+                .filter(|status| status["phase"] == "Failed")
+                .collect();
             assert!(failed.is_empty(), "pods failed: {failed:?}");
-            pods.iter().filter(|pod| pod["status"]["phase"] == phase).count()
+            pods.iter()
+                .filter(|pod| pod["status"]["phase"] == phase)
+                .count()
         });
     }
 
     #[track_caller]
     pub fn until_event(&self, reason: &str, text: &str) {
         self.until(&format!("a {reason} Event says {text:?}"), true, || {
-            self.kubectl(&format!("get events --field-selector reason={reason}")).contains(text)
+            self.kubectl(&format!("get events --field-selector reason={reason}"))
+                .contains(text)
         });
     }
 
@@ -171,7 +201,10 @@ impl Cluster {
 
     /// The first card's slices, as the driver has them.
     pub fn layout(&self, node: &str) -> String {
-        let mut slices = self.driver(node)["cards"][0]["instances"].as_array().unwrap().clone();
+        let mut slices = self.driver(node)["cards"][0]["instances"]
+            .as_array()
+            .unwrap()
+            .clone();
         slices.sort_by_key(|slice| slice["start"].as_u64());
         slices
             .iter()
@@ -184,7 +217,12 @@ impl Cluster {
     pub fn history(&self) -> Vec<Value> {
         self.list("gpuworkloads")
             .iter()
-            .flat_map(|workload| workload["status"]["history"].as_array().cloned().unwrap_or_default())
+            .flat_map(|workload| {
+                workload["status"]["history"]
+                    .as_array()
+                    .cloned()
+                    .unwrap_or_default()
+            })
             .collect()
     }
 
@@ -192,8 +230,10 @@ impl Cluster {
     #[track_caller]
     pub fn until_recorded(&self, runs: u64) {
         self.until("runs are recorded", (runs, true), || {
-            let settled =
-                self.list("gpunodes").iter().all(|node| node["status"]["finishedRuns"] == json!([]));
+            let settled = self
+                .list("gpunodes")
+                .iter()
+                .all(|node| node["status"]["finishedRuns"] == json!([]));
             (
                 self.list("gpuworkloads")
                     .iter()
@@ -228,28 +268,39 @@ impl Cluster {
             "-n migfit-system pods -l app.kubernetes.io/component=agent --field-selector spec.nodeName={node}"
         );
         let status = || self.list(&agents)[0]["status"]["containerStatuses"][0].take();
-        let container = text(&status()["containerID"]).trim_start_matches("containerd://").to_owned();
-        self.run(&format!("on {node} ctr --namespace k8s.io tasks kill --signal SIGKILL {container}"));
+        let container = text(&status()["containerID"])
+            .trim_start_matches("containerd://")
+            .to_owned();
+        self.run(&format!(
+            "on {node} ctr --namespace k8s.io tasks kill --signal SIGKILL {container}"
+        ));
         self.until("the agent is back", true, || {
             let status = status();
-            status["state"]["running"].is_object() && !text(&status["containerID"]).ends_with(&container)
+            status["state"]["running"].is_object()
+                && !text(&status["containerID"]).ends_with(&container)
         });
     }
 
     pub fn scale_controller(&self, replicas: usize) {
-        self.kubectl(&format!("-n migfit-system scale deployment/migfit-controller --replicas={replicas}"));
+        self.kubectl(&format!(
+            "-n migfit-system scale deployment/migfit-controller --replicas={replicas}"
+        ));
         self.kubectl("-n migfit-system rollout status deployment/migfit-controller --timeout=150s");
         self.until("replicas are gone", replicas, || {
-            self.list("-n migfit-system pods -l app.kubernetes.io/component=controller").len()
+            self.list("-n migfit-system pods -l app.kubernetes.io/component=controller")
+                .len()
         });
     }
 
     pub fn logs(&self) -> String {
-        self.ask("kubectl -n migfit-system logs -l app.kubernetes.io/name=migfit --prefix --tail=200")
+        self.ask(
+            "kubectl -n migfit-system logs -l app.kubernetes.io/name=migfit --prefix --tail=200",
+        )
     }
 
     fn ask(&self, args: &str) -> String {
-        self.try_run(&args.split(' ').collect::<Vec<_>>(), "").stdout
+        self.try_run(&args.split(' ').collect::<Vec<_>>(), "")
+            .stdout
     }
 }
 
@@ -257,8 +308,14 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         let (logs, failed) = (self.logs(), std::thread::panicking());
         if failed {
-            eprintln!("{logs}{}", self.ask("kubectl get pods,gpunodes,gpuworkloads -A -o wide"));
-            eprintln!("{}", self.ask("kubectl get events --field-selector type=Warning"));
+            eprintln!(
+                "{logs}{}",
+                self.ask("kubectl get pods,gpunodes,gpuworkloads -A -o wide")
+            );
+            eprintln!(
+                "{}",
+                self.ask("kubectl get events --field-selector type=Warning")
+            );
         }
         self.ask("down");
         if !failed {
@@ -269,7 +326,12 @@ impl Drop for Cluster {
 
 /// Whatever the test was about, migfit must have had the rights that it used, and must not have panicked.
 pub fn assert_clean(logs: &str) {
-    let signs = ["cannot list resource", "forbidden: User", "ValidatingAdmissionPolicy", "panicked"];
+    let signs = [
+        "cannot list resource",
+        "forbidden: User",
+        "ValidatingAdmissionPolicy",
+        "panicked",
+    ];
     assert!(!signs.iter().any(|sign| logs.contains(sign)), "{logs}");
 }
 
@@ -293,7 +355,10 @@ pub fn pod(name: &str, resource: &str, args: &str) -> Value {
 }
 
 pub fn annotated(pod: Value, key: &str, value: &str) -> Value {
-    merged(pod, json!({"metadata": {"annotations": {format!("migfit.io/{key}"): value}}}))
+    merged(
+        pod,
+        json!({"metadata": {"annotations": {format!("migfit.io/{key}"): value}}}),
+    )
 }
 
 pub fn job(pod: Value, spec: Value) -> Value {
@@ -306,5 +371,10 @@ pub fn job(pod: Value, spec: Value) -> Value {
 
 /// Of the pod's first container.
 pub fn resource_of(pod: &Value) -> &str {
-    pod["spec"]["containers"][0]["resources"]["limits"].as_object().unwrap().keys().next().unwrap()
+    pod["spec"]["containers"][0]["resources"]["limits"]
+        .as_object()
+        .unwrap()
+        .keys()
+        .next()
+        .unwrap()
 }

@@ -11,18 +11,41 @@ fn of_forty_jobs_submitted_at_once_all_but_the_first_few_run_on_slices() {
     cluster.kubectl("label node node-1 migfit.io/mig=keep");
     cluster.until("the cards are offered", 2, || cluster.count("node-1", FULL));
     let like = |name: &str| job(pod(name, GPU, "--seconds=6"), json!({"backoffLimit": 0}));
-    let queued = merged(like("queued"), json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "q"}}}));
-    cluster.create((0..40).map(|number| like(&format!("j{number}"))).chain([queued]));
+    let queued = merged(
+        like("queued"),
+        json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "q"}}}),
+    );
+    cluster.create(
+        (0..40)
+            .map(|number| like(&format!("j{number}")))
+            .chain([queued]),
+    );
     cluster.until("all Jobs are complete", 41, || {
         let jobs = cluster.list("jobs");
-        assert!(jobs.iter().all(|job| job["status"]["failed"].is_null()), "{jobs:?}");
-        jobs.iter().filter(|job| job["status"]["succeeded"] == 1).count()
+        assert!(
+            jobs.iter().all(|job| job["status"]["failed"].is_null()),
+            "{jobs:?}"
+        );
+        jobs.iter()
+            .filter(|job| job["status"]["succeeded"] == 1)
+            .count()
     });
-    let on_slices = cluster.list("pods").iter().filter(|pod| resource_of(pod) == SMALL).count();
+    let on_slices = cluster
+        .list("pods")
+        .iter()
+        .filter(|pod| resource_of(pod) == SMALL)
+        .count();
     println!("{on_slices} of 40 ran on slices");
     assert!(on_slices >= 34, "{on_slices}");
-    assert!(!cluster.kubectl("get jobs -o yaml").contains("migfit.io/resume"));
-    assert_eq!(cluster.get("job queued")["metadata"]["annotations"]["migfit.io/remade"], Value::Null);
+    assert!(
+        !cluster
+            .kubectl("get jobs -o yaml")
+            .contains("migfit.io/resume")
+    );
+    assert_eq!(
+        cluster.get("job queued")["metadata"]["annotations"]["migfit.io/remade"],
+        Value::Null
+    );
     cluster.until_event("Resizing", "Chose nvidia.com/mig-1g.10gb");
 }
 
@@ -31,7 +54,8 @@ fn of_forty_jobs_submitted_at_once_all_but_the_first_few_run_on_slices() {
 fn a_server_is_measured_once_steady_and_evicted_within_its_budget_when_it_outgrows_its_slice() {
     let cluster = Cluster::with_one_a100("evict", "--set agent.steadyAfter=1s");
     let deployment = |name: &str, args| {
-        let metadata = json!({"labels": {"app": name}, "annotations": {"migfit.io/workload": "serve"}});
+        let metadata =
+            json!({"labels": {"app": name}, "annotations": {"migfit.io/workload": "serve"}});
         let spec = json!({"terminationGracePeriodSeconds": 1, "containers": [container("main", GPU, args)]});
         json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name},
             "spec": {"selector": {"matchLabels": {"app": name}}, "template": {"metadata": metadata, "spec": spec}}})
@@ -49,13 +73,26 @@ fn a_server_is_measured_once_steady_and_evicted_within_its_budget_when_it_outgro
     cluster.create([deployment("large", large), bare]);
     cluster.until_event("StuckOutOfMemory", "its disruption budget");
     cluster.until_event("StuckOutOfMemory", "no owner would replace it");
-    let resources = || cluster.list("pods").iter().map(|pod| resource_of(pod).to_owned()).collect::<Vec<_>>();
+    let resources = || {
+        cluster
+            .list("pods")
+            .iter()
+            .map(|pod| resource_of(pod).to_owned())
+            .collect::<Vec<_>>()
+    };
     assert_eq!(resources(), [SMALL; 2]);
 
     cluster.kubectl("delete pdb large");
-    cluster.until("it is replaced", [SMALL, "nvidia.com/mig-2g.20gb"], resources);
+    cluster.until(
+        "it is replaced",
+        [SMALL, "nvidia.com/mig-2g.20gb"],
+        resources,
+    );
     cluster.until("the new pod has its pool", true, || {
-        cluster.try_run(&["kubectl", "logs", "deployment/large"], "").stdout.contains("pool: ")
+        cluster
+            .try_run(&["kubectl", "logs", "deployment/large"], "")
+            .stdout
+            .contains("pool: ")
     });
     cluster.until_event("Evicted", "which ran out of GPU memory");
 }
@@ -73,16 +110,31 @@ fn an_owners_limits_and_a_quota_hold_and_what_does_not_fit_is_told_so() {
         json!({"marginPercent": -1}),
     ] {
         assert!(
-            !cluster.try_run(&["kubectl", "create", "-f", "-"], &workload(bad.clone()).to_string()).succeeded,
+            !cluster
+                .try_run(
+                    &["kubectl", "create", "-f", "-"],
+                    &workload(bad.clone()).to_string()
+                )
+                .succeeded,
             "{bad}"
         );
     }
     cluster.create([workload(json!({"profile": "3g.40gb"}))]);
     let advice = || cluster.get("gpuworkload fit")["status"]["advice"]["resource"].clone();
-    cluster.until("the advice follows the spec", "nvidia.com/mig-3g.40gb", advice);
-    cluster.create([named("pinned", "fit", ""), named("huge", "huge", "--activations-mib=90000")]);
+    cluster.until(
+        "the advice follows the spec",
+        "nvidia.com/mig-3g.40gb",
+        advice,
+    );
+    cluster.create([
+        named("pinned", "fit", ""),
+        named("huge", "huge", "--activations-mib=90000"),
+    ]);
     cluster.until_recorded(2);
-    assert_eq!(cluster.get("gpuworkload fit")["status"]["sizes"][0]["times"][0]["profile"], "3g.40gb");
+    assert_eq!(
+        cluster.get("gpuworkload fit")["status"]["sizes"][0]["times"][0]["profile"],
+        "3g.40gb"
+    );
     cluster.until_event("DoesNotFit", "pod/huge");
     cluster.kubectl(r#"patch gpuworkload fit --type=merge -p {"spec":{"profile":null}}"#);
     cluster.until("the advice follows the history", SMALL, advice);
@@ -95,13 +147,22 @@ fn an_owners_limits_and_a_quota_hold_and_what_does_not_fit_is_told_so() {
             cluster.get("quota gpus")["status"]["used"].is_object()
         });
         cluster.create([named("first", "fit", "--seconds=600")]);
-        let second = cluster
-            .try_run(&["kubectl", "create", "-f", "-"], &named("second", "fit", "--seconds=600").to_string());
-        assert!(second.stderr.contains("exceeded quota"), "{hard}: {}", second.stderr);
+        let second = cluster.try_run(
+            &["kubectl", "create", "-f", "-"],
+            &named("second", "fit", "--seconds=600").to_string(),
+        );
+        assert!(
+            second.stderr.contains("exceeded quota"),
+            "{hard}: {}",
+            second.stderr
+        );
         let resource = resource_of(&cluster.get("pod first")).to_owned();
         cluster.kubectl("delete pod first");
         resource
     };
     assert_eq!(under_quota(&format!("requests.{GPU}=1")), GPU);
-    assert_eq!(under_quota(&format!("requests.{GPU}=1,requests.{SMALL}=1")), SMALL);
+    assert_eq!(
+        under_quota(&format!("requests.{GPU}=1,requests.{SMALL}=1")),
+        SMALL
+    );
 }

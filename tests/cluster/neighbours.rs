@@ -9,10 +9,17 @@ use crate::rival;
 #[ignore = "needs root"]
 fn whole_cards_are_served_and_measured_and_a_first_run_gets_the_largest() {
     let cluster = Cluster::start("whole", "a100-80gb t4,t4", "");
-    assert_eq!((text(&cluster.gpu_node("node-1")["role"]), cluster.count("node-1", GPU)), ("Measuring", 0));
+    assert_eq!(
+        (
+            text(&cluster.gpu_node("node-1")["role"]),
+            cluster.count("node-1", GPU)
+        ),
+        ("Measuring", 0)
+    );
     cluster.kubectl("label nodes --all migfit.io/mig=keep");
-    cluster
-        .until("cards are offered", (1, 2), || (cluster.count("node-1", GPU), cluster.count("node-2", GPU)));
+    cluster.until("cards are offered", (1, 2), || {
+        (cluster.count("node-1", GPU), cluster.count("node-2", GPU))
+    });
 
     let mut pair = pod("pair", GPU, "--seconds=1");
     pair["spec"]["containers"][0]["resources"]["limits"][GPU] = 2.into();
@@ -23,14 +30,26 @@ fn whole_cards_are_served_and_measured_and_a_first_run_gets_the_largest() {
     cluster.until_pods("Succeeded", 3);
     cluster.until_recorded(3);
     for run in cluster.history() {
-        let node = if run["pod"] == "pair" { "node-2" } else { "node-1" };
-        assert_eq!((text(&run["node"]), text(&run["peak"])), (node, "6586Mi"), "{run}");
+        let node = if run["pod"] == "pair" {
+            "node-2"
+        } else {
+            "node-1"
+        };
+        assert_eq!(
+            (text(&run["node"]), text(&run["peak"])),
+            (node, "6586Mi"),
+            "{run}"
+        );
     }
     assert_eq!(cluster.driver("node-1")["cards"][0]["mig"], false);
 
     // The kubelet files each allocation under its NUMA node, and under -1 where it was given none.
-    let checkpoint = cluster.run("on node-2 cat /var/lib/kubelet/device-plugins/kubelet_internal_checkpoint");
-    assert!(checkpoint.contains(r#""DeviceIDs":{"0":["GPU-"#), "{checkpoint}");
+    let checkpoint =
+        cluster.run("on node-2 cat /var/lib/kubelet/device-plugins/kubelet_internal_checkpoint");
+    assert!(
+        checkpoint.contains(r#""DeviceIDs":{"0":["GPU-"#),
+        "{checkpoint}"
+    );
 }
 
 #[test]
@@ -46,14 +65,23 @@ fn beside_another_plugin_the_agent_only_measures_and_takes_over_when_it_leaves()
 
     let uuid = cluster.driver("node-1")["cards"][0]["instances"][0]["compute"]["uuid"].clone();
     let rival = rival::start(&cluster, medium, text(&uuid));
-    cluster.until_event("OnlyMeasuring", "another device plugin serves nvidia.com/mig-3g.40gb");
+    cluster.until_event(
+        "OnlyMeasuring",
+        "another device plugin serves nvidia.com/mig-3g.40gb",
+    );
     cluster.until("only the rival's slice is offered", (0, 1), || {
-        (cluster.count("node-1", SMALL), cluster.count("node-1", medium))
+        (
+            cluster.count("node-1", SMALL),
+            cluster.count("node-1", medium),
+        )
     });
     cluster.create([annotated(pod("small", GPU, ""), "memory", "8Gi")]);
     cluster.until_recorded(1);
     let run = &cluster.history()[0];
-    assert_eq!((text(&run["slice"]), text(&run["peak"])), ("gpu0/3g.40gb@4", "6424Mi"));
+    assert_eq!(
+        (text(&run["slice"]), text(&run["peak"])),
+        ("gpu0/3g.40gb@4", "6424Mi")
+    );
     assert_eq!(cluster.layout("node-1"), "1g.10gb@0 3g.40gb@4");
 
     drop(rival);
@@ -69,9 +97,13 @@ fn an_agent_can_change_only_its_own_nodes_gpu_counts() {
     let agents = cluster.list(
         "-n migfit-system pods -l app.kubernetes.io/component=agent --field-selector spec.nodeName=node-1",
     );
-    let bound_to =
-        format!("--bound-object-kind=Pod --bound-object-name={}", text(&agents[0]["metadata"]["name"]));
-    let token = cluster.kubectl(&format!("-n migfit-system create token migfit-agent {bound_to}"));
+    let bound_to = format!(
+        "--bound-object-kind=Pod --bound-object-name={}",
+        text(&agents[0]["metadata"]["name"])
+    );
+    let token = cluster.kubectl(&format!(
+        "-n migfit-system create token migfit-agent {bound_to}"
+    ));
     // kubectl reads an object before it patches it, which the agent has no need to do.
     cluster.kubectl(
         "create clusterrole reader --verb=get --resource=nodes,nodes/status,gpunodes,gpunodes/status",
@@ -83,15 +115,30 @@ fn an_agent_can_change_only_its_own_nodes_gpu_counts() {
     for (kind, name, patch, refusal) in [
         ("node", "node-1", count(SMALL), None),
         ("node", "node-2", count(SMALL), Some("only to its own node")),
-        ("node", "node-1", count("cpu"), Some("nothing in a Node's status but GPU counts")),
+        (
+            "node",
+            "node-1",
+            count("cpu"),
+            Some("nothing in a Node's status but GPU counts"),
+        ),
         (
             "node",
             "node-1",
             json!({"status": {"addresses": null}}),
             Some("nothing in a Node's status but GPU counts"),
         ),
-        ("node", "node-1", json!({"metadata": {"labels": {"a": "b"}}}), Some("a Node's metadata")),
-        ("gpunode", "node-2", json!({"status": {"message": "x"}}), Some("only to its own node")),
+        (
+            "node",
+            "node-1",
+            json!({"metadata": {"labels": {"a": "b"}}}),
+            Some("a Node's metadata"),
+        ),
+        (
+            "gpunode",
+            "node-2",
+            json!({"status": {"message": "x"}}),
+            Some("only to its own node"),
+        ),
     ] {
         let patch = patch.to_string();
         let output = cluster.try_run(
@@ -122,7 +169,14 @@ fn an_agent_can_change_only_its_own_nodes_gpu_counts() {
         ("controller", "delete pods"),
     ] {
         let user = format!("--as=system:serviceaccount:migfit-system:migfit-{account}");
-        let args: Vec<_> = ["kubectl", "auth", "can-i", &user].into_iter().chain(action.split(' ')).collect();
-        assert_eq!(cluster.try_run(&args, "").stdout, "no\n", "{account} {action}");
+        let args: Vec<_> = ["kubectl", "auth", "can-i", &user]
+            .into_iter()
+            .chain(action.split(' '))
+            .collect();
+        assert_eq!(
+            cluster.try_run(&args, "").stdout,
+            "no\n",
+            "{account} {action}"
+        );
     }
 }

@@ -5,8 +5,11 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 fn run_of(cluster: &Cluster, pod: &str) -> Value {
-    let runs: Vec<_> =
-        cluster.history().into_iter().filter(|run| text(&run["pod"]).starts_with(pod)).collect();
+    let runs: Vec<_> = cluster
+        .history()
+        .into_iter()
+        .filter(|run| text(&run["pod"]).starts_with(pod))
+        .collect();
     assert_eq!(runs.len(), 1, "{runs:?}");
     runs[0].clone()
 }
@@ -17,8 +20,15 @@ fn a_run_is_recorded_once_though_its_pod_is_gone_and_the_controller_was_down() {
     let cluster = Cluster::with_one_a100("once", "");
     cluster.run("gpu node-1 hold");
     let polite = "--exit-code-on-sigterm=0";
-    cluster.create([job(pod("brief", SMALL, ""), json!({"ttlSecondsAfterFinished": 0}))]);
-    cluster.create([pod("stays", SMALL, ""), pod("stopped", SMALL, polite), pod("forced", SMALL, polite)]);
+    cluster.create([job(
+        pod("brief", SMALL, ""),
+        json!({"ttlSecondsAfterFinished": 0}),
+    )]);
+    cluster.create([
+        pod("stays", SMALL, ""),
+        pod("stopped", SMALL, polite),
+        pod("forced", SMALL, polite),
+    ]);
     cluster.until_pods("Running", 4);
 
     cluster.scale_controller(0);
@@ -27,7 +37,9 @@ fn a_run_is_recorded_once_though_its_pod_is_gone_and_the_controller_was_down() {
     cluster.run("gpu node-1 release");
     cluster.until("only one pod is left", 1, || cluster.list("pods").len());
     cluster.until("all runs are reported", Some(4), || {
-        cluster.gpu_node("node-1")["finishedRuns"].as_array().map(Vec::len)
+        cluster.gpu_node("node-1")["finishedRuns"]
+            .as_array()
+            .map(Vec::len)
     });
     let reported = cluster.gpu_node("node-1")["finishedRuns"].clone();
     // The new agent can know of them only from its disk.
@@ -35,12 +47,19 @@ fn a_run_is_recorded_once_though_its_pod_is_gone_and_the_controller_was_down() {
     cluster.restart_agents();
     cluster.scale_controller(2);
     cluster.until_recorded(4);
-    for (pod, outcome) in
-        [("brief", "Succeeded"), ("stays", "Succeeded"), ("stopped", "CutShort"), ("forced", "CutShort")]
-    {
+    for (pod, outcome) in [
+        ("brief", "Succeeded"),
+        ("stays", "Succeeded"),
+        ("stopped", "CutShort"),
+        ("forced", "CutShort"),
+    ] {
         let run = run_of(&cluster, pod);
         assert_eq!(
-            (text(&run["outcome"]), text(&run["peak"]), &run["partlyWatched"]),
+            (
+                text(&run["outcome"]),
+                text(&run["peak"]),
+                &run["partlyWatched"]
+            ),
             (outcome, "6340Mi", &Value::Null),
             "{pod}"
         );
@@ -49,7 +68,9 @@ fn a_run_is_recorded_once_though_its_pod_is_gone_and_the_controller_was_down() {
     // As if a leader had died between recording the runs and acknowledging them.
     cluster.run("install --set agent.nodeSelector.absent=label");
     cluster.until("the agents are gone", 0, || {
-        cluster.list("-n migfit-system pods -l app.kubernetes.io/component=agent").len()
+        cluster
+            .list("-n migfit-system pods -l app.kubernetes.io/component=agent")
+            .len()
     });
     let patch = json!({"status": {"finishedRuns": reported}}).to_string();
     cluster.run_with(
@@ -57,7 +78,9 @@ fn a_run_is_recorded_once_though_its_pod_is_gone_and_the_controller_was_down() {
         &patch,
     );
     cluster.until("they are acknowledged", Some(4), || {
-        cluster.get("gpunode node-1")["spec"]["recordedRuns"].as_array().map(Vec::len)
+        cluster.get("gpunode node-1")["spec"]["recordedRuns"]
+            .as_array()
+            .map(Vec::len)
     });
     cluster.run("install");
     cluster.until_recorded(4);
@@ -77,15 +100,28 @@ fn the_next_pod_learns_the_images_fraction_name_and_recovers_from_too_small_a_sl
     cluster.create([baked("second", "")]);
     cluster.until_recorded(2);
     let logs = cluster.kubectl("logs second");
-    assert!(logs.contains("GPU of 9728 MiB with Options { preallocate: false, fraction: 0.89 }"), "{logs}");
+    assert!(
+        logs.contains("GPU of 9728 MiB with Options { preallocate: false, fraction: 0.89 }"),
+        "{logs}"
+    );
 
     let explain = format!("on control {} explain -f -", env!("CARGO_BIN_EXE_migfit"));
-    let report = cluster.run_with(&explain, &baked("third", "").to_string()).stdout;
+    let report = cluster
+        .run_with(&explain, &baked("third", "").to_string())
+        .stdout;
     let (admitted, _) = cluster.dry_run("default", &baked("third", ""));
-    assert!(report.contains(text(&admitted["metadata"]["annotations"]["migfit.io/decision"])), "{report}");
+    assert!(
+        report.contains(text(
+            &admitted["metadata"]["annotations"]["migfit.io/decision"]
+        )),
+        "{report}"
+    );
     assert!(report.contains("2 earlier runs"), "{report}");
 
-    cluster.create([job(baked("larger", "--activations-mib=12000"), json!({"backoffLimit": 2}))]);
+    cluster.create([job(
+        baked("larger", "--activations-mib=12000"),
+        json!({"backoffLimit": 2}),
+    )]);
     cluster.until_recorded(4);
     let tries: Vec<_> = cluster.history()[2..]
         .iter()
@@ -93,7 +129,10 @@ fn the_next_pod_learns_the_images_fraction_name_and_recovers_from_too_small_a_sl
         .collect();
     assert_eq!(tries, ["OutOfMemory 9728Mi", "Succeeded 40192Mi"]);
     cluster.until_event("OutOfGpuMemory", "job/larger");
-    assert_eq!(resource_of(&cluster.dry_run("default", &baked("last", "")).0), "nvidia.com/mig-3g.40gb");
+    assert_eq!(
+        resource_of(&cluster.dry_run("default", &baked("last", "")).0),
+        "nvidia.com/mig-3g.40gb"
+    );
 }
 
 #[test]
@@ -104,7 +143,10 @@ fn a_reservation_or_a_gap_in_sampling_shrinks_nothing() {
     cluster.create([merged(pod("observed", FULL, "--seconds=1"), observed)]);
     cluster.until_recorded(1);
     let run = run_of(&cluster, "observed");
-    assert_eq!((&run["reserved"], text(&run["peak"])), (&json!(true), "61120Mi"));
+    assert_eq!(
+        (&run["reserved"], text(&run["peak"])),
+        (&json!(true), "61120Mi")
+    );
 
     cluster.run("gpu node-1 hold");
     cluster.create([pod("blind", GPU, "")]);
@@ -119,6 +161,9 @@ fn a_reservation_or_a_gap_in_sampling_shrinks_nothing() {
     cluster.until_recorded(2);
     assert_eq!(run_of(&cluster, "blind")["partlyWatched"], true);
     for args in ["--seconds=1", ""] {
-        assert_eq!(resource_of(&cluster.dry_run("default", &pod("next", GPU, args)).0), FULL);
+        assert_eq!(
+            resource_of(&cluster.dry_run("default", &pod("next", GPU, args)).0),
+            FULL
+        );
     }
 }

@@ -24,26 +24,37 @@ fn the_agent_registers_again_when_the_kubelet_restarts() {
 fn counts_recover_from_a_crash_or_a_rejected_pod_and_a_label_hands_the_node_back() {
     let cluster = Cluster::with_one_a100("crash", "");
     cluster.kill_agent("node-1");
-    cluster.until("the card is offered again", 1, || cluster.count("node-1", FULL));
+    cluster.until("the card is offered again", 1, || {
+        cluster.count("node-1", FULL)
+    });
 
     cluster.run("gpu node-1 hold");
     cluster.create([pod("holder", FULL, "")]);
     cluster.until_pods("Running", 1);
-    let logs =
-        || cluster.kubectl("-n migfit-system logs -l app.kubernetes.io/component=controller --tail=-1");
+    let logs = || {
+        cluster.kubectl("-n migfit-system logs -l app.kubernetes.io/component=controller --tail=-1")
+    };
     let zeroings = || logs().matches("zeroing the device counts").count();
     let before = zeroings();
-    cluster.create([merged(pod("rejected", FULL, ""), serde_json::json!({"spec": {"nodeName": "node-1"}}))]);
+    cluster.create([merged(
+        pod("rejected", FULL, ""),
+        serde_json::json!({"spec": {"nodeName": "node-1"}}),
+    )]);
     cluster.until("the controller acts", before + 1, zeroings);
     cluster.kubectl("delete pod rejected");
-    cluster.until("the live agent restores the count", 1, || cluster.count("node-1", FULL));
+    cluster.until("the live agent restores the count", 1, || {
+        cluster.count("node-1", FULL)
+    });
 
     cluster.kubectl("label node node-1 migfit.io/mig-");
     cluster.until("nothing is offered", 0, || cluster.count("node-1", FULL));
     cluster.run("gpu node-1 release");
     cluster.until_pods("Succeeded", 1);
     assert_eq!(
-        (text(&cluster.gpu_node("node-1")["role"]), &*cluster.layout("node-1")),
+        (
+            text(&cluster.gpu_node("node-1")["role"]),
+            &*cluster.layout("node-1")
+        ),
         ("Measuring", "7g.80gb@0")
     );
 }
@@ -57,7 +68,17 @@ fn after_a_reboot_the_slices_are_carved_again_and_no_waiting_pod_is_lost() {
     cluster.until_pods("Running", 7);
     cluster.run("reboot node-1");
     cluster.run("gpu node-1 release");
-    let count = |phase| cluster.list(&format!("pods --field-selector status.phase={phase}")).len();
-    cluster.until("every pod has ended", 16, || count("Succeeded") + count("Failed"));
-    assert_eq!(count("Succeeded"), 9, "only those that were running are lost");
+    let count = |phase| {
+        cluster
+            .list(&format!("pods --field-selector status.phase={phase}"))
+            .len()
+    };
+    cluster.until("every pod has ended", 16, || {
+        count("Succeeded") + count("Failed")
+    });
+    assert_eq!(
+        count("Succeeded"),
+        9,
+        "only those that were running are lost"
+    );
 }

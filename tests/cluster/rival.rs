@@ -26,8 +26,16 @@ impl DevicePlugin for Rival {
     }
 
     async fn list_and_watch(&self, _: Request<api::Empty>) -> Answer<Self::ListAndWatchStream> {
-        let devices = vec![api::Device { id: self.0.clone(), health: "Healthy".into(), topology: None }];
-        Ok(Response::new(stream::iter([Ok(api::DeviceList { devices })]).chain(stream::pending()).boxed()))
+        let devices = vec![api::Device {
+            id: self.0.clone(),
+            health: "Healthy".into(),
+            topology: None,
+        }];
+        Ok(Response::new(
+            stream::iter([Ok(api::DeviceList { devices })])
+                .chain(stream::pending())
+                .boxed(),
+        ))
     }
 
     async fn get_preferred_allocation(
@@ -40,22 +48,30 @@ impl DevicePlugin for Rival {
     async fn allocate(&self, _: Request<api::AllocateRequest>) -> Answer<api::AllocateResponse> {
         let envs = [("NVIDIA_VISIBLE_DEVICES".to_owned(), self.0.clone())].into();
         Ok(Response::new(api::AllocateResponse {
-            containers: vec![api::allocate_response::Container { envs, ..Default::default() }],
+            containers: vec![api::allocate_response::Container {
+                envs,
+                ..Default::default()
+            }],
         }))
     }
 }
 
 /// Serves one device on node-1 until the runtime is dropped.
 pub fn start(cluster: &Cluster, resource: &str, uuid: &str) -> Runtime {
-    let folder = cluster.state.join("node-1/files/var/lib/kubelet/device-plugins");
+    let folder = cluster
+        .state
+        .join("node-1/files/var/lib/kubelet/device-plugins");
     let runtime = Runtime::new().unwrap();
     runtime.block_on(async {
-        let incoming =
-            UnixListenerStream::new(tokio::net::UnixListener::bind(folder.join("rival.sock")).unwrap());
+        let incoming = UnixListenerStream::new(
+            tokio::net::UnixListener::bind(folder.join("rival.sock")).unwrap(),
+        );
         let service = DevicePluginServer::new(Rival(uuid.into()));
         tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(service, incoming));
         let kubelet = format!("unix://{}", folder.join("kubelet.sock").display());
-        let mut client = api::registration_client::RegistrationClient::connect(kubelet).await.unwrap();
+        let mut client = api::registration_client::RegistrationClient::connect(kubelet)
+            .await
+            .unwrap();
         let request = api::RegisterRequest {
             version: "v1beta1".into(),
             socket_file_name: "rival.sock".into(),

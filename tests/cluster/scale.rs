@@ -18,29 +18,51 @@ use crate::harness::*;
 const STATE: &str = "MIGFIT_BENCH_INSIDE";
 
 /// Sets a cluster up, then runs this very test again in the control plane's network, where it does the work.
-fn beside_the_api_server(set_up: impl FnOnce() -> Cluster, work: impl AsyncFnOnce(&Cluster, Client)) {
+fn beside_the_api_server(
+    set_up: impl FnOnce() -> Cluster,
+    work: impl AsyncFnOnce(&Cluster, Client),
+) {
     if let Some(state) = std::env::var_os(STATE) {
-        let cluster = std::mem::ManuallyDrop::new(Cluster { state: state.into() });
+        let cluster = std::mem::ManuallyDrop::new(Cluster {
+            state: state.into(),
+        });
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        return runtime.block_on(async { work(&cluster, Client::try_default().await.unwrap()).await });
+        return runtime
+            .block_on(async { work(&cluster, Client::try_default().await.unwrap()).await });
     }
-    let (cluster, program, thread) = (set_up(), std::env::current_exe().unwrap(), std::thread::current());
-    let (state, program, test) = (cluster.state.display(), program.display(), thread.name().unwrap());
-    let output = cluster
-        .run(&format!("on control env {STATE}={state} {program} --ignored --nocapture --exact {test}"));
-    output.lines().filter_map(|line| line.split_once("=> ")).for_each(|(_, figure)| println!("{figure}"));
+    let (cluster, program, thread) = (
+        set_up(),
+        std::env::current_exe().unwrap(),
+        std::thread::current(),
+    );
+    let (state, program, test) = (
+        cluster.state.display(),
+        program.display(),
+        thread.name().unwrap(),
+    );
+    let output = cluster.run(&format!(
+        "on control env {STATE}={state} {program} --ignored --nocapture --exact {test}"
+    ));
+    output
+        .lines()
+        .filter_map(|line| line.split_once("=> "))
+        .for_each(|(_, figure)| println!("{figure}"));
 }
 
 async fn post(client: &Client, path: &str, object: &Value) -> Value {
-    let request = Request::new(path).create(&PostParams::default(), object.to_string().into_bytes());
+    let request =
+        Request::new(path).create(&PostParams::default(), object.to_string().into_bytes());
     client.request(request.unwrap()).await.unwrap()
 }
 
 async fn post_with_status(client: &Client, path: &str, object: Value) -> Value {
     let created = post(client, path, &object).await;
-    let (name, patch) =
-        (text(&created["metadata"]["name"]), Patch::Merge(json!({"status": object["status"]})));
-    let request = Request::new(path).patch_subresource("status", name, &PatchParams::default(), &patch);
+    let (name, patch) = (
+        text(&created["metadata"]["name"]),
+        Patch::Merge(json!({"status": object["status"]})),
+    );
+    let request =
+        Request::new(path).patch_subresource("status", name, &PatchParams::default(), &patch);
     client.request(request.unwrap()).await.unwrap()
 }
 
@@ -59,15 +81,23 @@ async fn start_an_idle_webhook(cluster: &Cluster, patches: [(&'static str, Optio
             json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
         ))
     };
-    let [certificate, key, authority] = ["api.crt", "api.key", "ca.crt"].map(|name| cluster.state.join(name));
-    let tls = axum_server::tls_rustls::RustlsConfig::from_pem_file(certificate, key).await.unwrap();
-    let server = axum_server::bind_rustls("10.77.0.1:9443".parse::<std::net::SocketAddr>().unwrap(), tls);
+    let [certificate, key, authority] =
+        ["api.crt", "api.key", "ca.crt"].map(|name| cluster.state.join(name));
+    let tls = axum_server::tls_rustls::RustlsConfig::from_pem_file(certificate, key)
+        .await
+        .unwrap();
+    let server = axum_server::bind_rustls(
+        "10.77.0.1:9443".parse::<std::net::SocketAddr>().unwrap(),
+        tls,
+    );
     let server = server.map(|tls| tls.acceptor(axum_server::accept::NoDelayAcceptor::new()));
     tokio::spawn(server.serve(axum::Router::new().fallback(allow).into_make_service()));
     let mut configuration = cluster.get("mutatingwebhookconfiguration migfit");
     configuration["metadata"] = json!({"name": "idle"});
-    let (webhook, bundle) =
-        (&mut configuration["webhooks"][0], ByteString(std::fs::read(authority).unwrap()));
+    let (webhook, bundle) = (
+        &mut configuration["webhooks"][0],
+        ByteString(std::fs::read(authority).unwrap()),
+    );
     webhook["clientConfig"] = json!({"url": "https://10.77.0.1:9443/", "caBundle": bundle});
     webhook["namespaceSelector"] = json!({"matchLabels": {"bench": "idle"}});
     webhook["failurePolicy"] = "Fail".into();
@@ -80,16 +110,31 @@ async fn start_an_idle_webhook(cluster: &Cluster, patches: [(&'static str, Optio
 }
 
 fn gated_pod(name: &str) -> Value {
-    let pod = annotated(annotated(pod(name, GPU, ""), "memory", "8Gi"), "framework", "jax");
-    merged(pod, json!({"spec": {"schedulingGates": [{"name": "bench"}]}}))
+    let pod = annotated(
+        annotated(pod(name, GPU, ""), "memory", "8Gi"),
+        "framework",
+        "jax",
+    );
+    merged(
+        pod,
+        json!({"spec": {"schedulingGates": [{"name": "bench"}]}}),
+    )
 }
 
 /// What migfit changes in a pod, from how it differs from one that no webhook has seen.
 async fn migfits_patch(client: &Client) -> Value {
     let mut seen = Vec::new();
     for namespace in ["kube-public", "default"] {
-        let pod = post(client, &format!("/api/v1/namespaces/{namespace}/pods"), &gated_pod("sample")).await;
-        let container = merged(pod["spec"]["containers"][0].clone(), json!({"volumeMounts": null}));
+        let pod = post(
+            client,
+            &format!("/api/v1/namespaces/{namespace}/pods"),
+            &gated_pod("sample"),
+        )
+        .await;
+        let container = merged(
+            pod["spec"]["containers"][0].clone(),
+            json!({"volumeMounts": null}),
+        );
         seen.push(json!({"metadata": {"annotations": pod["metadata"]["annotations"]}, "spec": {"containers": [container]}}));
     }
     json!(json_patch::diff(&seen[0], &seen[1]))
@@ -103,16 +148,29 @@ fn bench_creating_a_pod() {
         || Cluster::with_one_a100("create", ""),
         async |cluster, client| {
             let least = json!([{"op": "add", "path": "/metadata/annotations/a", "value": "b"}]);
-            let patches =
-                [("plain", None), ("marked", Some(least)), ("replayed", Some(migfits_patch(&client).await))];
+            let patches = [
+                ("plain", None),
+                ("marked", Some(least)),
+                ("replayed", Some(migfits_patch(&client).await)),
+            ];
             start_an_idle_webhook(cluster, patches).await;
-            let turns = [("default", SMALL), ("plain", GPU), ("marked", GPU), ("replayed", SMALL)];
+            let turns = [
+                ("default", SMALL),
+                ("plain", GPU),
+                ("marked", GPU),
+                ("replayed", SMALL),
+            ];
             let mut times = turns.map(|_| Vec::new());
             for number in 0..PODS {
                 let pod = gated_pod(&format!("p{number}"));
                 for (times, (namespace, resource)) in times.iter_mut().zip(turns) {
                     let started = Instant::now();
-                    let created = post(&client, &format!("/api/v1/namespaces/{namespace}/pods"), &pod).await;
+                    let created = post(
+                        &client,
+                        &format!("/api/v1/namespaces/{namespace}/pods"),
+                        &pod,
+                    )
+                    .await;
                     times.push(started.elapsed());
                     assert_eq!(resource_of(&created), resource);
                     // So that what one pod sets off is not charged to the next.
@@ -123,12 +181,15 @@ fn bench_creating_a_pod() {
                 times.sort();
                 times[PODS / 2]
             });
-            let [ratio, least, same] = [sized, marked, replayed].map(|time| time.div_duration_f64(plain));
+            let [ratio, least, same] =
+                [sized, marked, replayed].map(|time| time.div_duration_f64(plain));
             println!(
                 "=> creating a pod: {sized:.2?}, {ratio:.2} x the {plain:.2?} with a webhook that does nothing"
             );
             println!("=> with a webhook that adds one annotation: {least:.2} x");
-            println!("=> with a webhook that sends migfit's patch and decides nothing: {same:.2} x");
+            println!(
+                "=> with a webhook that sends migfit's patch and decides nothing: {same:.2} x"
+            );
         },
     );
 }
@@ -139,8 +200,9 @@ async fn add_node(client: &Client, name: String, [node, gpu_node, agent, running
         let metadata = json!({"name": name, "uid": null, "resourceVersion": null, "managedFields": null, "ownerReferences": null});
         merged(object.clone(), json!({"metadata": metadata}))
     };
-    let bound =
-        |pod: &Value, pod_name: &str| merged(copy(pod, pod_name), json!({"spec": {"nodeName": name}}));
+    let bound = |pod: &Value, pod_name: &str| {
+        merged(copy(pod, pod_name), json!({"spec": {"nodeName": name}}))
+    };
     post(client, "/api/v1/nodes", &copy(node, &name)).await;
     let mut devices = Vec::new();
     for number in 0..10 {
@@ -160,16 +222,28 @@ async fn add_node(client: &Client, name: String, [node, gpu_node, agent, running
     }
     let mut gpu_node = merged(copy(gpu_node, &name), json!({"spec": {"cards": null}}));
     let cards = gpu_node["status"]["cards"].as_array_mut().unwrap();
-    cards.iter_mut().for_each(|card| card["uuid"] = format!("{}-{name}", text(&card["uuid"])).into());
-    cards.iter_mut().zip(devices.chunks(7)).for_each(|(card, devices)| card["devices"] = devices.into());
+    cards
+        .iter_mut()
+        .for_each(|card| card["uuid"] = format!("{}-{name}", text(&card["uuid"])).into());
+    cards
+        .iter_mut()
+        .zip(devices.chunks(7))
+        .for_each(|(card, devices)| card["devices"] = devices.into());
     post_with_status(client, "/apis/migfit.io/v1alpha1/gpunodes", gpu_node).await;
-    post_with_status(client, "/api/v1/namespaces/migfit-system/pods", bound(agent, &name)).await;
+    post_with_status(
+        client,
+        "/api/v1/namespaces/migfit-system/pods",
+        bound(agent, &name),
+    )
+    .await;
 }
 
 /// By anyone, but for the renewal of Leases and the API server's own housekeeping.
 fn writes(cluster: &Cluster) -> f64 {
     let has_any = |line: &str, key: &str, values: &str| {
-        values.split(' ').any(|value| line.contains(&format!("{key}=\"{value}\"")))
+        values
+            .split(' ')
+            .any(|value| line.contains(&format!("{key}=\"{value}\"")))
     };
     let metrics = cluster.kubectl("get --raw /metrics");
     let counters = metrics.lines().filter(|line| {
@@ -181,7 +255,9 @@ fn writes(cluster: &Cluster) -> f64 {
                 "pods jobs events gpunodes gpuworkloads secrets mutatingwebhookconfigurations",
             )
     });
-    counters.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    counters
+        .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+        .sum()
 }
 
 #[test]
@@ -191,25 +267,39 @@ fn bench_a_controller_with_1000_nodes_and_10000_pods() {
         || Cluster::start("large", &["a100-80gb:mig"; 8].join(","), ""),
         async |cluster, client| {
             cluster.kubectl("label node node-1 migfit.io/mig=keep");
-            let job =
-                annotated(annotated(pod("real", GPU, "--seconds=9000"), "memory", "8Gi"), "framework", "jax");
+            let job = annotated(
+                annotated(pod("real", GPU, "--seconds=9000"), "memory", "8Gi"),
+                "framework",
+                "jax",
+            );
             cluster.create([job]);
             cluster.until("the pod is measured", true, || {
-                cluster.get("pod real").to_string().contains("migfit.io/peak")
+                cluster
+                    .get("pod real")
+                    .to_string()
+                    .contains("migfit.io/peak")
             });
             let mut gpu_node = cluster.get("gpunode node-1");
             gpu_node["status"]["cards"]
                 .as_array_mut()
                 .unwrap()
                 .sort_by_key(|card| card["devices"][0]["busy"] != true);
-            let agent = cluster.list("-n migfit-system pods -l app.kubernetes.io/component=agent").remove(0);
-            let originals = [cluster.get("node node-1"), gpu_node, agent, cluster.get("pod real")];
+            let agent = cluster
+                .list("-n migfit-system pods -l app.kubernetes.io/component=agent")
+                .remove(0);
+            let originals = [
+                cluster.get("node node-1"),
+                gpu_node,
+                agent,
+                cluster.get("pod real"),
+            ];
             // It would find the copies' nodes dead, and evict their pods.
             let manager =
-                std::fs::read_to_string(cluster.state.join("control/kube-controller-manager.pid")).unwrap();
+                std::fs::read_to_string(cluster.state.join("control/kube-controller-manager.pid"))
+                    .unwrap();
             cluster.run(&format!("on control kill -STOP {manager}"));
-            let nodes =
-                stream::iter(0..1000).map(|number| add_node(&client, format!("copy-{number}"), &originals));
+            let nodes = stream::iter(0..1000)
+                .map(|number| add_node(&client, format!("copy-{number}"), &originals));
             nodes.buffer_unordered(8).collect::<()>().await;
 
             let writes_in = |seconds| {
@@ -219,7 +309,8 @@ fn bench_a_controller_with_1000_nodes_and_10000_pods() {
             };
             (0..60).find(|_| writes_in(10) == 0.0);
             let at_rest = writes_in(60);
-            let replicas = cluster.list("-n migfit-system pods -l app.kubernetes.io/component=controller");
+            let replicas =
+                cluster.list("-n migfit-system pods -l app.kubernetes.io/component=controller");
             for pod in &replicas {
                 println!(
                     "=> a controller with 1000 nodes and 10000 pods: {}",

@@ -5,7 +5,11 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 fn declared(name: &str) -> Value {
-    annotated(annotated(pod(name, GPU, ""), "memory", "8Gi"), "framework", "jax")
+    annotated(
+        annotated(pod(name, GPU, ""), "memory", "8Gi"),
+        "framework",
+        "jax",
+    )
 }
 
 #[test]
@@ -20,9 +24,15 @@ fn pods_of_every_shape_are_admitted_and_run() {
         "containers": [merged(container("main", GPU, "--seconds=3"), json!({"env": env}))],
     });
     // A copy would rightly gain the probe, once the first run has shown the image's PYTHONPATH.
-    let crowded = merged(annotated(declared("crowded"), "probe", "false"), json!({"spec": spec}));
+    let crowded = merged(
+        annotated(declared("crowded"), "probe", "false"),
+        json!({"spec": spec}),
+    );
     let (_, warnings) = cluster.dry_run("default", &crowded);
-    assert!(warnings.contains("container main: replaced its own CUDA_VISIBLE_DEVICES"), "{warnings}");
+    assert!(
+        warnings.contains("container main: replaced its own CUDA_VISIBLE_DEVICES"),
+        "{warnings}"
+    );
     cluster.create([job(crowded, json!({}))]);
     cluster.until_pods("Succeeded", 1);
     cluster.until_recorded(3);
@@ -36,16 +46,27 @@ fn pods_of_every_shape_are_admitted_and_run() {
     let copy = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "copy", "annotations": stored["metadata"]["annotations"]}, "spec": merged(stored["spec"].clone(), json!({"nodeName": null}))});
     let (again, _) = cluster.dry_run("default", &copy);
     assert_eq!(again["spec"], copy["spec"]);
-    assert_eq!(again["metadata"]["annotations"]["migfit.io/peak"], Value::Null);
+    assert_eq!(
+        again["metadata"]["annotations"]["migfit.io/peak"],
+        Value::Null
+    );
 
-    let (unchanged, warnings) = cluster.dry_run("default", &annotated(pod("typo", GPU, ""), "memory", "8GB"));
+    let (unchanged, warnings) =
+        cluster.dry_run("default", &annotated(pod("typo", GPU, ""), "memory", "8GB"));
     assert_eq!(resource_of(&unchanged), GPU);
-    assert!(warnings.contains("migfit.io/memory is \"8GB\""), "{warnings}");
+    assert!(
+        warnings.contains("migfit.io/memory is \"8GB\""),
+        "{warnings}"
+    );
 
     cluster.kubectl("create namespace plain");
     cluster.kubectl("label namespace kube-system migfit-system migfit.io/mode=enforce");
     for namespace in ["plain", "kube-system", "migfit-system"] {
-        assert_eq!(resource_of(&cluster.dry_run(namespace, &declared("p")).0), GPU, "{namespace}");
+        assert_eq!(
+            resource_of(&cluster.dry_run(namespace, &declared("p")).0),
+            GPU,
+            "{namespace}"
+        );
     }
     cluster.kubectl("label namespace plain migfit.io/mode=enforce");
     cluster.until("the label counts", SMALL, || {
@@ -60,7 +81,11 @@ fn pods_of_every_shape_are_admitted_and_run() {
     });
 
     cluster.scale_controller(0);
-    assert_eq!(resource_of(&cluster.dry_run("default", &declared("p")).0), GPU, "with the webhook down");
+    assert_eq!(
+        resource_of(&cluster.dry_run("default", &declared("p")).0),
+        GPU,
+        "with the webhook down"
+    );
 }
 
 #[test]
@@ -68,7 +93,12 @@ fn pods_of_every_shape_are_admitted_and_run() {
 fn no_pod_is_missed_while_certificates_rotate_and_the_leader_changes() {
     let values = "--set controller.certificateLifetime=24s";
     let cluster = Cluster::with_a_spare_node("rotate", values);
-    let mutates = || assert_eq!(resource_of(&cluster.dry_run("default", &declared("p")).0), SMALL);
+    let mutates = || {
+        assert_eq!(
+            resource_of(&cluster.dry_run("default", &declared("p")).0),
+            SMALL
+        )
+    };
     let certificates = std::cell::RefCell::new(std::collections::BTreeSet::new());
     cluster.until("the first certificate has expired", 4, || {
         (0..3).for_each(|_| mutates());
@@ -78,7 +108,8 @@ fn no_pod_is_missed_while_certificates_rotate_and_the_leader_changes() {
         certificates.borrow().len()
     });
 
-    let leader = || text(&cluster.get("-n migfit-system lease migfit")["spec"]["holderIdentity"]).to_owned();
+    let leader =
+        || text(&cluster.get("-n migfit-system lease migfit")["spec"]["holderIdentity"]).to_owned();
     let first = leader();
     cluster.kubectl(&format!("-n migfit-system delete pod {first} --wait=false"));
     cluster.until("another leads", true, || {

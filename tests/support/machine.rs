@@ -17,9 +17,13 @@ pub fn built(name: &str) -> PathBuf {
 impl Machine {
     pub fn with_cards(cards: &str) -> Self {
         let machine = Self(tempfile::tempdir().unwrap());
-        let (folder, python) =
-            (machine.0.path(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sim/python"));
-        fs::create_dir(folder.join("jax")).and(fs::create_dir(folder.join("jaxlib"))).unwrap();
+        let (folder, python) = (
+            machine.0.path(),
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sim/python"),
+        );
+        fs::create_dir(folder.join("jax"))
+            .and(fs::create_dir(folder.join("jaxlib")))
+            .unwrap();
         for name in ["libnvidia-ml.so.1", "jaxlib/backend.so"] {
             fs::copy(built("libnvidia_ml.so"), folder.join(name)).unwrap();
         }
@@ -32,19 +36,28 @@ impl Machine {
 
     fn program(&self, path: &Path) -> Command {
         let mut command = Command::new(path);
-        command.envs(["NVIDIA_SIM_DIR", "LD_LIBRARY_PATH", "PYTHONPATH"].map(|name| (name, self.0.path())));
+        command.envs(
+            ["NVIDIA_SIM_DIR", "LD_LIBRARY_PATH", "PYTHONPATH"].map(|name| (name, self.0.path())),
+        );
         command
     }
 
     /// Runs in the machine's folder, and sees its first card.
     pub fn command(&self, path: &Path) -> Command {
         let mut command = self.program(path);
-        command.current_dir(&self.0).env("NVIDIA_VISIBLE_DEVICES", self.cards()[0]["uuid"].as_str().unwrap());
+        command.current_dir(&self.0).env(
+            "NVIDIA_VISIBLE_DEVICES",
+            self.cards()[0]["uuid"].as_str().unwrap(),
+        );
         command
     }
 
     pub fn control(&self, args: &str) -> Vec<u8> {
-        let output = self.program(&built("sim-control")).args(args.split(' ')).output().unwrap();
+        let output = self
+            .program(&built("sim-control"))
+            .args(args.split(' '))
+            .output()
+            .unwrap();
         assert!(output.status.success());
         output.stdout
     }

@@ -22,7 +22,10 @@ impl Block {
 
     /// A line of `...` stands for any lines.
     pub fn check(&self, printed: &str) {
-        let printed: String = printed.lines().map(|line| format!("{}\n", line.trim_end())).collect();
+        let printed: String = printed
+            .lines()
+            .map(|line| format!("{}\n", line.trim_end()))
+            .collect();
         let mut rest = printed.as_str();
         for part in self.output.split(|line| line == "...") {
             let part: String = part.iter().map(|line| format!("{line}\n")).collect();
@@ -36,8 +39,12 @@ impl Block {
 
 pub fn pages() -> Vec<PathBuf> {
     let repo = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let mut pages: Vec<_> =
-        repo.join("docs").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut pages: Vec<_> = repo
+        .join("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     pages.retain(|page| page.extension().is_some_and(|extension| extension == "md"));
     pages.push(repo.join("README.md"));
     pages.sort();
@@ -75,7 +82,11 @@ pub fn blocks() -> Vec<Block> {
 
 /// Gives the folder the examples, and a `bin` with migfit under both its names.
 pub fn furnish(folder: &Path) {
-    symlink(Path::new(env!("CARGO_MANIFEST_DIR")).join("examples"), folder.join("examples")).unwrap();
+    symlink(
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("examples"),
+        folder.join("examples"),
+    )
+    .unwrap();
     std::fs::create_dir(folder.join("bin")).unwrap();
     for name in ["bin/migfit", "bin/kubectl-migfit"] {
         symlink(env!("CARGO_BIN_EXE_migfit"), folder.join(name)).unwrap();
