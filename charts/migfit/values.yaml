@@ -9,36 +9,37 @@ image:
 # Such as [{name: registry-login}].
 imagePullSecrets: []
 
-# error, warn, info or debug
+# error, warn, info or debug, which also logs each decision, plan and eviction
 logLevel: info
 # json or text
 logFormat: json
 
 agent:
-  # NVIDIA's container runtime gives the agent the driver. Name its RuntimeClass unless it is the default.
+  # The RuntimeClass of NVIDIA's container runtime. Leave it empty if that runtime is the default.
   runtimeClassName: ""
   # How a container is given its device: envvar or cdi.
   deviceStrategy: envvar
   # The kubelet's --root-dir.
   kubeletDir: /var/lib/kubelet
-  # Where finished runs wait on each node until they are recorded, and where the probe is mounted from.
+  # A folder on each node. It holds runs until they are recorded, and the Python probe.
   stateDir: /var/lib/migfit
-  # The least time between reports of running containers' peaks.
+  # The shortest time between two reports of running containers' peaks.
   peakInterval: 2m
-  # How long a server's peak must stand before it counts as measured.
+  # How long a server's peak must stay the same before it is recorded as a run.
   steadyAfter: 24h
   # How long a device must be free of faults before it is offered again.
   recoverAfter: 10m
-  # On a node with no driver the agent idles. With a runtimeClassName, select the nodes that have that runtime. The GPU Operator labels the others nvidia.com/gpu.present: "true".
+  # The agent idles on nodes with no driver. With a runtimeClassName it cannot start there, so select the GPU nodes.
+  # The GPU Operator labels them nvidia.com/gpu.present: "true".
   nodeSelector: {}
   # As in a pod's spec.
   affinity: {}
-  # All taints, since GPU nodes often have some.
+  # Tolerates all taints, since GPU nodes often have some.
   tolerations:
     - operator: Exists
-  # An agent that is evicted takes its node's devices with it.
+  # A node whose agent is evicted offers no GPU.
   priorityClassName: system-node-critical
-  # No limit, since an agent that is killed can fail pods.
+  # No limits, because pods that are starting can fail if the agent is killed.
   resources:
     requests: {cpu: 20m, memory: 64Mi}
   # Added to its pods.
@@ -49,11 +50,11 @@ agent:
   extraEnv: []
 
 controller:
-  # With one, pods are admitted unchanged while it is down.
+  # With a single replica, pods are admitted unchanged whenever it is down.
   replicas: 2
-  # Of the webhook's certificate. The controller renews it after half of this, cert-manager after two thirds.
+  # The lifetime of the webhook's certificate. The controller renews it after half of this, cert-manager after two thirds.
   certificateLifetime: 2160h
-  # A drain takes one replica at a time.
+  # Creates a PodDisruptionBudget, so that kubectl drain evicts one replica at a time.
   disruptionBudget: true
   # As in a pod's spec.
   nodeSelector: {}
@@ -61,9 +62,9 @@ controller:
   affinity: {}
   # As in a pod's spec.
   tolerations: []
-  # So that the pods which wait for it cannot preempt it.
+  # Keeps the pods that depend on the controller from preempting it.
   priorityClassName: system-cluster-critical
-  # Its memory grows with the cluster's pods.
+  # Its memory grows with the number of pods in the cluster, including those without a GPU.
   resources:
     requests: {cpu: 50m, memory: 128Mi}
   # Added to its pods.
@@ -76,17 +77,17 @@ controller:
 certManager:
   # cert-manager issues the webhook's certificate, and the controller only reads it.
   enabled: false
-  # Such as {kind: ClusterIssuer, name: internal-ca}. If empty, the chart makes a self-signed authority.
+  # Such as {kind: ClusterIssuer, name: internal-ca}. If empty, the chart makes a self-signed CA.
   issuerRef: {}
 
 networkPolicy:
-  # Nothing may reach the agent, and only the controller's two ports are open.
+  # Blocks all incoming traffic except to the controller's webhook and metrics ports.
   enabled: true
-  # Who may call the webhook, as a NetworkPolicy's peers. Empty is anyone. It must cover the API server.
+  # Who may call the webhook, as a list of NetworkPolicy peers. It must cover the API server. If empty, anyone may.
   webhookFrom: []
-  # Who may read the metrics, likewise. A node can always probe its own pods.
+  # Who may read the metrics, in the same form. The kubelet's health checks need no rule.
   metricsFrom: []
-  # A NetworkPolicy's egress rules, for both parts. Empty sets no limit. They must cover the API server.
+  # Egress rules for the agent and the controller. They must cover the API server. If empty, all egress is allowed.
   egress: []
 
 metrics:
@@ -95,19 +96,19 @@ metrics:
     enabled: false
     # The time between scrapes.
     interval: 30s
-    # Those by which your Prometheus selects ServiceMonitors.
+    # The labels by which your Prometheus selects ServiceMonitors.
     labels: {}
   prometheusRule:
     # The alerts. Needs the Prometheus Operator.
     enabled: false
     # A pod that has waited longer for a slice raises an alert.
     longWaitMinutes: 30
-    # Those by which your Prometheus selects rules.
+    # The labels by which your Prometheus selects rules.
     labels: {}
   dashboard:
     # A ConfigMap for Grafana's sidecar.
     enabled: false
-    # Where the sidecar looks. Defaults to the release's.
+    # The namespace in which the sidecar looks. Defaults to the release's.
     namespace: ""
-    # Those by which the sidecar selects ConfigMaps.
+    # The labels by which the sidecar selects ConfigMaps.
     labels: {grafana_dashboard: "1"}
