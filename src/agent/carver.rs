@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use kube::ResourceExt;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use super::cards::Cards;
 use super::changes::{self, Change};
@@ -57,7 +58,7 @@ impl Carver {
     ) -> Result<Self> {
         let reported = cluster.reported_cards();
         Ok(Self {
-            faults: health::listen(driver, cluster.bell.clone())?,
+            faults: health::listen(driver, cluster.trigger.clone())?,
             offers: Offers::new(cluster.clone(), kubelet.clone(), shelf),
             cards: Cards::new(driver, sampler.clone(), settings.device_strategy),
             originals: Originals::as_reported(&reported),
@@ -73,17 +74,16 @@ impl Carver {
     }
 
     /// A pass is never cut short, so that no change is left half done.
-    pub async fn run(mut self, stop: watch::Receiver<bool>) {
-        let mut changes = self.cluster.bell.listen();
-        let mut stopping = stop.clone();
-        while !*stop.borrow() {
+    pub async fn run(mut self, stop: CancellationToken) {
+        let mut changes = self.cluster.trigger.subscribe();
+        while !stop.is_cancelled() {
             if let Err(error) = self.pass().await {
                 tracing::warn!(error = format!("{error:#}"), "trying again");
             }
             tokio::time::sleep(PAUSE).await;
             tokio::select! {
                 () = changes.wait(TICK) => {}
-                _ = stopping.changed() => {}
+                () = stop.cancelled() => {}
             }
         }
         self.offers.leave(LEAVE_PATIENCE).await;
@@ -258,7 +258,7 @@ impl Carver {
             self.offers.set_stock(self.cards.stock());
         }
         self.publish(&Duty::Serve(policy));
-        self.cluster.bell.ring();
+        self.cluster.trigger.notify();
         self.offers.offer().await
     }
 
@@ -282,7 +282,7 @@ impl Carver {
         let changes = self.changes(|card| changes::back_to(card, self.originals.of(card)?, &busy));
         for (index, change) in &changes {
             self.cards.change(*index, change);
-            self.cluster.bell.ring();
+            self.cluster.trigger.notify();
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::devices::DeviceId;
 use crate::api::gpu_node::CardStatus;
-use crate::cluster::watch::Bell;
+use crate::cluster::watch::Trigger;
 use crate::nvml::{Card, Cause, Driver, Fault};
 
 /// A program's own errors, such as a page fault, which say nothing of the device.
@@ -106,7 +106,7 @@ impl Health {
 }
 
 /// An error in waiting marks nothing: it is no evidence against any card.
-pub fn listen(driver: Driver, bell: Bell) -> std::io::Result<mpsc::Receiver<Fault>> {
+pub fn listen(driver: Driver, trigger: Trigger) -> std::io::Result<mpsc::Receiver<Fault>> {
     let (sender, faults) = mpsc::channel();
     std::thread::Builder::new()
         .name("faults".into())
@@ -121,7 +121,7 @@ pub fn listen(driver: Driver, bell: Bell) -> std::io::Result<mpsc::Receiver<Faul
                                 if let Some(fault) = faults.next()? {
                                     tracing::warn!(?fault, "the driver reports a fault");
                                     let _ = sender.send(fault);
-                                    bell.ring();
+                                    trigger.notify();
                                 }
                             }
                         });

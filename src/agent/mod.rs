@@ -37,8 +37,9 @@ use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 
 use crate::api::gpu_node::{CardStatus, GpuNode};
+use crate::cluster::supervisor::Supervisor;
 use crate::cluster::trim;
-use crate::cluster::watch::{Bell, follow, named};
+use crate::cluster::watch::{Trigger, named, reflect};
 use crate::nvml::Driver;
 
 pub struct Settings {
@@ -71,7 +72,7 @@ struct Cluster {
     node: Store<Node>,
     gpu_node: Store<GpuNode>,
     pods: Store<Pod>,
-    bell: Bell,
+    trigger: Trigger,
 }
 
 impl Cluster {
@@ -120,17 +121,14 @@ async fn wait_for_driver() -> Driver {
     }
 }
 
-pub async fn run(
-    client: Client,
-    settings: Settings,
-    mut stop: watch::Receiver<bool>,
-) -> Result<()> {
+pub async fn run(client: Client, settings: Settings, supervisor: &mut Supervisor) -> Result<()> {
+    let stop = supervisor.stop_token();
     let driver = tokio::select! {
         driver = wait_for_driver() => driver,
-        _ = stop.wait_for(|stop| *stop) => return Ok(()),
+        () = stop.cancelled() => return Ok(()),
     };
-    let bell = Bell::default();
-    let sampler = sampler::Sampler::start(bell.clone())?;
+    let trigger = Trigger::default();
+    let sampler = sampler::Sampler::start(trigger.clone())?;
     let runs = store::Runs::open(&settings.state_dir, sampler.clone())?;
     let listening = sampler.clone();
     let probe = probe::serve(&settings.state_dir.join("probe"), move |pid, report| {
@@ -143,12 +141,18 @@ pub async fn run(
         probe.ok().map(|()| settings.host_state_dir.join("probe")),
         settings.device_strategy,
     );
-    let cluster = watch_cluster(client, &settings.node_name, runs.clone(), bell);
+    let cluster = watch_cluster(
+        supervisor,
+        client,
+        &settings.node_name,
+        runs.clone(),
+        trigger,
+    );
     tokio::select! {
         warm = async {
             tokio::try_join!(cluster.node.wait_until_ready(), cluster.gpu_node.wait_until_ready(), cluster.pods.wait_until_ready())
         } => warm?,
-        _ = stop.wait_for(|stop| *stop) => return Ok(()),
+        () = stop.cancelled() => return Ok(()),
     };
 
     let kubelet =
@@ -161,7 +165,10 @@ pub async fn run(
         runs.clone(),
         &settings,
     );
-    tokio::spawn(reporter.run());
+    supervisor.spawn("reporter", async move {
+        reporter.run().await;
+        Ok(())
+    });
     carver::Carver::new(driver, cluster, kubelet, shelf, sampler, publish, &settings)?
         .run(stop)
         .await;
@@ -169,8 +176,14 @@ pub async fn run(
     Ok(())
 }
 
-fn watch_cluster(client: Client, node_name: &str, runs: store::Runs, bell: Bell) -> Cluster {
-    let (for_node, for_gpu_node, for_pods) = (bell.clone(), bell.clone(), bell.clone());
+fn watch_cluster(
+    supervisor: &mut Supervisor,
+    client: Client,
+    node_name: &str,
+    runs: store::Runs,
+    trigger: Trigger,
+) -> Cluster {
+    let for_pods = trigger.clone();
     // A pod that is deleted as it ends shows its outcome in one event only, so each event is read.
     let on_pod = move |event: &Event<Pod>, pods: &Store<Pod>| {
         match event {
@@ -184,25 +197,33 @@ fn watch_cluster(client: Client, node_name: &str, runs: store::Runs, bell: Bell)
             }
             Event::Init => {}
         }
-        for_pods.ring();
+        for_pods.notify();
     };
     let on_this_node = watcher::Config::default().fields(&pods_on(node_name));
     Cluster {
-        node: follow(
+        node: reflect(
+            supervisor,
             Api::all(client.clone()),
             named(node_name),
             trim::node,
-            move |_, _| for_node.ring(),
+            trigger.on_any_event(),
         ),
-        gpu_node: follow(
+        gpu_node: reflect(
+            supervisor,
             Api::all(client.clone()),
             named(node_name),
             |_| {},
-            move |_, _| for_gpu_node.ring(),
+            trigger.on_any_event(),
         ),
-        pods: follow(Api::all(client.clone()), on_this_node, trim::pod, on_pod),
+        pods: reflect(
+            supervisor,
+            Api::all(client.clone()),
+            on_this_node,
+            trim::pod,
+            on_pod,
+        ),
         node_name: node_name.to_owned(),
         client,
-        bell,
+        trigger,
     }
 }

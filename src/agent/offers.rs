@@ -142,7 +142,7 @@ impl Offers {
                     resource.clone(),
                     self.kubelet.clone(),
                     self.shelf.clone(),
-                    self.cluster.bell.clone(),
+                    self.cluster.trigger.clone(),
                 )
             };
             self.plugins.entry(resource.clone()).or_insert_with(start);
@@ -256,7 +256,7 @@ impl Offers {
         lowered: &Counts,
         purpose: Purpose,
     ) -> Result<()> {
-        let mut changes = self.cluster.bell.listen();
+        let mut changes = self.cluster.trigger.subscribe();
         let until = Instant::now() + WATCH;
         while Instant::now() < until {
             ensure!(!self.exceeds(lowered), "the kubelet restored the count");

@@ -19,7 +19,7 @@ use super::kubelet::{Kubelet, OPTIONS, plugin_api as api};
 use super::shelf::Shelf;
 use super::{DeviceStrategy, cdi};
 use crate::api::names::{NVIDIA_VISIBLE_DEVICES, PROBE_FOLDER};
-use crate::cluster::watch::Bell;
+use crate::cluster::watch::Trigger;
 use crate::device::Resource;
 
 /// A restarted kubelet fails the pods that it admits before their plugin is back, so this is short.
@@ -38,12 +38,17 @@ impl Drop for Plugin {
 }
 
 impl Plugin {
-    pub fn start(resource: Resource, kubelet: Kubelet, shelf: Arc<Shelf>, bell: Bell) -> Self {
+    pub fn start(
+        resource: Resource,
+        kubelet: Kubelet,
+        shelf: Arc<Shelf>,
+        trigger: Trigger,
+    ) -> Self {
         let is_muted = Arc::<AtomicBool>::default();
         let context = Context {
             resource,
             shelf,
-            bell,
+            trigger,
             is_muted: is_muted.clone(),
         };
         let task = tokio::spawn(async move {
@@ -56,7 +61,7 @@ impl Plugin {
                 if error != last_error {
                     tracing::warn!(resource = %context.resource, error, "not registered");
                     last_error = error;
-                    context.bell.ring();
+                    context.trigger.notify();
                 }
                 tokio::time::sleep(RETRY).await;
             }
@@ -75,13 +80,15 @@ impl Plugin {
 struct Context {
     resource: Resource,
     shelf: Arc<Shelf>,
-    bell: Bell,
+    trigger: Trigger,
     is_muted: Arc<AtomicBool>,
 }
 
 /// One registration, until the kubelet drops it.
 async fn session(context: &Context, kubelet: &Kubelet) -> Result<()> {
-    let Context { resource, bell, .. } = context;
+    let Context {
+        resource, trigger, ..
+    } = context;
     // The newest registration wins, so registering would take the name from the other plugin.
     if let Ok(Some(rival)) = kubelet
         .healthy()
@@ -115,7 +122,7 @@ async fn session(context: &Context, kubelet: &Kubelet) -> Result<()> {
             .await
             .context("cannot register")?;
         tracing::info!(%resource, "registered with the kubelet");
-        bell.ring();
+        trigger.notify();
         // A kubelet that starts removes every socket in its folder.
         while tokio::time::timeout(Duration::from_secs(1), hung_up.notified())
             .await
@@ -262,7 +269,7 @@ impl DevicePlugin for Service {
             }
             containers.push(container);
         }
-        self.context.bell.ring();
+        self.context.trigger.notify();
         Ok(Response::new(api::AllocateResponse { containers }))
     }
 }

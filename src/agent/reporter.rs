@@ -15,7 +15,7 @@ use super::status::{Snapshot, same_but_for_peaks, status};
 use super::store::Runs;
 use super::{Cluster, Settings};
 use crate::api::gpu_node::{GpuNode, GpuNodeSpec, GpuNodeStatus};
-use crate::cluster::{pods, refusal};
+use crate::cluster::pods;
 
 /// Keeps the object small while the controller is away. The rest wait on disk.
 const MOST_RUNS_OF_A_NAMESPACE: usize = 10;
@@ -55,7 +55,7 @@ impl Reporter {
     }
 
     pub async fn run(mut self) {
-        let mut changes = self.cluster.bell.listen();
+        let mut changes = self.cluster.trigger.subscribe();
         let mut checkpoint_at = Instant::now();
         loop {
             if checkpoint_at.elapsed() > CHECKPOINT_EVERY {
@@ -131,10 +131,9 @@ impl Reporter {
         let mut gpu_node = GpuNode::new(&self.cluster.node_name, GpuNodeSpec::default());
         gpu_node.metadata.owner_references = node.owner_ref(&()).map(|owner| vec![owner]);
         match api.create(&PostParams::default(), &gpu_node).await {
-            Err(error) if refusal(&error) != Some(409) => {
-                Err(error).context("cannot create the GpuNode")
-            }
-            _ => Ok(()),
+            Ok(_) => Ok(()),
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+            Err(error) => Err(error).context("cannot create the GpuNode"),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::probe::Report;
 use super::process::{self, Process, inspect};
 use super::stints::{Insight, Stints};
 use crate::api::gpu_node::device_label;
-use crate::cluster::watch::Bell;
+use crate::cluster::watch::Trigger;
 use crate::frameworks::{Framework, Sighting};
 use crate::nvml::{self, Card, DeviceState, Meter};
 use crate::units::Mib;
@@ -103,7 +103,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn start(bell: Bell) -> std::io::Result<Self> {
+    pub fn start(trigger: Trigger) -> std::io::Result<Self> {
         let sampler = Self::default();
         let shared = sampler.clone();
         std::thread::Builder::new()
@@ -111,7 +111,7 @@ impl Sampler {
             .spawn(move || {
                 loop {
                     if shared.sample_all() {
-                        bell.ring();
+                        trigger.notify();
                     }
                     std::thread::sleep(SAMPLE_EVERY);
                 }

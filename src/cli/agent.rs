@@ -57,7 +57,7 @@ pub fn run(args: Args) -> Result<()> {
         steady_after: args.steady_after,
         device_strategy: args.device_strategy,
     };
-    super::daemon::run(&args.logs, async |client, stop| {
-        agent::run(client, settings, stop).await
+    super::daemon::run(&args.logs, async |client, supervisor| {
+        agent::run(client, settings, supervisor).await
     })
 }

@@ -12,7 +12,6 @@ use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
 
 use crate::api::names;
-use crate::cluster::refusal;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -142,12 +141,14 @@ where
 {
     let listed = api.list(selectors).await.map_err(|error| {
         let failed = format!("cannot list {}", K::plural(&()));
-        match refusal(&error) {
-            Some(404) => anyhow!(
+        match &error {
+            kube::Error::Api(status) if status.is_not_found() => anyhow!(
                 "the cluster has no {}: is migfit installed?",
                 K::plural(&())
             ),
-            Some(403) => anyhow!(Forbidden(plain(error))).context(failed),
+            kube::Error::Api(status) if status.is_forbidden() => {
+                anyhow!(Forbidden(plain(error))).context(failed)
+            }
             _ => plain(error).context(failed),
         }
     });

@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<()> {
         certificate_lifetime: args.certificate_lifetime,
         certificate_secret: args.certificate_secret,
     };
-    super::daemon::run(&args.logs, async |client, stop| {
-        controller::run(client, settings, stop).await
+    super::daemon::run(&args.logs, async |client, supervisor| {
+        controller::run(client, settings, supervisor).await
     })
 }

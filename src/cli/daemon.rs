@@ -1,9 +1,10 @@
-//! What the agent and the controller share: logs, a client, and a signal to stop.
+//! What the agent and the controller share: logs, a client, a supervisor, and a signal to stop.
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
 use tracing_subscriber::EnvFilter;
+
+use crate::cluster::supervisor::Supervisor;
 
 #[derive(clap::Args)]
 pub struct Logs {
@@ -21,7 +22,7 @@ enum Format {
 
 pub fn run(
     logs: &Logs,
-    work: impl AsyncFnOnce(kube::Client, watch::Receiver<bool>) -> Result<()>,
+    work: impl AsyncFnOnce(kube::Client, &mut Supervisor) -> Result<()>,
 ) -> Result<()> {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
     let lines = tracing_subscriber::fmt()
@@ -44,33 +45,41 @@ pub fn run(
 }
 
 fn until_stopped(
-    work: impl AsyncFnOnce(kube::Client, watch::Receiver<bool>) -> Result<()>,
+    work: impl AsyncFnOnce(kube::Client, &mut Supervisor) -> Result<()>,
 ) -> Result<()> {
     super::block_on(async {
-        let (mut terminate, mut interrupt) = (
-            signal(SignalKind::terminate())?,
-            signal(SignalKind::interrupt())?,
-        );
-        let (tell, stop) = watch::channel(false);
-        tokio::spawn(async move {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-            tracing::info!("stopping");
-            tell.send_replace(true);
-        });
-        let mut config = kube::Config::infer()
-            .await
-            .context("cannot find a cluster")?;
-        // Every loop tries again by itself, with fresh facts. The client would sit on a refused eviction for minutes.
-        config.default_retry = false;
-        work(
-            config
-                .try_into()
-                .context("cannot use the cluster's settings")?,
-            stop,
-        )
-        .await
+        let mut supervisor = Supervisor::default();
+        stop_on_signal(&mut supervisor)?;
+        let outcome = work(client().await?, &mut supervisor).await;
+        supervisor.stop_token().cancel();
+        // A task's failure comes first, as it is the likely cause of any other.
+        supervisor.shutdown().await.and(outcome)
     })
+}
+
+fn stop_on_signal(supervisor: &mut Supervisor) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot listen for SIGTERM")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?;
+    let stop = supervisor.stop_token();
+    supervisor.spawn("signals", async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+        stop.cancel();
+        Ok(())
+    });
+    Ok(())
+}
+
+async fn client() -> Result<kube::Client> {
+    let mut config = kube::Config::infer()
+        .await
+        .context("cannot find a cluster")?;
+    // Every loop tries again by itself, with fresh facts. The client would sit on a refused eviction for minutes.
+    config.default_retry = false;
+    config
+        .try_into()
+        .context("cannot use the cluster's settings")
 }

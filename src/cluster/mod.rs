@@ -8,13 +8,11 @@ pub mod owner;
 pub mod pods;
 pub mod quota;
 pub mod scheduling;
+pub mod supervisor;
 pub mod trim;
 pub mod watch;
 
-/// The HTTP status with which the API server refused a call.
-pub fn refusal(error: &kube::Error) -> Option<u16> {
-    match error {
-        kube::Error::Api(status) => Some(status.code),
-        _ => None,
-    }
+/// The object is gone, or has changed since it was read. Its watch will show that soon.
+pub fn is_gone_or_changed(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.is_not_found() || status.is_conflict())
 }

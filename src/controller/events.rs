@@ -15,7 +15,6 @@ use kube::{Api, Client, Resource, ResourceExt};
 
 use crate::api::gpu_node::GpuNode;
 use crate::api::names::short_hash;
-use crate::cluster::refusal;
 use crate::text::one_line;
 
 /// The API server's default. What is still true after that is told again.
@@ -137,10 +136,11 @@ impl Events {
                 ..Event::default()
             };
             match api.create(&PostParams::default(), &event).await {
-                Err(error) if refusal(&error) != Some(409) => {
+                Ok(_) => {}
+                Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+                Err(error) => {
                     tracing::warn!(%error, reason = news.reason, "cannot write an Event")
                 }
-                _ => {}
             }
         }
     }

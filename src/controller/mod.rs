@@ -24,6 +24,7 @@ use self::reconcilers::{
     advice, agent_watchdog, announce, eviction, history, job_resize, planning, recording,
 };
 use self::webhook::tls;
+use crate::cluster::supervisor::Supervisor;
 
 pub struct Settings {
     pub namespace: String,
@@ -47,7 +48,7 @@ trait Reconciler {
 }
 
 async fn reconcile<R: Reconciler>(mut reconciler: R, caches: &Caches, metrics: &Metrics) {
-    let (mut changes, errors) = (caches.bell.listen(), metrics.errors_of(R::NAME));
+    let (mut changes, errors) = (caches.trigger.subscribe(), metrics.errors_of(R::NAME));
     loop {
         let started = std::time::Instant::now();
         let pause = match reconciler.pass(caches).await {
@@ -105,12 +106,12 @@ async fn lead_while_elected(
     }
 }
 
-pub async fn run(
-    client: Client,
-    settings: Settings,
-    mut stop: watch::Receiver<bool>,
-) -> Result<()> {
-    let caches = Arc::new(Caches::start(client.clone(), settings.namespace.clone()));
+pub async fn run(client: Client, settings: Settings, supervisor: &mut Supervisor) -> Result<()> {
+    let caches = Arc::new(Caches::start(
+        supervisor,
+        client.clone(),
+        settings.namespace.clone(),
+    ));
     let lease = LeaseManagerBuilder::new(client.clone(), &settings.name)
         .with_namespace(&settings.namespace)
         .with_identity(&settings.identity);
@@ -122,9 +123,10 @@ pub async fn run(
         .context("cannot reach the leader's Lease")?;
     let (is_leader, election) = lease.watch().await;
 
+    let stop = supervisor.stop_token();
     let metrics = Metrics::default();
     let (publish, served) = watch::channel(None);
-    let keeper = tls::Keeper::new(client, &settings, is_leader.clone(), publish);
+    let keeper = tls::Keeper::new(supervisor, client, &settings, is_leader.clone(), publish);
     let webhook = tokio::spawn(tls::serve(
         settings.webhook_address,
         metrics.count_admissions(webhook::server::router(caches.clone())),
@@ -148,7 +150,7 @@ pub async fn run(
         never = caches.keep_fleet() => match never {},
         result = webhook => result??,
         result = axum::serve(listener, health) => result?,
-        _ = stop.wait_for(|stop| *stop) => {}
+        () = stop.cancelled() => {}
     }
     // With its receivers gone, the election gives up the Lease.
     let _ = tokio::join!(

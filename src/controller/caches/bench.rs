@@ -65,7 +65,7 @@ fn caches() -> Caches {
             .try_into()
             .unwrap(),
         own_namespace: "migfit-system".into(),
-        bell: Bell::default(),
+        trigger: Trigger::default(),
         pods: store([]),
         nodes: store(nodes),
         gpu_nodes: store(gpu_nodes),

@@ -26,14 +26,15 @@ use crate::api::names::{self, MODE_LABEL};
 use crate::cluster::fleet::Fleet;
 use crate::cluster::history::History;
 use crate::cluster::owner::{self, Owner};
-use crate::cluster::watch::{Bell, follow, is_warm};
+use crate::cluster::supervisor::Supervisor;
+use crate::cluster::watch::{Trigger, is_warm, reflect};
 use crate::cluster::{failures, trim};
 use crate::sizing::Run;
 
 pub struct Caches {
     pub client: Client,
     pub own_namespace: String,
-    pub bell: Bell,
+    pub trigger: Trigger,
     pub pods: Store<Pod>,
     pub nodes: Store<Node>,
     pub gpu_nodes: Store<GpuNode>,
@@ -46,15 +47,21 @@ pub struct Caches {
     fleet: watch::Sender<Option<Arc<Fleet>>>,
 }
 
-fn follow_all<K>(client: &Client, trim: fn(&mut K), bell: Bell) -> Store<K>
+fn reflect_all<K>(
+    supervisor: &mut Supervisor,
+    client: &Client,
+    trim: fn(&mut K),
+    trigger: Trigger,
+) -> Store<K>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
-    follow(
+    reflect(
+        supervisor,
         Api::all(client.clone()),
         watcher::Config::default(),
         trim,
-        move |_, _| bell.ring(),
+        trigger.on_any_event(),
     )
 }
 
@@ -69,34 +76,40 @@ fn trim_job(job: &mut Job) {
 }
 
 impl Caches {
-    pub fn start(client: Client, own_namespace: String) -> Self {
-        let bell = Bell::default();
+    pub fn start(supervisor: &mut Supervisor, client: Client, own_namespace: String) -> Self {
+        let trigger = Trigger::default();
         // Only the webhook reads the last two, so their changes wake no one.
-        let unheard = Bell::default;
+        let unheard = Trigger::default;
         let workload_index = NamespaceIndex::default();
-        let (index, for_workloads) = (workload_index.clone(), bell.clone());
+        let (index, for_workloads) = (workload_index.clone(), trigger.clone());
         let on_workload = move |event: &_, store: &_| {
             index.note(event, store);
-            for_workloads.ring();
+            for_workloads.notify();
         };
         Self {
-            pods: follow_all(&client, trim::pod_for_the_controller, bell.clone()),
-            nodes: follow_all(&client, trim::node, bell.clone()),
-            gpu_nodes: follow_all(&client, |_| {}, bell.clone()),
-            workloads: follow(
+            pods: reflect_all(
+                supervisor,
+                &client,
+                trim::pod_for_the_controller,
+                trigger.clone(),
+            ),
+            nodes: reflect_all(supervisor, &client, trim::node, trigger.clone()),
+            gpu_nodes: reflect_all(supervisor, &client, |_| {}, trigger.clone()),
+            workloads: reflect(
+                supervisor,
                 Api::all(client.clone()),
                 watcher::Config::default(),
                 |_| {},
                 on_workload,
             ),
             workload_index,
-            jobs: follow_all(&client, trim_job, bell.clone()),
-            namespaces: follow_all(&client, |_| {}, unheard()),
-            quotas: follow_all(&client, |_| {}, unheard()),
+            jobs: reflect_all(supervisor, &client, trim_job, trigger.clone()),
+            namespaces: reflect_all(supervisor, &client, |_| {}, unheard()),
+            quotas: reflect_all(supervisor, &client, |_| {}, unheard()),
             fleet: watch::Sender::default(),
             client,
             own_namespace,
-            bell,
+            trigger,
         }
     }
 
@@ -111,7 +124,7 @@ impl Caches {
 
     /// Groups the nodes ahead of time, so that no pod waits for that.
     pub async fn keep_fleet(&self) -> Infallible {
-        let mut changes = self.bell.listen();
+        let mut changes = self.trigger.subscribe();
         loop {
             let started = Instant::now();
             if is_warm(&self.nodes) && is_warm(&self.gpu_nodes) {

@@ -8,8 +8,8 @@ use kube::{Api, ResourceExt};
 
 use crate::admission::limits;
 use crate::api::gpu_workload::{Advice, GpuWorkload, RunRecord, RunTime, SizeStatus};
+use crate::cluster::is_gone_or_changed;
 use crate::cluster::offers::Offers;
-use crate::cluster::refusal;
 use crate::controller::caches::Caches;
 use crate::controller::{Reconciler, first_error};
 use crate::sizing::{self, Outcome};
@@ -108,7 +108,7 @@ impl Reconciler for Adviser {
                     .replace_status(&workload.name_any(), &PostParams::default(), &workload)
                     .await
                 {
-                    Err(error) if !matches!(refusal(&error), Some(404 | 409)) => {
+                    Err(error) if !is_gone_or_changed(&error) => {
                         Err(error).context("cannot write advice")
                     }
                     _ => Ok(()),

@@ -12,7 +12,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::api::names::Mode;
-use crate::cluster::{failures, pods, refusal};
+use crate::cluster::{failures, is_gone_or_changed, pods};
 use crate::controller::caches::Caches;
 use crate::controller::events::{Events, News, pod_and_owner};
 use crate::controller::{Reconciler, first_error};
@@ -156,11 +156,13 @@ impl<'a> Evictor<'a> {
                         next.sentence
                     ),
                 ),
-                Err(error) => match refusal(&error) {
-                    Some(429) => stuck("and its disruption budget does not let it be evicted yet."),
-                    Some(404 | 409) => return Ok(()),
-                    _ => return Err(error).context("cannot evict a pod"),
-                },
+                Err(kube::Error::Api(status))
+                    if status.reason == kube::core::response::reason::TOO_MANY_REQUESTS =>
+                {
+                    stuck("and its disruption budget does not let it be evicted yet.")
+                }
+                Err(error) if is_gone_or_changed(&error) => return Ok(()),
+                Err(error) => return Err(error).context("cannot evict a pod"),
             }
         };
         self.events.tell(pod_and_owner(&pod), &news).await;

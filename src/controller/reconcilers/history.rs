@@ -9,7 +9,7 @@ use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, ResourceExt};
 
 use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadStatus, RunRecord};
-use crate::cluster::refusal;
+use crate::cluster::is_gone_or_changed;
 use crate::controller::caches::Caches;
 use crate::controller::{Reconciler, first_error};
 use crate::sizing::{self, MOST_RUNS};
@@ -103,7 +103,7 @@ impl Reconciler for Expiry {
                     )
                     .await
                 {
-                    Err(error) if !matches!(refusal(&error), Some(404 | 409)) => {
+                    Err(error) if !is_gone_or_changed(&error) => {
                         Err(error).context("cannot delete an expired GpuWorkload")
                     }
                     _ => Ok(()),

@@ -19,7 +19,7 @@ use crate::api::admitted;
 use crate::api::names::{Mode, REMADE, RESUME};
 use crate::cluster::offers::Offers;
 use crate::cluster::owner::{self, KUEUE};
-use crate::cluster::{pods, refusal};
+use crate::cluster::{is_gone_or_changed, pods};
 use crate::controller::caches::Caches;
 use crate::controller::events::{Events, News};
 use crate::controller::{Reconciler, first_error};
@@ -238,7 +238,7 @@ async fn patch(caches: &Caches, job: &Job, annotations: Value, suspend: bool) ->
         .patch(&job.name_any(), &PatchParams::default(), &patch)
         .await
     {
-        Err(error) if matches!(refusal(&error), Some(404 | 409)) => Ok(false),
+        Err(error) if is_gone_or_changed(&error) => Ok(false),
         result => result
             .map(|_| true)
             .context("cannot suspend or resume a Job"),

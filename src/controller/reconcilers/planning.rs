@@ -15,7 +15,7 @@ use super::layouts::{Memory, changed_layouts};
 use crate::api::gpu_node::GpuNode;
 use crate::api::names;
 use crate::cluster::offers::Offers;
-use crate::cluster::{pods, refusal, scheduling};
+use crate::cluster::{pods, scheduling};
 use crate::controller::caches::Caches;
 use crate::controller::events::{Events, News, pod_and_owner};
 use crate::controller::metrics::Metrics;
@@ -63,10 +63,8 @@ impl Reconciler for Planner<'_> {
                     )
                     .await
                 {
-                    Err(error) if refusal(&error) != Some(409) => {
-                        Err(error).context("cannot write a layout")
-                    }
-                    Err(_) => Ok(()),
+                    Err(kube::Error::Api(status)) if status.is_conflict() => Ok(()),
+                    Err(error) => Err(error).context("cannot write a layout"),
                     Ok(_) => {
                         self.metrics.layout_changes.inc();
                         Ok(())

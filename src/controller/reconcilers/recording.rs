@@ -17,7 +17,6 @@ use crate::api::gpu_node::{FinishedRun, GpuNode};
 use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadSpec};
 use crate::api::names::is_object_name;
 use crate::cluster::offers::Offers;
-use crate::cluster::refusal;
 use crate::controller::caches::Caches;
 use crate::controller::events::{Events, node_and_gpu_node, pod_and_owner};
 use crate::controller::metrics::Metrics;
@@ -194,7 +193,18 @@ impl<'a> Recorder<'a> {
     }
 }
 
+/// Or is being deleted.
 fn namespace_is_gone(error: &kube::Error) -> bool {
-    refusal(error) == Some(404) && error.to_string().contains("namespaces")
-        || refusal(error) == Some(403) && error.to_string().contains("being terminated")
+    let kube::Error::Api(status) = error else {
+        return false;
+    };
+    let Some(details) = &status.details else {
+        return false;
+    };
+    let is_terminating = details
+        .causes
+        .iter()
+        .any(|cause| cause.reason == "NamespaceTerminating");
+    (status.is_not_found() && details.kind == "namespaces")
+        || (status.is_forbidden() && is_terminating)
 }

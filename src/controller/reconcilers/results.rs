@@ -9,7 +9,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use crate::api::{admitted, names};
-use crate::cluster::refusal;
+use crate::cluster::is_gone_or_changed;
 use crate::units::Mib;
 
 pub struct Usage<'a> {
@@ -65,11 +65,11 @@ pub async fn annotate(client: &Client, pod: &Pod, usages: &[Usage<'_>]) -> Resul
         .patch(&pod.name_any(), &PatchParams::default(), &patch)
         .await
     {
-        // The pod is gone, or some policy forbids the change.
-        Err(error) if !matches!(refusal(&error), Some(400 | 403 | 404 | 409 | 422)) => {
-            Err(error).context("cannot annotate a pod")
-        }
-        _ => Ok(()),
+        Ok(_) => Ok(()),
+        Err(error) if is_gone_or_changed(&error) => Ok(()),
+        // Some policy forbids the change. A webhook that denies it may give only a code.
+        Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => Ok(()),
+        Err(error) => Err(error).context("cannot annotate a pod"),
     }
 }
 

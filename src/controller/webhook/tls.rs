@@ -17,8 +17,8 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::certificate::{Certificate, Certificates};
-use crate::cluster::refusal;
-use crate::cluster::watch::{Bell, follow, is_warm, named};
+use crate::cluster::supervisor::Supervisor;
+use crate::cluster::watch::{Trigger, is_warm, named, reflect};
 use crate::controller::Settings;
 
 #[derive(Clone)]
@@ -36,7 +36,7 @@ pub struct Keeper<'a> {
     configurations: Api<MutatingWebhookConfiguration>,
     secret: Store<Secret>,
     configuration: Store<MutatingWebhookConfiguration>,
-    bell: Bell,
+    trigger: Trigger,
     is_leader: watch::Receiver<bool>,
     publish: watch::Sender<Option<Served>>,
     serving: Option<Certificate>,
@@ -46,6 +46,7 @@ pub struct Keeper<'a> {
 
 impl<'a> Keeper<'a> {
     pub fn new(
+        supervisor: &mut Supervisor,
         client: Client,
         settings: &'a Settings,
         is_leader: watch::Receiver<bool>,
@@ -55,29 +56,31 @@ impl<'a> Keeper<'a> {
             Api::namespaced(client.clone(), &settings.namespace),
             Api::all(client),
         );
-        let bell = Bell::default();
-        let (for_secret, for_configuration) = (bell.clone(), bell.clone());
+        let trigger = Trigger::default();
+
         let secret_name = settings
             .certificate_secret
             .as_ref()
             .unwrap_or(&settings.name);
         Self {
-            secret: follow(
+            secret: reflect(
+                supervisor,
                 secrets.clone(),
                 named(secret_name),
                 |_| {},
-                move |_, _| for_secret.ring(),
+                trigger.on_any_event(),
             ),
-            configuration: follow(
+            configuration: reflect(
+                supervisor,
                 configurations.clone(),
                 named(&settings.name),
                 |_| {},
-                move |_, _| for_configuration.ring(),
+                trigger.on_any_event(),
             ),
             settings,
             secrets,
             configurations,
-            bell,
+            trigger,
             is_leader,
             publish,
             serving: None,
@@ -86,7 +89,7 @@ impl<'a> Keeper<'a> {
     }
 
     pub async fn run(mut self) {
-        let mut changes = self.bell.listen();
+        let mut changes = self.trigger.subscribe();
         loop {
             changes.wait(Duration::from_secs(1)).await;
             if let Err(error) = self.pass().await {
@@ -186,7 +189,7 @@ impl<'a> Keeper<'a> {
                 .await
             {
                 // Another replica was first.
-                Err(error) if refusal(&error) == Some(409) => {}
+                Err(kube::Error::Api(status)) if status.is_conflict() => {}
                 written => drop(written.context("cannot write the Secret")?),
             }
         } else if *trusted != certificates.bundle() {
