@@ -66,7 +66,7 @@ lint: build
 	cargo clippy --workspace --test fuzz --locked -- --deny warnings
 	ruff check benches scripts src tests
 	ruff format --check benches scripts src tests
-	PYTHONPATH=.tools/python python3 -m mypy --strict --ignore-missing-imports benches scripts src/agent/probe
+	PYTHONPATH=.tools/python python3 -m mypy --strict --ignore-missing-imports benches scripts src/agent/metering/probe
 	shellcheck --external-sources $(SCRIPTS)
 	actionlint
 	cargo deny --locked check licenses bans sources

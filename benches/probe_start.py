@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-PROBE = Path(__file__).resolve().parent.parent / "src/agent/probe"
+PROBE = Path(__file__).resolve().parent.parent / "src/agent/metering/probe"
 STARTS = 300
 
 

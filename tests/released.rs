@@ -21,24 +21,33 @@ const RELEASED: &str = include_str!("stored/released-7dd37c0.txt");
 type Names = BTreeSet<String>;
 
 fn released(kind: &str) -> impl Iterator<Item = &str> {
-    RELEASED.lines().filter_map(move |line| line.strip_prefix(kind)?.strip_prefix(' '))
+    RELEASED
+        .lines()
+        .filter_map(move |line| line.strip_prefix(kind)?.strip_prefix(' '))
 }
 
 fn missing<'a>(kind: &'a str, offered: &Names) -> Vec<&'a str> {
     assert!(released(kind).next().is_some(), "the release has no {kind}");
-    released(kind).filter(|name| !offered.contains(*name)).collect()
+    released(kind)
+        .filter(|name| !offered.contains(*name))
+        .collect()
 }
 
 #[track_caller]
 fn assert_offers(kind: &str, offered: &Names) {
     let missing = missing(kind, offered);
-    assert!(missing.is_empty(), "{kind}: no longer offered: {missing:#?}");
+    assert!(
+        missing.is_empty(),
+        "{kind}: no longer offered: {missing:#?}"
+    );
 }
 
 fn migfit(args: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_migfit"));
     command.args(args.split(' ')).current_dir(REPO);
-    command.env("KUBECONFIG", "/nonexistent").env_remove("KUBERNETES_SERVICE_HOST");
+    command
+        .env("KUBECONFIG", "/nonexistent")
+        .env_remove("KUBERNETES_SERVICE_HOST");
     command
 }
 
@@ -95,7 +104,9 @@ fn product_source(folder: &Path) -> String {
             source += &product_source(&path);
         } else if path.extension().is_some_and(|extension| extension == "rs") {
             let text = std::fs::read_to_string(path).unwrap();
-            let lines = text.split_inclusive('\n').take_while(|line| *line != "mod tests {\n");
+            let lines = text
+                .split_inclusive('\n')
+                .take_while(|line| *line != "mod tests {\n");
             source.extend(lines.filter(|line| !line.trim_start().starts_with("//")));
         }
     }
@@ -104,7 +115,8 @@ fn product_source(folder: &Path) -> String {
 
 /// The stored GpuNode and GpuWorkload, a pod that waits, and what the chart installs for the webhook.
 fn cluster() -> ApiServer {
-    let stored: Value = serde_json::from_str(include_str!("stored/resources-v1alpha1.json")).unwrap();
+    let stored: Value =
+        serde_json::from_str(include_str!("stored/resources-v1alpha1.json")).unwrap();
     let limits = json!({"nvidia.com/mig-1g.10gb": "1"});
     ApiServer::with(vec![
         stored["gpuNode"].clone(),
@@ -133,11 +145,19 @@ struct Controller {
 
 impl Controller {
     fn start(cluster: &ApiServer) -> Self {
-        let health_address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let health_address = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap();
         let mut command =
             migfit("controller --namespace=migfit --identity=one --webhook-address=127.0.0.1:0");
-        command.arg(format!("--health-address={health_address}")).env("KUBECONFIG", cluster.kubeconfig());
-        Self { process: command.spawn().unwrap(), health_address }
+        command
+            .arg(format!("--health-address={health_address}"))
+            .env("KUBECONFIG", cluster.kubeconfig());
+        Self {
+            process: command.spawn().unwrap(),
+            health_address,
+        }
     }
 
     fn scrape(&self) -> std::io::Result<String> {
@@ -167,13 +187,23 @@ fn assert_comes_to_offer(kind: &str, offered: impl Fn() -> Names) {
 
 #[test]
 fn every_kind_of_line_has_a_test_below() {
-    let kinds: BTreeSet<_> = RELEASED.lines().map(|line| line.split_once(' ').unwrap().0).collect();
-    assert_eq!(kinds, ["event", "field", "flag", "json", "metric", "name", "value", "workload"].into());
+    let kinds: BTreeSet<_> = RELEASED
+        .lines()
+        .map(|line| line.split_once(' ').unwrap().0)
+        .collect();
+    assert_eq!(
+        kinds,
+        [
+            "event", "field", "flag", "json", "metric", "name", "value", "workload"
+        ]
+        .into()
+    );
 }
 
 #[test]
 fn fields_of_the_custom_resources() {
-    let definitions: Vec<Value> = serde_saphyr::from_multiple(&printed(&mut migfit("crds"))).unwrap();
+    let definitions: Vec<Value> =
+        serde_saphyr::from_multiple(&printed(&mut migfit("crds"))).unwrap();
     let mut fields = Names::new();
     for definition in &definitions {
         let kind = definition["spec"]["names"]["kind"].as_str().unwrap();
@@ -187,12 +217,19 @@ fn fields_of_the_custom_resources() {
 
 #[test]
 fn flags() {
-    let commands: BTreeSet<_> = released("flag").map(|line| line.split_once(' ').unwrap().0).collect();
+    let commands: BTreeSet<_> = released("flag")
+        .map(|line| line.split_once(' ').unwrap().0)
+        .collect();
     let mut flags = Names::new();
     for command in commands {
         let help = printed(&mut migfit(&format!("{command} --help")));
-        for line in help.lines().filter(|line| line.trim_start().starts_with('-')) {
-            let spellings = line.split_whitespace().take_while(|word| word.starts_with('-'));
+        for line in help
+            .lines()
+            .filter(|line| line.trim_start().starts_with('-'))
+        {
+            let spellings = line
+                .split_whitespace()
+                .take_while(|word| word.starts_with('-'));
             flags.extend(spellings.map(|flag| format!("{command} {}", flag.trim_end_matches(','))));
         }
     }
@@ -203,7 +240,11 @@ fn flags() {
 fn json_keys() {
     let cluster = cluster();
     let trace = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&trace, "workload,size,peak_mib,seconds,start_s\na,1,70000,60,0\n").unwrap();
+    std::fs::write(
+        &trace,
+        "workload,size,peak_mib,seconds,start_s\na,1,70000,60,0\n",
+    )
+    .unwrap();
     let mut keys = Names::new();
     for args in [
         "replay - --gpu a100-80gb",
@@ -214,7 +255,9 @@ fn json_keys() {
         "report",
     ] {
         let mut command = migfit(&format!("{args} -o json"));
-        command.env("KUBECONFIG", cluster.kubeconfig()).stdin(trace.reopen().unwrap());
+        command
+            .env("KUBECONFIG", cluster.kubeconfig())
+            .stdin(trace.reopen().unwrap());
         // `doctor` prints its findings and then fails, since this cluster lacks much.
         let output = command.output().unwrap();
         let mut document: Value =
@@ -243,7 +286,9 @@ fn metrics() {
     let controller = Controller::start(&cluster);
     assert_comes_to_offer("metric", || {
         let text = controller.scrape().unwrap_or_default();
-        let types = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
+        let types = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
         types.map(String::from).collect()
     });
     assert!(!cluster.list("leases").is_empty());
@@ -253,8 +298,14 @@ fn metrics() {
 #[test]
 fn labels_annotations_and_event_reasons_are_still_in_the_source() {
     let source = product_source(&Path::new(REPO).join("src"));
-    assert_offers("name", &words(&source, |c| c.is_alphanumeric() || "./-".contains(c)));
-    assert_offers("event", &words(&source, |c| c.is_alphanumeric() || c == '_'));
+    assert_offers(
+        "name",
+        &words(&source, |c| c.is_alphanumeric() || "./-".contains(c)),
+    );
+    assert_offers(
+        "event",
+        &words(&source, |c| c.is_alphanumeric() || c == '_'),
+    );
 }
 
 #[test]
@@ -267,15 +318,23 @@ fn chart_values() {
 
 #[test]
 fn workload_names() {
-    let files: BTreeSet<_> = released("workload").map(|line| line.split_once(' ').unwrap().0).collect();
+    let files: BTreeSet<_> = released("workload")
+        .map(|line| line.split_once(' ').unwrap().0)
+        .collect();
     let mut workloads = Names::new();
     for file in files {
         // The stored names are those of images with a registry, and the hash covers that.
         let manifest = std::fs::read_to_string(format!("{REPO}/tests/data/pods/{file}")).unwrap();
         let copy = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&copy, manifest.replace(" image: ", " image: registry.example.org/")).unwrap();
+        std::fs::write(
+            &copy,
+            manifest.replace(" image: ", " image: registry.example.org/"),
+        )
+        .unwrap();
         let report = printed(migfit("explain --gpu a100-80gb -f").arg(copy.path()));
-        let names = report.lines().filter_map(|line| line.trim().strip_prefix("Workload:"));
+        let names = report
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("Workload:"));
         workloads.extend(names.map(|name| format!("{file} {}", name.trim())));
     }
     assert_offers("workload", &workloads);

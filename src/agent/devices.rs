@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::api::gpu_node::resource_of;
 use crate::device::{Resource, Slice};
-use crate::nvml::{Card, Device};
+use crate::nvml::{NvmlCard, NvmlDevice};
 
 /// Names the card, the profile and the placement, so that it means the same after a reboot.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,7 +17,7 @@ pub struct DeviceId {
 const WHOLE: &str = "whole";
 
 impl DeviceId {
-    pub fn of(card: &Card, device: &Device) -> Self {
+    pub fn of(card: &NvmlCard, device: &NvmlDevice) -> Self {
         Self {
             card_uuid: card.uuid.clone(),
             slice: device.slice.clone(),
@@ -61,16 +61,16 @@ pub struct Ready {
 }
 
 /// The devices that a container could use.
-pub type Stock = BTreeMap<DeviceId, Ready>;
+pub type DeviceList = BTreeMap<DeviceId, Ready>;
 
-pub fn on_offer(stock: &Stock) -> impl Iterator<Item = &DeviceId> {
+pub fn on_offer(stock: &DeviceList) -> impl Iterator<Item = &DeviceId> {
     stock
         .iter()
         .filter(|(_, ready)| !ready.is_withheld)
         .map(|(id, _)| id)
 }
 
-pub fn stock<'a>(cards: impl Iterator<Item = &'a Card>) -> Stock {
+pub fn stock<'a>(cards: impl Iterator<Item = &'a NvmlCard>) -> DeviceList {
     let all = cards.flat_map(|card| card.devices.iter().map(move |device| (card, device)));
     let ready = all.filter_map(|(card, device)| {
         Some((
@@ -86,7 +86,7 @@ pub fn stock<'a>(cards: impl Iterator<Item = &'a Card>) -> Stock {
 }
 
 /// The device behind an ID of ours, or of NVIDIA's plugin: a UUID, with `::N` for a replica.
-pub fn resolve(kubelet_id: &str, stock: &Stock) -> Option<DeviceId> {
+pub fn resolve(kubelet_id: &str, stock: &DeviceList) -> Option<DeviceId> {
     let uuid = kubelet_id.split("::").next()?;
     DeviceId::parse(kubelet_id).or_else(|| {
         Some(
@@ -113,7 +113,7 @@ mod tests {
     #[test]
     fn nvidias_ids_are_not_ours_but_resolve() {
         let id = DeviceId::parse("GPU-a/whole").unwrap();
-        let stock = Stock::from([(
+        let stock = DeviceList::from([(
             id.clone(),
             Ready {
                 uuid: "GPU-a".into(),

@@ -1,29 +1,12 @@
 //! The agent on each node: device plugin, carving, sampling, and the report in GpuNode.status.
 
-mod cards;
-mod carver;
 mod cdi;
-pub mod cgroup;
-mod changes;
+pub mod device_plugin;
 mod devices;
-mod duty;
-mod found;
-mod health;
-pub mod kubelet;
-mod ledger;
-mod modes;
-mod offers;
-mod plugin;
-pub mod probe;
-mod process;
+pub mod metering;
+mod partition;
 mod reporter;
-mod sampler;
-mod shelf;
-pub mod standalone;
 mod status;
-pub mod stints;
-mod store;
-mod usage;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -42,7 +25,7 @@ use crate::cluster::trim;
 use crate::cluster::watch::{Trigger, named, reflect};
 use crate::nvml::Driver;
 
-pub struct Settings {
+pub struct AgentSettings {
     pub node_name: String,
     pub device_plugin_dir: PathBuf,
     pub pod_resources_socket: PathBuf,
@@ -60,13 +43,13 @@ pub enum DeviceStrategy {
     /// NVIDIA_VISIBLE_DEVICES, which NVIDIA's container runtime reads
     #[default]
     Envvar,
-    /// The Container Device Interface, with a spec for each device in /var/run/cdi
+    /// The Container NvmlDevice Interface, with a spec for each device in /var/run/cdi
     Cdi,
 }
 
 /// The agent's view of its own node in the API server.
 #[derive(Clone)]
-struct Cluster {
+pub struct NodeCaches {
     client: Client,
     node_name: String,
     node: Store<Node>,
@@ -75,7 +58,7 @@ struct Cluster {
     trigger: Trigger,
 }
 
-impl Cluster {
+impl NodeCaches {
     fn node(&self) -> Option<Arc<Node>> {
         self.node.find(|_| true)
     }
@@ -121,23 +104,27 @@ async fn wait_for_driver() -> Driver {
     }
 }
 
-pub async fn run(client: Client, settings: Settings, supervisor: &mut Supervisor) -> Result<()> {
+pub async fn run(
+    client: Client,
+    settings: AgentSettings,
+    supervisor: &mut Supervisor,
+) -> Result<()> {
     let stop = supervisor.stop_token();
     let driver = tokio::select! {
         driver = wait_for_driver() => driver,
         () = stop.cancelled() => return Ok(()),
     };
     let trigger = Trigger::default();
-    let sampler = sampler::Sampler::start(trigger.clone())?;
-    let runs = store::Runs::open(&settings.state_dir, sampler.clone())?;
+    let sampler = metering::sampler::Sampler::start(trigger.clone())?;
+    let runs = metering::checkpoint::Checkpoint::open(&settings.state_dir, sampler.clone())?;
     let listening = sampler.clone();
-    let probe = probe::serve(&settings.state_dir.join("probe"), move |pid, report| {
+    let probe = metering::probe::serve(&settings.state_dir.join("probe"), move |pid, report| {
         listening.report(pid, report)
     })
     .inspect_err(|error| {
         tracing::warn!(error = format!("{error:#}"), "measuring through NVML alone")
     });
-    let shelf = shelf::Shelf::new(
+    let shelf = device_plugin::device_table::DeviceTable::new(
         probe.ok().map(|()| settings.host_state_dir.join("probe")),
         settings.device_strategy,
     );
@@ -155,8 +142,10 @@ pub async fn run(client: Client, settings: Settings, supervisor: &mut Supervisor
         () = stop.cancelled() => return Ok(()),
     };
 
-    let kubelet =
-        kubelet::Kubelet::new(&settings.device_plugin_dir, &settings.pod_resources_socket)?;
+    let kubelet = device_plugin::kubelet::Kubelet::new(
+        &settings.device_plugin_dir,
+        &settings.pod_resources_socket,
+    )?;
     let (publish, snapshots) = watch::channel(None);
     let reporter = reporter::Reporter::new(
         cluster.clone(),
@@ -169,9 +158,11 @@ pub async fn run(client: Client, settings: Settings, supervisor: &mut Supervisor
         reporter.run().await;
         Ok(())
     });
-    carver::Carver::new(driver, cluster, kubelet, shelf, sampler, publish, &settings)?
-        .run(stop)
-        .await;
+    partition::reconciler::Reconciler::new(
+        driver, cluster, kubelet, shelf, sampler, publish, &settings,
+    )?
+    .run(stop)
+    .await;
     runs.checkpoint();
     Ok(())
 }
@@ -180,9 +171,9 @@ fn watch_cluster(
     supervisor: &mut Supervisor,
     client: Client,
     node_name: &str,
-    runs: store::Runs,
+    runs: metering::checkpoint::Checkpoint,
     trigger: Trigger,
-) -> Cluster {
+) -> NodeCaches {
     let for_pods = trigger.clone();
     // A pod that is deleted as it ends shows its outcome in one event only, so each event is read.
     let on_pod = move |event: &Event<Pod>, pods: &Store<Pod>| {
@@ -200,7 +191,7 @@ fn watch_cluster(
         for_pods.notify();
     };
     let on_this_node = watcher::Config::default().fields(&pods_on(node_name));
-    Cluster {
+    NodeCaches {
         node: reflect(
             supervisor,
             Api::all(client.clone()),

@@ -9,11 +9,11 @@ use kube::{Api, Resource};
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::cgroup::run_id;
-use super::sampler::Sampler;
+use super::metering::cgroup::run_id;
+use super::metering::checkpoint::Checkpoint;
+use super::metering::sampler::Sampler;
 use super::status::{Snapshot, same_but_for_peaks, status};
-use super::store::Runs;
-use super::{Cluster, Settings};
+use super::{AgentSettings, NodeCaches};
 use crate::api::gpu_node::{GpuNode, GpuNodeSpec, GpuNodeStatus};
 use crate::cluster::pods;
 
@@ -22,10 +22,10 @@ const MOST_RUNS_OF_A_NAMESPACE: usize = 10;
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Reporter {
-    cluster: Cluster,
+    cluster: NodeCaches,
     snapshots: watch::Receiver<Option<Snapshot>>,
     sampler: Sampler,
-    runs: Runs,
+    runs: Checkpoint,
     peak_interval: Duration,
     steady_after: SignedDuration,
     written_at: Instant,
@@ -33,15 +33,15 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(
-        cluster: Cluster,
+        cluster: NodeCaches,
         snapshots: watch::Receiver<Option<Snapshot>>,
         sampler: Sampler,
-        runs: Runs,
-        &Settings {
+        runs: Checkpoint,
+        &AgentSettings {
             peak_interval,
             steady_after,
             ..
-        }: &Settings,
+        }: &AgentSettings,
     ) -> Self {
         Self {
             cluster,

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::cgroup::run_id;
+use super::device_plugin::kubelet::Allocation;
 use super::devices::DeviceId;
-use super::duty::Duty;
-use super::found::Originals;
-use super::health::Health;
-use super::kubelet::Allocation;
-use super::modes::Mode;
-use super::sampler::Observation;
+use super::metering::cgroup::run_id;
+use super::metering::sampler::Observation;
+use super::partition::health::Health;
+use super::partition::modes::ModeGoal;
+use super::partition::original_layouts::OriginalLayouts;
+use super::partition::role::AgentRole;
 use crate::api::admitted;
 use crate::api::gpu_node::{
     CardStatus, DeviceStatus, FinishedRun, GpuNodeStatus, Holder, Role, Summary, device_label,
@@ -21,18 +21,18 @@ use crate::api::gpu_node::{
 use crate::api::names::{MigPolicy, WHOLE_CARDS_LABEL};
 use crate::cluster::pods;
 use crate::device::Model;
-use crate::nvml::Card;
+use crate::nvml::NvmlCard;
 
 /// What the carver last knew.
 #[derive(Clone)]
 pub struct Snapshot {
-    pub duty: Duty,
-    pub cards: Vec<Card>,
-    pub originals: Originals,
+    pub duty: AgentRole,
+    pub cards: Vec<NvmlCard>,
+    pub originals: OriginalLayouts,
     pub busy: BTreeSet<DeviceId>,
     pub health: Health,
     /// By card index. Empty where the label for whole cards cannot be read.
-    pub modes: BTreeMap<u32, Mode>,
+    pub modes: BTreeMap<u32, ModeGoal>,
     pub allocations: Vec<(DeviceId, Allocation)>,
     /// By card index.
     pub problems: BTreeMap<u32, String>,
@@ -46,7 +46,7 @@ pub fn status(
     finished_runs: Vec<FinishedRun>,
 ) -> GpuNodeStatus {
     let users = users(pods, observe);
-    let card_status = |card: &Card| {
+    let card_status = |card: &NvmlCard| {
         let devices = card.devices.iter().map(|device| {
             let id = DeviceId::of(card, device);
             let label = device_label(card.index, device.slice.as_ref());
@@ -76,7 +76,7 @@ pub fn status(
             problem: snapshot.problems.get(&card.index).cloned(),
             found: snapshot.originals.of(card).cloned(),
             devices: devices.collect(),
-            switchable: snapshot.modes.get(&card.index) == Some(&Mode::OnDemand)
+            switchable: snapshot.modes.get(&card.index) == Some(&ModeGoal::OnDemand)
                 && !snapshot.problems.contains_key(&card.index),
             unhealthy: snapshot.health.of_card(&card.uuid),
         }
@@ -85,22 +85,24 @@ pub fn status(
     cards.extend(unreadable(&cards, reported, &snapshot.problems));
     cards.sort_by_key(|card| card.index);
     let (role, message) = match &snapshot.duty {
-        Duty::Serve(_) if snapshot.modes.is_empty() => (
+        AgentRole::Serve(_) if snapshot.modes.is_empty() => (
             Role::Serving,
             format!("MIG mode stays as found: the label {WHOLE_CARDS_LABEL} is no number"),
         ),
-        Duty::Serve(MigPolicy::Keep) => (Role::Serving, "MIG mode stays as found".into()),
-        Duty::Serve(MigPolicy::Enable) => (Role::Serving, "MIG is turned on for idle cards".into()),
-        Duty::Serve(MigPolicy::Auto) => (
+        AgentRole::Serve(MigPolicy::Keep) => (Role::Serving, "MIG mode stays as found".into()),
+        AgentRole::Serve(MigPolicy::Enable) => {
+            (Role::Serving, "MIG is turned on for idle cards".into())
+        }
+        AgentRole::Serve(MigPolicy::Auto) => (
             Role::Serving,
             "idle cards that need no reset switch their MIG mode on demand".into(),
         ),
-        Duty::Restore if cards.iter().any(|card| card.found.is_some()) => (
+        AgentRole::Restore if cards.iter().any(|card| card.found.is_some()) => (
             Role::Measuring,
             "each card goes back to how it was found, once nothing busy is in the way".into(),
         ),
-        Duty::Restore => (Role::Measuring, "the cards are as they were found".into()),
-        Duty::Measure(reason) => (Role::Measuring, reason.clone()),
+        AgentRole::Restore => (Role::Measuring, "the cards are as they were found".into()),
+        AgentRole::Measure(reason) => (Role::Measuring, reason.clone()),
     };
     GpuNodeStatus {
         role,
@@ -196,7 +198,7 @@ impl User<'_> {
 }
 
 /// A card with MIG off may list no profiles, so the fullest description of each model is taken.
-fn models(cards: &[Card]) -> Vec<Model> {
+fn models(cards: &[NvmlCard]) -> Vec<Model> {
     let mut models: Vec<_> = cards.iter().map(|card| &card.model).collect();
     models.sort_by_key(|model| model.profiles.len());
     let by_name: BTreeMap<_, _> = models

@@ -5,6 +5,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::device_label::DeviceLabel;
 use super::gpu_workload::RunRecord;
 use super::names::{self, MigPolicy};
 use crate::device::{Model, Resource, Slice};
@@ -97,14 +98,14 @@ pub struct CardStatus {
     pub problem: Option<String>,
     /// How it was before migfit served it, until `migfit restore` has put that back.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub found: Option<Found>,
+    pub found: Option<OriginalLayout>,
     /// The slices, or with MIG off the card itself.
     pub devices: Vec<DeviceStatus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Found {
+pub struct OriginalLayout {
     pub mig_enabled: bool,
     pub slices: Vec<Slice>,
 }
@@ -150,12 +151,9 @@ pub struct FinishedRun {
     pub record: RunRecord,
 }
 
-/// `gpu0/1g.10gb@3`, or `gpu0` for a card with MIG off.
 pub fn device_label(card_index: u32, slice: Option<&Slice>) -> String {
-    match slice {
-        Some(slice) => format!("gpu{card_index}/{slice}"),
-        None => format!("gpu{card_index}"),
-    }
+    let slice = slice.cloned();
+    DeviceLabel { card_index, slice }.to_string()
 }
 
 pub fn resource_of(slice: Option<&Slice>) -> Resource {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::admitted::Setup;
+use super::device_label::DeviceLabels;
 use crate::frameworks::{Framework, Sighting};
 use crate::sizing::{Query, Run};
 use crate::units::Mib;
@@ -128,7 +129,7 @@ pub struct RunRecord {
     pub node: String,
     /// Where it ran, if it was seen on a GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub slice: Option<String>,
+    pub slice: Option<DeviceLabels>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decision: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

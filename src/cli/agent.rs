@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::agent::{self, DeviceStrategy, Settings};
+use crate::agent::{self, AgentSettings, DeviceStrategy};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,7 +44,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let settings = Settings {
+    let settings = AgentSettings {
         node_name: args.node_name,
         device_plugin_dir: args.device_plugin_dir,
         pod_resources_socket: args.pod_resources_socket,

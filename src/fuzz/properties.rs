@@ -1,8 +1,8 @@
 //! What must hold of each parser on any text. `make fuzz` and the seeded tests both call these.
 
-use crate::agent::cgroup::run_id;
-use crate::agent::probe::Report;
-use crate::agent::stints::Stints;
+use crate::agent::metering::cgroup::run_id;
+use crate::agent::metering::probe::ProbeReport;
+use crate::agent::metering::process_peaks::ProcessPeaks;
 use crate::frameworks::alphafold3::{Command, count_tokens, read_jobs};
 use crate::frameworks::{self, Learned, Program, Sighting, Situation, openpi};
 use crate::units::Mib;
@@ -54,13 +54,13 @@ pub fn the_last_allocation_is_found_after_any_text(before: &str) {
 }
 
 pub fn a_probe_message_claims_no_more_than_the_driver_showed(message: &[u8]) {
-    let Some(report) = Report::parse(message) else {
+    let Some(report) = ProbeReport::parse(message) else {
         return;
     };
-    let (mut stints, sampled) = (Stints::default(), Mib(9000));
-    stints.sample(&[1], sampled);
-    stints.report(1, report);
-    let Some(probed) = stints.insight(false).map(|insight| insight.probed) else {
+    let (mut peaks, sampled) = (ProcessPeaks::default(), Mib(9000));
+    peaks.sample(&[1], sampled);
+    peaks.report(1, report);
+    let Some(probed) = peaks.allocator_stats(false).map(|stats| stats.probed) else {
         return;
     };
     assert!(

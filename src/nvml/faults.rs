@@ -6,7 +6,7 @@ use nvml_wrapper_sys::bindings::{
     nvmlEventData_t, nvmlEventTypeDoubleBitEccError, nvmlEventTypeXidCriticalError,
 };
 
-use super::{Driver, Error, Handle, attempt};
+use super::{Driver, DriverError, Handle, attempt};
 
 const XID: u64 = nvmlEventTypeXidCriticalError as u64;
 /// A single-bit error has been corrected, and is not asked for.
@@ -34,7 +34,7 @@ pub struct Faults {
 }
 
 impl Driver {
-    pub fn watch_faults(self) -> Result<Faults, Error> {
+    pub fn watch_faults(self) -> Result<Faults, DriverError> {
         attempt("watch for faults", || {
             let set = self.0.create_event_set()?;
             let register = |index| {
@@ -91,7 +91,7 @@ impl Driver {
 
 impl Faults {
     /// Blocks for a few seconds at most.
-    pub fn next(&self) -> Result<Option<Fault>, Error> {
+    pub fn next(&self) -> Result<Option<Fault>, DriverError> {
         attempt("wait for a fault", || {
             let any = self
                 .cards

@@ -32,7 +32,7 @@ type Handle = nvml_wrapper::Device<'static>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action}: {}", describe(.cause))]
-pub struct Error {
+pub struct DriverError {
     action: String,
     cause: NvmlError,
 }
@@ -49,15 +49,15 @@ fn describe(error: &NvmlError) -> String {
 fn attempt<T>(
     action: impl ToString,
     call: impl FnOnce() -> Result<T, NvmlError>,
-) -> Result<T, Error> {
-    call().map_err(|cause| Error {
+) -> Result<T, DriverError> {
+    call().map_err(|cause| DriverError {
         action: action.to_string(),
         cause,
     })
 }
 
 #[derive(Clone)]
-pub struct Card {
+pub struct NvmlCard {
     pub index: u32,
     pub uuid: String,
     pub model: Model,
@@ -67,11 +67,11 @@ pub struct Card {
     pub is_switch_pending: bool,
     pub numa_node: Option<u32>,
     /// The slices, or with MIG off the card itself.
-    pub devices: Vec<Device>,
+    pub devices: Vec<NvmlDevice>,
 }
 
 #[derive(Clone)]
-pub struct Device {
+pub struct NvmlDevice {
     pub slice: Option<Slice>,
     /// By which the driver names the slice in a fault.
     pub instance_id: Option<u32>,
@@ -110,16 +110,16 @@ pub struct Driver(&'static Nvml);
 
 impl Driver {
     /// The session lasts as long as the process, because opening one is slow under load.
-    pub fn load() -> Result<Self, Error> {
+    pub fn load() -> Result<Self, DriverError> {
         let nvml = attempt("load NVIDIA's driver library", Nvml::init)?;
         Ok(Self(Box::leak(Box::new(nvml))))
     }
 
-    pub fn card_count(self) -> Result<u32, Error> {
+    pub fn card_count(self) -> Result<u32, DriverError> {
         attempt("count the cards", || self.0.device_count())
     }
 
-    pub fn read_card(self, index: u32) -> Result<Card, Error> {
+    pub fn read_card(self, index: u32) -> Result<NvmlCard, DriverError> {
         attempt(format_args!("read card {index}"), || {
             let card = self.0.device_by_index(index)?;
             let (mig_enabled, is_switch_pending) = match card.mig_mode() {
@@ -144,7 +144,7 @@ impl Driver {
             let devices = if mig_enabled == Some(true) {
                 slices(&card, &profiles)?
             } else {
-                vec![Device {
+                vec![NvmlDevice {
                     slice: None,
                     instance_id: None,
                     memory: model.memory,
@@ -155,7 +155,7 @@ impl Driver {
                     },
                 }]
             };
-            Ok(Card {
+            Ok(NvmlCard {
                 index,
                 uuid,
                 model,
@@ -167,11 +167,11 @@ impl Driver {
         })
     }
 
-    pub fn version(self) -> Result<String, Error> {
+    pub fn version(self) -> Result<String, DriverError> {
         attempt("read the driver's version", || self.0.sys_driver_version())
     }
 
-    pub fn address(self, card: u32, device: &Device) -> Result<Address, Error> {
+    pub fn address(self, card: u32, device: &NvmlDevice) -> Result<Address, DriverError> {
         attempt("read a device's numbers", || {
             let DeviceState::Ready { meter, .. } = &device.state else {
                 return Err(NvmlError::NotFound);
@@ -186,19 +186,19 @@ impl Driver {
     }
 
     /// Makes the slice, or finishes it if it is half-made.
-    pub fn create(self, card: u32, slice: &Slice) -> Result<(), Error> {
+    pub fn create(self, card: u32, slice: &Slice) -> Result<(), DriverError> {
         attempt(format_args!("create {slice}"), || {
             mig::create(&self.0.device_by_index(card)?, slice)
         })
     }
 
-    pub fn destroy(self, card: u32, slice: &Slice) -> Result<(), Error> {
+    pub fn destroy(self, card: u32, slice: &Slice) -> Result<(), DriverError> {
         attempt(format_args!("destroy {slice}"), || {
             mig::destroy(&self.0.device_by_index(card)?, slice)
         })
     }
 
-    pub fn set_mig(self, card: u32, enabled: bool) -> Result<(), Error> {
+    pub fn set_mig(self, card: u32, enabled: bool) -> Result<(), DriverError> {
         // The call can succeed while its second result says that the mode did not change.
         attempt(
             if enabled {
@@ -221,7 +221,7 @@ fn numa_node(card: &Handle) -> Option<u32> {
 }
 
 /// Read from GPU instances, since one that is half-made has no MIG device.
-fn slices(card: &Handle, profiles: &[mig::KnownProfile]) -> Result<Vec<Device>, NvmlError> {
+fn slices(card: &Handle, profiles: &[mig::KnownProfile]) -> Result<Vec<NvmlDevice>, NvmlError> {
     let mut handles = BTreeMap::new();
     for index in 0..card.mig_device_count()? {
         match card.mig_device_by_index(index) {
@@ -246,7 +246,7 @@ fn slices(card: &Handle, profiles: &[mig::KnownProfile]) -> Result<Vec<Device>, 
                 _ => DeviceState::Divided,
             };
             let profile = &known.profile;
-            devices.push(Device {
+            devices.push(NvmlDevice {
                 slice: Some(profile.at(instance.start)),
                 instance_id: Some(instance.id),
                 memory: profile.memory,
@@ -259,7 +259,7 @@ fn slices(card: &Handle, profiles: &[mig::KnownProfile]) -> Result<Vec<Device>, 
     Ok(devices)
 }
 
-impl Device {
+impl NvmlDevice {
     pub fn uuid(&self) -> Option<&str> {
         match &self.state {
             DeviceState::Ready { uuid, .. } => Some(uuid),
@@ -269,14 +269,14 @@ impl Device {
 }
 
 impl Meter {
-    pub fn used(&self) -> Result<Mib, Error> {
+    pub fn used(&self) -> Result<Mib, DriverError> {
         attempt("read the memory in use", || {
             Ok(Mib::from_bytes(self.0.memory_info()?.used))
         })
     }
 
     /// Each process's memory, by PID.
-    pub fn processes(&self) -> Result<BTreeMap<u32, Mib>, Error> {
+    pub fn processes(&self) -> Result<BTreeMap<u32, Mib>, DriverError> {
         let compute = attempt("list the processes", || self.0.running_compute_processes())?;
         // Most slices have no graphics engine, and may refuse the question.
         let graphics = self.0.running_graphics_processes().unwrap_or_default();

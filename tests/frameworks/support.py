@@ -32,7 +32,7 @@ def run(python, code, *paths, env=None):
 class WithProbe(unittest.TestCase):
     def setUp(self):
         self.probe = self.folder()
-        shutil.copy(REPO / "src/agent/probe/sitecustomize.py", self.probe)
+        shutil.copy(REPO / "src/agent/metering/probe/sitecustomize.py", self.probe)
 
     def folder(self):
         folder = tempfile.mkdtemp()

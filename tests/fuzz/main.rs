@@ -5,9 +5,11 @@
 
 #[path = "../../src/agent"]
 mod agent {
-    pub mod cgroup;
-    pub mod probe;
-    pub mod stints;
+    pub mod metering {
+        pub mod cgroup;
+        pub mod probe;
+        pub mod process_peaks;
+    }
 }
 #[path = "../../src/frameworks/mod.rs"]
 mod frameworks;

@@ -30,20 +30,31 @@ struct Store {
 
 impl ApiServer {
     pub fn with(objects: Vec<Value>) -> Self {
-        let store = Store { objects: Arc::default(), changes: broadcast::Sender::new(1024) };
+        let store = Store {
+            objects: Arc::default(),
+            changes: broadcast::Sender::new(1024),
+        };
         for object in objects {
             store.save(object);
         }
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let listener = runtime
+            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
         let kubeconfig = json!({
             "current-context": "test",
             "contexts": [{"name": "test", "context": {"cluster": "test", "namespace": "lab"}}],
             "clusters": [{"name": "test", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
         });
-        let router = axum::Router::new().fallback(answer).with_state(store.clone());
+        let router = axum::Router::new()
+            .fallback(answer)
+            .with_state(store.clone());
         runtime.spawn(axum::serve(listener, router).into_future());
-        let server = Self { store, folder: tempfile::tempdir().unwrap(), _runtime: runtime };
+        let server = Self {
+            store,
+            folder: tempfile::tempdir().unwrap(),
+            _runtime: runtime,
+        };
         std::fs::write(server.kubeconfig(), kubeconfig.to_string()).unwrap();
         server
     }
@@ -64,7 +75,11 @@ fn plural_of(object: &Value) -> String {
 impl Store {
     fn list(&self, plural: &str) -> Vec<Value> {
         let objects = self.objects.lock().unwrap();
-        objects.iter().filter(|object| plural_of(object) == plural).cloned().collect()
+        objects
+            .iter()
+            .filter(|object| plural_of(object) == plural)
+            .cloned()
+            .collect()
     }
 
     fn save(&self, mut object: Value) -> Value {
@@ -86,14 +101,21 @@ impl Store {
             .chain(changes)
             .filter(move |object| std::future::ready(plural_of(object) == plural))
             .map(|object| {
-                Ok::<_, Infallible>(format!("{}\n", json!({"type": "MODIFIED", "object": object})))
+                Ok::<_, Infallible>(format!(
+                    "{}\n",
+                    json!({"type": "MODIFIED", "object": object})
+                ))
             });
         Body::from_stream(lines)
     }
 }
 
 async fn answer(State(store): State<Store>, method: Method, uri: Uri, body: Bytes) -> Response {
-    let parts: Vec<_> = uri.path().split('/').filter(|part| !part.is_empty()).collect();
+    let parts: Vec<_> = uri
+        .path()
+        .split('/')
+        .filter(|part| !part.is_empty())
+        .collect();
     let (plural, name) = match &parts[if parts[0] == "api" { 2 } else { 3 }..] {
         ["namespaces", _, plural, rest @ ..] | [plural, rest @ ..] => (*plural, rest.first()),
         [] => return not_found(),
@@ -102,13 +124,20 @@ async fn answer(State(store): State<Store>, method: Method, uri: Uri, body: Byte
     let Some(name) = name else {
         return if method == Method::POST {
             Json(store.save(sent())).into_response()
-        } else if uri.query().is_some_and(|query| query.contains("watch=true")) {
+        } else if uri
+            .query()
+            .is_some_and(|query| query.contains("watch=true"))
+        {
             store.watch(plural.into()).into_response()
         } else {
-            Json(json!({"metadata": {"resourceVersion": "1"}, "items": store.list(plural)})).into_response()
+            Json(json!({"metadata": {"resourceVersion": "1"}, "items": store.list(plural)}))
+                .into_response()
         };
     };
-    let Some(mut object) = store.list(plural).into_iter().find(|object| object["metadata"]["name"] == *name)
+    let Some(mut object) = store
+        .list(plural)
+        .into_iter()
+        .find(|object| object["metadata"]["name"] == *name)
     else {
         return not_found();
     };

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 pub use self::spec::qualified_name;
 use self::spec::{Kernel, Template};
 use super::devices::DeviceId;
-use crate::nvml::{Card, Driver};
+use crate::nvml::{Driver, NvmlCard};
 
 const OWN_FOLDER: &str = "/var/run/cdi";
 /// A runtime lets the second override the first.
@@ -83,7 +83,7 @@ impl Specs {
         let _ = fs::remove_file(path_of(id));
     }
 
-    pub fn update(&mut self, driver: Driver, card: &Card) -> Result<()> {
+    pub fn update(&mut self, driver: Driver, card: &NvmlCard) -> Result<()> {
         let ready = card.devices.iter().filter(|device| device.uuid().is_some());
         let ready: BTreeMap<_, _> = ready
             .map(|device| (DeviceId::of(card, device), device))

@@ -9,9 +9,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::finding::Finding;
 use super::nodes::remedy_for_refusal;
 use super::{Args, trial};
-use crate::agent::kubelet::Kubelet;
+use crate::agent::device_plugin::kubelet::Kubelet;
 use crate::cli::table::count;
-use crate::nvml::{self, Card, Driver};
+use crate::nvml::{self, Driver, NvmlCard};
 
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 /// The kernel gives its first PID namespace this number.
@@ -91,7 +91,7 @@ fn privileges() -> Finding {
     }
 }
 
-fn mig_mode(card: &Result<Card, nvml::Error>) -> Finding {
+fn mig_mode(card: &Result<NvmlCard, nvml::DriverError>) -> Finding {
     let card = match card {
         Ok(card) => card,
         Err(error) => {

@@ -8,10 +8,10 @@ use super::finding::Finding;
 use super::nodes::remedy_for_refusal;
 use crate::api::gpu_node::device_label;
 use crate::device::Slice;
-use crate::nvml::{Card, Device, DeviceState, Driver};
+use crate::nvml::{DeviceState, Driver, NvmlCard, NvmlDevice};
 use crate::planner::{self, Usage};
 
-pub fn carve_and_destroy<'a>(driver: Driver, cards: impl Iterator<Item = &'a Card>) -> Finding {
+pub fn carve_and_destroy<'a>(driver: Driver, cards: impl Iterator<Item = &'a NvmlCard>) -> Finding {
     let mut idle =
         cards.filter(|card| card.mig_enabled == Some(true) && card.devices.iter().all(is_idle));
     let Some((card, slice)) =
@@ -33,7 +33,7 @@ pub fn carve_and_destroy<'a>(driver: Driver, cards: impl Iterator<Item = &'a Car
     }
 }
 
-fn is_idle(device: &Device) -> bool {
+fn is_idle(device: &NvmlDevice) -> bool {
     match &device.state {
         DeviceState::Ready { meter, .. } => meter
             .processes()
@@ -43,7 +43,7 @@ fn is_idle(device: &Device) -> bool {
     }
 }
 
-fn smallest_in_free_room(card: &Card) -> Option<Slice> {
+fn smallest_in_free_room(card: &NvmlCard) -> Option<Slice> {
     let present = card
         .devices
         .iter()

@@ -16,7 +16,7 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{self, SignalKind, signal};
 
 use self::trace::Trace;
-use crate::agent::standalone::Session;
+use crate::agent::metering::standalone::CommandMeter;
 use crate::api::names::PYTHONPATH;
 use crate::frameworks;
 use crate::sizing::{Outcome, parse_size};
@@ -42,7 +42,7 @@ fn positive(text: &str) -> Result<f64, &'static str> {
 
 /// The command has standard output to itself, so everything of migfit's goes to standard error.
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let mut session = Session::open()
+    let mut session = CommandMeter::open()
         .context("there is no usable NVIDIA driver here, so the command was not run")?;
     let trace = args.append.as_deref().map(Trace::open).transpose()?;
     let probe = tempfile::tempdir().context("cannot make a folder for the probe")?;

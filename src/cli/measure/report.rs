@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::agent::standalone::Measurement;
+use crate::agent::metering::standalone::Measurement;
 use crate::api::names;
 use crate::cli::table::table;
 use crate::device::{Model, Profile, catalog};

@@ -7,10 +7,11 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use crate::admission::assumed;
-use crate::api::gpu_node::{GpuNode, device_label};
+use crate::api::device_label::DeviceLabel;
+use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::RunRecord;
 use crate::cluster::offers::{Offers, SAME_SIZE};
-use crate::device::{Model, Profile, Slice, catalog};
+use crate::device::{Model, Profile, catalog};
 use crate::units::Mib;
 
 type AssumedNode = (Arc<Node>, Arc<GpuNode>);
@@ -18,8 +19,8 @@ type AssumedNode = (Arc<Node>, Arc<GpuNode>);
 pub struct Hardware {
     /// The cluster's first, then the built-in table's. Each has a node of one such card in MIG mode.
     models: Vec<(Model, AssumedNode)>,
-    /// By node and card label.
-    model_names: HashMap<(String, String), String>,
+    /// By node and card index.
+    model_names: HashMap<(String, u32), String>,
     /// Stands for a whole card that is in neither.
     unknown: Model,
 }
@@ -42,10 +43,7 @@ impl Hardware {
                 .iter()
                 .flat_map(|status| status.cards_with_models())
             {
-                model_names.insert(
-                    (gpu_node.name_any(), device_label(card.index, None)),
-                    model.name.clone(),
-                );
+                model_names.insert((gpu_node.name_any(), card.index), model.name.clone());
                 if !models.contains(model) {
                     models.push(model.clone());
                 }
@@ -79,16 +77,11 @@ impl Hardware {
 
     /// Absent if it never reached a GPU, or had a slice of no known card.
     pub fn place<'a>(&'a self, record: &'a RunRecord) -> Option<Placed<'a>> {
-        let labels: Vec<_> = record.slice.as_ref()?.split(' ').collect();
-        let (card, slice) = match labels.first()?.split_once('/') {
-            Some((card, slice)) => (card, Some(slice.parse::<Slice>().ok()?)),
-            None => (*labels.first()?, None),
-        };
+        let labels = record.slice.as_ref()?;
+        let DeviceLabel { card_index, slice } = labels.iter().next()?;
         let capacity = record.run.capacity?;
         // A node may be gone, or hold other cards by now, so its word only decides between cards that could be.
-        let name = self
-            .model_names
-            .get(&(record.node.clone(), card.to_owned()));
+        let name = self.model_names.get(&(record.node.clone(), card_index));
         let with_distance = |model: &'a Model| {
             let (memory, sm_count) = match &slice {
                 Some(slice) => model
@@ -116,7 +109,7 @@ impl Hardware {
             record,
             model,
             slice: less_than_full(model, slice),
-            devices: labels.len(),
+            devices: labels.iter().count(),
         })
     }
 }

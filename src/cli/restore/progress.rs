@@ -3,11 +3,11 @@
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use crate::api::gpu_node::{CardStatus, Found, GpuNodeStatus, Role, device_label};
+use crate::api::gpu_node::{CardStatus, GpuNodeStatus, OriginalLayout, Role, device_label};
 use crate::api::names::MIG_LABEL;
 use crate::text::one_line;
 
-fn owed(status: &GpuNodeStatus) -> impl Iterator<Item = (&CardStatus, &Found)> {
+fn owed(status: &GpuNodeStatus) -> impl Iterator<Item = (&CardStatus, &OriginalLayout)> {
     status
         .cards
         .iter()
@@ -19,7 +19,7 @@ pub fn is_migfits(node: &Node, status: Option<&GpuNodeStatus>) -> bool {
         || status.is_some_and(|status| owed(status).next().is_some())
 }
 
-fn describe(layout: &Found) -> String {
+fn describe(layout: &OriginalLayout) -> String {
     match &layout.slices[..] {
         _ if !layout.mig_enabled => "MIG off".into(),
         [] => "MIG on with no slice".into(),
@@ -44,7 +44,7 @@ pub fn plan(status: Option<&GpuNodeStatus>) -> Vec<String> {
                 .iter()
                 .filter_map(|device| device.slice.clone())
                 .collect();
-            let now = Found {
+            let now = OriginalLayout {
                 mig_enabled: card.mig_enabled,
                 slices,
             };
@@ -69,7 +69,7 @@ pub fn obstacles(status: &GpuNodeStatus) -> Vec<String> {
     if status.role == Role::Serving {
         return vec!["waiting for its agent".into()];
     }
-    let of_card = |(card, found): (&CardStatus, &Found)| {
+    let of_card = |(card, found): (&CardStatus, &OriginalLayout)| {
         let in_the_way = card.devices.iter().filter(|device| {
             let stays = device
                 .slice

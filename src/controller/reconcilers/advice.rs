@@ -62,18 +62,19 @@ fn times(records: &[&RunRecord]) -> Vec<RunTime> {
         .iter()
         .filter(|record| record.run.outcome == Outcome::Succeeded)
     {
-        let Some((slice, seconds)) = record.slice.as_ref().zip(record.run.seconds) else {
+        let Some((devices, seconds)) = record.slice.as_ref().zip(record.run.seconds) else {
             continue;
         };
-        by_profile
-            .entry(slice.split(['/', '@']).nth(1).unwrap_or("whole"))
-            .or_default()
-            .push(seconds);
+        let profile = match devices.iter().find_map(|label| label.slice) {
+            Some(slice) => slice.profile,
+            None => "whole".to_owned(),
+        };
+        by_profile.entry(profile).or_default().push(seconds);
     }
-    let median = |(profile, mut seconds): (&str, Vec<u32>)| {
+    let median = |(profile, mut seconds): (String, Vec<u32>)| {
         seconds.sort_unstable();
         RunTime {
-            profile: profile.into(),
+            profile,
             seconds: seconds[seconds.len() / 2],
         }
     };

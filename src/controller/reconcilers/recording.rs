@@ -105,9 +105,9 @@ async fn annotate_pods(caches: &Caches, gpu_node: &GpuNode) -> Result<()> {
         ..
     } in finished(gpu_node)
     {
-        let usage = record.slice.clone().map(|slice| Usage {
+        let usage = record.slice.as_ref().map(|devices| Usage {
             container: &record.container,
-            slice,
+            slice: devices.to_string(),
             peak: record.run.peak,
         });
         by_pod

@@ -5,15 +5,15 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::cgroup::RunId;
-use super::devices::DeviceId;
-use super::lock;
-use super::probe::Report;
+use super::probe::ProbeReport;
 use super::process::{self, Process, inspect};
-use super::stints::{Insight, Stints};
+use super::process_peaks::{AllocatorStats, ProcessPeaks};
+use crate::agent::devices::DeviceId;
+use crate::agent::lock;
 use crate::api::gpu_node::device_label;
 use crate::cluster::watch::Trigger;
 use crate::frameworks::{Framework, Sighting};
-use crate::nvml::{self, Card, DeviceState, Meter};
+use crate::nvml::{self, DeviceState, Meter, NvmlCard};
 use crate::units::Mib;
 
 pub const SAMPLE_EVERY: Duration = Duration::from_millis(100);
@@ -33,7 +33,7 @@ pub struct Observation {
     pub unified: bool,
     pub partly_watched: bool,
     pub python_path: Option<String>,
-    pub stints: Stints,
+    pub peaks: ProcessPeaks,
 }
 
 impl Observation {
@@ -46,18 +46,20 @@ impl Observation {
                 self.python_path.clone_from(&process.python_path);
             }
         }
-        self.stints.sample(
+        self.peaks.sample(
             &processes.iter().map(|(pid, _)| *pid).collect::<Vec<_>>(),
             memory,
         );
     }
 
     /// A server's cache counts as live data, and the probe does not say which of several devices it means.
-    pub fn insight(&self, as_upper_bound: bool) -> Option<Insight> {
+    pub fn allocator_stats(&self, as_upper_bound: bool) -> Option<AllocatorStats> {
         let is_moot = self.unified
             || self.seen.framework.is_some_and(Framework::always_reserves)
             || self.devices.len() > 1;
-        self.stints.insight(as_upper_bound).filter(|_| !is_moot)
+        self.peaks
+            .allocator_stats(as_upper_bound)
+            .filter(|_| !is_moot)
     }
 }
 
@@ -120,7 +122,7 @@ impl Sampler {
     }
 
     /// Samples this card's devices from now on, in place of those that it had.
-    pub fn watch(&self, card: &Card) {
+    pub fn watch(&self, card: &NvmlCard) {
         let mut targets = lock(&self.targets);
         let mut before: BTreeMap<_, _> = targets
             .extract_if(.., |id, _| id.card_uuid == card.uuid)
@@ -173,11 +175,11 @@ impl Sampler {
         })
     }
 
-    pub fn report(&self, pid: u32, report: Report) {
+    pub fn report(&self, pid: u32, report: ProbeReport) {
         let run = process::run_of(pid);
         if let Some((_, observation)) = lock(&self.findings).runs.get_mut(&run.unwrap_or_default())
         {
-            observation.stints.report(pid, report);
+            observation.peaks.report(pid, report);
         }
     }
 
@@ -255,7 +257,7 @@ impl Target {
             .filter_map(|(process, _)| process.run.as_ref())
     }
 
-    fn sample(&mut self) -> Result<Sample, nvml::Error> {
+    fn sample(&mut self) -> Result<Sample, nvml::DriverError> {
         let used = self.meter.used()?;
         let due = self.listed.is_none_or(|(at, used_then)| {
             let changed = used != used_then;

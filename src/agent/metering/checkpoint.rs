@@ -11,9 +11,9 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 
-use super::ledger::{Ledger, Observer};
-use super::lock;
+use super::run_tracker::{Observer, RunTracker};
 use super::sampler::{Observation, Sampler};
+use crate::agent::lock;
 use crate::api::gpu_node::FinishedRun;
 
 const FORMAT: u32 = 1;
@@ -25,15 +25,15 @@ struct Stored<L> {
 }
 
 #[derive(Clone)]
-pub struct Runs {
+pub struct Checkpoint {
     path: PathBuf,
     sampler: Sampler,
     since: Timestamp,
     /// The ledger, and what the file holds.
-    ledgers: Arc<Mutex<(Ledger, Ledger)>>,
+    ledgers: Arc<Mutex<(RunTracker, RunTracker)>>,
 }
 
-impl Observer for Runs {
+impl Observer for Checkpoint {
     fn observation(&self, run: &str) -> Option<Observation> {
         self.sampler.observation(run)
     }
@@ -43,13 +43,13 @@ impl Observer for Runs {
     }
 }
 
-impl Runs {
+impl Checkpoint {
     pub fn open(folder: &Path, sampler: Sampler) -> Result<Self> {
         fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
         let path = folder.join("runs.json");
         let saved = match fs::read(&path) {
             Ok(bytes) => parse(&bytes).or_else(|error| set_aside(&path, &error))?,
-            Err(error) if error.kind() == ErrorKind::NotFound => Ledger::default(),
+            Err(error) if error.kind() == ErrorKind::NotFound => RunTracker::default(),
             Err(error) => {
                 return Err(error).with_context(|| format!("cannot read {}", path.display()));
             }
@@ -95,7 +95,7 @@ impl Runs {
     }
 
     /// A full disk must not stop the agent: the next change tries again.
-    fn change<T>(&self, change: impl FnOnce(&mut Ledger) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut RunTracker) -> T) -> T {
         let (ledger, saved) = &mut *lock(&self.ledgers);
         let result = change(ledger);
         if ledger != saved {
@@ -110,7 +110,7 @@ impl Runs {
     }
 }
 
-fn parse(bytes: &[u8]) -> Result<Ledger> {
+fn parse(bytes: &[u8]) -> Result<RunTracker> {
     let stored: Stored<serde_json::Value> = serde_json::from_slice(bytes)?;
     if stored.format != FORMAT {
         bail!(
@@ -121,14 +121,14 @@ fn parse(bytes: &[u8]) -> Result<Ledger> {
     Ok(serde_json::from_value(stored.ledger)?)
 }
 
-fn set_aside(path: &Path, error: &anyhow::Error) -> Result<Ledger> {
+fn set_aside(path: &Path, error: &anyhow::Error) -> Result<RunTracker> {
     let aside = path.with_extension(format!("unreadable-{}.json", Timestamp::now().as_second()));
     fs::rename(path, &aside).with_context(|| format!("cannot move {} aside", path.display()))?;
     tracing::error!(%error, kept_as = %aside.display(), "cannot read the saved runs; starting without them");
-    Ok(Ledger::default())
+    Ok(RunTracker::default())
 }
 
-fn save(path: &Path, ledger: &Ledger) -> std::io::Result<()> {
+fn save(path: &Path, ledger: &RunTracker) -> std::io::Result<()> {
     let new = path.with_extension("new");
     let mut file = File::create(&new)?;
     file.write_all(&serde_json::to_vec(&Stored {
@@ -144,16 +144,16 @@ mod tests {
     use super::*;
     use crate::units::Mib;
 
-    fn open_with(contents: &str) -> (tempfile::TempDir, Runs) {
+    fn open_with(contents: &str) -> (tempfile::TempDir, Checkpoint) {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("runs.json"), contents).unwrap();
-        let runs = Runs::open(folder.path(), Sampler::default()).unwrap();
+        let runs = Checkpoint::open(folder.path(), Sampler::default()).unwrap();
         (folder, runs)
     }
 
     #[test]
     fn format_1_opens_whole_and_changes_are_saved() {
-        let stored = include_str!("../../tests/stored/runs-format-1.json");
+        let stored = include_str!("../../../tests/stored/runs-format-1.json");
         let ledger = parse(stored.as_bytes()).unwrap();
         let written = serde_json::to_value(Stored {
             format: FORMAT,
@@ -169,7 +169,7 @@ mod tests {
         runs.keep_pods(|_| false);
         let recorded = runs.unrecorded(&[], 1)[0].record.id.clone();
         runs.unrecorded(&[recorded], 9);
-        let left = Runs::open(folder.path(), Sampler::default())
+        let left = Checkpoint::open(folder.path(), Sampler::default())
             .unwrap()
             .unrecorded(&[], 9);
         let left: Vec<_> = left

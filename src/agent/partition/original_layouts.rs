@@ -3,27 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::changes;
-use super::duty::Duty;
-use crate::api::gpu_node::{CardStatus, Found};
-use crate::nvml::Card;
+use super::role::AgentRole;
+use crate::api::gpu_node::{CardStatus, OriginalLayout};
+use crate::nvml::NvmlCard;
 
 /// By card UUID.
 #[derive(Clone, Default)]
-pub struct Originals(BTreeMap<String, Found>);
+pub struct OriginalLayouts(BTreeMap<String, OriginalLayout>);
 
-fn as_it_is(card: &Card) -> Found {
+fn as_it_is(card: &NvmlCard) -> OriginalLayout {
     let slices = card
         .devices
         .iter()
         .filter_map(|device| device.slice.clone())
         .collect();
-    Found {
+    OriginalLayout {
         mig_enabled: card.mig_enabled == Some(true),
         slices,
     }
 }
 
-impl Originals {
+impl OriginalLayouts {
     pub fn as_reported(cards: &[CardStatus]) -> Self {
         Self(
             cards
@@ -33,26 +33,26 @@ impl Originals {
         )
     }
 
-    pub fn of(&self, card: &Card) -> Option<&Found> {
+    pub fn of(&self, card: &NvmlCard) -> Option<&OriginalLayout> {
         self.0.get(&card.uuid)
     }
 
     /// With nothing left to do, even if no device is busy.
-    fn is_back(&self, card: &Card) -> bool {
+    fn is_back(&self, card: &NvmlCard) -> bool {
         self.of(card)
             .is_some_and(|found| changes::back_to(card, found, &BTreeSet::new()).is_none())
     }
 
-    pub fn update<'a>(&mut self, cards: impl Iterator<Item = &'a Card>, duty: &Duty) {
+    pub fn update<'a>(&mut self, cards: impl Iterator<Item = &'a NvmlCard>, duty: &AgentRole) {
         for card in cards {
             match duty {
-                Duty::Serve(_) => drop(
+                AgentRole::Serve(_) => drop(
                     self.0
                         .entry(card.uuid.clone())
                         .or_insert_with(|| as_it_is(card)),
                 ),
-                Duty::Restore if self.is_back(card) => drop(self.0.remove(&card.uuid)),
-                Duty::Restore | Duty::Measure(_) => {}
+                AgentRole::Restore if self.is_back(card) => drop(self.0.remove(&card.uuid)),
+                AgentRole::Restore | AgentRole::Measure(_) => {}
             }
         }
     }

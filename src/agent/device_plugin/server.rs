@@ -13,11 +13,11 @@ use tokio::task::JoinHandle;
 use tokio_stream::wrappers::{UnixListenerStream, WatchStream};
 use tonic::{Request, Response, Status};
 
-use super::devices::{DeviceId, Stock};
+use super::device_table::DeviceTable;
 use super::kubelet::plugin_api::device_plugin_server::{DevicePlugin, DevicePluginServer};
 use super::kubelet::{Kubelet, OPTIONS, plugin_api as api};
-use super::shelf::Shelf;
-use super::{DeviceStrategy, cdi};
+use crate::agent::devices::{DeviceId, DeviceList};
+use crate::agent::{DeviceStrategy, cdi};
 use crate::api::names::{NVIDIA_VISIBLE_DEVICES, PROBE_FOLDER};
 use crate::cluster::watch::Trigger;
 use crate::device::Resource;
@@ -41,7 +41,7 @@ impl Plugin {
     pub fn start(
         resource: Resource,
         kubelet: Kubelet,
-        shelf: Arc<Shelf>,
+        shelf: Arc<DeviceTable>,
         trigger: Trigger,
     ) -> Self {
         let is_muted = Arc::<AtomicBool>::default();
@@ -79,7 +79,7 @@ impl Plugin {
 #[derive(Clone)]
 struct Context {
     resource: Resource,
-    shelf: Arc<Shelf>,
+    shelf: Arc<DeviceTable>,
     trigger: Trigger,
     is_muted: Arc<AtomicBool>,
 }
@@ -151,7 +151,7 @@ impl Drop for NotifyOnDrop {
     }
 }
 
-fn device_list(stock: &Stock, resource: &Resource) -> api::DeviceList {
+fn device_list(stock: &DeviceList, resource: &Resource) -> api::DeviceList {
     let devices = stock
         .iter()
         .filter(|(id, _)| id.resource() == *resource)

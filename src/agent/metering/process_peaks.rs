@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::probe::Report;
+use super::probe::ProbeReport;
 use crate::frameworks::Sighting;
 use crate::sizing::{CONTEXT_RESERVE, Probed};
 use crate::units::Mib;
@@ -12,24 +12,24 @@ use crate::units::Mib;
 const MOST_PROCESSES: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Stints {
-    by_pid: BTreeMap<u32, Stint>,
+pub struct ProcessPeaks {
+    by_pid: BTreeMap<u32, ProcessPeak>,
     overlapped: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Stint {
+struct ProcessPeak {
     peak: Mib,
-    report: Option<Report>,
+    report: Option<ProbeReport>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Insight {
+pub struct AllocatorStats {
     pub probed: Probed,
     pub seen: Sighting,
 }
 
-impl Stints {
+impl ProcessPeaks {
     pub fn sample(&mut self, pids: &[u32], memory: Mib) {
         match pids {
             [pid] if self.by_pid.len() < MOST_PROCESSES => {
@@ -42,23 +42,26 @@ impl Stints {
     }
 
     /// A process that was never sampled is not heard.
-    pub fn report(&mut self, pid: u32, report: Report) {
+    pub fn report(&mut self, pid: u32, report: ProbeReport) {
         self.by_pid
             .entry(pid)
             .and_modify(|stint| stint.report = Some(report));
     }
 
     /// Of the process that needed most. To bound the need from above, its report must be its last.
-    pub fn insight(&self, as_upper_bound: bool) -> Option<Insight> {
-        let of = |stint: &Stint| {
+    pub fn allocator_stats(&self, as_upper_bound: bool) -> Option<AllocatorStats> {
+        let of = |stint: &ProcessPeak| {
             let report = stint
                 .report
                 .as_ref()
                 .filter(|report| report.is_exact && (report.is_last || !as_upper_bound));
-            (stint.peak, report.map(|report| insight(report, stint.peak)))
+            (
+                stint.peak,
+                report.map(|report| allocator_stats(report, stint.peak)),
+            )
         };
-        let demand = |(peak, insight): &(Mib, Option<Insight>)| {
-            insight.map_or(*peak, |insight| insight.probed.demand())
+        let demand = |(peak, allocator_stats): &(Mib, Option<AllocatorStats>)| {
+            allocator_stats.map_or(*peak, |allocator_stats| allocator_stats.probed.demand())
         };
         self.by_pid
             .values()
@@ -70,13 +73,13 @@ impl Stints {
 }
 
 /// A report comes from inside the container, so it is held to what the driver showed.
-fn insight(report: &Report, sampled: Mib) -> Insight {
+fn allocator_stats(report: &ProbeReport, sampled: Mib) -> AllocatorStats {
     let live = Mib::from_bytes(report.live_bytes).min(sampled);
     let pool = report
         .pool_bytes
         .map_or(sampled.less(CONTEXT_RESERVE), Mib::from_bytes)
         .clamp(live, sampled);
-    Insight {
+    AllocatorStats {
         probed: Probed::new(live, pool, sampled),
         seen: Sighting {
             pool_of: Some(report.framework),
@@ -90,9 +93,9 @@ mod tests {
     use super::*;
     use crate::frameworks::Framework;
 
-    fn report(live_mib: u64, pool_mib: u64) -> Report {
+    fn report(live_mib: u64, pool_mib: u64) -> ProbeReport {
         let (live_bytes, pool_bytes) = (live_mib << 20, Some(pool_mib << 20));
-        Report {
+        ProbeReport {
             framework: Framework::Jax,
             live_bytes,
             pool_bytes,
@@ -102,28 +105,31 @@ mod tests {
         }
     }
 
-    fn after(report: Report) -> Stints {
-        let mut stints = Stints::default();
-        stints.sample(&[1], Mib(10640));
-        stints.report(1, report);
-        stints
+    fn after(report: ProbeReport) -> ProcessPeaks {
+        let mut peaks = ProcessPeaks::default();
+        peaks.sample(&[1], Mib(10640));
+        peaks.report(1, report);
+        peaks
     }
 
-    fn demand(stints: &Stints) -> Option<u64> {
-        stints
-            .insight(true)
-            .map(|insight| insight.probed.demand().0)
+    fn demand(peaks: &ProcessPeaks) -> Option<u64> {
+        peaks
+            .allocator_stats(true)
+            .map(|allocator_stats| allocator_stats.probed.demand().0)
     }
 
     #[test]
     fn the_need_is_the_live_peak_and_what_lay_outside_the_pool() {
-        let probed = after(report(5500, 10240)).insight(true).unwrap().probed;
+        let probed = after(report(5500, 10240))
+            .allocator_stats(true)
+            .unwrap()
+            .probed;
         assert_eq!(
             (probed.fragmentation, probed.demand()),
             (Mib(4740), Mib(5900))
         );
         assert_eq!(
-            demand(&after(Report {
+            demand(&after(ProbeReport {
                 pool_bytes: None,
                 ..report(5500, 0)
             })),
@@ -138,16 +144,16 @@ mod tests {
 
     #[test]
     fn a_report_that_could_miss_a_peak_bounds_nothing_from_above() {
-        let early = after(Report {
+        let early = after(ProbeReport {
             is_last: false,
             ..report(5500, 10240)
         });
         assert_eq!(
-            (demand(&early), early.insight(false).is_some()),
+            (demand(&early), early.allocator_stats(false).is_some()),
             (None, true)
         );
         assert_eq!(
-            demand(&after(Report {
+            demand(&after(ProbeReport {
                 is_exact: false,
                 ..report(5500, 10240)
             })),
@@ -158,8 +164,8 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn no_report_claims_more_than_was_sampled(live_bytes: u64, pool_bytes: Option<u64>) {
-            let stints = after(Report { live_bytes, pool_bytes, ..report(0, 0) });
-            proptest::prop_assert!(demand(&stints) <= Some(10640));
+            let peaks = after(ProbeReport { live_bytes, pool_bytes, ..report(0, 0) });
+            proptest::prop_assert!(demand(&peaks) <= Some(10640));
         }
     }
 
@@ -170,9 +176,9 @@ mod tests {
             (&[2], 7000, None),
             (&[1, 2], 3000, None),
         ] {
-            let mut stints = after(report(5500, 10240));
-            stints.sample(pids, Mib(mib));
-            assert_eq!(demand(&stints), expected, "{pids:?} {mib}");
+            let mut peaks = after(report(5500, 10240));
+            peaks.sample(pids, Mib(mib));
+            assert_eq!(demand(&peaks), expected, "{pids:?} {mib}");
         }
     }
 }

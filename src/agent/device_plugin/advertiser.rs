@@ -1,4 +1,4 @@
-//! Offers and withdraws devices so that the Node's count never exceeds the kubelet's list.
+//! Advertiser and withdraws devices so that the Node's count never exceeds the kubelet's list.
 //!
 //! If it did, the scheduler would bind a pod, the kubelet would fail it, and that would free the count for
 //! the next one, until the whole queue was gone.
@@ -13,12 +13,12 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use tokio::time::{sleep, timeout};
 
-use super::devices::{DeviceId, Stock, on_offer};
+use super::device_table::DeviceTable;
+use super::holds::{self, Usage};
 use super::kubelet::Kubelet;
-use super::plugin::Plugin;
-use super::shelf::Shelf;
-use super::usage::{self, Usage};
-use super::{Cluster, pods_on};
+use super::server::Plugin;
+use crate::agent::devices::{DeviceId, DeviceList, on_offer};
+use crate::agent::{NodeCaches, pods_on};
 use crate::cluster::pods::{self, Counts};
 use crate::device::Resource;
 
@@ -39,14 +39,14 @@ enum Purpose {
     Withhold,
 }
 
-pub struct Offers {
-    cluster: Cluster,
+pub struct Advertiser {
+    cluster: NodeCaches,
     kubelet: Kubelet,
-    shelf: Arc<Shelf>,
+    shelf: Arc<DeviceTable>,
     plugins: BTreeMap<Resource, Plugin>,
     /// Muted, and kept while their names are another plugin's.
     conceded: BTreeMap<Resource, Plugin>,
-    stock: Stock,
+    stock: DeviceList,
     /// Devices that a process uses, which the kubelet may think free.
     occupied: BTreeSet<DeviceId>,
     /// Devices that should take no new pod.
@@ -54,22 +54,22 @@ pub struct Offers {
     pub usage: Usage,
 }
 
-impl Offers {
-    pub fn new(cluster: Cluster, kubelet: Kubelet, shelf: Shelf) -> Self {
+impl Advertiser {
+    pub fn new(cluster: NodeCaches, kubelet: Kubelet, shelf: DeviceTable) -> Self {
         Self {
             cluster,
             kubelet,
             shelf: Arc::new(shelf),
             plugins: BTreeMap::new(),
             conceded: BTreeMap::new(),
-            stock: Stock::new(),
+            stock: DeviceList::new(),
             occupied: BTreeSet::new(),
             unwanted: BTreeSet::new(),
             usage: Usage::default(),
         }
     }
 
-    pub fn set_stock(&mut self, stock: Stock) {
+    pub fn set_stock(&mut self, stock: DeviceList) {
         self.shelf.set_existing(stock.clone());
         self.stock = stock;
     }
@@ -108,7 +108,7 @@ impl Offers {
 
     /// Returns the resources of which a bound pod may hold any device: a kubelet that has just restarted lists none.
     pub async fn update_usage_afresh(&mut self) -> Result<BTreeSet<Resource>> {
-        let requested = usage::requested(&self.bound_pods().await?);
+        let requested = holds::requested(&self.bound_pods().await?);
         self.update_usage(&requested).await?;
         Ok(self.usage.unaccounted_for(requested))
     }
@@ -120,7 +120,7 @@ impl Offers {
         if before.keys().any(|id| !self.stock.contains_key(id)) {
             // Something else destroyed a slice. Listing it any longer could only fail a pod, so errors wait.
             let _ = self
-                .set_counts(usage::count(
+                .set_counts(holds::count(
                     on_offer(&before).filter(|id| self.stock.contains_key(id)),
                 ))
                 .await;
@@ -136,7 +136,7 @@ impl Offers {
         }
         self.shelf.list(stock);
         let offered: BTreeSet<_> = on_offer(&self.shelf.listed()).cloned().collect();
-        for resource in usage::count(self.stock.keys()).into_keys() {
+        for resource in holds::count(self.stock.keys()).into_keys() {
             let start = || {
                 Plugin::start(
                     resource.clone(),
@@ -150,7 +150,7 @@ impl Offers {
         let is_complete = |shown: &[DeviceId]| offered.iter().all(|id| shown.contains(id));
         // While the kubelet is away nothing counts, so that no pod is bound for it to fail when it is back.
         let shown = self.wait_for_kubelet(is_complete).await.unwrap_or_default();
-        self.set_counts(usage::count(shown.iter().filter(|id| offered.contains(id))))
+        self.set_counts(holds::count(shown.iter().filter(|id| offered.contains(id))))
             .await?;
         ensure!(
             is_complete(&shown),
@@ -206,7 +206,7 @@ impl Offers {
             sleep(Duration::from_millis(100)).await;
         }
         self.plugins.clear();
-        self.shelf.list(Stock::new());
+        self.shelf.list(DeviceList::new());
     }
 
     /// Stops serving these resources and leaves their counts, which are now another plugin's.
@@ -229,8 +229,8 @@ impl Offers {
             ready.is_withheld |= doomed.contains(id);
             purpose == Purpose::Withhold || !doomed.contains(id)
         });
-        let left = usage::count(on_offer(&remaining));
-        let lowered: Counts = usage::count(doomed)
+        let left = holds::count(on_offer(&remaining));
+        let lowered: Counts = holds::count(doomed)
             .into_keys()
             .map(|resource| (resource.clone(), left.get(&resource).copied().unwrap_or(0)))
             .collect();
@@ -308,12 +308,12 @@ impl Offers {
                 bail!("the kubelet has not yet admitted pod {}", pod.name_any())
             });
         }
-        let requested = usage::requested(&bound);
+        let requested = holds::requested(&bound);
         self.update_usage(&requested).await?;
         // A pod on a withheld device takes none of those that are left.
         let listed = self.shelf.listed();
         let allocated: BTreeSet<_> = self.usage.allocations.iter().map(|(id, _)| id).collect();
-        let aside = usage::count(
+        let aside = holds::count(
             allocated
                 .into_iter()
                 .filter(|id| listed.get(id).is_some_and(|ready| ready.is_withheld)),

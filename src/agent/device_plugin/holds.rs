@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Pod;
 
-use super::devices::{DeviceId, Stock, resolve};
 use super::kubelet::Allocation;
+use crate::agent::devices::{DeviceId, DeviceList, resolve};
 use crate::cluster::pods::{self, Counts};
 use crate::device::Resource;
 
@@ -47,7 +47,7 @@ pub fn count<'a>(ids: impl IntoIterator<Item = &'a DeviceId>) -> Counts {
 impl Usage {
     pub fn update(
         &mut self,
-        stock: &Stock,
+        stock: &DeviceList,
         allocations: Vec<Allocation>,
         requested: &Counts,
         handed_out: BTreeMap<DeviceId, Instant>,
@@ -120,7 +120,7 @@ mod tests {
         }]
     }
 
-    fn stock() -> Stock {
+    fn stock() -> DeviceList {
         (0..3)
             .map(|start| {
                 (

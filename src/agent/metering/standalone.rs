@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 
+use super::probe;
 use super::process::{self, Process};
 use super::sampler::{Observation, Reading, SAMPLE_EVERY};
-use super::{blocking, lock, probe};
+use crate::agent::{blocking, lock};
 use crate::api::gpu_node::device_label;
 use crate::frameworks::Sighting;
 use crate::nvml::{DeviceState, Driver, Meter};
@@ -45,12 +46,12 @@ struct Target {
     known: BTreeMap<u32, Option<Process>>,
 }
 
-pub struct Session {
+pub struct CommandMeter {
     targets: Vec<Target>,
     findings: Arc<Mutex<Findings>>,
 }
 
-impl Session {
+impl CommandMeter {
     pub fn open() -> Result<Self> {
         let driver = Driver::load()?;
         let mut targets = Vec::new();
@@ -88,8 +89,8 @@ impl Session {
                 .reporters
                 .entry(pid)
                 .or_insert_with(|| process::inspect(pid));
-            findings.by_process.stints.report(pid, report.clone());
-            findings.by_difference.stints.report(UNKNOWN_PID, report);
+            findings.by_process.peaks.report(pid, report.clone());
+            findings.by_difference.peaks.report(UNKNOWN_PID, report);
         })
     }
 
@@ -123,8 +124,8 @@ impl Session {
             .devices
             .values()
             .max_by_key(|reading| reading.peak)?;
-        let insight = observation
-            .insight(outcome == Outcome::Succeeded)
+        let allocator_stats = observation
+            .allocator_stats(outcome == Outcome::Succeeded)
             .filter(|_| !is_by_difference || reporters.len() == 1);
         let run = Run {
             outcome,
@@ -132,13 +133,15 @@ impl Session {
             capacity: Some(largest.capacity),
             reserved: observation.reserved,
             unified: observation.unified,
-            probed: insight.map(|insight| insight.probed),
+            probed: allocator_stats.map(|allocator_stats| allocator_stats.probed),
             partly_watched: observation.partly_watched,
             ..Run::default()
         };
-        let seen = observation
-            .seen
-            .and(insight.map(|insight| insight.seen).unwrap_or_default());
+        let seen = observation.seen.and(
+            allocator_stats
+                .map(|allocator_stats| allocator_stats.seen)
+                .unwrap_or_default(),
+        );
         Some(Measurement {
             run,
             seen,

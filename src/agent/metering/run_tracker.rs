@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::cgroup::{RunId, run_id};
 use super::sampler::Observation;
 use crate::api::admitted::{self, Admitted};
+use crate::api::device_label::DeviceLabels;
 use crate::api::gpu_node::FinishedRun;
 use crate::api::gpu_workload::RunRecord;
 use crate::cluster::{failures, pods};
@@ -22,7 +23,7 @@ const LONGEST_START_SECONDS: u32 = 600;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Ledger {
+pub struct RunTracker {
     /// Each as it would be reported if its pod vanished now.
     open: BTreeMap<RunId, FinishedRun>,
     /// Oldest first.
@@ -40,7 +41,7 @@ pub trait Observer {
     fn since(&self) -> Timestamp;
 }
 
-impl Ledger {
+impl RunTracker {
     pub fn finished(&self) -> &[FinishedRun] {
         &self.finished
     }
@@ -224,25 +225,19 @@ fn absorb(record: &mut RunRecord, observer: &impl Observer) {
     else {
         return;
     };
-    record.slice = Some(
-        observation
-            .devices
-            .keys()
-            .cloned()
-            .collect::<Vec<_>>()
-            .join(" "),
+    record.slice = Some(DeviceLabels::join(observation.devices.keys()));
+    let allocator_stats = observation.allocator_stats(record.run.outcome == Outcome::Succeeded);
+    record.seen = record.seen.and(observation.seen).and(
+        allocator_stats
+            .map(|allocator_stats| allocator_stats.seen)
+            .unwrap_or_default(),
     );
-    let insight = observation.insight(record.run.outcome == Outcome::Succeeded);
-    record.seen = record
-        .seen
-        .and(observation.seen)
-        .and(insight.map(|insight| insight.seen).unwrap_or_default());
     record.python_path = observation
         .python_path
         .clone()
         .filter(|_| !record.setup.hides_python_path);
     let run = &mut record.run;
-    run.probed = insight.map(|insight| insight.probed);
+    run.probed = allocator_stats.map(|allocator_stats| allocator_stats.probed);
     run.unified |= observation.unified;
     run.peak = run.peak.max(Some(largest.peak));
     (run.capacity, run.sm_count) = (Some(largest.capacity), largest.sm_count);
@@ -290,7 +285,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::agent::sampler::Reading;
+    use crate::agent::metering::sampler::Reading;
     use crate::api::admitted::Setup;
 
     struct Saw(u64);
@@ -337,7 +332,7 @@ mod tests {
 
     #[test]
     fn a_run_is_reported_once_however_often_its_pod_is_seen() {
-        let mut ledger = Ledger::default();
+        let mut ledger = RunTracker::default();
         let done = pod(ended(0, "Completed", ""), json!({}));
         ledger.see(&pod(running(), json!({})), &Saw(100));
         assert!(ledger.finished().is_empty());
@@ -359,12 +354,12 @@ mod tests {
         ledger.see(&done, &Saw(6000));
         assert!(ledger.finished().is_empty());
         ledger.keep_pods(|_| false, &Saw(0));
-        assert_eq!(ledger, Ledger::default());
+        assert_eq!(ledger, RunTracker::default());
     }
 
     #[test]
     fn a_restart_in_place_is_another_run() {
-        let mut ledger = Ledger::default();
+        let mut ledger = RunTracker::default();
         let status = json!({"name": "main", "containerID": id("b"), "state": running(), "lastState": ended(1, "Error", "")});
         ledger.see(
             &pod(
@@ -406,7 +401,7 @@ mod tests {
             (ended(1, "Error", oom), json!({}), Outcome::OutOfMemory),
             (ended(137, "OOMKilled", oom), json!({}), Outcome::Failed),
         ] {
-            let mut ledger = Ledger::default();
+            let mut ledger = RunTracker::default();
             ledger.see(&pod(state.clone(), extra), &Saw(1));
             assert_eq!(ledger.finished()[0].record.run.outcome, expected, "{state}");
         }
@@ -448,7 +443,7 @@ mod tests {
         for (is_server, expected) in [(true, &[(54, 200), (100, 300)][..]), (false, &[])] {
             let record =
                 json!({"main": {"workload": "w", "setup": {"isServer": is_server}}}).to_string();
-            let mut ledger = Ledger::default();
+            let mut ledger = RunTracker::default();
             ledger.see(
                 &pod(
                     running(),
@@ -487,7 +482,7 @@ mod tests {
 
     #[test]
     fn a_run_that_spans_a_restart_of_the_agent_keeps_its_peak_and_is_marked() {
-        let mut ledger = Ledger::default();
+        let mut ledger = RunTracker::default();
         ledger.see(&pod(running(), json!({})), &Saw(0));
         ledger.absorb(&Saw(7000));
         ledger.mark_gap();

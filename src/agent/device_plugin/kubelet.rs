@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tonic::transport::{Channel, Endpoint};
 
-use super::devices::DeviceId;
+use crate::agent::devices::DeviceId;
 use crate::device::Resource;
 
 pub mod plugin_api {

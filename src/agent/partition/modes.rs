@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::api::names::MigPolicy;
-use crate::nvml::Card;
+use crate::nvml::NvmlCard;
 
 /// From Hopper on, a card changes its mode without a reset.
 const FIRST_WITHOUT_RESET: u32 = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mode {
+pub enum ModeGoal {
     AsFound,
     On,
     Off,
@@ -18,23 +18,23 @@ pub enum Mode {
 
 /// By card index. The cards that stay whole are, as far as possible, ones that already are.
 pub fn modes<'a>(
-    cards: impl Iterator<Item = &'a Card>,
+    cards: impl Iterator<Item = &'a NvmlCard>,
     policy: MigPolicy,
     whole_cards: usize,
-) -> BTreeMap<u32, Mode> {
+) -> BTreeMap<u32, ModeGoal> {
     let mut cards: Vec<_> = cards.collect();
     cards.sort_by_key(|card| (card.mig_enabled, card.index));
-    let mode = |(rank, card): (usize, &Card)| {
+    let mode = |(rank, card): (usize, &NvmlCard)| {
         let (stays_whole, needs_no_reset) = (
             rank < whole_cards,
             card.model.compute_capability >= Some(FIRST_WITHOUT_RESET),
         );
         let mode = match policy {
-            _ if card.mig_enabled.is_none() => Mode::AsFound,
-            MigPolicy::Enable if !stays_whole => Mode::On,
-            MigPolicy::Auto if needs_no_reset && stays_whole => Mode::Off,
-            MigPolicy::Auto if needs_no_reset => Mode::OnDemand,
-            _ => Mode::AsFound,
+            _ if card.mig_enabled.is_none() => ModeGoal::AsFound,
+            MigPolicy::Enable if !stays_whole => ModeGoal::On,
+            MigPolicy::Auto if needs_no_reset && stays_whole => ModeGoal::Off,
+            MigPolicy::Auto if needs_no_reset => ModeGoal::OnDemand,
+            _ => ModeGoal::AsFound,
         };
         (card.index, mode)
     };
@@ -43,7 +43,7 @@ pub fn modes<'a>(
 
 #[cfg(test)]
 mod tests {
-    use super::Mode::*;
+    use super::ModeGoal::*;
     use super::*;
     use crate::device::catalog;
 
@@ -51,7 +51,7 @@ mod tests {
     fn whole_cards_are_kept_and_only_what_needs_no_reset_switches_on_demand() {
         let card = |index, key, mig_enabled| {
             let model = catalog::model(key).unwrap();
-            Card {
+            NvmlCard {
                 index,
                 uuid: String::new(),
                 model,

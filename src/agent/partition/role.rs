@@ -6,7 +6,7 @@ use crate::api::names::{MIG_LABEL, MigPolicy, RESTORE};
 use crate::text::one_line;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Duty {
+pub enum AgentRole {
     Serve(MigPolicy),
     /// Offer nothing, and put the cards back as they were found.
     Restore,
@@ -14,17 +14,17 @@ pub enum Duty {
     Measure(String),
 }
 
-pub fn duty(label: Option<&str>, rivals: &BTreeSet<String>) -> Duty {
+pub fn duty(label: Option<&str>, rivals: &BTreeSet<String>) -> AgentRole {
     match (rivals.first(), label) {
         (Some(resource), _) => {
-            Duty::Measure(format!("another device plugin serves {resource} here"))
+            AgentRole::Measure(format!("another device plugin serves {resource} here"))
         }
-        (None, None) => Duty::Measure(format!("the node has no {MIG_LABEL} label")),
-        (None, Some(RESTORE)) => Duty::Restore,
+        (None, None) => AgentRole::Measure(format!("the node has no {MIG_LABEL} label")),
+        (None, Some(RESTORE)) => AgentRole::Restore,
         (None, Some(label)) => MigPolicy::from_label(label)
-            .map(Duty::Serve)
+            .map(AgentRole::Serve)
             .unwrap_or_else(|| {
-                Duty::Measure(format!(
+                AgentRole::Measure(format!(
                     "the label {MIG_LABEL} is {:?}, not keep, enable or auto",
                     one_line(label, 63)
                 ))
@@ -40,10 +40,10 @@ mod tests {
     fn no_label_lets_the_agent_touch_another_plugins_cards() {
         let rivals = BTreeSet::from(["nvidia.com/gpu".to_owned()]);
         for label in ["keep", RESTORE] {
-            assert!(matches!(duty(Some(label), &rivals), Duty::Measure(_)));
+            assert!(matches!(duty(Some(label), &rivals), AgentRole::Measure(_)));
             assert!(!matches!(
                 duty(Some(label), &BTreeSet::new()),
-                Duty::Measure(_)
+                AgentRole::Measure(_)
             ));
         }
     }

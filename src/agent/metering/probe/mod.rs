@@ -25,7 +25,7 @@ const LAST_SAMPLE: Duration = Duration::from_millis(300);
 
 /// A running program may have loaded an earlier release's script, so fields can only be added.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Report {
+pub struct ProbeReport {
     pub framework: Framework,
     #[serde(rename = "live")]
     pub live_bytes: u64,
@@ -41,14 +41,17 @@ pub struct Report {
     pub env: Env,
 }
 
-impl Report {
+impl ProbeReport {
     pub fn parse(line: &[u8]) -> Option<Self> {
         serde_json::from_slice(line).ok()
     }
 }
 
 /// Fills the folder, and from then on passes on each report with its sender's PID.
-pub fn serve(folder: &Path, on_report: impl Fn(u32, Report) + Send + Sync + 'static) -> Result<()> {
+pub fn serve(
+    folder: &Path,
+    on_report: impl Fn(u32, ProbeReport) + Send + Sync + 'static,
+) -> Result<()> {
     let listener =
         install(folder).with_context(|| format!("cannot put the probe in {}", folder.display()))?;
     let (on_report, connections) = (
@@ -94,14 +97,14 @@ fn install(folder: &Path) -> std::io::Result<UnixListener> {
     Ok(listener)
 }
 
-async fn receive(stream: &mut UnixStream) -> Option<(u32, Report)> {
+async fn receive(stream: &mut UnixStream) -> Option<(u32, ProbeReport)> {
     let pid = stream.peer_cred().ok()?.pid()?.try_into().ok()?;
     let (mut reader, mut line) = (BufReader::new(stream.take(LONGEST_REPORT)), Vec::new());
     tokio::time::timeout(PATIENCE, reader.read_until(b'\n', &mut line))
         .await
         .ok()?
         .ok()?;
-    Some((pid, Report::parse(&line)?))
+    Some((pid, ProbeReport::parse(&line)?))
 }
 
 #[cfg(test)]

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::cdi::Specs;
-use super::changes::Change;
-use super::devices::{self, DeviceId, Stock};
-use super::sampler::Sampler;
-use super::{DeviceStrategy, blocking};
-use crate::nvml::{self, Card, Device, Driver};
+use super::changes::LayoutChange;
+use crate::agent::cdi::Specs;
+use crate::agent::devices::{self, DeviceId, DeviceList};
+use crate::agent::metering::sampler::Sampler;
+use crate::agent::{DeviceStrategy, blocking};
+use crate::nvml::{self, Driver, NvmlCard, NvmlDevice};
 
 /// Reading every slice is slow under load, and only another tool's changes make it necessary.
 const REREAD: Duration = Duration::from_secs(30);
@@ -28,7 +28,7 @@ pub struct Cards {
     sampler: Sampler,
     specs: Option<Specs>,
     is_serving: bool,
-    by_index: BTreeMap<u32, Card>,
+    by_index: BTreeMap<u32, NvmlCard>,
     read_at: Option<Instant>,
     refusals: BTreeMap<u32, Refusal>,
 }
@@ -47,11 +47,11 @@ impl Cards {
         }
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Card> {
+    pub fn all(&self) -> impl Iterator<Item = &NvmlCard> {
         self.by_index.values()
     }
 
-    pub fn devices(&self) -> impl Iterator<Item = (DeviceId, &Device)> {
+    pub fn devices(&self) -> impl Iterator<Item = (DeviceId, &NvmlDevice)> {
         self.all().flat_map(|card| {
             card.devices
                 .iter()
@@ -59,7 +59,7 @@ impl Cards {
         })
     }
 
-    pub fn stock(&self) -> Stock {
+    pub fn stock(&self) -> DeviceList {
         let mut stock = devices::stock(self.all());
         stock.retain(|id, _| self.specs.as_ref().is_none_or(|specs| specs.has(id)));
         stock
@@ -80,7 +80,7 @@ impl Cards {
             .collect()
     }
 
-    pub fn is_willing(&self, card: &Card) -> bool {
+    pub fn is_willing(&self, card: &NvmlCard) -> bool {
         !self.refusals.contains_key(&card.index)
     }
 
@@ -100,7 +100,7 @@ impl Cards {
         self.read_at = None;
     }
 
-    pub fn refresh(&mut self) -> Result<(), nvml::Error> {
+    pub fn refresh(&mut self) -> Result<(), nvml::DriverError> {
         let has_lapsed = self
             .refusals
             .extract_if(.., |_, refusal| refusal.until <= Instant::now())
@@ -145,12 +145,12 @@ impl Cards {
         );
     }
 
-    pub fn change(&mut self, index: u32, change: &Change) {
+    pub fn change(&mut self, index: u32, change: &LayoutChange) {
         // Sampling counts as use of a slice, and its handle dies with it.
         blocking(|| self.sampler.pause(&change.doomed));
         // Whatever happens below, these are offered again only once NVML has shown them again.
-        if let Some(Card { uuid, devices, .. }) = self.by_index.get_mut(&index) {
-            let id = |device: &Device| DeviceId {
+        if let Some(NvmlCard { uuid, devices, .. }) = self.by_index.get_mut(&index) {
+            let id = |device: &NvmlDevice| DeviceId {
                 card_uuid: uuid.clone(),
                 slice: device.slice.clone(),
             };
@@ -192,8 +192,8 @@ impl Cards {
 fn apply(
     driver: Driver,
     card: u32,
-    change: &Change,
-) -> Result<(), (nvml::Error, Option<DeviceId>)> {
+    change: &LayoutChange,
+) -> Result<(), (nvml::DriverError, Option<DeviceId>)> {
     for id in &change.doomed {
         if let Some(slice) = &id.slice {
             driver

@@ -5,20 +5,20 @@ use std::convert::Infallible;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use super::devices::DeviceId;
+use crate::agent::devices::DeviceId;
 use crate::api::gpu_node::CardStatus;
 use crate::cluster::watch::Trigger;
-use crate::nvml::{Card, Cause, Driver, Fault};
+use crate::nvml::{Cause, Driver, Fault, NvmlCard};
 
 /// A program's own errors, such as a page fault, which say nothing of the device.
 const APPLICATION_XIDS: [u64; 6] = [13, 31, 43, 45, 68, 109];
 
 /// A mark without a slice is of the whole card.
 #[derive(Clone, Default)]
-pub struct Health(BTreeMap<DeviceId, Mark>);
+pub struct Health(BTreeMap<DeviceId, FaultMark>);
 
 #[derive(Clone)]
-struct Mark {
+struct FaultMark {
     card_index: u32,
     cause: String,
     at: Instant,
@@ -35,7 +35,7 @@ impl Health {
                 };
                 (
                     id,
-                    Mark {
+                    FaultMark {
                         card_index: card.index,
                         cause: cause.clone(),
                         at: now,
@@ -46,7 +46,7 @@ impl Health {
         Self(marks.collect())
     }
 
-    pub fn note(&mut self, card: &Card, fault: Fault, now: Instant) {
+    pub fn note(&mut self, card: &NvmlCard, fault: Fault, now: Instant) {
         if matches!(fault.cause, Cause::Xid(xid) if APPLICATION_XIDS.contains(&xid)) {
             return;
         }
@@ -65,7 +65,7 @@ impl Health {
         };
         self.0.insert(
             id,
-            Mark {
+            FaultMark {
                 card_index: card.index,
                 cause,
                 at: now,
@@ -137,11 +137,11 @@ pub fn listen(driver: Driver, trigger: Trigger) -> std::io::Result<mpsc::Receive
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::nvml::{Device, DeviceState};
+    use crate::nvml::{DeviceState, NvmlDevice};
     use crate::units::Mib;
 
-    fn card() -> Card {
-        let device = |start: u32| Device {
+    fn card() -> NvmlCard {
+        let device = |start: u32| NvmlDevice {
             slice: format!("1g.10gb@{start}").parse().ok(),
             instance_id: Some(start + 7),
             memory: Mib(0),
@@ -149,7 +149,7 @@ mod tests {
             state: DeviceState::HalfMade,
         };
         let (uuid, devices) = ("GPU-a".into(), vec![device(0), device(1)]);
-        Card {
+        NvmlCard {
             index: 0,
             uuid,
             model: Default::default(),

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::devices::{DeviceId, Stock};
-use super::{DeviceStrategy, lock};
+use crate::agent::devices::{DeviceId, DeviceList};
+use crate::agent::{DeviceStrategy, lock};
 
 const READMISSION: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
-pub struct Shelf {
-    listed: watch::Sender<Stock>,
+pub struct DeviceTable {
+    listed: watch::Sender<DeviceList>,
     state: Mutex<State>,
     /// The probe's folder on the host.
     pub probe: Option<PathBuf>,
@@ -24,7 +24,7 @@ pub struct Shelf {
 #[derive(Default)]
 struct State {
     /// Unlisted devices too: the kubelet may have picked one just before it was unlisted.
-    existing: Stock,
+    existing: DeviceList,
     last_resort: BTreeSet<DeviceId>,
     handed_out: BTreeMap<DeviceId, Instant>,
     /// Handed out, and not yet known to be free again.
@@ -40,7 +40,7 @@ impl State {
     }
 }
 
-impl Shelf {
+impl DeviceTable {
     pub fn new(probe: Option<PathBuf>, strategy: DeviceStrategy) -> Self {
         Self {
             probe,
@@ -49,7 +49,7 @@ impl Shelf {
         }
     }
 
-    pub fn list(&self, mut stock: Stock) {
+    pub fn list(&self, mut stock: DeviceList) {
         let state = lock(&self.state);
         if state.is_readmitting() {
             stock
@@ -72,15 +72,15 @@ impl Shelf {
         !(state.is_readmitting() && state.held.contains(id))
     }
 
-    pub fn listed(&self) -> Stock {
+    pub fn listed(&self) -> DeviceList {
         self.listed.borrow().clone()
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<Stock> {
+    pub fn subscribe(&self) -> watch::Receiver<DeviceList> {
         self.listed.subscribe()
     }
 
-    pub fn set_existing(&self, stock: Stock) {
+    pub fn set_existing(&self, stock: DeviceList) {
         lock(&self.state).existing = stock;
     }
 
@@ -155,7 +155,7 @@ mod tests {
 
     #[test]
     fn a_device_that_the_kubelet_offers_twice_is_passed_over_until_it_is_free() {
-        let shelf = Shelf::default();
+        let shelf = DeviceTable::default();
         let ids = [0, 2]
             .map(|start| format!("GPU-a/1g.20gb@{start}"))
             .to_vec();
@@ -179,7 +179,7 @@ mod tests {
 
     #[test]
     fn a_kubelet_that_restarts_finds_its_pods_devices_healthy() {
-        let shelf = Shelf::default();
+        let shelf = DeviceTable::default();
         let [held, idle] =
             [0, 2].map(|start| DeviceId::parse(&format!("GPU-a/1g.20gb@{start}")).unwrap());
         let ready = crate::agent::devices::Ready {
@@ -199,7 +199,7 @@ mod tests {
 
     #[test]
     fn a_doomed_device_is_preferred_last() {
-        let shelf = Shelf::default();
+        let shelf = DeviceTable::default();
         let ids = |starts: &[u32]| {
             starts
                 .iter()

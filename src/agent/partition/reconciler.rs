@@ -10,20 +10,21 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::cards::Cards;
-use super::changes::{self, Change};
-use super::devices::DeviceId;
-use super::duty::{self, Duty};
-use super::found::Originals;
+use super::changes::{self, LayoutChange};
 use super::health::{self, Health};
-use super::kubelet::Kubelet;
-use super::modes::{self, Mode};
-use super::offers::Offers;
-use super::sampler::Sampler;
-use super::shelf::Shelf;
-use super::status::Snapshot;
-use super::{Cluster, Settings, blocking, usage};
+use super::modes::{self, ModeGoal};
+use super::original_layouts::OriginalLayouts;
+use super::role::{self, AgentRole};
+use crate::agent::device_plugin::advertiser::Advertiser;
+use crate::agent::device_plugin::device_table::DeviceTable;
+use crate::agent::device_plugin::holds;
+use crate::agent::device_plugin::kubelet::Kubelet;
+use crate::agent::devices::DeviceId;
+use crate::agent::metering::sampler::Sampler;
+use crate::agent::status::Snapshot;
+use crate::agent::{AgentSettings, NodeCaches, blocking};
 use crate::api::names::{MIG_LABEL, MigPolicy, WHOLE_CARDS_LABEL};
-use crate::nvml::{Card, Device, DeviceState, Driver, Fault};
+use crate::nvml::{DeviceState, Driver, Fault, NvmlCard, NvmlDevice};
 
 const TICK: Duration = Duration::from_secs(2);
 /// The kubelet takes a hundred pod-resources calls a second, and other clients need some.
@@ -31,37 +32,37 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// Within the chart's termination grace period.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(40);
 
-pub struct Carver {
-    cluster: Cluster,
+pub struct Reconciler {
+    cluster: NodeCaches,
     kubelet: Kubelet,
     sampler: Sampler,
-    offers: Offers,
+    offers: Advertiser,
     publish: watch::Sender<Option<Snapshot>>,
     cards: Cards,
-    originals: Originals,
-    duty: Option<Duty>,
+    originals: OriginalLayouts,
+    duty: Option<AgentRole>,
     rivals: BTreeSet<String>,
     health: Health,
     faults: mpsc::Receiver<Fault>,
     recover_after: Duration,
 }
 
-impl Carver {
+impl Reconciler {
     pub fn new(
         driver: Driver,
-        cluster: Cluster,
+        cluster: NodeCaches,
         kubelet: Kubelet,
-        shelf: Shelf,
+        shelf: DeviceTable,
         sampler: Sampler,
         publish: watch::Sender<Option<Snapshot>>,
-        settings: &Settings,
+        settings: &AgentSettings,
     ) -> Result<Self> {
         let reported = cluster.reported_cards();
         Ok(Self {
             faults: health::listen(driver, cluster.trigger.clone())?,
-            offers: Offers::new(cluster.clone(), kubelet.clone(), shelf),
+            offers: Advertiser::new(cluster.clone(), kubelet.clone(), shelf),
             cards: Cards::new(driver, sampler.clone(), settings.device_strategy),
-            originals: Originals::as_reported(&reported),
+            originals: OriginalLayouts::as_reported(&reported),
             health: Health::as_reported(&reported, Instant::now()),
             recover_after: settings.recover_after,
             duty: None,
@@ -93,9 +94,9 @@ impl Carver {
         if let Ok(healthy) = self.kubelet.healthy().await {
             self.rivals = healthy.rivals;
         }
-        let duty = duty::duty(self.label(MIG_LABEL).as_deref(), &self.rivals);
+        let duty = role::duty(self.label(MIG_LABEL).as_deref(), &self.rivals);
         if self.duty.replace(duty.clone()).as_ref() != Some(&duty) {
-            self.cards.start_afresh(matches!(duty, Duty::Serve(_)));
+            self.cards.start_afresh(matches!(duty, AgentRole::Serve(_)));
         }
         self.update_health();
         self.cards.refresh()?;
@@ -103,13 +104,13 @@ impl Carver {
         let bound = self.cluster.pods.state();
         let usage_known = self
             .offers
-            .update_usage(&usage::requested(bound.iter().map(AsRef::as_ref)))
+            .update_usage(&holds::requested(bound.iter().map(AsRef::as_ref)))
             .await;
         self.offers.set_occupied(self.sampler.occupied());
         self.originals.update(self.cards.all(), &duty);
         self.publish(&duty);
 
-        if let Duty::Serve(policy) = duty {
+        if let AgentRole::Serve(policy) = duty {
             self.offers.set_unwanted(self.unwanted());
             self.offers.offer().await?;
             usage_known?;
@@ -118,7 +119,7 @@ impl Carver {
         }
         self.offers.concede(&self.rivals);
         self.offers.leave(LEAVE_PATIENCE).await;
-        if duty == Duty::Restore {
+        if duty == AgentRole::Restore {
             self.restore().await
         } else {
             Ok(())
@@ -167,7 +168,7 @@ impl Carver {
             .collect()
     }
 
-    fn modes(&self, policy: MigPolicy) -> BTreeMap<u32, Mode> {
+    fn modes(&self, policy: MigPolicy) -> BTreeMap<u32, ModeGoal> {
         match self
             .label(WHOLE_CARDS_LABEL)
             .map_or(Ok(0), |text| text.parse())
@@ -181,21 +182,21 @@ impl Carver {
         let mut busy = &self.offers.usage.held() | &self.sampler.occupied();
         busy.extend(self.cards.stuck());
         // An unhealthy slice stays, or its memory would pass to another.
-        let must_stay = |(id, device): &(DeviceId, &Device)| {
+        let must_stay = |(id, device): &(DeviceId, &NvmlDevice)| {
             matches!(device.state, DeviceState::Divided) || self.health.of_device(id).is_some()
         };
         busy.extend(self.cards.devices().filter(must_stay).map(|(id, _)| id));
         busy
     }
 
-    fn publish(&self, duty: &Duty) {
+    fn publish(&self, duty: &AgentRole) {
         self.publish.send_replace(Some(Snapshot {
             duty: duty.clone(),
             cards: self.cards.all().cloned().collect(),
             originals: self.originals.clone(),
             busy: self.busy(),
             health: self.health.clone(),
-            modes: if let Duty::Serve(policy) = duty {
+            modes: if let AgentRole::Serve(policy) = duty {
                 self.modes(*policy)
             } else {
                 BTreeMap::new()
@@ -206,8 +207,11 @@ impl Carver {
     }
 
     /// By card index. A card is changed only once the API server holds how it was found.
-    fn changes(&self, change: impl Fn(&Card) -> Option<Change>) -> Vec<(u32, Change)> {
-        let stored = Originals::as_reported(&self.cluster.reported_cards());
+    fn changes(
+        &self,
+        change: impl Fn(&NvmlCard) -> Option<LayoutChange>,
+    ) -> Vec<(u32, LayoutChange)> {
+        let stored = OriginalLayouts::as_reported(&self.cluster.reported_cards());
         let willing = self.cards.all().filter(|card| {
             self.cards.is_willing(card)
                 && self.health.of_card(&card.uuid).is_none()
@@ -231,7 +235,7 @@ impl Carver {
             changes::change(
                 card,
                 wanted,
-                modes.get(&card.index).copied().unwrap_or(Mode::AsFound),
+                modes.get(&card.index).copied().unwrap_or(ModeGoal::AsFound),
                 &busy,
             )
         });
@@ -257,7 +261,7 @@ impl Carver {
             self.cards.change(*index, change);
             self.offers.set_stock(self.cards.stock());
         }
-        self.publish(&Duty::Serve(policy));
+        self.publish(&AgentRole::Serve(policy));
         self.cluster.trigger.notify();
         self.offers.offer().await
     }

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::devices::DeviceId;
-use super::modes::Mode;
-use crate::api::gpu_node::{Found, WantedCard};
+use super::modes::ModeGoal;
+use crate::agent::devices::DeviceId;
+use crate::api::gpu_node::{OriginalLayout, WantedCard};
 use crate::device::Slice;
-use crate::nvml::{Card, DeviceState};
+use crate::nvml::{DeviceState, NvmlCard};
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Change {
+pub struct LayoutChange {
     /// To be withdrawn first, and destroyed if they are slices.
     pub doomed: BTreeSet<DeviceId>,
     pub set_mig: Option<bool>,
@@ -18,15 +18,15 @@ pub struct Change {
 
 /// Nothing, if the card is right or a busy device is in the way: half a change would serve no one.
 pub fn change(
-    card: &Card,
+    card: &NvmlCard,
     wanted: Option<&WantedCard>,
-    mode: Mode,
+    mode: ModeGoal,
     busy: &BTreeSet<DeviceId>,
-) -> Option<Change> {
+) -> Option<LayoutChange> {
     let wants_mig = match mode {
-        Mode::AsFound => None,
-        Mode::On | Mode::Off => Some(mode == Mode::On),
-        Mode::OnDemand => wanted
+        ModeGoal::AsFound => None,
+        ModeGoal::On | ModeGoal::Off => Some(mode == ModeGoal::On),
+        ModeGoal::OnDemand => wanted
             .filter(|wanted| wanted.whole || is_possible(card, &wanted.slices))
             .map(|wanted| !wanted.whole),
     };
@@ -42,22 +42,26 @@ pub fn change(
 }
 
 /// As [`change`], to how the card was found, even if that was with no slice.
-pub fn back_to(card: &Card, found: &Found, busy: &BTreeSet<DeviceId>) -> Option<Change> {
+pub fn back_to(
+    card: &NvmlCard,
+    found: &OriginalLayout,
+    busy: &BTreeSet<DeviceId>,
+) -> Option<LayoutChange> {
     if card.is_switch_pending && card.mig_enabled == Some(found.mig_enabled) {
-        return Some(Change {
+        return Some(LayoutChange {
             set_mig: card.mig_enabled,
-            ..Change::default()
+            ..LayoutChange::default()
         });
     }
     towards(card, Some(found.mig_enabled), &found.slices, busy)
 }
 
 fn towards(
-    card: &Card,
+    card: &NvmlCard,
     wants_mig: Option<bool>,
     wanted: &[Slice],
     busy: &BTreeSet<DeviceId>,
-) -> Option<Change> {
+) -> Option<LayoutChange> {
     let ids = |keep: &dyn Fn(Option<&Slice>) -> bool| {
         let devices = card
             .devices
@@ -72,13 +76,13 @@ fn towards(
         })
     };
     let change = match card.mig_enabled? {
-        is_on if wants_mig == Some(!is_on) => Change {
+        is_on if wants_mig == Some(!is_on) => LayoutChange {
             doomed: ids(&|_| true),
             set_mig: wants_mig,
             create: Vec::new(),
         },
         false => return None,
-        true => Change {
+        true => LayoutChange {
             doomed: ids(&|slice| slice.is_some_and(|slice| !wanted.contains(slice))),
             set_mig: None,
             create: wanted
@@ -88,11 +92,11 @@ fn towards(
                 .collect(),
         },
     };
-    (change != Change::default() && change.doomed.is_disjoint(busy)).then_some(change)
+    (change != LayoutChange::default() && change.doomed.is_disjoint(busy)).then_some(change)
 }
 
 /// Nothing is destroyed for a layout that the driver would refuse.
-fn is_possible(card: &Card, wanted: &[Slice]) -> bool {
+fn is_possible(card: &NvmlCard, wanted: &[Slice]) -> bool {
     !wanted.is_empty() && crate::planner::Card::is_legal(&card.model, wanted)
 }
 
@@ -100,7 +104,7 @@ fn is_possible(card: &Card, wanted: &[Slice]) -> bool {
 mod tests {
     use super::*;
     use crate::device::catalog;
-    use crate::nvml::Device;
+    use crate::nvml::NvmlDevice;
     use crate::units::Mib;
 
     fn slices(text: &str) -> Vec<Slice> {
@@ -115,8 +119,8 @@ mod tests {
             .collect()
     }
 
-    fn card(present: &str, state: DeviceState) -> Card {
-        let device = |slice| Device {
+    fn card(present: &str, state: DeviceState) -> NvmlCard {
+        let device = |slice| NvmlDevice {
             slice: Some(slice),
             instance_id: None,
             memory: Mib(0),
@@ -124,7 +128,7 @@ mod tests {
             state: state.clone(),
         };
         let devices = slices(present).into_iter().map(device).collect();
-        Card {
+        NvmlCard {
             index: 0,
             uuid: "GPU-a".into(),
             model: catalog::model("a100-80gb").unwrap(),
@@ -135,21 +139,21 @@ mod tests {
         }
     }
 
-    fn towards(wanted: &str, busy: &str) -> Option<Change> {
+    fn towards(wanted: &str, busy: &str) -> Option<LayoutChange> {
         change(
             &card("2g.20gb@0 2g.20gb@2 3g.40gb@4", DeviceState::Divided),
             Some(&WantedCard {
                 slices: slices(wanted),
                 ..WantedCard::default()
             }),
-            Mode::AsFound,
+            ModeGoal::AsFound,
             &ids(busy),
         )
     }
 
     #[test]
     fn only_what_differs_is_changed() {
-        let expected = Change {
+        let expected = LayoutChange {
             doomed: ids("2g.20gb@0 2g.20gb@2"),
             set_mig: None,
             create: slices("4g.40gb@0"),
@@ -184,16 +188,16 @@ mod tests {
                 &ids(busy),
             )
         };
-        let expected = Change {
+        let expected = LayoutChange {
             doomed: ids("1g.10gb@0"),
             set_mig: Some(false),
             create: Vec::new(),
         };
-        assert_eq!(towards(Mode::OnDemand, ""), Some(expected));
+        assert_eq!(towards(ModeGoal::OnDemand, ""), Some(expected));
         assert_eq!(
             (
-                towards(Mode::OnDemand, "1g.10gb@0"),
-                towards(Mode::AsFound, "")
+                towards(ModeGoal::OnDemand, "1g.10gb@0"),
+                towards(ModeGoal::AsFound, "")
             ),
             (None, None)
         );
@@ -202,7 +206,7 @@ mod tests {
     #[test]
     fn a_card_goes_back_to_how_it_was_found_around_a_busy_slice_that_belongs_there() {
         let back = |mig_enabled, found, busy| {
-            let found = Found {
+            let found = OriginalLayout {
                 mig_enabled,
                 slices: slices(found),
             };
@@ -212,19 +216,19 @@ mod tests {
                 &ids(busy),
             )
         };
-        let all = || Change {
+        let all = || LayoutChange {
             doomed: ids("1g.10gb@0 3g.40gb@4"),
-            ..Change::default()
+            ..LayoutChange::default()
         };
         assert_eq!(back(true, "", ""), Some(all()));
         assert_eq!(
             back(false, "", ""),
-            Some(Change {
+            Some(LayoutChange {
                 set_mig: Some(false),
                 ..all()
             })
         );
-        let around = Change {
+        let around = LayoutChange {
             doomed: ids("1g.10gb@0"),
             set_mig: None,
             create: slices("3g.40gb@0"),
@@ -241,16 +245,16 @@ mod tests {
 
     #[test]
     fn a_switch_that_waits_for_a_reset_is_taken_back() {
-        let card = Card {
+        let card = NvmlCard {
             mig_enabled: Some(false),
             is_switch_pending: true,
             ..card("", DeviceState::Divided)
         };
         assert_eq!(
-            back_to(&card, &Found::default(), &ids("")),
-            Some(Change {
+            back_to(&card, &OriginalLayout::default(), &ids("")),
+            Some(LayoutChange {
                 set_mig: Some(false),
-                ..Change::default()
+                ..LayoutChange::default()
             })
         );
     }
@@ -260,14 +264,14 @@ mod tests {
         let change = change(
             &card("1g.10gb@0", DeviceState::HalfMade),
             None,
-            Mode::AsFound,
+            ModeGoal::AsFound,
             &ids(""),
         );
         assert_eq!(
             change,
-            Some(Change {
+            Some(LayoutChange {
                 create: slices("1g.10gb@0"),
-                ..Change::default()
+                ..LayoutChange::default()
             })
         );
     }
