@@ -13,7 +13,7 @@ use super::subject::Subject;
 use crate::cluster::offers::{Offers, SAME_SIZE};
 use crate::cluster::pods;
 use crate::frameworks::Framework;
-use crate::frameworks::alphafold3::{self, Command, Input};
+use crate::frameworks::alphafold3::{self, Command, InputPath};
 use crate::sizing::{CONTEXT_RESERVE, Run};
 use crate::units::Mib;
 
@@ -33,8 +33,8 @@ pub fn count_tokens(
     let mut largest = None;
     for input in command.inputs().unwrap_or_default() {
         let is_input = |path: &Path| match &input {
-            Input::File(file) => path == absolute(file),
-            Input::Folder(folder) => {
+            InputPath::File(file) => path == absolute(file),
+            InputPath::Folder(folder) => {
                 path.parent() == Some(&absolute(folder))
                     && path
                         .extension()

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::ResourceExt;
+use strum::VariantNames;
 
 use crate::api::names::{self, Mode};
 use crate::cluster::pods;
@@ -132,10 +133,7 @@ pub fn inputs(pod: &Pod, container: &str) -> Result<Inputs, BadInput> {
             .filter(|own| all.contains_key(own))
             .unwrap_or(name.to_owned())
     };
-    let frameworks = format!(
-        "one of {}",
-        Framework::names().collect::<Vec<_>>().join(", ")
-    );
+    let frameworks = format!("one of {}", Framework::VARIANTS.join(", "));
     Ok(Inputs {
         workload: read(place, all, &key(names::WORKLOAD), "a name", |text| {
             (!text.is_empty()).then(|| text.to_owned())
@@ -158,13 +156,9 @@ pub fn inputs(pod: &Pod, container: &str) -> Result<Inputs, BadInput> {
             "a whole number from 1 to 7",
             |text| text.parse().ok().filter(|slices| (1..=7).contains(slices)),
         )?,
-        framework: read(
-            place,
-            all,
-            &key(names::FRAMEWORK),
-            &frameworks,
-            Framework::from_name,
-        )?,
+        framework: read(place, all, &key(names::FRAMEWORK), &frameworks, |text| {
+            text.parse().ok()
+        })?,
         probe: read(place, all, &key(names::PROBE), "true or false", |text| {
             text.parse().ok()
         })?,

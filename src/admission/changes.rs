@@ -12,7 +12,7 @@ use crate::api::admitted::{Admitted, Rewrite};
 use crate::api::names::{self, Mode, NVIDIA_VISIBLE_DEVICES};
 use crate::cluster::offers::Offers;
 use crate::device::Resource;
-use crate::frameworks::{self, Framework, Settings};
+use crate::frameworks::{self, EnvSettings, Framework};
 use crate::text::one_line;
 
 #[derive(Debug)]
@@ -43,7 +43,7 @@ pub fn settle(
     let grant = choice.grant.within(mode);
     let Environment {
         settings:
-            Settings {
+            EnvSettings {
                 set,
                 mut prefixes,
                 warnings,

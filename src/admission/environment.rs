@@ -10,13 +10,15 @@ use crate::api::names::{
 };
 use crate::cluster::offers::{Offers, Pick, SAME_SIZE};
 use crate::cluster::pods;
-use crate::frameworks::{self, COMPILATION_CACHE, Device, Framework, Program, Settings, Situation};
+use crate::frameworks::{
+    self, AssignedDevice, COMPILATION_CACHE, EnvSettings, Framework, LaunchContext, Program,
+};
 use crate::sizing::{self, Evidence};
 use crate::units::Mib;
 
 #[derive(Default)]
 pub struct Environment {
-    pub settings: Settings,
+    pub settings: EnvSettings,
     pub cache: Option<CacheMount>,
     pub setup: Setup,
 }
@@ -51,7 +53,7 @@ pub fn environment(
         &history.limits.query(subject.inputs.size, 1.0, false),
     );
     let is_probed = matches!(path, PythonPath::Extend(_) | PythonPath::Replace);
-    let situation = Situation {
+    let situation = LaunchContext {
         program,
         learned: &history.learned,
         size: subject.inputs.size,
@@ -109,7 +111,7 @@ fn device(
     offers: &Offers,
     is_probed: bool,
     floor: Option<Mib>,
-) -> Option<Device> {
+) -> Option<AssignedDevice> {
     let pick = match grant {
         Grant::AsNamed(memory) => Pick {
             resource: subject.asked.clone(),
@@ -128,7 +130,7 @@ fn device(
         }
         _ => learned.jax_pool.is_some() && learned.probe_reports && is_probed,
     };
-    Some(Device {
+    Some(AssignedDevice {
         memory: pick.memory,
         is_slice,
         is_capability_7: offers.may_be_capability_7(&pick),

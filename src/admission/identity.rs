@@ -13,7 +13,7 @@ use super::program::{self, is_managed, mounted_config_maps};
 use crate::api::names::{is_object_name, short_hash};
 use crate::cluster::history::Origin;
 use crate::cluster::pods;
-use crate::frameworks::Program;
+use crate::frameworks::{Argv, Program};
 
 /// These differ from run to run and do not change the work.
 const NOISY_VARIABLES: [&str; 8] = [
@@ -94,8 +94,8 @@ fn argo_template(pod: &Pod) -> Option<Value> {
 /// What is run, without what it is run on.
 fn scripts(pod: &Pod, program: &Program) -> String {
     let files = program
-        .command
-        .split_whitespace()
+        .argv
+        .joined_words()
         .filter(|word| word.ends_with(".py") || word.ends_with(".sh"));
     let inline = argo_template(pod)
         .and_then(|template| Some(template["script"]["source"].as_str()?.to_owned()));
@@ -114,8 +114,8 @@ pub fn origin(container: &Container, program: &Program) -> Origin {
         .filter_map(|source| source.secret_ref.as_ref())
         .collect();
     let first = program
-        .command
-        .split_whitespace()
+        .argv
+        .joined_words()
         .next()
         .and_then(|word| word.rsplit('/').next());
     let is_direct = secrets.is_empty()
@@ -123,7 +123,7 @@ pub fn origin(container: &Container, program: &Program) -> Origin {
     let launch = if is_direct {
         String::new()
     } else {
-        short_hash(&json!([quiet_words(&program.command), secrets]).to_string())
+        short_hash(&json!([quiet_words(&program.argv), secrets]).to_string())
     };
     Origin {
         image: short_hash(&program.image),
@@ -139,7 +139,7 @@ pub fn command_uses_hidden_value(program: &Program) -> bool {
         .iter()
         .filter(|(name, value)| *value == Program::HIDDEN && changes_the_work(name, value));
     // A run's own name may well hold the date.
-    let command = quiet_words(&program.command).join(" ");
+    let command = quiet_words(&program.argv).join(" ");
     let mut names = hidden
         .map(|(name, _)| name.as_str())
         .chain(["HOSTNAME", "hostname", "date"]);
@@ -185,7 +185,7 @@ fn fingerprint(
         .iter()
         .map(contents)
         .collect();
-    let command = quiet_words(&program.command);
+    let command = quiet_words(&program.argv);
     json!([
         program.image,
         command,
@@ -261,11 +261,12 @@ fn data_sources(
     let fetches = inits.map(|init| {
         let Program {
             image,
-            command,
+            argv,
             mut env,
+            ..
         } = program::program(pod, init, config_maps);
         env.retain(|name, value| changes_the_work(name, value));
-        json!([image, quiet_words(&command), env]).to_string()
+        json!([image, quiet_words(&argv), env]).to_string()
     });
     volumes.chain(fetches).collect()
 }
@@ -279,8 +280,9 @@ fn changes_the_work(variable: &str, value: &str) -> bool {
     !(is_managed(variable) || NOISY_VARIABLES.contains(&variable) || is_credential)
 }
 
-fn quiet_words(command: &str) -> Vec<&str> {
-    let (mut words, mut kept) = (command.split_whitespace(), Vec::new());
+fn quiet_words(argv: &Argv) -> Vec<&str> {
+    let mut words = argv.joined_words();
+    let mut kept = Vec::new();
     while let Some(word) = words.next() {
         match word.split_once('=') {
             Some((flag, _)) if NOISY_FLAGS.contains(&flag) => {}

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use super::mounted;
 use crate::api::names::{CUDA_VISIBLE_DEVICES, NVIDIA_VISIBLE_DEVICES, is_object_name};
-use crate::frameworks::{Env, MANAGED_VARIABLES, Program};
+use crate::frameworks::{Argv, Env, MANAGED_VARIABLES, Program};
 
 /// Every pod mounts this one, and it says nothing of the work.
 const CLUSTER_CA: &str = "kube-root-ca.crt";
@@ -84,19 +84,16 @@ pub fn program(
                 .to_owned(),
         );
     }
-    Program {
-        image: container.image.clone().unwrap_or_default(),
-        command: command_line(container),
+    Program::new(
+        container.image.clone().unwrap_or_default(),
+        argv(container),
         env,
-    }
+    )
 }
 
-fn command_line(container: &Container) -> String {
-    let words = [&container.command, &container.args]
-        .into_iter()
-        .flatten()
-        .flatten();
-    words.map(String::as_str).collect::<Vec<_>>().join(" ")
+fn argv(container: &Container) -> Argv {
+    let words = container.command.iter().chain(&container.args).flatten();
+    Argv(words.cloned().collect())
 }
 
 fn value<'a>(

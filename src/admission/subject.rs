@@ -11,7 +11,7 @@ use super::treatment::{Treatment, is_server, treatment};
 use crate::cluster::history::{History, Origin};
 use crate::device::Resource;
 use crate::frameworks::alphafold3::Command;
-use crate::frameworks::{self, Framework, Program, Sighting};
+use crate::frameworks::{self, DetectedFramework, Framework, Program};
 
 /// One GPU container, as it was before any earlier admission.
 pub struct Subject<'a> {
@@ -43,7 +43,7 @@ pub fn subject<'a>(
     let recognise = |seen| told.or_else(|| frameworks::recognise(&program, seen));
 
     // The history is found by the workload's name, so only what the spec shows can go into that.
-    let command = (recognise(Sighting::default()) == Some(Framework::Alphafold3))
+    let command = (recognise(DetectedFramework::default()) == Some(Framework::Alphafold3))
         .then(|| Command::of(&program));
     if let Some(command) = command.as_ref().filter(|_| inputs.size.is_none()) {
         let counted = alphafold3::count_tokens(pod, container, command, &facts.config_maps);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::admitted::Setup;
 use super::device_label::DeviceLabels;
-use crate::frameworks::{Framework, Sighting};
+use crate::frameworks::{DetectedFramework, Framework};
 use crate::sizing::{Query, Run};
 use crate::units::Mib;
 
@@ -137,7 +137,7 @@ pub struct RunRecord {
     #[serde(flatten)]
     pub run: Run,
     #[serde(flatten)]
-    pub seen: Sighting,
+    pub seen: DetectedFramework,
     #[serde(skip_serializing_if = "Setup::is_empty")]
     pub setup: Setup,
     /// The image's, which the probe must extend.

@@ -9,7 +9,7 @@ use ruzstd::decoding::StreamingDecoder;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::frameworks::alphafold3::{self, DEFAULT_BUCKETS, Job};
+use crate::frameworks::alphafold3::{self, DEFAULT_BUCKETS, FoldJob};
 use crate::text::one_line;
 
 #[derive(clap::Args)]
@@ -99,7 +99,7 @@ fn count(file: &Path, buckets: &[u64]) -> Result<Vec<Row>> {
     }
     let jobs = alphafold3::read_jobs(json)?;
     ensure!(!jobs.is_empty(), "its list of jobs is empty");
-    let row = |job: Job| {
+    let row = |job: FoldJob| {
         let tokens =
             alphafold3::count_tokens(&job, |path| read_unpacked(&file.with_file_name(path)))?;
         Ok(Row {

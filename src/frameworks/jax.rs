@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Env, Framework, Known, Learned, Program, Settings, Situation};
+use super::{Descriptor, Env, EnvSettings, Framework, LaunchContext, Learned, Program};
 use crate::sizing::CONTEXT_RESERVE;
 use crate::units::Mib;
 
@@ -16,9 +16,8 @@ pub const DEFAULT_POOL_SHARE: f64 = 0.75;
 /// Beyond what the probe found outside the pool.
 const SLACK_OUTSIDE_POOL: Mib = Mib(512);
 
-pub(super) const JAX: Known = Known {
+pub(super) const JAX: Descriptor = Descriptor {
     framework: Framework::Jax,
-    name: "jax",
     words: &["jax", "flax", "maxtext"],
     files: &["/jaxlib/", "/jax_plugins/"],
     out_of_memory: &[
@@ -27,7 +26,7 @@ pub(super) const JAX: Known = Known {
         "ran out of memory trying to instantiate",
     ],
     reserves,
-    adjust: |situation, settings| adjust(situation, FractionName::PythonClient, settings),
+    adjust: |context, settings| adjust(context, FractionName::PythonClient, settings),
 };
 
 /// With both names set and not empty, JAX logs an error and runs on the CPU.
@@ -71,7 +70,7 @@ fn fraction_in<'a>(value: impl Fn(&str) -> Option<&'a str>) -> Option<f64> {
     parse_fraction(value(FractionName::find(&value)?.variable())?)
 }
 
-pub fn given_fraction(settings: &Settings) -> Option<f64> {
+pub fn given_fraction(settings: &EnvSettings) -> Option<f64> {
     fraction_in(|name| settings.value(name))
 }
 
@@ -79,13 +78,17 @@ pub(super) fn is_configured(program: &Program) -> bool {
     program.value(PREALLOCATE).is_some() || FractionName::find(|name| program.value(name)).is_some()
 }
 
-pub(super) fn adjust(situation: Situation, default_name: FractionName, settings: &mut Settings) {
-    let Situation {
+pub(super) fn adjust(
+    context: LaunchContext,
+    default_name: FractionName,
+    settings: &mut EnvSettings,
+) {
+    let LaunchContext {
         program,
         learned,
         device,
         ..
-    } = situation;
+    } = context;
     settings.set(
         PREALLOCATE,
         device
@@ -111,19 +114,19 @@ pub(super) fn adjust(situation: Situation, default_name: FractionName, settings:
         .jax_pool
         .map(|probed| probed.outside_pool.plus(SLACK_OUTSIDE_POOL));
     let share = device.share_without(outside.unwrap_or_default().max(CONTEXT_RESERVE));
-    set_fraction(situation, default_name, &share, settings);
+    set_fraction(context, default_name, &share, settings);
 }
 
 /// Sets one name and blanks the other, which the image may hold.
 pub(super) fn set_fraction(
-    situation: Situation,
+    context: LaunchContext,
     default_name: FractionName,
     value: &str,
-    settings: &mut Settings,
+    settings: &mut EnvSettings,
 ) {
-    let Situation {
+    let LaunchContext {
         program, learned, ..
-    } = situation;
+    } = context;
     let used = FractionName::find(|name| program.assigned(name))
         .or(learned
             .seen
@@ -152,8 +155,11 @@ pub(super) fn pool_share(program: &Program, learned: &Learned) -> Option<f64> {
 
 pub(super) fn is_unified<'a>(value: impl Fn(&str) -> Option<&'a str>) -> bool {
     let off = |text: &str| ["", "0", "false"].contains(&text.to_ascii_lowercase().as_str());
-    let above_one =
-        |name: FractionName| value(name.variable()).and_then(parse_fraction) > Some(1.0);
+    let above_one = |name: FractionName| {
+        value(name.variable())
+            .and_then(parse_fraction)
+            .is_some_and(|fraction| fraction > 1.0)
+    };
     value(UNIFIED_MEMORY).is_some_and(|text| !off(text))
         || FractionName::BOTH.into_iter().any(above_one)
 }
@@ -183,7 +189,7 @@ pub fn says_no_gpu(text: &str) -> bool {
 mod tests {
     use super::FractionName::{Client, PythonClient};
     use super::*;
-    use crate::frameworks::{Sighting, settings};
+    use crate::frameworks::{DetectedFramework, settings};
     use crate::sizing::Probed;
 
     const OLD: &str = PythonClient.variable();
@@ -193,15 +199,15 @@ mod tests {
         program: &Program,
         learned: &Learned,
     ) -> [Option<String>; 2] {
-        let settings = settings(Some(framework), Situation::on(9728, program, learned));
+        let settings = settings(Some(framework), LaunchContext::on(9728, program, learned));
         FractionName::BOTH.map(|name| settings.value(name.variable()).map(String::from))
     }
 
     fn saw(name: FractionName, own_fraction: Option<f64>) -> Learned {
         Learned {
-            seen: Sighting {
+            seen: DetectedFramework {
                 fraction_name: Some(name),
-                ..Sighting::default()
+                ..DetectedFramework::default()
             },
             own_fraction,
             ..Learned::default()
@@ -231,7 +237,7 @@ mod tests {
             ),
             (
                 Framework::Jax,
-                "sh -c XLA_PYTHON_CLIENT_MEM_FRACTION=0.9 x",
+                "XLA_PYTHON_CLIENT_MEM_FRACTION=0.9 x",
                 &[(Client.variable(), "0.5")],
                 Learned::default(),
                 old,
@@ -283,9 +289,9 @@ mod tests {
 
     #[test]
     fn preallocation_and_unified_memory_are_reservations() {
-        let jax = Sighting {
+        let jax = DetectedFramework {
             framework: Some(Framework::Jax),
-            ..Sighting::default()
+            ..DetectedFramework::default()
         };
         let reserves = |env| jax.reserves(&Program::of("", env).env);
         assert!(reserves(&[(PREALLOCATE, "FALSE")]));

@@ -3,6 +3,8 @@
 
 mod allocation;
 pub mod alphafold3;
+mod argv;
+mod detected;
 mod jax;
 pub mod openpi;
 mod paddle;
@@ -11,14 +13,16 @@ mod pytorch;
 mod settings;
 mod sglang;
 mod shell;
-mod sighting;
+
 mod tensorflow;
+mod variables;
 mod vllm;
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 pub use allocation::failed_allocation;
+pub use argv::{Argv, SimpleCommand};
+pub use detected::{DetectedFramework, OBSERVED_VARIABLES};
 pub use jax::{
     COMPILATION_CACHE, DEFAULT_POOL_SHARE as JAX_DEFAULT_POOL_SHARE, FractionName, given_fraction,
     says_no_gpu,
@@ -27,11 +31,24 @@ pub use program::Program;
 pub use pytorch::hides_the_cause;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use settings::{Device, Learned, Settings, Situation};
-pub use sighting::{OBSERVED_VARIABLES, Sighting};
+pub use settings::{AssignedDevice, EnvSettings, LaunchContext, Learned};
+use strum::{Display, EnumString, VariantNames};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    VariantNames,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Framework {
     Jax,
     Alphafold3,
@@ -44,9 +61,10 @@ pub enum Framework {
     None,
 }
 
-struct Known {
+/// All that is particular to one framework.
+struct Descriptor {
     framework: Framework,
-    name: &'static str,
+
     /// Whole words of the command, or of the image's name.
     words: &'static [&'static str],
     /// Parts of the paths of files that its process maps.
@@ -54,12 +72,12 @@ struct Known {
     out_of_memory: &'static [&'static str],
     /// Whether a process with this environment takes memory before it needs it.
     reserves: fn(&Env) -> bool,
-    adjust: fn(Situation, &mut Settings),
+    adjust: fn(LaunchContext, &mut EnvSettings),
 }
 
 /// A program comes before the framework that it is built on. JAX comes before the other frameworks, which
 /// its programs often load only to read data.
-const KNOWN: [&Known; 8] = [
+const DESCRIPTORS: [&Descriptor; 8] = [
     &alphafold3::ALPHAFOLD3,
     &openpi::OPENPI,
     &sglang::SGLANG,
@@ -91,19 +109,10 @@ pub const GROWTH: [(&str, &str); 2] = [
 pub type Env = BTreeMap<String, String>;
 
 impl Framework {
-    fn known(self) -> Option<&'static Known> {
-        KNOWN.into_iter().find(|known| known.framework == self)
-    }
-
-    pub fn names() -> impl Iterator<Item = &'static str> {
-        KNOWN.iter().map(|known| known.name).chain(["none"])
-    }
-
-    pub fn from_name(name: &str) -> Option<Self> {
-        let known = KNOWN.iter().find(|known| known.name == name);
-        known
-            .map(|known| known.framework)
-            .or((name == "none").then_some(Self::None))
+    fn descriptor(self) -> Option<&'static Descriptor> {
+        DESCRIPTORS
+            .into_iter()
+            .find(|descriptor| descriptor.framework == self)
     }
 
     pub fn is_jax(self) -> bool {
@@ -116,19 +125,24 @@ impl Framework {
     }
 }
 
-impl fmt::Display for Framework {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.known().map_or("none", |known| known.name))
-    }
-}
-
 /// What an earlier run loaded outranks a name, unless the name says which program of that framework it is.
-pub fn recognise(program: &Program, seen: Sighting) -> Option<Framework> {
+pub fn recognise(program: &Program, seen: DetectedFramework) -> Option<Framework> {
     let named_in = |text: &str| {
-        let named = |known: &&&Known| known.words.iter().any(|word| program::has_word(text, word));
-        KNOWN.iter().find(named).map(|known| known.framework)
+        let named = |descriptor: &&&Descriptor| {
+            descriptor
+                .words
+                .iter()
+                .any(|word| program::has_word(text, word))
+        };
+        DESCRIPTORS
+            .iter()
+            .find(named)
+            .map(|descriptor| descriptor.framework)
     };
-    let named = match (named_in(&program.command), named_in(program.repository())) {
+    let named = match (
+        named_in(&program.argv.joined()),
+        named_in(program.repository()),
+    ) {
         _ if alphafold3::is_version_2(program) => Some(Framework::Jax),
         (Some(Framework::Jax), Some(image)) if image.is_jax() => Some(image),
         (command, image) => command.or(image),
@@ -161,19 +175,22 @@ pub fn pool_share(framework: Option<Framework>, program: &Program, learned: &Lea
 }
 
 /// Variables that let the need be measured and, where the device is given, let the allocator use all of it.
-pub fn settings(framework: Option<Framework>, situation: Situation) -> Settings {
-    let mut settings = Settings::default();
+pub fn settings(framework: Option<Framework>, context: LaunchContext) -> EnvSettings {
+    let mut settings = EnvSettings::default();
     match framework {
-        Some(framework) => framework
-            .known()
-            .into_iter()
-            .for_each(|known| (known.adjust)(situation, &mut settings)),
+        Some(framework) => {
+            if let Some(descriptor) = framework.descriptor() {
+                (descriptor.adjust)(context, &mut settings);
+            }
+        }
         // No fraction is safe here: the image may hold the other name, and JAX would then run on the CPU.
-        None => GROWTH
-            .into_iter()
-            .for_each(|(name, value)| settings.set(name, value)),
+        None => {
+            for (name, value) in GROWTH {
+                settings.set(name, value);
+            }
+        }
     }
-    if wants_unified_memory(situation.program, situation.learned) {
+    if wants_unified_memory(context.program, context.learned) {
         settings
             .set
             .retain(|(name, _)| !MANAGED_VARIABLES.contains(name));
@@ -183,9 +200,9 @@ pub fn settings(framework: Option<Framework>, situation: Situation) -> Settings 
 
 /// Whether a failed container's last words say that the GPU's memory ran out.
 pub fn says_out_of_memory(text: &str) -> bool {
-    KNOWN
+    DESCRIPTORS
         .iter()
-        .flat_map(|known| known.out_of_memory)
+        .flat_map(|descriptor| descriptor.out_of_memory)
         .any(|part| text.contains(part))
 }
 
@@ -194,17 +211,17 @@ mod tests {
     use super::*;
 
     fn program(image: &str, command: &str) -> Program {
-        Program {
-            image: image.into(),
-            command: command.into(),
-            ..Program::default()
-        }
+        Program::new(
+            image.into(),
+            Argv(command.split_whitespace().map(String::from).collect()),
+            Env::new(),
+        )
     }
 
-    fn seen(framework: Framework) -> Sighting {
-        Sighting {
+    fn seen(framework: Framework) -> DetectedFramework {
+        DetectedFramework {
             framework: Some(framework),
-            ..Sighting::default()
+            ..DetectedFramework::default()
         }
     }
 
@@ -252,7 +269,7 @@ mod tests {
             ("jax.example.org/lab/tool:1", "", None),
         ] {
             assert_eq!(
-                recognise(&program(image, command), Sighting::default()),
+                recognise(&program(image, command), DetectedFramework::default()),
                 expected,
                 "{image}"
             );
@@ -279,7 +296,7 @@ mod tests {
     fn an_unknown_framework_gets_no_fraction() {
         let set = settings(
             None,
-            Situation::on(9728, &Program::default(), &Learned::default()),
+            LaunchContext::on(9728, &Program::default(), &Learned::default()),
         )
         .set;
         assert!(
@@ -300,8 +317,8 @@ mod tests {
 
     #[test]
     fn every_name_reads_back() {
-        for name in Framework::names() {
-            let framework = Framework::from_name(name).unwrap();
+        for &name in Framework::VARIANTS {
+            let framework: Framework = name.parse().unwrap();
             assert_eq!(framework.to_string(), name);
             assert_eq!(serde_json::to_value(framework).unwrap(), name);
         }

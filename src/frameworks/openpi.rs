@@ -1,11 +1,10 @@
 //! OpenPI, a JAX program. It takes every card that it sees, and shards its model over `fsdp_devices` of them.
 
 use super::jax::{self, FractionName};
-use super::{Framework, Known, Program, Settings, Situation};
+use super::{Descriptor, EnvSettings, Framework, LaunchContext, Program};
 
-pub(super) const OPENPI: Known = Known {
+pub(super) const OPENPI: Descriptor = Descriptor {
     framework: Framework::Openpi,
-    name: "openpi",
     words: &[
         "openpi",
         "serve_policy.py",
@@ -42,9 +41,9 @@ pub fn published_need(program: &Program) -> Option<&'static str> {
     }
 }
 
-fn adjust(situation: Situation, settings: &mut Settings) {
-    jax::adjust(situation, FractionName::PythonClient, settings);
-    let (shards, gpus) = (fsdp_devices(situation.program), situation.gpus);
+fn adjust(context: LaunchContext, settings: &mut EnvSettings) {
+    jax::adjust(context, FractionName::PythonClient, settings);
+    let (shards, gpus) = (fsdp_devices(context.program), context.gpus);
     if gpus < shards {
         settings.warn(format!(
             "fsdp_devices is {shards}, but it asks for only {gpus}: ask for {shards} GPUs"
@@ -68,14 +67,12 @@ mod tests {
             Learned::default(),
         );
         let warnings = |gpus| {
-            let situation = Situation {
+            let context = LaunchContext {
                 gpus,
                 device: None,
-                ..Situation::on(0, &program, &learned)
+                ..LaunchContext::on(0, &program, &learned)
             };
-            settings(Some(Framework::Openpi), situation)
-                .warnings
-                .join("")
+            settings(Some(Framework::Openpi), context).warnings.join("")
         };
         assert!(warnings(1).contains("ask for 2 GPUs"));
         assert!(warnings(3).contains("a multiple"));

@@ -1,6 +1,6 @@
 //! PaddlePaddle grows on demand unless it is told otherwise. Its fraction sizes a chunk, and is no cap.
 
-use super::{Env, Framework, Known, Program, Settings, Situation};
+use super::{Descriptor, Env, EnvSettings, Framework, LaunchContext, Program};
 use crate::sizing::CONTEXT_RESERVE;
 
 pub(super) const STRATEGY: &str = "FLAGS_allocator_strategy";
@@ -12,9 +12,8 @@ const NO_SUCH_FLAG: &str = "FLAGS_eager_deletion_threshold";
 const GROWS: &str = "auto_growth";
 const PREALLOCATING: [&str; 2] = ["naive_best_fit", "thread_local"];
 
-pub(super) const PADDLE: Known = Known {
+pub(super) const PADDLE: Descriptor = Descriptor {
     framework: Framework::Paddle,
-    name: "paddle",
     words: &[
         "paddle",
         "paddlepaddle",
@@ -47,16 +46,16 @@ fn reserves(env: &Env) -> bool {
 }
 
 fn adjust(
-    Situation {
+    LaunchContext {
         program, device, ..
-    }: Situation,
-    settings: &mut Settings,
+    }: LaunchContext,
+    settings: &mut EnvSettings,
 ) {
     let strategy = program.value(STRATEGY).unwrap_or(GROWS);
     if PREALLOCATING.contains(&strategy) {
-        device
-            .into_iter()
-            .for_each(|device| settings.set(FRACTION, device.pool_share()));
+        if let Some(device) = device {
+            settings.set(FRACTION, device.pool_share());
+        }
     } else if strategy != Program::HIDDEN {
         settings.set(STRATEGY, GROWS);
         if strategy != GROWS {
@@ -98,10 +97,10 @@ mod tests {
     use super::*;
     use crate::frameworks::{Learned, says_out_of_memory, settings};
 
-    fn with(env: &[(&str, &str)]) -> Settings {
+    fn with(env: &[(&str, &str)]) -> EnvSettings {
         settings(
             Some(Framework::Paddle),
-            Situation::on(9728, &Program::of("", env), &Learned::default()),
+            LaunchContext::on(9728, &Program::of("", env), &Learned::default()),
         )
     }
 

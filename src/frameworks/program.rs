@@ -1,18 +1,37 @@
 //! What a container's spec tells of the program in it.
 
-use super::{Env, shell};
+use super::{Argv, Env, SimpleCommand};
 
 #[derive(Clone, Debug, Default)]
 pub struct Program {
     pub image: String,
-    /// The command and its arguments, joined by spaces, so that shell strings and wrappers read alike.
-    pub command: String,
+    pub argv: Argv,
     /// A value that cannot be seen, such as a Secret's, is [`Program::HIDDEN`].
     pub env: Env,
+    commands: Vec<SimpleCommand>,
 }
 
 impl Program {
     pub const HIDDEN: &str = "<hidden>";
+
+    pub fn new(image: String, argv: Argv, env: Env) -> Self {
+        Self {
+            commands: argv.simple_commands(&env),
+            image,
+            argv,
+            env,
+        }
+    }
+
+    /// A shell that runs this script.
+    #[cfg(test)]
+    pub fn of(script: &str, env: &[(&str, &str)]) -> Self {
+        let argv = Argv(["sh", "-c", "--", script].map(String::from).into());
+        let env = env
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.to_string()));
+        Self::new(String::new(), argv, env.collect())
+    }
 
     /// The image's name without registry, tag or digest.
     pub fn repository(&self) -> &str {
@@ -23,19 +42,15 @@ impl Program {
         path.split([':', '@']).next().unwrap_or(path)
     }
 
+    /// In the order in which they are written.
+    pub fn commands(&self) -> &[SimpleCommand] {
+        &self.commands
+    }
+
     /// The last value that the command itself gives a variable, as in `NAME=value python train.py`.
     pub fn assigned(&self, name: &str) -> Option<&str> {
-        let words = self
-            .command
-            .split(|c: char| c.is_whitespace() || ";&|()".contains(c));
-        let mut values = words.filter_map(|word| {
-            word.trim_start_matches(['"', '\''])
-                .strip_prefix(name)?
-                .strip_prefix('=')
-        });
-        values
-            .next_back()
-            .map(|value| value.trim_matches(['"', '\'']))
+        let mut last_first = self.commands.iter().rev();
+        last_first.find_map(|command| command.assigned(name))
     }
 
     /// The value that the program will see, as far as the spec shows.
@@ -50,47 +65,25 @@ impl Program {
     }
 
     pub fn flag_where(&self, is_it: impl Fn(&str) -> bool) -> Option<String> {
-        self.commands()
-            .iter()
-            .rev()
-            .find_map(|words| shell::flag(words, &is_it))
-            .map(String::from)
+        let mut last_first = self.commands.iter().rev();
+        last_first.find_map(|command| Some(command.flag(&is_it)?.to_owned()))
     }
 
+    /// Without a bare shell, which only waits for its input.
     pub fn program_names(&self) -> Vec<String> {
-        self.commands()
+        let commands = self
+            .commands
             .iter()
-            .filter_map(|words| shell::program_name(words))
+            .filter(|command| !command.is_bare_shell());
+        commands
+            .filter_map(SimpleCommand::program_name)
             .map(String::from)
             .collect()
     }
 
-    /// The words of each command in turn, with the variables that the spec shows filled in.
-    pub fn commands(&self) -> Vec<Vec<String>> {
-        let known = |name: &str| {
-            self.env
-                .get(name)
-                .map(String::as_str)
-                .filter(|value| *value != Self::HIDDEN)
-        };
-        shell::commands(&shell::expand(&self.command, known))
-    }
-
-    #[cfg(test)]
-    pub fn of(command: &str, env: &[(&str, &str)]) -> Self {
-        let env = env
-            .iter()
-            .map(|(name, value)| (name.to_string(), value.to_string()))
-            .collect();
-        Self {
-            command: command.into(),
-            env,
-            ..Self::default()
-        }
-    }
-
+    /// Anywhere in its arguments, also in a path or a quotation.
     pub fn mentions(&self, word: &str) -> bool {
-        has_word(&self.command, word)
+        has_word(&self.argv.joined(), word)
     }
 }
 
@@ -107,21 +100,17 @@ mod tests {
 
     #[test]
     fn assignments_are_found_inside_shell_strings() {
-        for (command, expected) in [
-            ("bash -c A=0.9 python x", Some("0.9")),
-            ("sh -c cd /w;export A=\"0.5\"&&python x", Some("0.5")),
+        for (script, expected) in [
+            ("A=0.9 python x", Some("0.9")),
+            ("cd /w;export A=\"0.5\"&&python x", Some("0.5")),
             ("A=1 x\nA='2' y", Some("2")),
+            ("(A='a b' x)", Some("a b")),
+            ("A=$B x", Some("0.7")),
             ("env XA=1 AB=2 python --A=3", None),
+            ("echo 'set A=1 first' # A=2", None),
         ] {
-            assert_eq!(
-                Program {
-                    command: command.into(),
-                    ..Program::default()
-                }
-                .assigned("A"),
-                expected,
-                "{command}"
-            );
+            let program = Program::of(script, &[("B", "0.7")]);
+            assert_eq!(program.assigned("A"), expected, "{script}");
         }
     }
 }

@@ -1,10 +1,9 @@
 //! PyTorch grows on demand. Nothing is set: an option that an older version lacks would stop it.
 
-use super::{Framework, Known, Program, Settings, Situation};
+use super::{Descriptor, EnvSettings, Framework, LaunchContext, Program};
 
-pub(super) const PYTORCH: Known = Known {
+pub(super) const PYTORCH: Descriptor = Descriptor {
     framework: Framework::Pytorch,
-    name: "pytorch",
     words: &["pytorch", "torch", "torchrun"],
     files: &["/libtorch_cuda.so"],
     out_of_memory: &[
@@ -45,10 +44,10 @@ pub(super) fn pool_share(program: &Program) -> Option<f64> {
 }
 
 fn adjust(
-    Situation {
+    LaunchContext {
         program, device, ..
-    }: Situation,
-    settings: &mut Settings,
+    }: LaunchContext,
+    settings: &mut EnvSettings,
 ) {
     if device.is_some_and(|device| device.is_slice)
         && option(program, "expandable_segments") == Some("True")
@@ -68,7 +67,7 @@ mod tests {
         let program = Program::of("", &[("PYTORCH_ALLOC_CONF", options)]);
         let settings = settings(
             Some(Framework::Pytorch),
-            Situation::on(9728, &program, &Learned::default()),
+            LaunchContext::on(9728, &program, &Learned::default()),
         );
         assert_eq!(
             (

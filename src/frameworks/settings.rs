@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{Program, Sighting};
+use super::{DetectedFramework, Program};
 use crate::sizing::{CONTEXT_RESERVE, Probed};
 use crate::units::Mib;
 
 /// What earlier runs showed of a program, apart from its need.
 #[derive(Clone, Debug, Default)]
 pub struct Learned {
-    pub seen: Sighting,
+    pub seen: DetectedFramework,
     /// A JAX fraction that was in force though migfit had not set it, so a script may be setting it.
     pub own_fraction: Option<f64>,
     /// It had unified memory, though migfit had not turned that on.
@@ -25,7 +25,7 @@ pub struct Learned {
 }
 
 #[derive(Clone, Copy)]
-pub struct Situation<'a> {
+pub struct LaunchContext<'a> {
     pub program: &'a Program,
     pub learned: &'a Learned,
     pub size: Option<f64>,
@@ -34,13 +34,13 @@ pub struct Situation<'a> {
     /// The largest device that it may use.
     pub largest: Option<Mib>,
     /// Absent where migfit leaves the device to the pod.
-    pub device: Option<Device>,
+    pub device: Option<AssignedDevice>,
     /// Whether earlier runs have shown a peak for this size.
     pub is_measured: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Device {
+pub struct AssignedDevice {
     pub memory: Mib,
     pub is_slice: bool,
     /// It may be a V100 or a T4.
@@ -51,7 +51,7 @@ pub struct Device {
     pub spill_for: Option<Mib>,
 }
 
-impl Device {
+impl AssignedDevice {
     /// Two decimals, rounded down.
     pub(super) fn share_without(self, reserve: Mib) -> String {
         format!(
@@ -66,14 +66,14 @@ impl Device {
 }
 
 #[derive(Debug, Default)]
-pub struct Settings {
+pub struct EnvSettings {
     pub set: Vec<(&'static str, String)>,
     /// For each variable in `set` that extends the pod's own value, what stands before that.
     pub prefixes: BTreeMap<String, String>,
     pub warnings: Vec<String>,
 }
 
-impl Settings {
+impl EnvSettings {
     pub fn set(&mut self, name: &'static str, value: impl Into<String>) {
         self.set.retain(|(other, _)| *other != name);
         self.set.push((name, value.into()));
@@ -102,12 +102,12 @@ impl Settings {
 }
 
 #[cfg(test)]
-impl<'a> Situation<'a> {
+impl<'a> LaunchContext<'a> {
     pub fn on(memory_mib: u64, program: &'a Program, learned: &'a Learned) -> Self {
-        let device = Device {
+        let device = AssignedDevice {
             memory: Mib(memory_mib),
             is_slice: true,
-            ..Device::default()
+            ..AssignedDevice::default()
         };
         Self {
             program,

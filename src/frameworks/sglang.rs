@@ -1,25 +1,24 @@
 //! SGLang reserves a share of its device, as vLLM does.
 
-use super::{Framework, Known, vllm};
+use super::{Descriptor, Framework, vllm};
 
-pub(super) const SGLANG: Known = Known {
+pub(super) const SGLANG: Descriptor = Descriptor {
     framework: Framework::Sglang,
-    name: "sglang",
     words: &["sglang"],
     files: &["/sgl_kernel/"],
     out_of_memory: &["Not enough memory. Please try to increase --mem-fraction-static"],
     reserves: |_| true,
-    adjust: |situation, settings| vllm::warn_of_share("--mem-fraction-static", situation, settings),
+    adjust: |context, settings| vllm::warn_of_share("--mem-fraction-static", context, settings),
 };
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::frameworks::{Env, Sighting, says_out_of_memory};
+    use crate::frameworks::{DetectedFramework, Env, says_out_of_memory};
 
     #[test]
     fn it_is_told_from_the_vllm_kernels_that_it_loads() {
-        let seen = Sighting::of(
+        let seen = DetectedFramework::of(
             "/env/vllm/_C.so\n/env/sgl_kernel/common_ops.so",
             &Env::new(),
         );

@@ -1,89 +1,69 @@
-//! Enough of the shell's grammar to find programs and their flags. Quotes are dropped, not obeyed, since a
-//! pod's `sh -c` string reaches here without its own.
+//! Splits a shell script into its simple commands. `shlex` reads the quotes, escapes and comments.
+//!
+//! Keywords, redirections and substitutions stay among the words, for callers to take as doubt.
 
-/// So that many references to a long value cost little.
-const LONGEST_EXPANSION: usize = 1 << 20;
+/// Each ends a command, unless it is quoted. The spaces make it a word of its own for `shlex`.
+const SEPARATORS: [(&str, &str); 3] = [(";", " ; "), ("|", " | "), ("&", " & ")];
+/// How far the end of a quotation or of a continued line is looked for.
+const MOST_LINES_IN_A_COMMAND: usize = 128;
 
-/// Fills in `$NAME`, `${NAME}` and Kubernetes' `$(NAME)`, and leaves what it cannot.
-pub fn expand<'a>(text: &str, value: impl Fn(&str) -> Option<&'a str>) -> String {
-    let reference = |part| {
-        let bracketed = |open, close| str::strip_prefix(part, open)?.split_once(close);
-        let end = part
-            .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-            .unwrap_or(part.len());
-        bracketed('(', ')')
-            .or_else(|| bracketed('{', '}'))
-            .unwrap_or(part.split_at(end))
-    };
-    let mut parts = text.split('$');
-    let mut expanded = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let (name, rest) = reference(part);
-        match value(name).filter(|_| expanded.len() < LONGEST_EXPANSION) {
-            Some(value) => expanded.extend([value, rest]),
-            None => expanded.extend(["$", part]),
-        }
+/// The words of each command.
+///
+/// A script whose quoting cannot be followed, as with a here-document, is read without it. It then
+/// starts with a bare `eval`, since it may run anything.
+pub fn simple_commands(script: &str) -> Vec<Vec<String>> {
+    if !script.contains("<<")
+        && let Some(commands) = split(script)
+    {
+        return commands;
     }
-    expanded
+    [vec![vec!["eval".to_owned()]], ignoring_quotes(script)].concat()
 }
 
-/// The words of each command, without lines of comment. A # further on may be quoted, so it stays.
-pub fn commands(script: &str) -> Vec<Vec<String>> {
-    let script = script
-        .replace("\\\n", " ")
-        .replace(">&", ">")
-        .replace("&>", ">")
-        .replace(['"', '\''], "");
-    let mut commands = Vec::new();
-    for code in script
+/// Only whole lines count as comments here, since a # further on may have been quoted.
+pub fn ignoring_quotes(script: &str) -> Vec<Vec<String>> {
+    let script = script.replace("\\\n", " ").replace(['"', '\'', '\\'], "");
+    let code: Vec<_> = script
         .lines()
         .filter(|line| !line.trim_start().starts_with('#'))
-    {
-        let words = |command: &str| {
-            command
-                .split_whitespace()
-                .map(String::from)
-                .collect::<Vec<_>>()
-        };
-        commands.extend(
-            code.split([';', '|', '&'])
-                .map(words)
-                .filter(|words| !words.is_empty()),
-        );
+        .collect();
+    split(&code.join("\n").replace('#', "\\#")).unwrap_or_default()
+}
+
+fn split(script: &str) -> Option<Vec<Vec<String>>> {
+    // The & of `2>&1` ends nothing.
+    let mut script = script.replace(">&", ">").replace("&>", ">");
+    for (separator, spaced) in SEPARATORS {
+        script = script.replace(separator, spaced);
     }
-    commands
+    let is_separator = |word: &String| SEPARATORS.iter().any(|(separator, _)| word == separator);
+    let lines: Vec<_> = script.lines().collect();
+    let mut rest = &lines[..];
+    let mut commands = Vec::new();
+    while !rest.is_empty() {
+        let (mut words, line_count) = first_complete_line(rest)?;
+        // `shlex` makes an empty word of a backslash that continues a line.
+        words.retain(|word| !word.is_empty());
+        for command in words.split(is_separator).filter(|words| !words.is_empty()) {
+            commands.push(command.iter().map(|word| unspaced(word)).collect());
+        }
+        rest = &rest[line_count..];
+    }
+    Some(commands)
 }
 
-/// The name of the program that a command runs, past `sh -c`, keywords and assignments.
-pub fn program_name(words: &[String]) -> Option<&str> {
-    let leads_in = |word: &&str| {
-        [
-            "sh", "bash", "dash", "env", "exec", "time", "pipefail", "if", "then", "else", "do",
-            "!",
-        ]
-        .contains(word)
-            || word.starts_with('-')
-    };
-    let names = words
-        .iter()
-        .filter(|word| !word.contains('='))
-        .filter_map(|word| word.rsplit('/').next());
-    names.into_iter().find(|name| !leads_in(name))
+/// Its words, and how many lines it takes. `shlex` refuses a text that ends in a quotation or a backslash.
+fn first_complete_line(lines: &[&str]) -> Option<(Vec<String>, usize)> {
+    (1..=lines.len().min(MOST_LINES_IN_A_COMMAND))
+        .find_map(|count| Some((shlex::split(&lines[..count].join("\n"))?, count)))
 }
 
-/// The last value of `FLAG=value` or `FLAG value`.
-pub fn flag(words: &[String], is_it: impl Fn(&str) -> bool) -> Option<&str> {
-    words
-        .iter()
-        .enumerate()
-        .rev()
-        .find_map(|(index, word)| match word.split_once('=') {
-            Some((name, value)) => is_it(name).then_some(value),
-            None => words
-                .get(index + 1)
-                .filter(|_| is_it(word))
-                .map(String::as_str),
-        })
+fn unspaced(word: &str) -> String {
+    let mut word = word.to_owned();
+    for (separator, spaced) in SEPARATORS {
+        word = word.replace(spaced, separator);
+    }
+    word
 }
 
 #[cfg(test)]
@@ -91,23 +71,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn known_variables_are_filled_in() {
-        let value = |name: &str| (name == "A").then_some("1");
-        assert_eq!(
-            expand("$A/${A}x $(A) $AB $(B) $(A $ é$é", value),
-            "1/1x 1 $AB $(B) $(A $ é$é"
-        );
+    fn a_script_falls_into_its_commands() {
+        let script =
+            "cd /w&&A=/b python x \\\n --n='2' 2>&1 | tee log # a; b\n # python y \\\nbash z.sh";
+        let expected: [&[&str]; 4] = [
+            &["cd", "/w"],
+            &["A=/b", "python", "x", "--n=2", "2>1"],
+            &["tee", "log"],
+            &["bash", "z.sh"],
+        ];
+        assert_eq!(simple_commands(script), expected);
     }
 
     #[test]
-    fn a_script_falls_into_its_commands() {
-        let script = "/bin/bash -euo pipefail -c cd /w && A=/b python x \\\n --n='2' 2>&1 | tee log\n # python y\nbash z.sh";
-        let commands = commands(script);
-        let names: Vec<_> = commands
-            .iter()
-            .filter_map(|words| program_name(words))
-            .collect();
-        assert_eq!(names, ["cd", "python", "tee", "z.sh"]);
-        assert_eq!(flag(&commands[1], |name| name == "--n"), Some("2"));
+    fn what_is_quoted_stays_one_word() {
+        let script = "echo 'a;b ; c' \";\" \"it's\n# |&\";ls";
+        let expected: [&[&str]; 2] = [&["echo", "a;b ; c", ";", "it's\n# |&"], &["ls"]];
+        assert_eq!(simple_commands(script), expected);
+    }
+
+    #[test]
+    fn quoting_that_cannot_be_followed_hides_no_command() {
+        for script in ["echo it's\nfit --n 2", "cat <<A\n'\nA\nfit --n 2\necho \\'"] {
+            let commands = simple_commands(script);
+            assert_eq!(commands[0], ["eval"], "{script}");
+            assert!(commands.iter().any(|words| *words == ["fit", "--n", "2"]));
+        }
     }
 }

@@ -1,12 +1,11 @@
 //! TensorFlow takes nearly all memory unless growth is on.
 
-use super::{Framework, Known};
+use super::{Descriptor, Framework};
 
 pub(super) const ALLOW_GROWTH: &str = "TF_FORCE_GPU_ALLOW_GROWTH";
 
-pub(super) const TENSORFLOW: Known = Known {
+pub(super) const TENSORFLOW: Descriptor = Descriptor {
     framework: Framework::Tensorflow,
-    name: "tensorflow",
     words: &["tensorflow"],
     files: &["/libtensorflow_"],
     out_of_memory: &["OOM when allocating tensor"],
@@ -17,7 +16,7 @@ pub(super) const TENSORFLOW: Known = Known {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::frameworks::{Learned, Program, Situation, says_out_of_memory, settings};
+    use crate::frameworks::{LaunchContext, Learned, Program, says_out_of_memory, settings};
 
     #[test]
     fn growth_is_turned_on_in_the_one_spelling_that_counts() {
@@ -28,7 +27,7 @@ mod tests {
         assert!((TENSORFLOW.reserves)(&program.env));
         let set = settings(
             Some(Framework::Tensorflow),
-            Situation::on(9728, &program, &learned),
+            LaunchContext::on(9728, &program, &learned),
         )
         .set;
         assert!(!(TENSORFLOW.reserves)(

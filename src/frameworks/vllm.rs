@@ -1,10 +1,9 @@
 //! vLLM fills a share of its device with a cache, whatever its size, so a peak is a reservation.
 
-use super::{Framework, Known, Settings, Situation};
+use super::{Descriptor, EnvSettings, Framework, LaunchContext};
 
-pub(super) const VLLM: Known = Known {
+pub(super) const VLLM: Descriptor = Descriptor {
     framework: Framework::Vllm,
-    name: "vllm",
     words: &["vllm"],
     files: &["/vllm/"],
     out_of_memory: &[
@@ -12,19 +11,19 @@ pub(super) const VLLM: Known = Known {
         "larger than the available KV cache",
     ],
     reserves: |_| true,
-    adjust: |situation, settings| warn_of_share("--gpu-memory-utilization", situation, settings),
+    adjust: |context, settings| warn_of_share("--gpu-memory-utilization", context, settings),
 };
 
 /// A share that suited a whole card is much less on a slice.
 pub(super) fn warn_of_share(
     flag: &str,
-    Situation {
+    LaunchContext {
         program,
         device,
         largest,
         ..
-    }: Situation,
-    settings: &mut Settings,
+    }: LaunchContext,
+    settings: &mut EnvSettings,
 ) {
     let share = program
         .flag(flag)
@@ -48,10 +47,10 @@ mod tests {
 
     #[test]
     fn nothing_is_set_and_its_own_share_is_spelt_out() {
-        let program = Program::of("sh -c vllm serve m --gpu-memory-utilization 0.45", &[]);
+        let program = Program::of("vllm serve m --gpu-memory-utilization 0.45", &[]);
         let settings = settings(
             Some(Framework::Vllm),
-            Situation::on(40192, &program, &Learned::default()),
+            LaunchContext::on(40192, &program, &Learned::default()),
         );
         assert_eq!(settings.set, []);
         assert!(

@@ -4,7 +4,7 @@ use crate::agent::metering::cgroup::run_id;
 use crate::agent::metering::probe::ProbeReport;
 use crate::agent::metering::process_peaks::ProcessPeaks;
 use crate::frameworks::alphafold3::{Command, count_tokens, read_jobs};
-use crate::frameworks::{self, Learned, Program, Sighting, Situation, openpi};
+use crate::frameworks::{self, DetectedFramework, LaunchContext, Learned, Program, openpi};
 use crate::units::Mib;
 
 pub fn a_cgroup_file_gives_part_of_itself_or_nothing(text: &str) {
@@ -16,8 +16,8 @@ pub fn no_shell_string_gets_both_fractions(command: &str, value_of_a: &str) {
         Program::of(command, &[("A", value_of_a)]),
         Learned::default(),
     );
-    let framework = frameworks::recognise(&program, Sighting::default());
-    let settings = frameworks::settings(framework, Situation::on(9728, &program, &learned));
+    let framework = frameworks::recognise(&program, DetectedFramework::default());
+    let settings = frameworks::settings(framework, LaunchContext::on(9728, &program, &learned));
     let is_fraction = |name: &str, value: &str| name.ends_with("MEM_FRACTION") && !value.is_empty();
     assert!(
         settings

@@ -2,14 +2,14 @@
 
 use super::cgroup::{self, RunId};
 use crate::api::names::{PROBE_FOLDER, PYTHONPATH};
-use crate::frameworks::{Env, OBSERVED_VARIABLES, Sighting};
+use crate::frameworks::{DetectedFramework, Env, OBSERVED_VARIABLES};
 
 const LONGEST_PYTHON_PATH: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
 pub struct Process {
     pub run: Option<RunId>,
-    pub seen: Sighting,
+    pub seen: DetectedFramework,
     pub reserves: bool,
     pub spills: bool,
     /// As its container was started with, less the probe.
@@ -46,7 +46,7 @@ pub fn inspect(pid: u32) -> Process {
     let env: Env = allowed
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .collect();
-    let seen = Sighting::of(&read(pid, "maps"), &env);
+    let seen = DetectedFramework::of(&read(pid, "maps"), &env);
     let run = run_of(pid);
     // A script that changes the path might do otherwise if it found one set, so it must have come through as it was.
     let first = lineage(pid)

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::probe::ProbeReport;
-use crate::frameworks::Sighting;
+use crate::frameworks::DetectedFramework;
 use crate::sizing::{CONTEXT_RESERVE, Probed};
 use crate::units::Mib;
 
@@ -26,7 +26,7 @@ struct ProcessPeak {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct AllocatorStats {
     pub probed: Probed,
-    pub seen: Sighting,
+    pub seen: DetectedFramework,
 }
 
 impl ProcessPeaks {
@@ -81,9 +81,9 @@ fn allocator_stats(report: &ProbeReport, sampled: Mib) -> AllocatorStats {
         .clamp(live, sampled);
     AllocatorStats {
         probed: Probed::new(live, pool, sampled),
-        seen: Sighting {
+        seen: DetectedFramework {
             pool_of: Some(report.framework),
-            ..Sighting::of("", &report.env)
+            ..DetectedFramework::of("", &report.env)
         },
     }
 }

@@ -12,7 +12,7 @@ use crate::agent::devices::DeviceId;
 use crate::agent::lock;
 use crate::api::gpu_node::device_label;
 use crate::cluster::watch::Trigger;
-use crate::frameworks::{Framework, Sighting};
+use crate::frameworks::{DetectedFramework, Framework};
 use crate::nvml::{self, DeviceState, Meter, NvmlCard};
 use crate::units::Mib;
 
@@ -28,7 +28,7 @@ const LONGEST_GAP: Duration = Duration::from_secs(3);
 pub struct Observation {
     /// By device label.
     pub devices: BTreeMap<String, Reading>,
-    pub seen: Sighting,
+    pub seen: DetectedFramework,
     pub reserved: bool,
     pub unified: bool,
     pub partly_watched: bool,

@@ -12,7 +12,7 @@ use super::process::{self, Process};
 use super::sampler::{Observation, Reading, SAMPLE_EVERY};
 use crate::agent::{blocking, lock};
 use crate::api::gpu_node::device_label;
-use crate::frameworks::Sighting;
+use crate::frameworks::DetectedFramework;
 use crate::nvml::{DeviceState, Driver, Meter};
 use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
@@ -24,7 +24,7 @@ const NOISE: Mib = Mib(64);
 
 pub struct Measurement {
     pub run: Run,
-    pub seen: Sighting,
+    pub seen: DetectedFramework,
     pub devices: Vec<String>,
     /// The driver did not list the command's processes, so the rise in its device's memory was taken.
     pub is_by_difference: bool,

@@ -8,11 +8,10 @@ use crate::admission;
 use crate::api::names::{self, is_object_name, short_hash};
 use crate::cluster::owner::KUEUE;
 use crate::cluster::pods;
-use crate::frameworks::Program;
-use crate::frameworks::alphafold3::{Command, SCRIPT};
+use crate::frameworks::alphafold3::{Command, SCRIPT, split_flag};
+use crate::frameworks::{Argv, Env, Program};
 
-/// Each stage sets these itself.
-const PATH_FLAGS: [&str; 3] = ["input_dir", "json_path", "output_dir"];
+/// Each stage sets these itself, and the paths.
 const STAGE_FLAGS: [&str; 4] = [
     "run_inference",
     "norun_inference",
@@ -80,14 +79,19 @@ impl Template {
                 .any(|word| word.ends_with(SCRIPT) && !word.contains(' ')),
             "its command must run {SCRIPT} with each flag as an argument of its own, not inside a shell string"
         );
-        let command = Command::of(&Program {
-            command: given.join(" "),
-            ..Program::default()
-        });
+        let command = Command::of(&Program::new(
+            String::new(),
+            Argv(given.clone()),
+            Env::new(),
+        ));
         let buckets = command
             .buckets()
             .context("its --buckets is no list of numbers")?;
-        let (words, [input_dir, _, output_dir]) = take_stage_flags(given);
+        let TemplateCommand {
+            words,
+            input_dir,
+            output_dir,
+        } = TemplateCommand::of(given);
         let output_dir = output_dir.context("its command has no --output_dir")?;
         let shape = short_hash(&format!("{:?} {}", container.image, command.shape()));
         let workload = pod
@@ -182,24 +186,29 @@ impl Template {
     }
 }
 
-/// The other words, and the values of [`PATH_FLAGS`].
-fn take_stage_flags(given: Vec<String>) -> (Vec<String>, [Option<String>; 3]) {
-    let (mut given, mut kept, mut values) = (given.into_iter(), Vec::new(), [None, None, None]);
-    while let Some(word) = given.next() {
-        let (flag, value) = word
-            .split_once('=')
-            .map_or((&word[..], None), |(flag, value)| {
-                (flag, Some(value.to_owned()))
-            });
-        let name = flag
-            .strip_prefix('-')
-            .unwrap_or_default()
-            .trim_start_matches('-');
-        match PATH_FLAGS.iter().position(|known| *known == name) {
-            Some(index) => values[index] = value.or_else(|| given.next()),
-            None if STAGE_FLAGS.contains(&name) => {}
-            None => kept.push(word),
+/// The template's command, with what each stage sets itself taken out.
+#[derive(Default)]
+struct TemplateCommand {
+    words: Vec<String>,
+    input_dir: Option<String>,
+    output_dir: Option<String>,
+}
+
+impl TemplateCommand {
+    fn of(given: Vec<String>) -> Self {
+        let mut command = Self::default();
+        let mut given = given.into_iter();
+        while let Some(word) = given.next() {
+            let mut value =
+                |attached: Option<&str>| attached.map(String::from).or_else(|| given.next());
+            match split_flag(&word) {
+                Some(("input_dir", attached)) => command.input_dir = value(attached),
+                Some(("output_dir", attached)) => command.output_dir = value(attached),
+                Some(("json_path", attached)) => drop(value(attached)),
+                Some((name, _)) if STAGE_FLAGS.contains(&name) => {}
+                _ => command.words.push(word),
+            }
         }
+        command
     }
-    (kept, values)
 }

@@ -1,7 +1,7 @@
 //! What a container's command asks of `run_alphafold.py`, which reads its flags with absl.
 
 use super::DEFAULT_BUCKETS;
-use crate::frameworks::{Program, shell};
+use crate::frameworks::{Program, SimpleCommand};
 
 pub const SCRIPT: &str = "run_alphafold.py";
 
@@ -17,18 +17,28 @@ pub struct Command {
     calls: Vec<Call>,
     /// Some other program runs too, which could use the GPU.
     does_more: bool,
+    shape: String,
 }
 
-pub enum Input {
+pub enum InputPath {
     File(String),
     Folder(String),
 }
 
-struct Call(Vec<String>);
+/// A run of the script, or of something that takes its flags.
+struct Call(SimpleCommand);
+
+/// The name and any attached value of `--name=value`, `-name=value`, `--name` or `-name`.
+pub fn split_flag(word: &str) -> Option<(&str, Option<&str>)> {
+    let flag = word.strip_prefix("--").or_else(|| word.strip_prefix('-'))?;
+    Some(match flag.split_once('=') {
+        Some((name, value)) => (name, Some(value)),
+        None => (flag, None),
+    })
+}
 
 fn flag_name(word: &str) -> Option<&str> {
-    let flag = word.strip_prefix("--").or_else(|| word.strip_prefix('-'))?;
-    flag.split('=').next()
+    split_flag(word).map(|(name, _)| name)
 }
 
 fn names_script(words: &[String]) -> bool {
@@ -37,9 +47,22 @@ fn names_script(words: &[String]) -> bool {
         .any(|word| word.ends_with(SCRIPT) || word == "run_alphafold")
 }
 
+/// Whether a shell or `find` could make this word run another program.
+fn may_hide_a_program(word: &str) -> bool {
+    word.starts_with("-exec")
+        || word.contains(['`', ';', '|', '&', '\n'])
+        || ["$(", "<(", ">("].iter().any(|mark| word.contains(mark))
+}
+
+fn is_chore(command: &SimpleCommand) -> bool {
+    command
+        .program_name()
+        .is_none_or(|name| CHORES.split(' ').any(|chore| chore == name))
+}
+
 impl Call {
     /// A wrapper, or the image's entry point, is known by the flags that it is given.
-    fn is_one(words: &[String]) -> bool {
+    fn is_one(SimpleCommand(words): &SimpleCommand) -> bool {
         let is_ours = |name: &str| {
             [
                 "run_inference",
@@ -52,36 +75,48 @@ impl Call {
         names_script(words) || words.iter().filter_map(|word| flag_name(word)).any(is_ours)
     }
 
+    fn words(&self) -> &[String] {
+        let SimpleCommand(words) = &self.0;
+        words
+    }
+
     fn value(&self, name: &str) -> Option<&str> {
-        shell::flag(&self.0, |word| flag_name(word) == Some(name))
+        self.0.flag(|word| flag_name(word) == Some(name))
     }
 
     /// Whether it is surely the script itself that reads these flags.
     fn is_direct(&self) -> bool {
-        self.0.first().is_some_and(|word| word.starts_with('-')) || names_script(&self.0)
+        self.words()
+            .first()
+            .is_some_and(|word| word.starts_with('-'))
+            || names_script(self.words())
     }
 
     /// Whether this word could stand for any flags.
     fn is_opaque(&self, index: usize) -> bool {
         let is_path =
             |word: &str| !word.contains('=') && (word.ends_with("_path") || word.ends_with("_dir"));
-        let word = &self.0[index];
+        let word = &self.words()[index];
         flag_name(word) == Some("flagfile")
-            || word.starts_with('$') && index > 0 && !is_path(&self.0[index - 1])
+            || word.starts_with('$') && index > 0 && !is_path(&self.words()[index - 1])
     }
 
     /// The last mention wins. Absent where a flag file or a variable has the last word.
     fn switch(&self, name: &str, default: bool) -> Option<bool> {
-        for (index, word) in self.0.iter().enumerate().rev() {
-            let value = word
-                .split_once('=')
-                .map(|(_, value)| value.to_ascii_lowercase());
-            match (flag_name(word), value.as_deref()) {
-                _ if self.is_opaque(index) => return None,
-                (Some(flag), None | Some("true" | "t" | "1")) if flag == name => return Some(true),
-                (Some(flag), Some("false" | "f" | "0")) if flag == name => return Some(false),
-                (Some(flag), _) if flag == name => return None,
-                (Some(flag), None) if flag.strip_prefix("no") == Some(name) => return Some(false),
+        for (index, word) in self.words().iter().enumerate().rev() {
+            if self.is_opaque(index) {
+                return None;
+            }
+            match split_flag(word) {
+                Some((flag, None)) if flag == name => return Some(true),
+                Some((flag, None)) if flag.strip_prefix("no") == Some(name) => return Some(false),
+                Some((flag, Some(value))) if flag == name => {
+                    return match value.to_ascii_lowercase().as_str() {
+                        "true" | "t" | "1" => Some(true),
+                        "false" | "f" | "0" => Some(false),
+                        _ => None,
+                    };
+                }
                 _ => {}
             }
         }
@@ -90,34 +125,48 @@ impl Call {
 
     fn may_use_gpu(&self) -> bool {
         let is_on_cpu = self.value("jax_backend") == Some("cpu")
-            && !(0..self.0.len()).any(|index| self.is_opaque(index));
+            && !(0..self.words().len()).any(|index| self.is_opaque(index));
         // Some forks search on the GPU.
-        let mut flags = self.0.iter().filter_map(|word| flag_name(word));
+        let mut flags = self.words().iter().filter_map(|word| flag_name(word));
         flags.any(|name| name.contains("gpu") && name != "gpu_device")
             || self.switch("run_inference", true) != Some(false) && !is_on_cpu
     }
+
+    fn shape(&self) -> String {
+        let values = SHAPING_VALUES.map(|name| self.value(name).unwrap_or_default().to_owned());
+        let switches =
+            SHAPING_SWITCHES.map(|name| (self.switch(name, false) == Some(true)).to_string());
+        [values, switches].concat().join(" ")
+    }
+}
+
+/// Stored workload names hash this, so it is read from the joined text, as theirs was.
+fn shape_of(program: &Program) -> String {
+    let commands = program.argv.joined_commands(&program.env);
+    let calls = commands.into_iter().filter(Call::is_one).map(Call);
+    let shapes: Vec<_> = calls
+        .filter(Call::may_use_gpu)
+        .map(|call| call.shape())
+        .collect();
+    shapes.join(";")
 }
 
 impl Command {
     pub fn of(program: &Program) -> Self {
-        let (calls, others): (Vec<_>, Vec<_>) = program
-            .commands()
-            .into_iter()
-            .partition(|words| Call::is_one(words));
-        let is_chore = |name: &str| CHORES.split(' ').any(|chore| chore == name);
-        let hides_more = |word: &String| {
-            word.starts_with('#')
-                || word.starts_with("-exec")
-                || word.contains('`')
-                || word.contains("$(")
-        };
+        let mut calls = Vec::new();
+        let mut does_more = false;
+        for command in program.commands() {
+            does_more |= command.0.iter().any(|word| may_hide_a_program(word));
+            if Call::is_one(command) {
+                calls.push(Call(command.clone()));
+            } else {
+                does_more |= !is_chore(command);
+            }
+        }
         Self {
-            does_more: !others
-                .iter()
-                .filter_map(|words| shell::program_name(words))
-                .all(is_chore)
-                || calls.iter().chain(&others).flatten().any(hides_more),
-            calls: calls.into_iter().map(Call).collect(),
+            calls,
+            does_more,
+            shape: shape_of(program),
         }
     }
 
@@ -167,12 +216,14 @@ impl Command {
     }
 
     /// Absent unless every input is named, and nothing else runs that could change it.
-    pub fn inputs(&self) -> Option<Vec<Input>> {
+    pub fn inputs(&self) -> Option<Vec<InputPath>> {
         let input = |call: &Call| {
-            let file = call.value("json_path").map(|path| Input::File(path.into()));
+            let file = call
+                .value("json_path")
+                .map(|path| InputPath::File(path.into()));
             file.or_else(|| {
                 call.value("input_dir")
-                    .map(|path| Input::Folder(path.into()))
+                    .map(|path| InputPath::Folder(path.into()))
             })
         };
         self.inferences()
@@ -183,19 +234,14 @@ impl Command {
 
     /// Runs that agree in this take the same memory for the same bucket.
     pub fn shape(&self) -> String {
-        let of = |call: &Call| {
-            let values = SHAPING_VALUES.map(|name| call.value(name).unwrap_or_default().to_owned());
-            let switches =
-                SHAPING_SWITCHES.map(|name| (call.switch(name, false) == Some(true)).to_string());
-            [values, switches].concat().join(" ")
-        };
-        self.inferences().map(of).collect::<Vec<_>>().join(";")
+        self.shape.clone()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::frameworks::{Argv, Env};
 
     fn command(text: &str) -> Command {
         Command::of(&Program::of(
@@ -221,7 +267,7 @@ mod tests {
             for text in [
                 flags.to_owned(),
                 format!("python /app/{SCRIPT} {flags}"),
-                format!("bash -c mkdir -p /o && uv run {SCRIPT} \\\n {flags} 2>&1 | tee log"),
+                format!("mkdir -p /o && uv run {SCRIPT} \\\n {flags} 2>&1 | tee log"),
             ] {
                 let is_named = text.contains(SCRIPT) || text.contains("run_inference");
                 assert_eq!(command(&text).needs_no_gpu(), is_named, "{text}");
@@ -247,12 +293,36 @@ mod tests {
             "--norun_inference && echo $(infer.sh)",
             "--norun_inference && python search_and_more.py --norun_inference",
             "--jax_backend=cpu $MORE",
+            "--norun_inference && aws s3 cp s3://b/infer.sh - | bash",
+            "--norun_inference && cat infer.sh | env sh -s echo",
+            "--norun_inference && cat <(infer.sh)",
+            "--norun_inference && ./mode=gpu.sh",
+            "--norun_inference && sh -c 'ls; infer.sh'",
+            "--norun_inference && echo it's done",
+            "--norun_inference # search \\\ninfer.sh",
         ] {
             assert!(
-                !command(&format!("sh -c python {SCRIPT} {rest}")).needs_no_gpu(),
+                !command(&format!("python {SCRIPT} {rest}")).needs_no_gpu(),
                 "{rest}"
             );
         }
+    }
+
+    #[test]
+    fn arguments_after_a_script_count_only_where_it_passes_them_on() {
+        let needs_no_gpu = |script: &str| {
+            let argv = ["sh", "-c", script, "sh", "--norun_inference"].map(String::from);
+            let program = Program::new(String::new(), Argv(argv.into()), Env::new());
+            Command::of(&program).needs_no_gpu()
+        };
+        assert!(needs_no_gpu("python run_alphafold.py \"$@\""));
+        assert!(!needs_no_gpu("python run_alphafold.py"));
+    }
+
+    #[test]
+    fn the_shape_is_the_one_in_stored_names() {
+        let script = "echo 'starting run_alphafold.py now'\nrun_alphafold.py --save_embeddings";
+        assert_eq!(command(script).shape(), "  false false;  true false");
     }
 
     #[test]

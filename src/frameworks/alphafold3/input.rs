@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an AlphaFold 3 job")]
-pub struct Job {
+pub struct FoldJob {
     #[serde(default)]
     pub name: String,
     pub(super) sequences: Vec<Entity>,
@@ -85,15 +85,15 @@ fn not_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D
     u32::deserialize(deserializer).map(Some)
 }
 
-struct Jobs(Vec<Job>);
+struct FoldJobs(Vec<FoldJob>);
 
-impl<'de> Deserialize<'de> for Jobs {
+impl<'de> Deserialize<'de> for FoldJobs {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Jobs(Vec::new()))
+        deserializer.deserialize_any(FoldJobs(Vec::new()))
     }
 }
 
-impl<'de> Visitor<'de> for Jobs {
+impl<'de> Visitor<'de> for FoldJobs {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -101,17 +101,17 @@ impl<'de> Visitor<'de> for Jobs {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
-        Ok(Self(vec![Job::deserialize(MapAccessDeserializer::new(
-            map,
-        ))?]))
+        Ok(Self(vec![FoldJob::deserialize(
+            MapAccessDeserializer::new(map),
+        )?]))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self, A::Error> {
-        let jobs = Vec::<Job>::deserialize(SeqAccessDeserializer::new(list))?
+        let jobs = Vec::<FoldJob>::deserialize(SeqAccessDeserializer::new(list))?
             .into_iter()
             .enumerate();
         Ok(Self(
-            jobs.map(|(index, job)| Job {
+            jobs.map(|(index, job)| FoldJob {
                 place: format!("[{index}]."),
                 ..job
             })
@@ -120,9 +120,9 @@ impl<'de> Visitor<'de> for Jobs {
     }
 }
 
-pub fn read_jobs(json: impl Read) -> Result<Vec<Job>> {
+pub fn read_jobs(json: impl Read) -> Result<Vec<FoldJob>> {
     let mut reader = serde_json::Deserializer::from_reader(json);
-    let Jobs(jobs) =
+    let FoldJobs(jobs) =
         serde_path_to_error::deserialize(&mut reader).map_err(|error| anyhow!("{error}"))?;
     reader.end()?;
     Ok(jobs)

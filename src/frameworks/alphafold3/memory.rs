@@ -2,7 +2,7 @@
 
 use super::{Command, XLA_FLAGS};
 use crate::frameworks::jax::{self, FractionName};
-use crate::frameworks::{Device, Learned, Program, Settings, Situation};
+use crate::frameworks::{AssignedDevice, EnvSettings, LaunchContext, Learned, Program};
 use crate::units::Mib;
 
 /// AlphaFold 3's own, up to version 3.0.4.
@@ -50,31 +50,31 @@ pub fn may_spill(program: &Program, learned: &Learned) -> bool {
         && !learned.fell_back
 }
 
-pub(super) fn adjust(situation: Situation, settings: &mut Settings) {
-    jax::adjust(situation, FractionName::Client, settings);
-    let room = situation
+pub(super) fn adjust(context: LaunchContext, settings: &mut EnvSettings) {
+    jax::adjust(context, FractionName::Client, settings);
+    let room = context
         .device
         .map(|device| device.memory)
-        .or(situation.largest);
-    let is_tight = situation
+        .or(context.largest);
+    let is_tight = context
         .size
         .zip(room)
         .is_some_and(|(bucket, room)| estimate(bucket) > room.times(TIGHT));
-    if is_tight && !situation.is_measured {
+    if is_tight && !context.is_measured {
         settings.set(jax::PREALLOCATE, "true");
     }
-    let Some(device) = situation.device else {
+    let Some(device) = context.device else {
         return;
     };
     if let Some(need) = device.spill_for {
-        spill(situation, device, need, settings);
+        spill(context, device, need, settings);
     }
     if device.is_capability_7 {
-        suit_capability_7(situation.program, settings);
+        suit_capability_7(context.program, settings);
     }
 }
 
-fn spill(situation: Situation, device: Device, need: Mib, settings: &mut Settings) {
+fn spill(context: LaunchContext, device: AssignedDevice, need: Mib, settings: &mut EnvSettings) {
     // The fraction is only a cap, and a pool that grows by doubling can reach twice its data.
     let fraction = (2.0 * need.0 as f64 / device.memory.0.max(1) as f64)
         .ceil()
@@ -82,13 +82,13 @@ fn spill(situation: Situation, device: Device, need: Mib, settings: &mut Setting
     settings.set(jax::PREALLOCATE, "false");
     settings.set(jax::UNIFIED_MEMORY, "true");
     jax::set_fraction(
-        situation,
+        context,
         FractionName::Client,
         &fraction.to_string(),
         settings,
     );
     let spilt = need.less(device.memory);
-    if let Some(limit) = situation
+    if let Some(limit) = context
         .host_memory_limit
         .filter(|limit| *limit < spilt.plus(BASE))
     {
@@ -103,7 +103,7 @@ fn spill(situation: Situation, device: Device, need: Mib, settings: &mut Setting
     }
 }
 
-fn suit_capability_7(program: &Program, settings: &mut Settings) {
+fn suit_capability_7(program: &Program, settings: &mut EnvSettings) {
     let own = program.value(XLA_FLAGS);
     match own {
         Some(own) if own.contains("custom-kernel-fusion-rewriter") => {}

@@ -8,18 +8,17 @@ mod mmcif;
 mod smiles;
 mod tokens;
 
-pub use command::{Command, Input, SCRIPT};
-pub use input::{Job, read_jobs};
+pub use command::{Command, InputPath, SCRIPT, split_flag};
+pub use input::{FoldJob, read_jobs};
 pub use memory::{DEFAULT_BUCKETS, bucket, estimate, may_spill};
 pub use tokens::count_tokens;
 
-use super::{Framework, Known, Program, jax};
+use super::{Descriptor, Framework, Program, jax};
 
 pub const XLA_FLAGS: &str = "XLA_FLAGS";
 
-pub(super) const ALPHAFOLD3: Known = Known {
+pub(super) const ALPHAFOLD3: Descriptor = Descriptor {
     framework: Framework::Alphafold3,
-    name: "alphafold3",
     words: &[
         SCRIPT,
         "alphafold3",

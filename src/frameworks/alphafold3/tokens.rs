@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::ccd::Dictionary;
-use super::input::{Entity, Ids, Job, Ligand, Polymer};
+use super::input::{Entity, FoldJob, Ids, Ligand, Polymer};
 use super::smiles;
 
 struct Alphabet {
@@ -36,7 +36,7 @@ const ONE_TOKEN_IN_PROTEIN: &str =
 const ONE_TOKEN_IN_NUCLEIC_ACID: &str = "A C G U N DA DC DG DT DN";
 
 /// `read` gives the text of a file that the input names.
-pub fn count_tokens(job: &Job, read: impl Fn(&str) -> Result<String>) -> Result<u64> {
+pub fn count_tokens(job: &FoldJob, read: impl Fn(&str) -> Result<String>) -> Result<u64> {
     let dictionary = &dictionary(job, read)?;
     let mut total = 0u64;
     for (index, entity) in job.sequences.iter().enumerate() {
@@ -57,7 +57,7 @@ pub fn count_tokens(job: &Job, read: impl Fn(&str) -> Result<String>) -> Result<
     Ok(total)
 }
 
-fn dictionary(job: &Job, read: impl Fn(&str) -> Result<String>) -> Result<Dictionary> {
+fn dictionary(job: &FoldJob, read: impl Fn(&str) -> Result<String>) -> Result<Dictionary> {
     match [&job.user_ccd, &job.user_ccd_path]
         .map(|field| field.as_deref().filter(|text| !text.is_empty()))
     {
@@ -152,7 +152,7 @@ fn polymer(chain: &Polymer, alphabet: &Alphabet, dictionary: &Dictionary) -> Res
     Ok(if is_dropped { 0 } else { tokens }.saturating_mul(copies(chain.id.as_ref(), chain.count)?))
 }
 
-fn ligand(molecule: &Ligand, job: &Job, dictionary: &Dictionary) -> Result<u64> {
+fn ligand(molecule: &Ligand, job: &FoldJob, dictionary: &Dictionary) -> Result<u64> {
     let copies = copies(molecule.id.as_ref(), molecule.count)?;
     let codes: Vec<_> = match (&molecule.ccd_codes, &molecule.ligand, &molecule.smiles) {
         (Some(codes), None, None) if !codes.is_empty() => {

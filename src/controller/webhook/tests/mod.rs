@@ -28,7 +28,7 @@ use crate::cluster::fleet::Fleet;
 use crate::cluster::history::History;
 use crate::cluster::owner::Owner;
 use crate::device::catalog;
-use crate::frameworks::{Framework, Learned, Sighting};
+use crate::frameworks::{DetectedFramework, Framework, Learned};
 use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
 
@@ -77,9 +77,9 @@ fn measured(peak_mib: u64) -> Cluster {
         sm_count: Some(98),
         ..Run::default()
     };
-    let seen = Sighting {
+    let seen = DetectedFramework {
         framework: Some(Framework::Jax),
-        ..Sighting::default()
+        ..DetectedFramework::default()
     };
     Cluster {
         history: History {

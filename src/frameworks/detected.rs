@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::jax::{self, FractionName};
-use super::{Env, Framework, KNOWN, Known, paddle, tensorflow};
+use super::{DESCRIPTORS, Descriptor, Env, Framework, paddle, tensorflow};
 
 /// The only variables that are read from a GPU process.
 pub const OBSERVED_VARIABLES: [&str; 8] = [
@@ -20,7 +20,7 @@ pub const OBSERVED_VARIABLES: [&str; 8] = [
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Sighting {
+pub struct DetectedFramework {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub framework: Option<Framework>,
     /// Which of JAX's two names for its memory fraction was set.
@@ -34,12 +34,20 @@ pub struct Sighting {
     pub pool_of: Option<Framework>,
 }
 
-impl Sighting {
+impl DetectedFramework {
     pub fn of(mapped_files: &str, env: &Env) -> Self {
-        let mapped = |known: &&&Known| known.files.iter().any(|part| mapped_files.contains(part));
+        let mapped = |descriptor: &&&Descriptor| {
+            descriptor
+                .files
+                .iter()
+                .any(|part| mapped_files.contains(part))
+        };
         let fraction_name = FractionName::set_in(env);
         Self {
-            framework: KNOWN.iter().find(mapped).map(|known| known.framework),
+            framework: DESCRIPTORS
+                .iter()
+                .find(mapped)
+                .map(|descriptor| descriptor.framework),
             fraction_name,
             fraction: fraction_name.and_then(|name| jax::parse_fraction(env.get(name.variable())?)),
             pool_of: None,
@@ -51,7 +59,10 @@ impl Sighting {
         let seen =
             |framework: &Framework| [self.framework, later.framework].contains(&Some(*framework));
         Self {
-            framework: KNOWN.iter().map(|known| known.framework).find(seen),
+            framework: DESCRIPTORS
+                .iter()
+                .map(|descriptor| descriptor.framework)
+                .find(seen),
             fraction_name: later.fraction_name.or(self.fraction_name),
             fraction: later.fraction.or(self.fraction),
             pool_of: later.pool_of.or(self.pool_of),
@@ -63,8 +74,8 @@ impl Sighting {
         self.spills(env)
             || self
                 .framework
-                .and_then(Framework::known)
-                .is_some_and(|known| (known.reserves)(env))
+                .and_then(Framework::descriptor)
+                .is_some_and(|descriptor| (descriptor.reserves)(env))
     }
 
     /// Whether a process with this environment can spill into the host's memory.
@@ -87,12 +98,13 @@ mod tests {
     #[test]
     fn jax_beside_pytorch_is_jax_and_reserves_by_default() {
         let torch = "/env/torch/lib/libtorch_cuda.so";
-        let sighting = Sighting::of(&format!("{torch}\n/env/jaxlib/_jax.so"), &Env::new());
-        assert_eq!(sighting.framework, Some(Framework::Jax));
-        assert!(sighting.reserves(&Env::new()));
-        assert!(!Sighting::of(torch, &Env::new()).reserves(&Env::new()));
+        let detected = DetectedFramework::of(&format!("{torch}\n/env/jaxlib/_jax.so"), &Env::new());
+        assert_eq!(detected.framework, Some(Framework::Jax));
+        assert!(detected.reserves(&Env::new()));
+        assert!(!DetectedFramework::of(torch, &Env::new()).reserves(&Env::new()));
         assert!(
-            Sighting::of(&format!("{torch}\n/env/vllm/_C.so"), &Env::new()).reserves(&Env::new())
+            DetectedFramework::of(&format!("{torch}\n/env/vllm/_C.so"), &Env::new())
+                .reserves(&Env::new())
         );
     }
 
@@ -106,7 +118,7 @@ mod tests {
             ("0", None),
         ] {
             let env = Env::from([("XLA_CLIENT_MEM_FRACTION".into(), text.into())]);
-            assert_eq!(Sighting::of("", &env).fraction, expected, "{text}");
+            assert_eq!(DetectedFramework::of("", &env).fraction, expected, "{text}");
         }
     }
 }
