@@ -38,9 +38,7 @@ pub fn node(name: &str, model: &Model, cards: u32, mig_enabled: bool) -> (Node, 
 /// Enforce mode, no history, and one node of eight such cards, with MIG on, that the pod's selectors choose.
 pub fn facts(model: &Model, pod: &Pod) -> Facts {
     let (mut node, gpu_node) = node("assumed", model, 8, !model.profiles.is_empty());
-    pod.spec
-        .iter()
-        .for_each(|spec| crate::cluster::scheduling::satisfy(spec, &mut node));
+    crate::cluster::scheduling::NodeConstraints::of(pod).satisfy(&mut node);
     let mut namespace = Namespace::default();
     namespace
         .labels_mut()

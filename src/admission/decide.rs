@@ -55,7 +55,7 @@ pub fn decide(pod: &Pod, facts: &Facts) -> Result<Decision, BadInput> {
         Some(subject(&original, container, asked, facts))
     });
     let mut subjects = subjects.collect::<Result<Vec<_>, _>>()?;
-    let spec = original.spec.clone().unwrap_or_default();
+    let spec = crate::cluster::scheduling::NodeConstraints::of(&original);
     let mut offers = Offers::by_kind(&facts.fleet, &spec);
     let folds = |subject: &Subject| {
         subject.framework == Some(Framework::Alphafold3)

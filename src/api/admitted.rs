@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -84,7 +83,7 @@ pub struct Rewrite {
 }
 
 /// A pod's owner can edit the annotation, so what is unusable in it is left out.
-pub fn record(pod: &Pod) -> Record {
+pub fn record(pod: &impl ResourceExt) -> Record {
     let text = pod.annotations().get(names::ADMITTED);
     let mut record: Record = text
         .and_then(|text| serde_json::from_str(text).ok())
@@ -94,7 +93,7 @@ pub fn record(pod: &Pod) -> Record {
 }
 
 /// As [`record`], without the containers that were left no GPU.
-pub fn with_gpus(pod: &Pod) -> Record {
+pub fn with_gpus(pod: &impl ResourceExt) -> Record {
     let mut record = record(pod);
     record.retain(|_, admitted| {
         admitted
@@ -106,7 +105,7 @@ pub fn with_gpus(pod: &Pod) -> Record {
 }
 
 /// The decision, cut to a length that is safe to copy into other objects.
-pub fn decision(pod: &Pod) -> Option<String> {
+pub fn decision(pod: &impl ResourceExt) -> Option<String> {
     pod.annotations()
         .get(names::DECISION)
         .map(|text| crate::text::one_line(text, 600))

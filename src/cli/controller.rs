@@ -2,7 +2,7 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 
-use crate::controller::{self, Settings};
+use crate::controller::{self, ControllerSettings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let settings = Settings {
+    let settings = ControllerSettings {
         namespace: args.namespace,
         name: args.name,
         identity: args.identity,

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use k8s_openapi::api::core::v1::{Node, PodSpec};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use super::offers::PRODUCT_LABEL;
-use super::{pods, scheduling};
+use super::{pods, scheduling::NodeConstraints};
 use crate::api::gpu_node::GpuNode;
 
 /// Pods choose the labels, so what is remembered for them is limited.
@@ -29,13 +29,17 @@ pub struct Fleet {
 /// All that a decision reads of a node, but for its name and labels. Busy slices and peaks are not among it.
 fn kind(node: &Node, gpu_node: &GpuNode) -> u64 {
     let mut hasher = DefaultHasher::new();
-    let spec = node.spec.as_ref();
-    let taints: Vec<_> = spec
+    let constraints = node.spec.as_ref();
+    let taints: Vec<_> = constraints
         .iter()
-        .flat_map(|spec| spec.taints.iter().flatten())
+        .flat_map(|constraints| constraints.taints.iter().flatten())
         .map(|t| (&t.key, &t.value, &t.effect))
         .collect();
-    (taints, spec.and_then(|spec| spec.unschedulable)).hash(&mut hasher);
+    (
+        taints,
+        constraints.and_then(|constraints| constraints.unschedulable),
+    )
+        .hash(&mut hasher);
     if let Some(status) = &gpu_node.status {
         let mut cards: Vec<_> = status
             .cards
@@ -84,8 +88,8 @@ impl Fleet {
     }
 
     /// A node of each kind that this pod can tell apart, with the number of its like.
-    pub fn kinds_for(&self, spec: &PodSpec) -> Vec<(&Node, &GpuNode, usize)> {
-        let groups = match scheduling::labels_selected_on(spec) {
+    pub fn kinds_for(&self, constraints: &NodeConstraints) -> Vec<(&Node, &GpuNode, usize)> {
+        let groups = match constraints.labels_selected_on() {
             Some(keys) => self.grouped_by(keys),
             None => (0..self.nodes.len()).map(|index| (index, 1)).collect(),
         };

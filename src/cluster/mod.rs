@@ -5,6 +5,7 @@ pub mod fleet;
 pub mod history;
 pub mod offers;
 pub mod owner;
+pub mod pod_summary;
 pub mod pods;
 pub mod quota;
 pub mod scheduling;

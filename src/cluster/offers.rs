@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Node, NodeSelectorRequirement, PodSpec};
+use k8s_openapi::api::core::v1::{Node, NodeSelectorRequirement};
 use kube::ResourceExt;
 
 use super::fleet::Fleet;
-use super::{pods, scheduling};
+use super::{pods, scheduling::NodeConstraints};
 use crate::api::gpu_node::{GpuNode, GpuNodeStatus};
 use crate::device::{Profile, Resource};
 use crate::planner::{Card, Host};
@@ -157,20 +157,21 @@ impl<'a> Offers<'a> {
     }
 
     /// On the nodes that the pod may use, those that are cordoned or down included.
-    pub fn eventually(nodes: &'a [(Arc<Node>, Arc<GpuNode>)], spec: &PodSpec) -> Self {
+    pub fn eventually(
+        nodes: &'a [(Arc<Node>, Arc<GpuNode>)],
+        constraints: &NodeConstraints,
+    ) -> Self {
         let mut offers = Self::anywhere(nodes);
-        offers
-            .0
-            .retain(|site| scheduling::may_run_later(spec, site.node));
+        offers.0.retain(|site| constraints.may_run_later(site.node));
         offers
     }
 
     /// As [`Self::eventually`], with one node for each kind.
-    pub fn by_kind(fleet: &'a Fleet, spec: &PodSpec) -> Self {
+    pub fn by_kind(fleet: &'a Fleet, constraints: &NodeConstraints) -> Self {
         let allowed = fleet
-            .kinds_for(spec)
+            .kinds_for(constraints)
             .into_iter()
-            .filter(|(node, ..)| scheduling::may_run_later(spec, node));
+            .filter(|(node, ..)| constraints.may_run_later(node));
         let sites = allowed.filter_map(|(node, gpu_node, count)| {
             Some(Site {
                 count,
@@ -181,9 +182,9 @@ impl<'a> Offers<'a> {
     }
 
     /// A pod's request is for good, so where every node is cordoned or down it is sized for their return.
-    pub fn preferring_ready(&self, spec: &PodSpec) -> Self {
+    pub fn preferring_ready(&self, constraints: &NodeConstraints) -> Self {
         let mut offers = self.clone();
-        offers.narrow(|site| site.has_memory() && scheduling::may_run_now(spec, site.node));
+        offers.narrow(|site| site.has_memory() && constraints.may_run_now(site.node));
         offers
     }
 

@@ -22,7 +22,7 @@ pub struct Owner {
 }
 
 /// The pod's controller, if that is of one of these built-in kinds.
-pub fn controller<'a>(pod: &'a Pod, kinds: &[&str]) -> Option<&'a OwnerReference> {
+pub fn controller<'a>(pod: &'a impl ResourceExt, kinds: &[&str]) -> Option<&'a OwnerReference> {
     pod.owner_references().iter().find(|owner| {
         owner.controller == Some(true)
             && kinds.contains(&owner.kind.as_str())

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Node, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use smallvec::SmallVec;
 
 use crate::api::names;
-use crate::device::{NVIDIA_PREFIX, Resource};
+use crate::device::Resource;
 use crate::planner::{Demand, Room};
 use crate::units::{Mib, parse_quantity};
 
@@ -19,19 +18,15 @@ const MOST_DEVICES: u32 = 1024;
 /// Init containers first, then the others.
 pub fn containers(pod: &Pod) -> impl Iterator<Item = &Container> {
     pod.spec.iter().flat_map(|spec| {
-        spec.init_containers
-            .iter()
-            .flatten()
-            .chain(&spec.containers)
+        let init = spec.init_containers.iter().flatten();
+        init.chain(&spec.containers)
     })
 }
 
 pub fn containers_mut(pod: &mut Pod) -> impl Iterator<Item = &mut Container> {
     pod.spec.iter_mut().flat_map(|spec| {
-        spec.init_containers
-            .iter_mut()
-            .flatten()
-            .chain(&mut spec.containers)
+        let init = spec.init_containers.iter_mut().flatten();
+        init.chain(&mut spec.containers)
     })
 }
 
@@ -78,209 +73,171 @@ pub fn is_finished(pod: &Pod) -> bool {
 
 /// For the scheduler to find it GPUs.
 pub fn is_waiting(pod: &Pod) -> bool {
-    let gated = pod
+    let gates = pod
         .spec
-        .iter()
-        .any(|spec| spec.scheduling_gates.iter().flatten().next().is_some());
+        .as_ref()
+        .and_then(|spec| spec.scheduling_gates.as_ref());
     node_name(pod).is_none()
         && !is_finished(pod)
         && pod.metadata.deletion_timestamp.is_none()
-        && !gated
+        && gates.is_none_or(Vec::is_empty)
         && !pod_gpus(pod).is_empty()
 }
 
-/// Of the resources that migfit plans with. The planner reads every pod in each pass, so names are borrowed.
-#[derive(Clone, Default)]
-struct Amounts<'a> {
-    cores: f64,
-    memory_bytes: f64,
-    gpus: SmallVec<[(&'a str, f64); 2]>,
+/// Of the resources that migfit plans with.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ResourceTotals {
+    pub millicores: u64,
+    pub memory: Mib,
+    /// The counts above zero.
+    pub gpus: Counts,
 }
 
-impl<'a> Amounts<'a> {
-    fn of(quantities: impl IntoIterator<Item = (&'a String, &'a Quantity)>) -> Self {
-        let mut amounts = Self::default();
-        amounts.replace(quantities);
-        amounts
-    }
-
-    fn replace(&mut self, quantities: impl IntoIterator<Item = (&'a String, &'a Quantity)>) {
-        for (name, quantity) in quantities {
-            if let Some(place) = self.place(name) {
-                *place = parse_quantity(&quantity.0).unwrap_or(*place);
+impl ResourceTotals {
+    fn of(amounts: &Amounts) -> Self {
+        let amount = |name| amounts.get(name).copied().unwrap_or(0.0);
+        let mut gpus = Counts::new();
+        for (name, amount) in amounts {
+            let count = (*amount as u32).min(MOST_DEVICES);
+            if count > 0
+                && let Some(resource) = Resource::parse(name)
+            {
+                gpus.insert(resource, count);
             }
         }
-    }
-
-    fn named(self) -> impl Iterator<Item = (&'a str, f64)> {
-        [("cpu", self.cores), ("memory", self.memory_bytes)]
-            .into_iter()
-            .chain(self.gpus)
-    }
-
-    fn place(&mut self, name: &'a str) -> Option<&mut f64> {
-        match name {
-            "cpu" => Some(&mut self.cores),
-            "memory" => Some(&mut self.memory_bytes),
-            _ if name.starts_with(NVIDIA_PREFIX) => {
-                if self.gpus.iter().all(|(known, _)| *known != name) {
-                    self.gpus.push((name, 0.0));
-                }
-                self.gpus
-                    .iter_mut()
-                    .find(|(known, _)| *known == name)
-                    .map(|(_, count)| count)
-            }
-            _ => None,
+        Self {
+            millicores: (amount("cpu") * 1000.0).round() as u64,
+            memory: Mib::from_bytes(amount("memory") as u64),
+            gpus,
         }
     }
 
-    fn combine(&mut self, other: Self, how: fn(f64, f64) -> f64) {
-        for (name, amount) in other.named() {
-            self.place(name)
-                .into_iter()
-                .for_each(|total| *total = how(*total, amount));
-        }
-    }
-
-    fn counts(&self) -> impl Iterator<Item = (Resource, u32)> {
-        let counts = self
-            .gpus
-            .iter()
-            .map(|(name, count)| (name, (*count as u32).min(MOST_DEVICES)));
-        counts
-            .filter(|(_, count)| *count > 0)
-            .filter_map(|(name, count)| Some((Resource::parse(name)?, count)))
-    }
-
-    fn demand(&self) -> Demand {
-        let (millicores, memory) = (
-            (self.cores * 1000.0).round() as u64,
-            Mib::from_bytes(self.memory_bytes as u64),
-        );
-        let mut demand = Demand {
-            profiles: Vec::new(),
-            room: Room {
-                millicores,
-                memory,
-                whole_cards: 0,
-            },
+    pub fn demand(&self) -> Demand {
+        let room = Room {
+            millicores: self.millicores,
+            memory: self.memory,
+            whole_cards: self.gpus.get(&Resource::Card).copied().unwrap_or(0),
         };
-        for (resource, count) in self.counts() {
-            match resource {
-                Resource::Card => demand.room.whole_cards = count,
-                Resource::Slice(profile) => demand
-                    .profiles
-                    .extend(std::iter::repeat_n(profile, count as usize)),
-            }
+        Demand {
+            profiles: profiles(&self.gpus),
+            room,
         }
-        demand.profiles.sort_unstable();
-        demand
+    }
+}
+
+/// By resource name, in cores, bytes and devices.
+type Amounts<'a> = BTreeMap<&'a str, f64>;
+
+fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts<'_> {
+    let mut amounts = Amounts::new();
+    for (name, quantity) in quantities.into_iter().flatten() {
+        if let Some(amount) = parse_quantity(&quantity.0) {
+            amounts.insert(name, amount);
+        }
+    }
+    amounts
+}
+
+fn add<'a>(total: &mut Amounts<'a>, other: Amounts<'a>) {
+    for (name, amount) in other {
+        *total.entry(name).or_default() += amount;
+    }
+}
+
+fn raise_to<'a>(total: &mut Amounts<'a>, other: Amounts<'a>) {
+    for (name, amount) in other {
+        let total = total.entry(name).or_default();
+        *total = total.max(amount);
     }
 }
 
 /// A limit stands for a request that is left out.
-fn requests(container: &Container) -> Amounts<'_> {
-    let lists = container
-        .resources
-        .iter()
-        .flat_map(|resources| [&resources.limits, &resources.requests]);
-    Amounts::of(lists.flatten().flatten())
+fn container_requests(container: &Container) -> Amounts<'_> {
+    let Some(resources) = &container.resources else {
+        return Amounts::new();
+    };
+    let mut requests = amounts(resources.limits.as_ref());
+    requests.extend(amounts(resources.requests.as_ref()));
+    requests
 }
 
-/// As the scheduler counts: sidecars add up with the containers, and other init containers take turns.
-/// A request of the pod as a whole stands for its containers'.
-fn pod_requests(pod: &Pod) -> Amounts<'_> {
+/// As the scheduler counts: sidecars add up with the containers, and other init containers take
+/// turns. A request of the pod as a whole stands for its containers'. Overhead comes on top.
+pub fn requests(pod: &Pod) -> ResourceTotals {
     let Some(spec) = &pod.spec else {
-        return Amounts::default();
+        return ResourceTotals::default();
     };
-    let add = |a, b| a + b;
-    let (mut running, mut most_during_init) = (Amounts::default(), Amounts::default());
+    let mut total = Amounts::new();
+    let mut most_during_init = Amounts::new();
     for container in spec.init_containers.iter().flatten() {
-        let mut now = running.clone();
-        now.combine(requests(container), add);
+        let mut with_sidecars = total.clone();
+        add(&mut with_sidecars, container_requests(container));
         if container.restart_policy.as_deref() == Some("Always") {
-            running = now.clone();
+            total = with_sidecars.clone();
         }
-        most_during_init.combine(now, f64::max);
+        raise_to(&mut most_during_init, with_sidecars);
     }
     for container in &spec.containers {
-        running.combine(requests(container), add);
+        add(&mut total, container_requests(container));
     }
-    running.combine(most_during_init, f64::max);
-    running.replace(
-        spec.resources
-            .iter()
-            .flat_map(|resources| resources.requests.iter().flatten()),
-    );
-    running.combine(Amounts::of(spec.overhead.iter().flatten()), add);
-    running
-}
-
-/// Of the resources that migfit plans with, overhead included.
-pub fn total_requests(pod: &Pod) -> BTreeMap<String, Quantity> {
-    let amounts = pod_requests(pod)
-        .named()
-        .filter(|(_, amount)| *amount > 0.0);
-    amounts
-        .map(|(name, amount)| (name.to_owned(), Quantity(amount.to_string())))
-        .collect()
+    raise_to(&mut total, most_during_init);
+    if let Some(resources) = &spec.resources {
+        total.extend(amounts(resources.requests.as_ref()));
+    }
+    add(&mut total, amounts(spec.overhead.as_ref()));
+    ResourceTotals::of(&total)
 }
 
 pub fn container_gpus(container: &Container) -> Counts {
-    requests(container).counts().collect()
+    ResourceTotals::of(&container_requests(container)).gpus
+}
+
+/// The first, if the named container asks for several kinds.
+pub fn gpu_resource(pod: &Pod, container: &str) -> Option<Resource> {
+    let container = containers(pod).find(|other| other.name == container)?;
+    container_gpus(container).into_keys().next()
 }
 
 pub fn memory_limit(container: &Container) -> Option<Mib> {
-    container
-        .resources
-        .as_ref()?
-        .limits
-        .as_ref()?
-        .get("memory")?
-        .0
-        .parse()
-        .ok()
+    let limits = container.resources.as_ref()?.limits.as_ref()?;
+    limits.get("memory")?.0.parse().ok()
 }
 
 pub fn pod_gpus(pod: &Pod) -> Counts {
-    pod_requests(pod).counts().collect()
+    requests(pod).gpus
 }
 
 pub fn demand(pod: &Pod) -> Demand {
-    pod_requests(pod).demand()
+    requests(pod).demand()
 }
 
-/// One profile name for each slice.
+/// One profile name for each slice, in order of name.
 pub fn profiles(counts: &Counts) -> Vec<String> {
-    let slices = counts.iter().filter_map(|(resource, count)| {
-        Some(vec![resource.profile()?.to_owned(); *count as usize])
-    });
-    slices.flatten().collect()
+    let mut profiles = Vec::new();
+    for (resource, count) in counts {
+        if let Some(profile) = resource.profile() {
+            profiles.extend(std::iter::repeat_n(profile.to_owned(), *count as usize));
+        }
+    }
+    profiles
 }
 
-fn allocatable(node: &Node) -> Amounts<'_> {
-    Amounts::of(
-        node.status
-            .iter()
-            .flat_map(|status| status.allocatable.iter().flatten()),
-    )
+fn allocatable(node: &Node) -> ResourceTotals {
+    let status = node.status.as_ref();
+    ResourceTotals::of(&amounts(
+        status.and_then(|status| status.allocatable.as_ref()),
+    ))
 }
 
 /// The counts above zero.
 pub fn node_gpus(node: &Node) -> Counts {
-    allocatable(node).counts().collect()
+    allocatable(node).gpus
 }
 
 /// Unhealthy devices too, as all are while their plugin restarts.
 pub fn node_gpu_capacity(node: &Node) -> Counts {
-    Amounts::of(
-        node.status
-            .iter()
-            .flat_map(|status| status.capacity.iter().flatten()),
-    )
-    .counts()
-    .collect()
+    let status = node.status.as_ref();
+    ResourceTotals::of(&amounts(status.and_then(|status| status.capacity.as_ref()))).gpus
 }
 
 pub fn node_room(node: &Node) -> Room {

@@ -1,35 +1,118 @@
 //! Whether a pod's selectors, node affinity and tolerations let it onto a node.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use k8s_openapi::api::core::v1::{
-    Node, NodeSelectorRequirement, NodeSelectorTerm, PodSpec, Taint, Toleration,
+    Node, NodeSelectorRequirement, NodeSelectorTerm, Pod, PodSpec, Taint, Toleration,
 };
 use kube::ResourceExt;
 
-pub fn may_run_now(spec: &PodSpec, node: &Node) -> bool {
-    // A cordon shows in the spec a moment before its taint does.
-    let cordoned = node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
-    let cordon = cordoned.then(|| Taint {
-        key: "node.kubernetes.io/unschedulable".into(),
-        effect: "NoSchedule".into(),
-        ..Taint::default()
-    });
-    selects(spec, node)
-        && taints(node)
-            .chain(&cordon)
-            .all(|taint| tolerates(spec, taint))
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeConstraints {
+    pub node_selector: BTreeMap<String, String>,
+    /// Absent without a required node affinity. An empty list matches no node.
+    required_terms: Option<Vec<NodeSelectorTerm>>,
+    tolerations: Vec<Toleration>,
 }
 
-/// As [`may_run_now`], once the node is ready, uncordoned and under no pressure.
-pub fn may_run_later(spec: &PodSpec, node: &Node) -> bool {
-    let passes = |taint: &Taint| taint.key.starts_with("node.kubernetes.io/");
-    selects(spec, node) && taints(node).all(|taint| passes(taint) || tolerates(spec, taint))
+impl From<&PodSpec> for NodeConstraints {
+    fn from(spec: &PodSpec) -> Self {
+        Self {
+            node_selector: spec.node_selector.clone().unwrap_or_default(),
+            required_terms: required_terms(spec),
+            tolerations: spec.tolerations.clone().unwrap_or_default(),
+        }
+    }
 }
 
-/// Equal for pods that may use the same nodes for the same reasons.
-pub fn constraints(spec: &PodSpec) -> String {
-    // Maps with text for keys always serialise.
-    serde_json::to_string(&(&spec.node_selector, required_terms(spec), &spec.tolerations))
-        .unwrap_or_default()
+fn required_terms(spec: &PodSpec) -> Option<Vec<NodeSelectorTerm>> {
+    let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
+    let required = &affinity.required_during_scheduling_ignored_during_execution;
+    Some(required.as_ref()?.node_selector_terms.clone())
+}
+
+impl NodeConstraints {
+    pub fn of(pod: &Pod) -> Self {
+        pod.spec.as_ref().map(Self::from).unwrap_or_default()
+    }
+
+    pub fn may_run_now(&self, node: &Node) -> bool {
+        // A cordon shows in the spec a moment before its taint does.
+        let is_cordoned = node.spec.as_ref().and_then(|spec| spec.unschedulable) == Some(true);
+        let cordon = is_cordoned.then(|| Taint {
+            key: "node.kubernetes.io/unschedulable".into(),
+            effect: "NoSchedule".into(),
+            ..Taint::default()
+        });
+        let mut taints = taints(node).chain(&cordon);
+        self.selects(node) && taints.all(|taint| self.tolerates(taint))
+    }
+
+    /// As [`Self::may_run_now`], once the node is ready, uncordoned and under no pressure.
+    pub fn may_run_later(&self, node: &Node) -> bool {
+        let passes = |taint: &Taint| taint.key.starts_with("node.kubernetes.io/");
+        self.selects(node) && taints(node).all(|taint| passes(taint) || self.tolerates(taint))
+    }
+
+    /// Equal for equal constraints, whose own types cannot be hashed.
+    pub fn key(&self) -> String {
+        serde_json::json!([self.node_selector, self.required_terms, self.tolerations]).to_string()
+    }
+
+    /// Absent if it selects on a node's name too.
+    pub fn labels_selected_on(&self) -> Option<BTreeSet<String>> {
+        let mut labels: BTreeSet<_> = self.node_selector.keys().cloned().collect();
+        for term in self.required_terms.iter().flatten() {
+            if term
+                .match_fields
+                .as_ref()
+                .is_some_and(|rules| !rules.is_empty())
+            {
+                return None;
+            }
+            for rule in term.match_expressions.iter().flatten() {
+                labels.insert(rule.key.clone());
+            }
+        }
+        Some(labels)
+    }
+
+    /// Names and labels a node so that the pod selects it.
+    pub fn satisfy(&self, node: &mut Node) {
+        if let Some(term) = self.required_terms.iter().flatten().next() {
+            for rule in term.match_expressions.iter().flatten() {
+                if let Some(value) = satisfying_value(rule) {
+                    node.labels_mut().insert(rule.key.clone(), value);
+                }
+            }
+            if let Some(name) = term
+                .match_fields
+                .iter()
+                .flatten()
+                .find_map(satisfying_value)
+            {
+                node.metadata.name = Some(name);
+            }
+        }
+        node.labels_mut().extend(self.node_selector.clone());
+    }
+
+    fn selects(&self, node: &Node) -> bool {
+        let has_label = |(key, value)| node.labels().get::<String>(key) == Some(value);
+        let has_affinity = match &self.required_terms {
+            Some(terms) => terms.iter().any(|term| matches(term, node)),
+            None => true,
+        };
+        has_affinity && self.node_selector.iter().all(has_label)
+    }
+
+    fn tolerates(&self, taint: &Taint) -> bool {
+        taint.effect == "PreferNoSchedule"
+            || self
+                .tolerations
+                .iter()
+                .any(|toleration| covers(toleration, taint))
+    }
 }
 
 fn taints(node: &Node) -> impl Iterator<Item = &Taint> {
@@ -38,105 +121,45 @@ fn taints(node: &Node) -> impl Iterator<Item = &Taint> {
         .flat_map(|spec| spec.taints.iter().flatten())
 }
 
-fn tolerates(spec: &PodSpec, taint: &Taint) -> bool {
+fn covers(toleration: &Toleration, taint: &Taint) -> bool {
     fn text(field: &Option<String>) -> &str {
         field.as_deref().unwrap_or_default()
     }
-    let covers = |toleration: &Toleration| {
-        let (key, effect) = (text(&toleration.key), text(&toleration.effect));
-        (key.is_empty() || key == taint.key)
-            && (effect.is_empty() || effect == taint.effect)
-            && (text(&toleration.operator) == "Exists"
-                || text(&toleration.value) == text(&taint.value))
-    };
-    taint.effect == "PreferNoSchedule" || spec.tolerations.iter().flatten().any(covers)
+    let key = text(&toleration.key);
+    let effect = text(&toleration.effect);
+    (key.is_empty() || key == taint.key)
+        && (effect.is_empty() || effect == taint.effect)
+        && (text(&toleration.operator) == "Exists" || text(&toleration.value) == text(&taint.value))
 }
 
-fn required_terms(spec: &PodSpec) -> Option<&[NodeSelectorTerm]> {
-    let required = &spec
-        .affinity
-        .as_ref()?
-        .node_affinity
-        .as_ref()?
-        .required_during_scheduling_ignored_during_execution;
-    Some(&required.as_ref()?.node_selector_terms)
-}
-
-/// Absent if it selects on a node's name too.
-pub fn labels_selected_on(spec: &PodSpec) -> Option<std::collections::BTreeSet<String>> {
-    let terms = required_terms(spec).unwrap_or_default();
-    let rules = terms
-        .iter()
-        .flat_map(|term| term.match_expressions.iter().flatten());
-    let keys = spec
-        .node_selector
-        .iter()
-        .flatten()
-        .map(|(key, _)| key)
-        .chain(rules.map(|rule| &rule.key));
-    terms
-        .iter()
-        .all(|term| term.match_fields.iter().flatten().next().is_none())
-        .then(|| keys.cloned().collect())
-}
-
-/// Names and labels a node so that the pod selects it.
-pub fn satisfy(spec: &PodSpec, node: &mut Node) {
-    let term = required_terms(spec)
-        .and_then(<[_]>::first)
-        .cloned()
-        .unwrap_or_default();
-    let fitting = |rule: &NodeSelectorRequirement| {
-        let first = rule.values.iter().flatten().next();
-        let number = first.and_then(|text| text.parse::<i64>().ok());
-        let beside = number
-            .into_iter()
-            .flat_map(|number| [number.saturating_add(1), number.saturating_sub(1)])
-            .map(|number| number.to_string());
-        let mut values = first
-            .cloned()
-            .into_iter()
-            .chain(beside)
-            .chain([String::new()]);
-        values.find(|value| !holds(rule, None) && holds(rule, Some(value)))
-    };
-    node.labels_mut().extend(
-        term.match_expressions
-            .iter()
-            .flatten()
-            .filter_map(|rule| Some((rule.key.clone(), fitting(rule)?))),
-    );
-    node.labels_mut()
-        .extend(spec.node_selector.clone().unwrap_or_default());
-    node.metadata.name = term
-        .match_fields
-        .iter()
-        .flatten()
-        .find_map(fitting)
-        .or(node.metadata.name.take());
-}
-
-fn selects(spec: &PodSpec, node: &Node) -> bool {
-    spec.node_selector
-        .iter()
-        .flatten()
-        .all(|(key, value)| node.labels().get(key) == Some(value))
-        && required_terms(spec).is_none_or(|terms| terms.iter().any(|term| matches(term, node)))
+/// Absent if the rule holds with no value, or with none of those tried.
+fn satisfying_value(rule: &NodeSelectorRequirement) -> Option<String> {
+    if holds(rule, None) {
+        return None;
+    }
+    let mut values = Vec::new();
+    if let Some(first) = rule.values.iter().flatten().next() {
+        values.push(first.clone());
+        if let Ok(bound) = first.parse::<i64>() {
+            values.push(bound.saturating_add(1).to_string());
+            values.push(bound.saturating_sub(1).to_string());
+        }
+    }
+    values.push(String::new());
+    values.into_iter().find(|value| holds(rule, Some(value)))
 }
 
 fn matches(term: &NodeSelectorTerm, node: &Node) -> bool {
-    let labels = term
-        .match_expressions
-        .iter()
-        .flatten()
-        .map(|rule| holds(rule, node.labels().get(&rule.key)));
-    let fields = term
-        .match_fields
-        .iter()
-        .flatten()
-        .map(|rule| holds(rule, node.metadata.name.as_ref()));
+    let on_labels = term.match_expressions.as_deref().unwrap_or_default();
+    let on_name = term.match_fields.as_deref().unwrap_or_default();
     // An empty term matches no node.
-    labels.chain(fields).reduce(|a, b| a && b).unwrap_or(false)
+    !(on_labels.is_empty() && on_name.is_empty())
+        && on_labels
+            .iter()
+            .all(|rule| holds(rule, node.labels().get(&rule.key)))
+        && on_name
+            .iter()
+            .all(|rule| holds(rule, node.metadata.name.as_ref()))
 }
 
 fn holds(rule: &NodeSelectorRequirement, value: Option<&String>) -> bool {
@@ -162,10 +185,13 @@ mod tests {
 
     fn verdicts(mut pod: Value, node_spec: Value) -> (bool, bool) {
         pod["containers"] = json!([]);
-        let spec = serde_json::from_value(pod).unwrap();
+        let constraints = NodeConstraints::from(&serde_json::from_value(pod).unwrap());
         let node = json!({"metadata": {"name": "a", "labels": {"zone": "x", "cards": "8"}}, "spec": node_spec});
         let node = serde_json::from_value(node).unwrap();
-        (may_run_now(&spec, &node), may_run_later(&spec, &node))
+        (
+            constraints.may_run_now(&node),
+            constraints.may_run_later(&node),
+        )
     }
 
     #[test]

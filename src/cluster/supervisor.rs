@@ -43,6 +43,16 @@ impl Supervisor {
         });
     }
 
+    /// As [`Self::spawn`], for a task that is to end as soon as the orderly stop begins.
+    pub fn spawn_until_stop(
+        &mut self,
+        name: impl Into<String>,
+        task: impl Future<Output = Result<()>> + Send + 'static,
+    ) {
+        let task = self.stop.clone().run_until_cancelled_owned(task);
+        self.spawn(name, async { task.await.unwrap_or(Ok(())) });
+    }
+
     /// Ends every task, and returns the first failure.
     pub async fn shutdown(mut self) -> Result<()> {
         self.tasks.abort_all();

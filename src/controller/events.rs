@@ -1,86 +1,114 @@
-//! Kubernetes Events, each written once.
+//! Kubernetes Events, each written once, from a queue.
 //!
-//! An Event's name is a hash of what it is about, so a second leader that tells the same news is refused.
-//! The library's recorder would instead fold Events with one reason into a series, and lose their messages.
+//! An Event's name is a hash of what it is about, so a second leader's copy is refused. The
+//! library's recorder would instead fold Events with one reason into a series, and lose their
+//! messages.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference, Pod};
+use k8s_openapi::api::core::v1::{self as core, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
+use tokio::sync::mpsc;
 
 use crate::api::gpu_node::GpuNode;
 use crate::api::names::short_hash;
+use crate::cluster::pod_summary::PodSummary;
 use crate::text::one_line;
 
-/// The API server's default. What is still true after that is told again.
+/// The API server's default. What is still true after that is published again.
 const EVENT_LIFETIME: Duration = Duration::from_secs(3600);
+const QUEUE_CAPACITY: usize = 256;
 
-pub struct Events {
-    client: Client,
-    /// By a hash of the name. A large cluster has tens of thousands an hour.
-    told: Mutex<HashMap<u64, Instant>>,
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+enum EventType {
+    Normal,
+    Warning,
 }
 
-pub struct News {
-    pub is_warning: bool,
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    event_type: EventType,
     pub reason: &'static str,
     pub message: String,
-    /// Tells this news from an earlier one in the same words.
-    pub occasion: String,
+    key: String,
 }
 
-impl News {
+impl Event {
     pub fn normal(reason: &'static str, message: String) -> Self {
         Self {
-            is_warning: false,
+            event_type: EventType::Normal,
             reason,
             message,
-            occasion: String::new(),
+            key: String::new(),
         }
     }
 
     pub fn warning(reason: &'static str, message: String) -> Self {
         Self {
-            is_warning: true,
+            event_type: EventType::Warning,
             ..Self::normal(reason, message)
         }
     }
 
-    pub fn on(self, occasion: &str) -> Self {
+    /// The key tells this Event from an earlier one in the same words.
+    pub fn with_key(self, key: &str) -> Self {
         Self {
-            occasion: occasion.to_owned(),
+            key: key.to_owned(),
             ..self
         }
+    }
+
+    fn name(&self, subject: &ObjectReference) -> String {
+        let identity = (&subject.uid, self.reason, &self.message, &self.key);
+        format!("migfit.{}", short_hash(&format!("{identity:?}")))
+    }
+
+    fn to_object(&self, name: String, subject: ObjectReference) -> Box<core::Event> {
+        let now = Some(Time(jiff::Timestamp::now()));
+        Box::new(core::Event {
+            metadata: ObjectMeta {
+                name: Some(name),
+                ..ObjectMeta::default()
+            },
+            involved_object: subject,
+            type_: Some(self.event_type.to_string()),
+            reason: Some(self.reason.into()),
+            message: Some(one_line(&self.message, 900)),
+            source: Some(EventSource {
+                component: Some("migfit".into()),
+                host: None,
+            }),
+            count: Some(1),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            ..core::Event::default()
+        })
     }
 }
 
 pub fn node_and_gpu_node(gpu_node: &GpuNode) -> [ObjectReference; 2] {
     // `kubectl describe node` finds Events by the name in place of the UID, as the kubelet writes them.
     let name = gpu_node.metadata.name.clone();
-    [
-        ObjectReference {
-            kind: Some("Node".into()),
-            api_version: Some("v1".into()),
-            uid: name.clone(),
-            name,
-            ..ObjectReference::default()
-        },
-        gpu_node.object_ref(&()),
-    ]
+    let node = ObjectReference {
+        kind: Some("Node".into()),
+        api_version: Some("v1".into()),
+        uid: name.clone(),
+        name,
+        ..ObjectReference::default()
+    };
+    [node, gpu_node.object_ref(&())]
 }
 
-/// A warning reaches only a pod's creator, which is often a controller, so its owner is told too.
-pub fn pod_and_owner(pod: &Pod) -> Vec<ObjectReference> {
-    let owners = pod
-        .owner_references()
-        .iter()
-        .filter(|owner| owner.controller == Some(true))
-        .map(|owner| ObjectReference {
+/// A warning reaches only a pod's creator, which is often a controller, so its owner gets it too.
+pub fn pod_and_owner(pod: &PodSummary) -> Vec<ObjectReference> {
+    let mut subjects = vec![pod.object_ref(&())];
+    for owner in pod.owner_references() {
+        subjects.push(ObjectReference {
             api_version: Some(owner.api_version.clone()),
             kind: Some(owner.kind.clone()),
             name: Some(owner.name.clone()),
@@ -88,76 +116,150 @@ pub fn pod_and_owner(pod: &Pod) -> Vec<ObjectReference> {
             uid: Some(owner.uid.clone()),
             ..ObjectReference::default()
         });
-    [pod.object_ref(&())].into_iter().chain(owners).collect()
+    }
+    subjects
 }
 
-impl Events {
-    pub fn new(client: Client) -> Self {
-        Self {
-            client,
-            told: Mutex::default(),
+pub struct EventQueue {
+    sender: mpsc::Sender<Box<core::Event>>,
+    /// By a hash of the name. A large cluster has tens of thousands an hour.
+    published: Mutex<HashMap<u64, Instant>>,
+}
+
+pub struct EventWriter {
+    client: Client,
+    receiver: mpsc::Receiver<Box<core::Event>>,
+}
+
+impl EventQueue {
+    pub fn new(client: Client) -> (Self, EventWriter) {
+        let (sender, receiver) = mpsc::channel(QUEUE_CAPACITY);
+        let queue = Self {
+            sender,
+            published: Mutex::default(),
+        };
+        (queue, EventWriter { client, receiver })
+    }
+
+    /// Waits only while the queue is full.
+    pub async fn publish(
+        &self,
+        subjects: impl IntoIterator<Item = ObjectReference>,
+        event: &Event,
+    ) {
+        for subject in subjects {
+            // The writer is supervised, so without it the process is stopping.
+            let Ok(place) = self.sender.reserve().await else {
+                return;
+            };
+            self.send_if_new(place, subject, event);
         }
     }
 
-    /// An Event is never worth holding up other work, so a failure is only logged.
-    pub async fn tell(&self, subjects: impl IntoIterator<Item = ObjectReference>, news: &News) {
+    /// Never waits. For an Event that every pass offers, so that a later one finds room for it.
+    pub fn try_publish(&self, subjects: impl IntoIterator<Item = ObjectReference>, event: &Event) {
         for subject in subjects {
-            let name = format!(
-                "migfit.{}",
-                short_hash(&format!(
-                    "{:?}",
-                    (&subject.uid, news.reason, &news.message, &news.occasion)
-                ))
-            );
-            if !self.is_new(&name) {
-                continue;
-            }
-            let api = Api::<Event>::namespaced(
-                self.client.clone(),
-                subject.namespace.as_deref().unwrap_or("default"),
-            );
-            let now = Some(Time(jiff::Timestamp::now()));
-            let event = Event {
-                metadata: ObjectMeta {
-                    name: Some(name),
-                    ..ObjectMeta::default()
-                },
-                involved_object: subject,
-                type_: Some(if news.is_warning { "Warning" } else { "Normal" }.into()),
-                reason: Some(news.reason.into()),
-                message: Some(one_line(&news.message, 900)),
-                source: Some(EventSource {
-                    component: Some("migfit".into()),
-                    host: None,
-                }),
-                count: Some(1),
-                first_timestamp: now.clone(),
-                last_timestamp: now,
-                ..Event::default()
+            let Ok(place) = self.sender.try_reserve() else {
+                return;
             };
+            self.send_if_new(place, subject, event);
+        }
+    }
+
+    fn send_if_new(
+        &self,
+        place: mpsc::Permit<Box<core::Event>>,
+        subject: ObjectReference,
+        event: &Event,
+    ) {
+        let name = event.name(&subject);
+        let mut published = self
+            .published
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let key = published.hasher().hash_one(&name);
+        if published
+            .get(&key)
+            .is_some_and(|at| at.elapsed() < EVENT_LIFETIME)
+        {
+            return;
+        }
+        if published.len() == published.capacity() {
+            published.retain(|_, at| at.elapsed() < EVENT_LIFETIME);
+        }
+        published.insert(key, Instant::now());
+        place.send(event.to_object(name, subject));
+    }
+}
+
+impl EventWriter {
+    /// Until the queue is dropped and empty. A failure is only logged.
+    pub async fn run(mut self) {
+        while let Some(event) = self.receiver.recv().await {
+            let namespace = event
+                .involved_object
+                .namespace
+                .as_deref()
+                .unwrap_or("default");
+            let api = Api::<core::Event>::namespaced(self.client.clone(), namespace);
             match api.create(&PostParams::default(), &event).await {
                 Ok(_) => {}
                 Err(kube::Error::Api(status)) if status.is_already_exists() => {}
                 Err(error) => {
-                    tracing::warn!(%error, reason = news.reason, "cannot write an Event")
+                    let error = format!("{:#}", anyhow::Error::from(error));
+                    tracing::warn!(error, reason = event.reason, "cannot write an Event");
                 }
             }
         }
     }
+}
 
-    fn is_new(&self, name: &str) -> bool {
-        let mut told = self.told.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = told.hasher().hash_one(name);
-        if told
-            .get(&key)
-            .is_some_and(|at| at.elapsed() < EVENT_LIFETIME)
-        {
-            return false;
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::controller::testing::{client_answering, eventually};
+
+    fn subjects(count: usize) -> impl Iterator<Item = ObjectReference> {
+        (0..count).map(|number| ObjectReference {
+            uid: Some(number.to_string()),
+            ..ObjectReference::default()
+        })
+    }
+
+    #[tokio::test]
+    async fn publishing_does_not_wait_for_the_api_server_and_writes_each_event_once() {
+        let (client, calls) = client_answering(409, "AlreadyExists");
+        let (queue, writer) = EventQueue::new(client);
+        let event = Event::warning("NoSuchGpu", "text".into());
+        for event in [&event, &event, &event.clone().with_key("again")] {
+            queue
+                .publish(subjects(1), event)
+                .now_or_never()
+                .expect("the queue has room");
         }
-        if told.len() == told.capacity() {
-            told.retain(|_, at| at.elapsed() < EVENT_LIFETIME);
-        }
-        told.insert(key, Instant::now());
-        true
+        drop(queue);
+        writer.run().await;
+        let calls = calls.lock().unwrap();
+        assert_eq!(calls.len(), 2);
+        let (path, body) = &calls[0];
+        assert_eq!(path, "/api/v1/namespaces/default/events");
+        assert_eq!(
+            [&body["type"], &body["reason"], &body["message"]],
+            ["Warning", "NoSuchGpu", "text"]
+        );
+    }
+
+    #[tokio::test]
+    async fn an_event_that_found_the_queue_full_is_taken_later() {
+        let (client, calls) = client_answering(409, "AlreadyExists");
+        let (queue, writer) = EventQueue::new(client);
+        let event = Event::normal("Sized", String::new());
+        queue.try_publish(subjects(QUEUE_CAPACITY + 1), &event);
+        assert_eq!(writer.receiver.len(), QUEUE_CAPACITY);
+        tokio::spawn(writer.run());
+        queue.publish(subjects(QUEUE_CAPACITY + 1), &event).await;
+        assert!(eventually(|| calls.lock().unwrap().len() == QUEUE_CAPACITY + 1).await);
     }
 }

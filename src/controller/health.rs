@@ -1,69 +1,79 @@
 //! The plain HTTP port, for the kubelet's probes and for Prometheus.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
+use anyhow::{Context, Result};
 use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::caches::Caches;
-use super::metrics::{CONTENT_TYPE, Census, Metrics, Present};
-use super::webhook::tls::Served;
+use super::metrics::{CONTENT_TYPE, ClusterGauges, Metrics, ScrapeState};
+use super::webhook::tls::ServingCertificate;
 
 #[derive(Clone)]
-pub struct Replica {
+pub struct HealthState {
     pub caches: Arc<Caches>,
     pub metrics: Metrics,
-    pub served: watch::Receiver<Option<Served>>,
-    /// Not the election's own receiver, which would keep the Lease for as long as a connection stays open.
+    pub certificate: watch::Receiver<Option<ServingCertificate>>,
+    /// Not the election's own receiver, which would keep the Lease while a connection stays open.
     pub is_leading: watch::Receiver<bool>,
 }
 
-pub fn router(replica: Replica) -> Router {
-    Router::new()
+pub async fn serve(address: SocketAddr, state: HealthState) -> Result<()> {
+    let router = Router::new()
         .route("/livez", get(async || StatusCode::OK))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
-        .with_state(replica)
+        .with_state(state);
+    let listener = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}"))?;
+    Ok(axum::serve(listener, router).await?)
 }
 
-async fn ready(State(replica): State<Replica>) -> StatusCode {
-    if replica.caches.is_warm() && replica.served.borrow().is_some() {
+async fn ready(State(state): State<HealthState>) -> StatusCode {
+    if state.caches.is_warm() && state.certificate.borrow().is_some() {
         StatusCode::OK
     } else {
         StatusCode::SERVICE_UNAVAILABLE
     }
 }
 
-async fn scrape(
-    State(Replica {
-        caches,
-        metrics,
-        served,
-        is_leading,
-    }): State<Replica>,
-) -> impl IntoResponse {
-    let (is_leader, now) = (*is_leading.borrow(), jiff::Timestamp::now());
-    let certificate_expiry = served.borrow().as_ref().map(|served| served.expiry);
+async fn scrape(State(state): State<HealthState>) -> Response {
     // A large cluster takes a while to count, and the webhook must not wait for that.
-    let text = tokio::task::block_in_place(|| {
-        let census = is_leader.then(|| {
-            Census::take(
-                &caches.gpu_nodes_with_nodes(),
-                &caches.pods.state(),
-                |pod| caches.is_managed(pod),
-                now,
-            )
-        });
-        metrics.expose(Present {
-            is_leader,
-            certificate_expiry,
-            census,
-        })
+    match tokio::task::block_in_place(|| metrics_text(&state)) {
+        Ok(text) => ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response(),
+        Err(error) => {
+            tracing::warn!(%error, "cannot encode the metrics");
+            StatusCode::INTERNAL_SERVER_ERROR.into_response()
+        }
+    }
+}
+
+fn metrics_text(state: &HealthState) -> Result<String, std::fmt::Error> {
+    let caches = &state.caches;
+    let is_leader = *state.is_leading.borrow();
+    let certificate_expiry = state
+        .certificate
+        .borrow()
+        .as_ref()
+        .map(|served| served.expiry);
+    let leader_gauges = is_leader.then(|| {
+        ClusterGauges::count(
+            &caches.gpu_nodes_with_nodes(),
+            &caches.pods.state(),
+            |pod| caches.is_managed(pod),
+            jiff::Timestamp::now(),
+        )
     });
-    text.map(|text| ([(header::CONTENT_TYPE, CONTENT_TYPE)], text))
-        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    state.metrics.expose(ScrapeState {
+        certificate_expiry,
+        leader_gauges,
+    })
 }

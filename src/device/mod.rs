@@ -5,4 +5,4 @@ mod model;
 mod resource;
 
 pub use model::{Model, Profile, Slice};
-pub use resource::{NVIDIA_PREFIX, Resource};
+pub use resource::Resource;

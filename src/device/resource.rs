@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub const NVIDIA_PREFIX: &str = "nvidia.com/";
+const NVIDIA_PREFIX: &str = "nvidia.com/";
 
 /// A kind of GPU device, under NVIDIA's name for it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -131,12 +131,11 @@ impl Status {
             );
         }
         let may_use_them = |pod: &&Pod| {
-            let may_use = |node| {
-                pod.spec
+            let constraints = scheduling::NodeConstraints::of(pod);
+            named.is_empty()
+                || shown
                     .iter()
-                    .any(|spec| scheduling::may_run_later(spec, node))
-            };
-            named.is_empty() || shown.iter().any(|(node, _)| may_use(node))
+                    .any(|(node, _)| constraints.may_run_later(node))
         };
         let views = shown
             .iter()

@@ -15,7 +15,7 @@ use super::cards::{CardView, DeviceView, NodeView};
 use crate::api::gpu_node::GpuNode;
 use crate::cluster::offers::Offers;
 use crate::cluster::pods::{self, Counts};
-use crate::cluster::scheduling;
+use crate::cluster::scheduling::NodeConstraints;
 use crate::controller::why_never;
 use crate::device::Resource;
 use crate::planner::{Card, Host, Usage};
@@ -85,10 +85,7 @@ pub fn queue<'a>(
             let Some(machines) = machines else {
                 return (Reason::Scheduler, String::new());
             };
-            let question = (
-                pod.spec.as_ref().map(scheduling::constraints),
-                requests.clone(),
-            );
+            let question = (NodeConstraints::of(pod).key(), requests.clone());
             let outlook = outlooks
                 .entry(question)
                 .or_insert_with(|| outlook(pod, machines));
@@ -138,17 +135,16 @@ fn scheduler_message(pod: &Pod) -> Option<String> {
 }
 
 fn outlook(pod: &Pod, machines: &Machines) -> Outlook {
-    if let Some(advice) = why_never(pod, &machines.with_gpus, &machines.all) {
+    let asked = pods::pod_gpus(pod);
+    let constraints = NodeConstraints::of(pod);
+    if let Some(advice) = why_never(&constraints, &asked, &machines.with_gpus, &machines.all) {
         return Outlook {
             coming: Vec::new(),
             otherwise: (Reason::NoSuchGpu, advice),
         };
     }
-    let asked = pods::pod_gpus(pod);
     let suitable = machines.with_gpus.iter().filter(|pair| {
-        pod.spec
-            .iter()
-            .any(|spec| scheduling::may_run_now(spec, &pair.0))
+        constraints.may_run_now(&pair.0)
             && Offers::anywhere(std::slice::from_ref(pair)).can_hold(&asked)
     });
     let sites: Vec<_> = suitable

@@ -1,30 +1,82 @@
-//! `make bench`: how long the webhook takes on a large cluster, from the request's bytes to the answer's.
+//! `make bench`: how long the webhook takes on a large cluster, from the request's bytes to the
+//! answer's. A pod that refers to ConfigMaps waits for the API server besides.
 
 use axum::body::{Body, to_bytes};
 use axum::http::Request;
-use kube::runtime::reflector;
-use kube::runtime::watcher::Event;
 use serde_json::{Value, from_value, json};
 use tower::ServiceExt;
 
+use super::fixed::store;
 use super::*;
 use crate::admission::assumed;
+use crate::api::names;
+use crate::controller::testing::offline_client;
 use crate::device::catalog;
 
 const NODES: usize = 5000;
 const WORKLOADS: usize = 10_000;
 const NAMESPACES: usize = 100;
-const PODS: usize = 5000;
+const CACHED_PODS: usize = 50_000;
+const JOBS: usize = 10_000;
+const REVIEWS: usize = 5000;
 
-fn store<K: Resource<DynamicType = ()> + Clone>(objects: impl IntoIterator<Item = K>) -> Store<K> {
-    let (store, mut writer) = reflector::store();
-    let events = objects.into_iter().map(Event::InitApply);
-    [Event::Init]
-        .into_iter()
-        .chain(events)
-        .chain([Event::InitDone])
-        .for_each(|event| writer.apply_watcher_event(&event));
-    store
+fn namespace_of(number: usize) -> String {
+    format!("n{}", number % NAMESPACES)
+}
+
+/// One Job in seven has had a pod run out of memory.
+fn has_failed(job: usize) -> bool {
+    job.is_multiple_of(7)
+}
+
+fn job(number: usize) -> Job {
+    let name = format!("j{number}");
+    from_value(json!({
+        "metadata": {"name": name, "uid": name, "namespace": namespace_of(number)},
+        "spec": {"backoffLimit": 6},
+        "status": {"failed": u8::from(has_failed(number))},
+    }))
+    .unwrap()
+}
+
+fn owned_by(job: usize) -> Value {
+    let name = format!("j{job}");
+    json!([{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": true}])
+}
+
+fn cached_pod(number: usize) -> PodSummary {
+    let job = number % JOBS;
+    let record = json!({"main": {"workload": format!("w{job}"), "setup": {"device": "9728Mi"}}});
+    let limits = json!({"nvidia.com/mig-1g.10gb": "1"});
+    let state = if number < JOBS && has_failed(job) {
+        json!({"terminated": {"exitCode": 1, "message": "CUDA out of memory"}})
+    } else {
+        json!({"running": {}})
+    };
+    from_value(json!({
+        "metadata": {
+            "name": format!("p{number}"),
+            "namespace": namespace_of(job),
+            "ownerReferences": owned_by(job),
+            "annotations": {names::ADMITTED: record.to_string()},
+        },
+        "spec": {
+            "nodeName": format!("node-{}", number % NODES),
+            "containers": [{"name": "main", "resources": {"limits": limits}}],
+        },
+        "status": {"containerStatuses": [{"name": "main", "state": state}]},
+    }))
+    .unwrap()
+}
+
+fn quota(number: usize) -> ResourceQuota {
+    let hard = json!({"requests.nvidia.com/gpu": "64", "requests.nvidia.com/mig-1g.10gb": "500"});
+    from_value(json!({
+        "metadata": {"name": "gpus", "namespace": namespace_of(number)},
+        "spec": {"hard": hard},
+        "status": {"hard": hard},
+    }))
+    .unwrap()
 }
 
 fn caches() -> Caches {
@@ -50,7 +102,7 @@ fn caches() -> Caches {
             "setup": {"image": names::short_hash("lab/tool:1.0")}, "pythonPath": ""})
     };
     let workloads = (0..WORKLOADS).map(|number| {
-        let metadata = json!({"name": format!("w{number}"), "namespace": format!("n{}", number % NAMESPACES)});
+        let metadata = json!({"name": format!("w{number}"), "namespace": namespace_of(number)});
         from_value(json!({"metadata": metadata, "spec": {}, "status": {"history": (0..20).map(run).collect::<Value>()}})).unwrap()
     });
     let namespace = |number| {
@@ -60,30 +112,22 @@ fn caches() -> Caches {
         .unwrap()
     };
     let caches = Caches {
-        // Nothing listens there, so a pod that needed the API server would come back unchanged.
-        client: kube::Config::new("http://127.0.0.1:1".parse().unwrap())
-            .try_into()
-            .unwrap(),
-        own_namespace: "migfit-system".into(),
-        trigger: Trigger::default(),
-        pods: store([]),
+        pods: store((0..CACHED_PODS).map(cached_pod)),
         nodes: store(nodes),
         gpu_nodes: store(gpu_nodes),
         workloads: store(workloads),
-        workload_index: NamespaceIndex::default(),
         namespaces: store((0..NAMESPACES).map(namespace)),
-        quotas: store([]),
-        jobs: store([]),
-        fleet: watch::Sender::default(),
+        quotas: store((0..NAMESPACES).map(quota)),
+        jobs: store((0..JOBS).map(job)),
+        // A pod that needed the API server would come back unchanged.
+        ..Caches::empty(offline_client())
     };
-    caches
-        .workload_index
-        .note(&Event::InitDone, &caches.workloads);
-    caches.update_fleet();
+    caches.index_afresh();
+    assert_eq!(caches.failures_of(Some(&job(7))).len(), 1);
     caches
 }
 
-/// One in ten is new work, and one in three selects a zone.
+/// Each is a Job's pod. One in ten is new work, and one in three selects a zone.
 fn review(number: usize) -> String {
     let workload = if number.is_multiple_of(10) {
         format!("new{number}")
@@ -95,8 +139,8 @@ fn review(number: usize) -> String {
     let container = json!({"name": "main", "image": "lab/tool:1.0", "command": ["sh", "-c", "cd /work && python train.py --batch 8"],
         "resources": {"limits": {"nvidia.com/gpu": "1"}}});
     let spec = json!({"restartPolicy": "Never", "containers": [container], "nodeSelector": number.is_multiple_of(3).then(|| json!({"zone": "1"}))});
-    let pod = json!({"metadata": {"annotations": annotations}, "spec": spec});
-    json!({"request": {"uid": "u", "operation": "CREATE", "namespace": format!("n{}", number % NAMESPACES), "object": pod}}).to_string()
+    let pod = json!({"metadata": {"annotations": annotations, "ownerReferences": owned_by(number)}, "spec": spec});
+    json!({"request": {"uid": "u", "operation": "CREATE", "namespace": namespace_of(number), "object": pod}}).to_string()
 }
 
 #[tokio::test]
@@ -104,7 +148,7 @@ fn review(number: usize) -> String {
 async fn bench_a_webhook_decision() {
     let router = crate::controller::webhook::server::router(Arc::new(caches()));
     let mut times = Vec::new();
-    for number in 0..PODS {
+    for number in 0..REVIEWS {
         let request = Request::post("/mutate")
             .header("content-type", "application/json")
             .body(Body::from(review(number)));
@@ -118,8 +162,10 @@ async fn bench_a_webhook_decision() {
         );
     }
     times.sort();
-    let [median, p99, most] = [PODS / 2, PODS * 99 / 100, PODS - 1].map(|index| times[index]);
+    let [median, p99, most] =
+        [REVIEWS / 2, REVIEWS * 99 / 100, REVIEWS - 1].map(|index| times[index]);
     println!(
-        "a decision with {NODES} nodes and {WORKLOADS} workloads: median {median:.2?}, p99 {p99:.2?}, most {most:.2?}"
+        "a decision with {NODES} nodes, {WORKLOADS} workloads, {JOBS} Jobs and {CACHED_PODS} pods: \
+         median {median:.2?}, p99 {p99:.2?}, most {most:.2?}"
     );
 }

@@ -1,8 +1,11 @@
 //! The controller's copy of the cluster.
 
+#[cfg(test)]
+mod bench;
+#[cfg(test)]
+mod fixed;
 mod index;
 
-use std::convert::Infallible;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,26 +25,30 @@ use crate::admission::facts::{self, Facts};
 use crate::admission::{self, Decision};
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::GpuWorkload;
-use crate::api::names::{self, MODE_LABEL};
+use crate::api::names::MODE_LABEL;
 use crate::cluster::fleet::Fleet;
 use crate::cluster::history::History;
 use crate::cluster::owner::{self, Owner};
+use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::supervisor::Supervisor;
+use crate::cluster::trim;
 use crate::cluster::watch::{Trigger, is_warm, reflect};
-use crate::cluster::{failures, trim};
 use crate::sizing::Run;
 
 pub struct Caches {
     pub client: Client,
     pub own_namespace: String,
     pub trigger: Trigger,
-    pub pods: Store<Pod>,
+    pub pods: Store<PodSummary>,
+    /// The pods in which a container ran out of GPU memory.
+    oom_index: NamespaceIndex<PodSummary>,
     pub nodes: Store<Node>,
     pub gpu_nodes: Store<GpuNode>,
     pub workloads: Store<GpuWorkload>,
-    workload_index: NamespaceIndex,
+    workload_index: NamespaceIndex<GpuWorkload>,
     namespaces: Store<Namespace>,
     quotas: Store<ResourceQuota>,
+    quota_index: NamespaceIndex<ResourceQuota>,
     pub jobs: Store<Job>,
     /// Absent until the nodes have been read.
     fleet: watch::Sender<Option<Arc<Fleet>>>,
@@ -65,14 +72,25 @@ where
     )
 }
 
-fn trim_job(job: &mut Job) {
-    job.annotations_mut()
-        .retain(|name, _| name.starts_with(names::PREFIX));
-    job.labels_mut()
-        .retain(|name, _| name.starts_with(owner::KUEUE));
-    job.spec
-        .iter_mut()
-        .for_each(|spec| spec.template = Default::default());
+fn reflect_indexed<K>(
+    supervisor: &mut Supervisor,
+    client: &Client,
+    index: NamespaceIndex<K>,
+    trigger: Trigger,
+) -> Store<K>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+{
+    let on_event = move |event: &_, store: &_| {
+        index.update(event, store);
+        trigger.notify();
+    };
+    let api = Api::all(client.clone());
+    reflect(supervisor, api, Default::default(), |_| {}, on_event)
+}
+
+fn has_ooms(pod: &PodSummary) -> bool {
+    !pod.ooms.is_empty()
 }
 
 impl Caches {
@@ -80,32 +98,25 @@ impl Caches {
         let trigger = Trigger::default();
         // Only the webhook reads the last two, so their changes wake no one.
         let unheard = Trigger::default;
-        let workload_index = NamespaceIndex::default();
-        let (index, for_workloads) = (workload_index.clone(), trigger.clone());
-        let on_workload = move |event: &_, store: &_| {
-            index.note(event, store);
-            for_workloads.notify();
-        };
+        let oom_index = NamespaceIndex::of(has_ooms);
+        let workload_index = NamespaceIndex::of_all();
+        let quota_index = NamespaceIndex::of_all();
         Self {
-            pods: reflect_all(
-                supervisor,
-                &client,
-                trim::pod_for_the_controller,
-                trigger.clone(),
-            ),
+            pods: reflect_indexed(supervisor, &client, oom_index.clone(), trigger.clone()),
             nodes: reflect_all(supervisor, &client, trim::node, trigger.clone()),
             gpu_nodes: reflect_all(supervisor, &client, |_| {}, trigger.clone()),
-            workloads: reflect(
+            workloads: reflect_indexed(
                 supervisor,
-                Api::all(client.clone()),
-                watcher::Config::default(),
-                |_| {},
-                on_workload,
+                &client,
+                workload_index.clone(),
+                trigger.clone(),
             ),
-            workload_index,
-            jobs: reflect_all(supervisor, &client, trim_job, trigger.clone()),
+            jobs: reflect_all(supervisor, &client, trim::job, trigger.clone()),
             namespaces: reflect_all(supervisor, &client, |_| {}, unheard()),
-            quotas: reflect_all(supervisor, &client, |_| {}, unheard()),
+            quotas: reflect_indexed(supervisor, &client, quota_index.clone(), unheard()),
+            oom_index,
+            workload_index,
+            quota_index,
             fleet: watch::Sender::default(),
             client,
             own_namespace,
@@ -123,12 +134,14 @@ impl Caches {
     }
 
     /// Groups the nodes ahead of time, so that no pod waits for that.
-    pub async fn keep_fleet(&self) -> Infallible {
+    pub async fn keep_fleet(self: Arc<Self>) -> Result<()> {
         let mut changes = self.trigger.subscribe();
         loop {
             let started = Instant::now();
             if is_warm(&self.nodes) && is_warm(&self.gpu_nodes) {
-                self.update_fleet();
+                // On a large cluster it takes long, and the runtime's workers answer the webhook.
+                let caches = self.clone();
+                tokio::task::spawn_blocking(move || caches.update_fleet()).await?;
             }
             tokio::time::sleep((started.elapsed() * 20).max(Duration::from_millis(50))).await;
             changes.wait(Duration::from_secs(5)).await;
@@ -156,13 +169,13 @@ impl Caches {
         gpu_nodes.into_iter().filter_map(with_node).collect()
     }
 
-    pub fn pod(&self, namespace: &str, name: &str, uid: &str) -> Option<Arc<Pod>> {
+    pub fn pod(&self, namespace: &str, name: &str, uid: &str) -> Option<Arc<PodSummary>> {
         self.pods
             .get(&ObjectRef::new(name).within(namespace))
             .filter(|pod| pod.metadata.uid.as_deref() == Some(uid))
     }
 
-    pub fn is_managed(&self, pod: &Pod) -> bool {
+    pub fn is_managed(&self, pod: &PodSummary) -> bool {
         let namespace = pod
             .namespace()
             .and_then(|name| self.namespaces.get(&ObjectRef::new(&name)));
@@ -206,37 +219,40 @@ impl Caches {
 
     /// A retry can come before the agent has reported the failure, which the failed pod itself shows.
     fn failures_of(&self, job: Option<&Job>) -> Vec<(String, Run)> {
-        let Some(uid) = job
-            .filter(|job| owner::has_failed_pods(job))
-            .and_then(|job| job.uid())
-        else {
+        let Some(job) = job.filter(|job| owner::has_failed_pods(job)) else {
             return Vec::new();
         };
-        let pods = self.pods.state_filter(|pod| {
-            owner::controller(pod, &["Job"]).is_some_and(|owner| owner.uid == uid)
-        });
-        pods.iter()
-            .flat_map(|pod| failures::in_pod(pod))
-            .map(|(_, workload, run)| (workload, run))
-            .collect()
+        let namespace = job.namespace().unwrap_or_default();
+        let mut failures = Vec::new();
+        for pod in self.oom_index.within(&namespace, &self.pods) {
+            let owner = owner::controller(&*pod, &["Job"]);
+            if owner.is_some_and(|owner| job.metadata.uid.as_ref() == Some(&owner.uid)) {
+                for oom in &pod.ooms {
+                    failures.push((oom.workload.clone(), oom.run.clone()));
+                }
+            }
+        }
+        failures
     }
 
     /// What the webhook would make of this pod now, were it not yet bound. Absent if it is gone or has bad input.
-    pub async fn decide_again(&self, cached: &Pod) -> Result<Option<(Pod, Owner, Decision)>> {
+    pub async fn decide_again(
+        &self,
+        cached: &PodSummary,
+    ) -> Result<Option<(Pod, Owner, Decision)>> {
         let namespace = cached.namespace().unwrap_or_default();
         let api = Api::<Pod>::namespaced(self.client.clone(), &namespace);
         let pod = api
             .get_opt(&cached.name_any())
             .await
-            .context("cannot read a pod")?;
+            .with_context(|| format!("cannot read the pod {namespace}/{}", cached.name_any()))?;
         let Some(pod) = pod.filter(|pod| pod.metadata.uid == cached.metadata.uid) else {
             return Ok(None);
         };
         let mut unbound = pod.clone();
-        unbound
-            .spec
-            .iter_mut()
-            .for_each(|spec| spec.node_name = None);
+        if let Some(spec) = &mut unbound.spec {
+            spec.node_name = None;
+        }
         let facts = self.facts(&namespace, &unbound).await?;
         Ok(admission::decide(&unbound, &facts)
             .ok()
@@ -257,9 +273,7 @@ impl Source for Caches {
             self.workload_index.clone(),
             namespace.to_owned(),
         );
-        let quotas = self
-            .quotas
-            .state_filter(|quota| quota.metadata.namespace.as_deref() == Some(namespace));
+        let quotas = self.quota_index.within(namespace, &self.quotas);
         let (found, job) = (
             self.namespace(namespace).await?,
             self.job_of(namespace, pod).await?,
@@ -286,6 +300,3 @@ impl Source for Caches {
         })
     }
 }
-
-#[cfg(test)]
-mod bench;

@@ -1,10 +1,9 @@
 //! What Prometheus reads. No label holds text that a user chose.
 
-mod census;
+mod gauges;
 #[cfg(test)]
 mod tests;
 
-use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
 use axum::extract::{Request, State};
@@ -14,12 +13,13 @@ use jiff::Timestamp;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use strum::IntoEnumIterator;
 
-pub use self::census::Census;
-use super::webhook::server::Verdict;
+pub use self::gauges::ClusterGauges;
+use super::webhook::server::AdmissionOutcome;
 use crate::api::gpu_workload::RunRecord;
 use crate::sizing::Outcome;
 
@@ -31,7 +31,6 @@ const LATENCY_SECONDS: [f64; 11] = [
 ];
 
 type Counters = Family<[(&'static str, &'static str); 1], Counter>;
-type Gauges = Family<Vec<(&'static str, String)>, Gauge<u64, AtomicU64>>;
 
 /// What this replica has done. Clones count into the same place.
 #[derive(Clone)]
@@ -46,21 +45,10 @@ pub struct Metrics {
 }
 
 /// What holds at the moment of a scrape.
-pub struct Present {
-    pub is_leader: bool,
+pub struct ScrapeState {
     pub certificate_expiry: Option<Timestamp>,
-    /// Only the leader has one, so that sums over replicas are right.
-    pub census: Option<Census>,
-}
-
-fn verdict_label(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::Rewritten => "rewritten",
-        Verdict::Kept => "kept",
-        Verdict::Ignored => "ignored",
-        Verdict::BadInput => "bad_input",
-        Verdict::Error => "error",
-    }
+    /// Only the leader has them, so that sums over replicas are right.
+    pub leader_gauges: Option<ClusterGauges>,
 }
 
 fn outcome_label(outcome: Outcome) -> &'static str {
@@ -76,21 +64,14 @@ fn outcome_label(outcome: Outcome) -> &'static str {
 /// `increase` misses the event with which a series begins, so each begins at zero.
 fn at_zero(outcomes: impl IntoIterator<Item = &'static str>) -> Counters {
     let counters = Counters::default();
-    outcomes
-        .into_iter()
-        .for_each(|outcome| drop(counters.get_or_create(&[("outcome", outcome)])));
+    for outcome in outcomes {
+        drop(counters.get_or_create(&[("outcome", outcome)]));
+    }
     counters
 }
 
 impl Default for Metrics {
     fn default() -> Self {
-        let verdicts = [
-            Verdict::Rewritten,
-            Verdict::Kept,
-            Verdict::Ignored,
-            Verdict::BadInput,
-            Verdict::Error,
-        ];
         let outcomes = [
             Outcome::Succeeded,
             Outcome::Steady,
@@ -99,7 +80,7 @@ impl Default for Metrics {
             Outcome::CutShort,
         ];
         Self {
-            admissions: at_zero(verdicts.map(verdict_label)),
+            admissions: at_zero(AdmissionOutcome::iter().map(Into::into)),
             admission_seconds: Histogram::new(LATENCY_SECONDS),
             runs: at_zero(outcomes.map(outcome_label)),
             ooms_after_shrink: Counter::default(),
@@ -130,7 +111,7 @@ impl Metrics {
             .get_or_create_owned(&[("reconciler", reconciler)])
     }
 
-    pub fn expose(&self, present: Present) -> Result<String, std::fmt::Error> {
+    pub fn expose(&self, state: ScrapeState) -> Result<String, std::fmt::Error> {
         let mut registry = Registry::with_prefix("migfit");
         let own = self.clone();
         registry.register("admissions", "Calls of the webhook", own.admissions);
@@ -163,19 +144,18 @@ impl Metrics {
         registry.register(
             "leader",
             "1 on the replica that leads",
-            ConstGauge::new(i64::from(present.is_leader)),
+            ConstGauge::new(i64::from(state.leader_gauges.is_some())),
         );
-        if let Some(expiry) = present.certificate_expiry {
+        if let Some(expiry) = state.certificate_expiry {
             registry.register(
                 "certificate_expiry_timestamp_seconds",
                 "When the certificate that this replica serves expires",
                 ConstGauge::new(expiry.as_second()),
             );
         }
-        present
-            .census
-            .into_iter()
-            .for_each(|census| census.register(&mut registry));
+        if let Some(gauges) = state.leader_gauges {
+            gauges.register(&mut registry);
+        }
         let mut text = String::new();
         prometheus_text::encode(&mut text, &registry)?;
         Ok(text)
@@ -185,15 +165,15 @@ impl Metrics {
 async fn count_admission(State(metrics): State<Metrics>, request: Request, next: Next) -> Response {
     let started = Instant::now();
     let response = next.run(request).await;
-    // A body that could not be read got no verdict.
-    let verdict = response
+    // A body that could not be read got no outcome.
+    let outcome = response
         .extensions()
         .get()
         .copied()
-        .unwrap_or(Verdict::Error);
+        .unwrap_or(AdmissionOutcome::Error);
     metrics
         .admissions
-        .get_or_create(&[("outcome", verdict_label(verdict))])
+        .get_or_create(&[("outcome", outcome.into())])
         .inc();
     metrics
         .admission_seconds

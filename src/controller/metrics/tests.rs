@@ -13,7 +13,7 @@ use crate::device::catalog;
 const NOW: &str = "2030-01-01T01:00:00Z";
 
 /// Three cards: one with a slice in each state, one whole and shared, and one that is lost.
-fn census() -> Census {
+fn gauges() -> ClusterGauges {
     let model = catalog::model("a100-80gb").unwrap();
     let (node, mut gpu_node) = assumed::node("a", &model, 0, true);
     let slice = |start: u32, mut rest: Value| {
@@ -59,7 +59,7 @@ fn census() -> Census {
         Arc::new(from_value(json!({"metadata": metadata, "spec": {"nodeName": node, "containers": [container]}})).unwrap())
     });
     let nodes = [(Arc::new(node), Arc::new(gpu_node))];
-    Census::take(
+    ClusterGauges::count(
         &nodes,
         &pods,
         |pod| pod.metadata.namespace.as_deref() == Some("lab"),
@@ -70,10 +70,9 @@ fn census() -> Census {
 fn of_leader(metrics: &Metrics) -> String {
     metrics.errors_of("planner");
     metrics
-        .expose(Present {
-            is_leader: true,
+        .expose(ScrapeState {
             certificate_expiry: NOW.parse().ok(),
-            census: Some(census()),
+            leader_gauges: Some(gauges()),
         })
         .unwrap()
 }
@@ -151,10 +150,9 @@ fn counters_start_at_zero_and_an_oom_counts_against_migfit_only_after_a_shrink()
     let metrics = Metrics::default();
     let expose = || {
         metrics
-            .expose(Present {
-                is_leader: false,
+            .expose(ScrapeState {
                 certificate_expiry: None,
-                census: None,
+                leader_gauges: None,
             })
             .unwrap()
     };
@@ -180,10 +178,13 @@ fn counters_start_at_zero_and_an_oom_counts_against_migfit_only_after_a_shrink()
 }
 
 #[tokio::test]
-async fn a_call_that_gets_no_verdict_is_an_error_and_one_of_another_path_is_no_admission() {
+async fn a_call_that_gets_no_outcome_is_an_error_and_one_of_another_path_is_no_admission() {
     let metrics = Metrics::default();
     let webhook = axum::Router::new()
-        .route("/kept", post(async || axum::Extension(Verdict::Kept)))
+        .route(
+            "/kept",
+            post(async || axum::Extension(AdmissionOutcome::Kept)),
+        )
         .route("/unread", post(async || ()));
     let webhook = metrics.count_admissions(webhook);
     for path in ["/kept", "/kept", "/unread", "/other"] {

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use kube::api::PostParams;
-use kube::{Api, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 
 use crate::admission::limits;
 use crate::api::gpu_workload::{Advice, GpuWorkload, RunRecord, RunTime, SizeStatus};
 use crate::cluster::is_gone_or_changed;
 use crate::cluster::offers::Offers;
-use crate::controller::caches::Caches;
-use crate::controller::{Reconciler, first_error};
+use crate::controller::reconcile::{ReconcileContext, Reconciler};
 use crate::sizing::{self, Outcome};
 
 pub fn advise(workload: &mut GpuWorkload, offers: &Offers) {
@@ -82,41 +81,48 @@ fn times(records: &[&RunRecord]) -> Vec<RunTime> {
 }
 
 /// Brings the advice up to a spec that has been edited.
+#[derive(Default)]
 pub struct Adviser;
 
 impl Reconciler for Adviser {
-    const NAME: &'static str = "adviser";
+    const NAME: &str = "adviser";
 
-    async fn pass(&mut self, caches: &Caches) -> Result<()> {
-        // One with neither a status nor limits is the recorder's, which is about to write to it.
-        let is_behind = |workload: &GpuWorkload| match &workload.status {
-            Some(status) => status.observed_generation != workload.metadata.generation,
-            None => workload.spec != Default::default(),
-        };
-        let mut results = Vec::new();
+    async fn pass(&mut self, context: &ReconcileContext) -> Vec<anyhow::Error> {
+        let caches = &context.caches;
+        let mut errors = Vec::new();
         for workload in caches.workloads.state_filter(is_behind) {
             let mut workload = GpuWorkload::clone(&workload);
             advise(
                 &mut workload,
                 &Offers::anywhere(&caches.gpu_nodes_with_nodes()),
             );
-            let api = Api::<GpuWorkload>::namespaced(
-                caches.client.clone(),
-                &workload.namespace().unwrap_or_default(),
-            );
-            results.push(
-                match api
-                    .replace_status(&workload.name_any(), &PostParams::default(), &workload)
-                    .await
-                {
-                    Err(error) if !is_gone_or_changed(&error) => {
-                        Err(error).context("cannot write advice")
-                    }
-                    _ => Ok(()),
-                },
-            );
+            errors.extend(write_status(&caches.client, &workload).await.err());
         }
-        first_error(results)
+        errors
+    }
+}
+
+/// One with neither a status nor limits is the recorder's, which is about to write to it.
+fn is_behind(workload: &GpuWorkload) -> bool {
+    match &workload.status {
+        Some(status) => status.observed_generation != workload.metadata.generation,
+        None => workload.spec != Default::default(),
+    }
+}
+
+async fn write_status(client: &Client, workload: &GpuWorkload) -> Result<()> {
+    let namespace = workload.namespace().unwrap_or_default();
+    let name = workload.name_any();
+    let api = Api::<GpuWorkload>::namespaced(client.clone(), &namespace);
+    match api
+        .replace_status(&name, &PostParams::default(), workload)
+        .await
+    {
+        Ok(_) => Ok(()),
+        Err(error) if is_gone_or_changed(&error) => Ok(()),
+        Err(error) => {
+            Err(error).with_context(|| format!("cannot write advice for {namespace}/{name}"))
+        }
     }
 }
 

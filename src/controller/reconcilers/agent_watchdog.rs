@@ -7,132 +7,108 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
+use kube::runtime::reflector::ObjectRef;
 use kube::{Api, ResourceExt};
 
-use crate::cluster::pods;
+use crate::cluster::pod_summary::PodSummary;
+use crate::cluster::pods::{self, Counts};
 use crate::controller::caches::Caches;
-use crate::controller::{Reconciler, first_error};
+use crate::controller::reconcile::{ReconcileContext, Reconciler};
 
 const KUBELET_CATCHES_UP: Duration = Duration::from_secs(15);
 
 /// Acts on changes only: a node that has had no agent for long may now be another plugin's.
 #[derive(Default)]
-pub struct Guard {
-    last: Option<Seen>,
-    /// Nodes whose counts could not be zeroed, and when their trouble was seen.
-    owed: BTreeMap<String, Instant>,
+pub struct AgentWatchdog {
+    last: Option<AgentsAndRejections>,
+    /// Nodes whose counts are yet to be zeroed, and when their trouble was seen.
+    to_zero: BTreeMap<String, Instant>,
 }
 
-struct Seen {
+struct AgentsAndRejections {
     with_agent: BTreeSet<String>,
     /// Node and pod UID.
     rejections: BTreeSet<(String, String)>,
 }
 
-impl Seen {
-    fn in_pods(pods: &[Arc<Pod>], own_namespace: &str) -> Self {
+impl AgentsAndRejections {
+    fn in_pods(pods: &[Arc<PodSummary>], own_namespace: &str) -> Self {
+        let rejected = pods.iter().filter(|pod| pod.was_rejected);
         Self {
             with_agent: nodes_with_agent(pods, own_namespace),
-            rejections: rejections(pods),
+            rejections: rejected
+                .filter_map(|pod| pod.node_name.clone().zip(pod.uid()))
+                .collect(),
         }
     }
 
     fn troubled_since<'a>(&'a self, last: &'a Self) -> impl Iterator<Item = &'a String> {
-        let rejected_on = self
-            .rejections
-            .difference(&last.rejections)
-            .map(|(node, _)| node);
-        last.with_agent
-            .difference(&self.with_agent)
-            .chain(rejected_on)
+        let new_rejections = self.rejections.difference(&last.rejections);
+        let lost_agent = last.with_agent.difference(&self.with_agent);
+        lost_agent.chain(new_rejections.map(|(node, _)| node))
     }
 }
 
-pub fn nodes_with_agent(pods: &[Arc<Pod>], own_namespace: &str) -> BTreeSet<String> {
-    let is_agent = |pod: &&Arc<Pod>| {
-        pod.metadata.namespace.as_deref() == Some(own_namespace)
-            && pods::is_agent(pod)
-            && pods::container_statuses(pod).any(|status| {
-                status
-                    .state
-                    .as_ref()
-                    .is_some_and(|state| state.running.is_some())
-            })
-    };
+pub fn nodes_with_agent(pods: &[Arc<PodSummary>], own_namespace: &str) -> BTreeSet<String> {
     pods.iter()
-        .filter(is_agent)
-        .filter_map(|pod| pods::node_name(pod).map(String::from))
+        .filter(|pod| pod.is_running_agent)
+        .filter(|pod| pod.metadata.namespace.as_deref() == Some(own_namespace))
+        .filter_map(|pod| pod.node_name.clone())
         .collect()
 }
 
-fn rejections(pods: &[Arc<Pod>]) -> BTreeSet<(String, String)> {
-    let was_rejected = |pod: &&Arc<Pod>| {
-        pod.status
-            .as_ref()
-            .and_then(|status| status.reason.as_deref())
-            == Some("UnexpectedAdmissionError")
-            && !pods::pod_gpus(pod).is_empty()
-    };
-    pods.iter()
-        .filter(was_rejected)
-        .filter_map(|pod| Some((pods::node_name(pod)?.to_owned(), pod.uid()?)))
-        .collect()
-}
+impl Reconciler for AgentWatchdog {
+    const NAME: &str = "guard";
 
-impl Reconciler for Guard {
-    const NAME: &'static str = "guard";
-
-    async fn pass(&mut self, caches: &Caches) -> Result<()> {
-        let now = Seen::in_pods(&caches.pods.state(), &caches.own_namespace);
-        self.owed
+    async fn pass(&mut self, context: &ReconcileContext) -> Vec<anyhow::Error> {
+        let caches = &context.caches;
+        let now = AgentsAndRejections::in_pods(&caches.pods.state(), &caches.own_namespace);
+        self.to_zero
             .retain(|_, since| since.elapsed() < KUBELET_CATCHES_UP);
         if let Some(last) = &self.last {
-            self.owed.extend(
-                now.troubled_since(last)
-                    .map(|node| (node.clone(), Instant::now())),
-            );
-        }
-        self.last = Some(now);
-        let mut results = Vec::new();
-        for (node, gpu_node) in caches.gpu_nodes_with_nodes() {
-            let Some(since) = self.owed.remove(&node.name_any()) else {
-                continue;
-            };
-            if gpu_node
-                .status
-                .as_ref()
-                .is_some_and(|status| status.is_served(&node))
-            {
-                results.push(zero_counts(caches, &node).await.inspect_err(|_| {
-                    self.owed.insert(node.name_any(), since);
-                }));
+            for node in now.troubled_since(last) {
+                self.to_zero.insert(node.clone(), Instant::now());
             }
         }
-        first_error(results)
+        self.last = Some(now);
+        let mut errors = Vec::new();
+        for name in self.to_zero.keys().cloned().collect::<Vec<_>>() {
+            let node = caches.nodes.get(&ObjectRef::new(&name));
+            let gpu_node = caches.gpu_nodes.get(&ObjectRef::new(&name));
+            let (Some(node), Some(gpu_node)) = (node, gpu_node) else {
+                continue;
+            };
+            let status = gpu_node.status.as_ref();
+            if status.is_some_and(|status| status.is_served(&node))
+                && let Err(error) = zero_counts(caches, &node).await
+            {
+                errors.push(error);
+            } else {
+                self.to_zero.remove(&name);
+            }
+        }
+        errors
     }
 }
 
 async fn zero_counts(caches: &Caches, node: &Node) -> Result<()> {
-    let zeroes: pods::Counts = pods::node_gpus(node)
-        .into_keys()
-        .map(|resource| (resource, 0))
-        .collect();
-    if !zeroes.is_empty() {
-        tracing::warn!(
-            node = node.name_any(),
-            "the agent is gone or a pod was rejected; zeroing the device counts"
-        );
-        let (nodes, patch) = (
-            Api::<Node>::all(caches.client.clone()),
-            Patch::Merge(pods::counts_patch(&zeroes)),
-        );
-        nodes
-            .patch_status(&node.name_any(), &PatchParams::default(), &patch)
-            .await
-            .context("cannot zero a node's counts")?;
+    let resources = pods::node_gpus(node).into_keys();
+    let zeroes: Counts = resources.map(|resource| (resource, 0)).collect();
+    if zeroes.is_empty() {
+        return Ok(());
     }
+    let name = node.name_any();
+    tracing::warn!(
+        node = name,
+        "the agent is gone or a pod was rejected; zeroing the device counts"
+    );
+    let patch = Patch::Merge(pods::counts_patch(&zeroes));
+    Api::<Node>::all(caches.client.clone())
+        .patch_status(&name, &PatchParams::default(), &patch)
+        .await
+        .with_context(|| format!("cannot zero the counts of {name}"))?;
     Ok(())
 }
 
@@ -142,13 +118,13 @@ mod tests {
 
     use super::*;
 
-    fn seen(state: &str) -> Seen {
+    fn seen(state: &str) -> AgentsAndRejections {
         let agent = json!({
             "metadata": {"namespace": "own", "labels": {"app.kubernetes.io/component": "agent"}},
             "spec": {"nodeName": "a", "containers": []},
             "status": {"containerStatuses": [{"state": {state: {}}}]},
         });
-        Seen::in_pods(&[Arc::new(serde_json::from_value(agent).unwrap())], "own")
+        AgentsAndRejections::in_pods(&[Arc::new(serde_json::from_value(agent).unwrap())], "own")
     }
 
     #[test]

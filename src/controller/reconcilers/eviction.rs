@@ -1,4 +1,5 @@
-//! Replaces a pod that ran out of memory and restarts in place, where it would keep the same slice for ever.
+//! Replaces a pod that ran out of memory and restarts in place, where it would keep the same slice
+//! for ever.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -7,191 +8,285 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, EvictParams, Preconditions};
+use kube::core::response::reason::TOO_MANY_REQUESTS;
 use kube::runtime::reflector::ObjectRef;
-use kube::{Api, ResourceExt};
-use serde_json::json;
+use kube::{Api, Client, ResourceExt};
 
 use crate::api::names::Mode;
-use crate::cluster::{failures, is_gone_or_changed, pods};
+use crate::cluster::failures::{GpuOom, Restart};
+use crate::cluster::pod_summary::PodSummary;
+use crate::cluster::{is_gone_or_changed, pods};
 use crate::controller::caches::Caches;
-use crate::controller::events::{Events, News, pod_and_owner};
-use crate::controller::{Reconciler, first_error};
-use crate::sizing::{Outcome, Run};
+use crate::controller::events::{Event, pod_and_owner};
+use crate::controller::reconcile::{ReconcileContext, Reconciler};
+use crate::device::Resource;
+use crate::sizing::Outcome;
+use crate::units::Mib;
 
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(10);
+const RETRY_AFTER: Duration = Duration::from_secs(10);
 /// A container that has run this long since its restart would lose more by an eviction than it gains.
 const RECOVERED_AFTER: SignedDuration = SignedDuration::from_mins(10);
 
-pub struct Evictor<'a> {
-    events: &'a Events,
+#[derive(Default)]
+pub struct Evictor {
     /// By pod UID.
-    asked_at: HashMap<String, Instant>,
+    last_tried: HashMap<String, Instant>,
 }
 
-impl Reconciler for Evictor<'_> {
-    const NAME: &'static str = "evictor";
+impl Reconciler for Evictor {
+    const NAME: &str = "evictor";
 
-    async fn pass(&mut self, caches: &Caches) -> Result<()> {
-        self.asked_at.retain(|_, at| at.elapsed() < ASK_AGAIN_AFTER);
-        let mut results = Vec::new();
-        for pod in caches.pods.state_filter(|pod| {
-            !pods::is_finished(pod) && pod.metadata.deletion_timestamp.is_none()
-        }) {
-            let mut failed = failures::in_pod(&pod)
-                .into_iter()
-                .filter(|(name, ..)| is_stuck(&pod, name, Timestamp::now()));
-            let Some((container, _, run)) =
-                failed.find(|(_, workload, run)| is_recorded(caches, &pod, workload, run))
-            else {
+    async fn pass(&mut self, context: &ReconcileContext) -> Vec<anyhow::Error> {
+        let caches = &context.caches;
+        self.last_tried.retain(|_, at| at.elapsed() < RETRY_AFTER);
+        let is_candidate = |pod: &PodSummary| {
+            !pod.ooms.is_empty() && !pod.is_finished && pod.metadata.deletion_timestamp.is_none()
+        };
+        let mut errors = Vec::new();
+        for pod in caches.pods.state_filter(is_candidate) {
+            let mut stuck = pod
+                .ooms
+                .iter()
+                .filter(|oom| is_stuck(oom.restart, Timestamp::now()));
+            let Some(oom) = stuck.find(|oom| is_recorded(caches, &pod, oom)) else {
                 continue;
             };
-            if let Entry::Vacant(asked_at) = self.asked_at.entry(pod.uid().unwrap_or_default()) {
-                asked_at.insert(Instant::now());
-                results.push(self.consider(caches, &pod, container, &run).await);
+            if let Entry::Vacant(last_tried) = self.last_tried.entry(pod.uid().unwrap_or_default())
+            {
+                last_tried.insert(Instant::now());
+                errors.extend(replace(context, &pod, oom).await.err());
             }
         }
-        first_error(results)
+        errors
     }
 }
 
-/// Whether that container is started again in this pod, and has not since run well.
-fn is_stuck(pod: &Pod, name: &str, now: Timestamp) -> bool {
-    let own_policy = pods::containers(pod)
-        .find(|container| container.name == name)
-        .and_then(|container| container.restart_policy.as_deref());
-    let policy = own_policy.or(pod
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.restart_policy.as_deref()));
-    let status = pods::container_statuses(pod).find(|status| status.name == name);
-    let running_since =
-        status.and_then(|status| status.state.as_ref()?.running.as_ref()?.started_at.as_ref());
-    policy != Some("Never")
-        && running_since.is_none_or(|since| now.duration_since(since.0) < RECOVERED_AFTER)
+/// Whether the container is started again in this pod, and has not since run well.
+fn is_stuck(restart: Restart, now: Timestamp) -> bool {
+    match restart {
+        Restart::Never => false,
+        Restart::Pending => true,
+        Restart::RunningSince(since) => now.duration_since(since) < RECOVERED_AFTER,
+    }
 }
 
 /// Until it is, a new pod would be given the same slice.
-fn is_recorded(caches: &Caches, pod: &Pod, workload: &str, failure: &Run) -> bool {
-    let workload = caches
-        .workloads
-        .get(&ObjectRef::new(workload).within(&pod.namespace().unwrap_or_default()));
-    let mut records = workload
-        .iter()
-        .flat_map(|workload| &workload.status)
-        .flat_map(|status| &status.history);
-    failure.capacity.is_some()
-        && records.any(|record| {
-            record.run.outcome == Outcome::OutOfMemory && record.run.capacity >= failure.capacity
-        })
+fn is_recorded(caches: &Caches, pod: &PodSummary, oom: &GpuOom) -> bool {
+    let name = ObjectRef::new(&oom.workload).within(&pod.namespace().unwrap_or_default());
+    let (Some(workload), Some(failed_on)) = (caches.workloads.get(&name), oom.run.capacity) else {
+        return false;
+    };
+    let mut records = workload.status.iter().flat_map(|status| &status.history);
+    records.any(|record| {
+        record.run.outcome == Outcome::OutOfMemory
+            && record
+                .run
+                .capacity
+                .is_some_and(|capacity| capacity >= failed_on)
+    })
 }
 
-impl<'a> Evictor<'a> {
-    pub fn new(events: &'a Events) -> Self {
-        Self {
-            events,
-            asked_at: HashMap::new(),
-        }
-    }
+/// A container's device. Either part is absent where it has none, or that is not known.
+struct RequestedDevice {
+    resource: Option<Resource>,
+    memory: Option<Mib>,
+}
 
-    async fn consider(
-        &self,
-        caches: &Caches,
-        cached: &Pod,
-        container: &str,
-        failure: &Run,
-    ) -> Result<()> {
-        let Some((pod, owner, decision)) = caches.decide_again(cached).await? else {
-            return Ok(());
-        };
-        let Some(next) = decision
-            .containers
-            .iter()
-            .find(|decided| decided.name == container)
-        else {
-            return Ok(());
-        };
-        let held = pods::containers(&pod)
-            .find(|held| held.name == container)
-            .map(pods::container_gpus)
-            .unwrap_or_default();
-        let is_larger = next.admitted.setup.device > failure.capacity
-            && next.given.iter().all(|given| !held.contains_key(given));
-        let stuck = |why: &str| {
-            News::warning(
-                "StuckOutOfMemory",
-                format!(
-                    "{} restarts on a device that is too small, {why}",
-                    pod.name_any()
-                ),
-            )
-        };
-        let news = if decision.mode != Mode::Enforce || !is_larger {
-            stuck(&format!(
-                "and a new pod would get none larger. {}",
-                next.sentence
-            ))
-        } else if !owner.will_replace {
-            stuck(
-                "and no owner would replace it. Delete it and create it again, and it will get a larger one.",
-            )
-        } else {
-            let api =
-                Api::<Pod>::namespaced(caches.client.clone(), &pod.namespace().unwrap_or_default());
-            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name_any()},
-                "deleteOptions": {"preconditions": {"uid": pod.uid()}}});
-            match api
-                .create_subresource::<_, serde_json::Value>(
-                    "eviction",
-                    &pod.name_any(),
-                    &Default::default(),
-                    &eviction,
-                )
-                .await
-            {
-                Ok(_) => News::normal(
-                    "Evicted",
-                    format!(
-                        "Evicted {}, which ran out of GPU memory. {}",
-                        pod.name_any(),
-                        next.sentence
-                    ),
-                ),
-                Err(kube::Error::Api(status))
-                    if status.reason == kube::core::response::reason::TOO_MANY_REQUESTS =>
-                {
-                    stuck("and its disruption budget does not let it be evicted yet.")
-                }
-                Err(error) if is_gone_or_changed(&error) => return Ok(()),
-                Err(error) => return Err(error).context("cannot evict a pod"),
-            }
-        };
-        self.events.tell(pod_and_owner(&pod), &news).await;
-        Ok(())
+#[derive(Debug, PartialEq)]
+enum EvictionDecision {
+    Evict,
+    NoLargerDevice,
+    NoReplacement,
+}
+
+fn decide(
+    held: &RequestedDevice,
+    next: &RequestedDevice,
+    mode: Mode,
+    owner_replaces: bool,
+) -> EvictionDecision {
+    let is_larger = match (next.memory, held.memory) {
+        (Some(next), Some(held)) => next > held,
+        _ => false,
+    };
+    // The same name could bring the same device again.
+    if mode != Mode::Enforce || !is_larger || next.resource == held.resource {
+        EvictionDecision::NoLargerDevice
+    } else if owner_replaces {
+        EvictionDecision::Evict
+    } else {
+        EvictionDecision::NoReplacement
+    }
+}
+
+async fn replace(context: &ReconcileContext, cached: &PodSummary, oom: &GpuOom) -> Result<()> {
+    let Some((pod, owner, decision)) = context.caches.decide_again(cached).await? else {
+        return Ok(());
+    };
+    let Some(decided) = decision
+        .containers
+        .iter()
+        .find(|decided| decided.name == oom.container)
+    else {
+        return Ok(());
+    };
+    let held = RequestedDevice {
+        resource: pods::gpu_resource(&pod, &oom.container),
+        memory: oom.run.capacity,
+    };
+    let next = RequestedDevice {
+        resource: decided.given.clone(),
+        memory: decided.admitted.setup.device,
+    };
+    let sentence = &decided.sentence;
+    let event = match decide(&held, &next, decision.mode, owner.will_replace) {
+        EvictionDecision::Evict => evict(&context.caches.client, cached, sentence).await?,
+        EvictionDecision::NoLargerDevice => Some(stuck(
+            cached,
+            &format!("a new pod would get none larger. {sentence}"),
+        )),
+        EvictionDecision::NoReplacement => Some(stuck(
+            cached,
+            "no owner would replace it. Delete it and create it again, and it will get a larger one.",
+        )),
+    };
+    if let Some(event) = event {
+        context.events.publish(pod_and_owner(cached), &event).await;
+    }
+    Ok(())
+}
+
+fn stuck(pod: &PodSummary, why: &str) -> Event {
+    let message = format!(
+        "{} restarts on a device that is too small, and {why}",
+        pod.name_any()
+    );
+    Event::warning("StuckOutOfMemory", message)
+}
+
+/// The Event that tells how it went. Absent if the pod was gone already.
+async fn evict(client: &Client, pod: &PodSummary, sentence: &str) -> Result<Option<Event>> {
+    let namespace = pod.namespace().unwrap_or_default();
+    let name = pod.name_any();
+    tracing::debug!(namespace, pod = name, next = sentence, "evicting");
+    // A StatefulSet's next pod has the same name.
+    let same_pod = Preconditions {
+        uid: pod.uid(),
+        resource_version: None,
+    };
+    let params = EvictParams {
+        delete_options: Some(DeleteParams::default().preconditions(same_pod)),
+        ..EvictParams::default()
+    };
+    let api = Api::<Pod>::namespaced(client.clone(), &namespace);
+    match api.evict(&name, &params).await {
+        Ok(_) => {
+            let message = format!("Evicted {name}, which ran out of GPU memory. {sentence}");
+            Ok(Some(Event::normal("Evicted", message)))
+        }
+        Err(kube::Error::Api(status)) if status.reason == TOO_MANY_REQUESTS => Ok(Some(stuck(
+            pod,
+            "its disruption budget does not let it be evicted yet.",
+        ))),
+        Err(error) if is_gone_or_changed(&error) => Ok(None),
+        Err(error) => Err(error).with_context(|| format!("cannot evict {namespace}/{name}")),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, from_value, json};
+
     use super::*;
+    use crate::api::names;
+    use crate::controller::testing::{CapturedLog, client_answering};
 
     #[test]
     fn only_a_container_that_restarts_and_has_not_recovered_is_stuck() {
-        let stuck = |policy: &str, name: &str, state: serde_json::Value| {
-            let spec = json!({"restartPolicy": policy, "initContainers": [{"name": "proxy", "restartPolicy": "Always"}], "containers": [{"name": "main"}]});
-            let pod = json!({"spec": spec, "status": {"containerStatuses": [{"name": name, "state": state}]}});
-            is_stuck(
-                &serde_json::from_value(pod).unwrap(),
-                name,
-                "2030-01-01T01:00:00Z".parse().unwrap(),
-            )
+        let stuck = |policy: &str, name: &str, state: Value| {
+            let ended = json!({"terminated": {"exitCode": 1, "message": "CUDA out of memory"}});
+            let record = json!({name: {"workload": "w"}});
+            let pod: PodSummary = from_value(json!({
+                "metadata": {"annotations": {names::ADMITTED: record.to_string()}},
+                "spec": {
+                    "restartPolicy": policy,
+                    "initContainers": [{"name": "proxy", "restartPolicy": "Always"}],
+                    "containers": [{"name": "main"}],
+                },
+                "status": {"containerStatuses": [{"name": name, "state": state, "lastState": ended}]},
+            })).unwrap();
+            is_stuck(pod.ooms[0].restart, "2030-01-01T01:00:00Z".parse().unwrap())
         };
-        let running =
-            |time: &str| json!({"running": {"startedAt": format!("2030-01-01T{time}:00Z")}});
-        assert!(
-            stuck("OnFailure", "main", json!({}))
-                && stuck("Always", "main", running("00:59"))
-                && stuck("Never", "proxy", json!({}))
-        );
-        assert!(!stuck("Never", "main", json!({})) && !stuck("Always", "main", running("00:10")));
+        let running = |time| json!({"running": {"startedAt": format!("2030-01-01T{time}:00Z")}});
+        assert!(stuck("OnFailure", "main", json!({})));
+        assert!(stuck("Always", "main", running("00:59")));
+        assert!(stuck("Never", "proxy", json!({})));
+        assert!(!stuck("Never", "main", json!({})));
+        assert!(!stuck("Always", "main", running("00:10")));
+    }
+
+    #[test]
+    fn a_pod_is_evicted_only_if_a_new_one_will_come_and_get_a_larger_device() {
+        use EvictionDecision::*;
+        let device = |profile: &str, gib: Option<u64>| RequestedDevice {
+            resource: Resource::parse(&format!("nvidia.com/mig-{profile}")),
+            memory: gib.map(|gib| Mib(gib * 1024)),
+        };
+        let held = device("2g.20gb", Some(20));
+        for (next, mode, owner_replaces, expected) in [
+            (device("3g.40gb", Some(40)), Mode::Enforce, true, Evict),
+            (
+                device("3g.40gb", Some(40)),
+                Mode::Enforce,
+                false,
+                NoReplacement,
+            ),
+            (
+                device("3g.40gb", Some(40)),
+                Mode::Measure,
+                true,
+                NoLargerDevice,
+            ),
+            (device("3g.40gb", None), Mode::Enforce, true, NoLargerDevice),
+            (
+                device("1g.20gb", Some(20)),
+                Mode::Enforce,
+                true,
+                NoLargerDevice,
+            ),
+            (
+                device("2g.20gb", Some(21)),
+                Mode::Enforce,
+                false,
+                NoLargerDevice,
+            ),
+        ] {
+            assert_eq!(decide(&held, &next, mode, owner_replaces), expected);
+        }
+    }
+
+    #[tokio::test]
+    async fn an_eviction_is_logged_and_names_the_pods_uid() {
+        let log = CapturedLog::start();
+        let pod = json!({"metadata": {"namespace": "lab", "name": "p", "uid": "u"}});
+        let pod = from_value(pod).unwrap();
+        for (code, reason, expected) in [
+            (201, "", Ok(Some("Evicted"))),
+            (429, "TooManyRequests", Ok(Some("StuckOutOfMemory"))),
+            (404, "NotFound", Ok(None)),
+            (409, "Conflict", Ok(None)),
+            (500, "InternalError", Err("cannot evict lab/p".to_owned())),
+        ] {
+            let (client, calls) = client_answering(code, reason);
+            let outcome = evict(&client, &pod, "")
+                .await
+                .map_err(|error| error.to_string());
+            assert_eq!(outcome.map(|event| Some(event?.reason)), expected);
+            let (path, body) = &calls.lock().unwrap()[0];
+            assert_eq!(path, "/api/v1/namespaces/lab/pods/p/eviction");
+            assert_eq!(body["deleteOptions"]["preconditions"], json!({"uid": "u"}));
+        }
+        assert!(log.text().contains(r#"evicting namespace="lab" pod="p""#));
     }
 }

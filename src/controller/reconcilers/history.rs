@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use kube::api::{DeleteParams, Preconditions};
-use kube::{Api, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 
 use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadStatus, RunRecord};
 use crate::cluster::is_gone_or_changed;
-use crate::controller::caches::Caches;
-use crate::controller::{Reconciler, first_error};
+use crate::controller::reconcile::{ReconcileContext, Reconciler};
 use crate::sizing::{self, MOST_RUNS};
 
 const MOST_WORKLOADS_IN_A_NAMESPACE: usize = 500;
@@ -56,62 +56,59 @@ fn last_used(workload: &GpuWorkload) -> Option<Timestamp> {
 /// Those long unused, and those that a full namespace has used least recently. One with limits is its owner's.
 fn expired(workloads: Vec<Arc<GpuWorkload>>, now: Timestamp) -> Vec<Arc<GpuWorkload>> {
     let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
-    workloads
-        .into_iter()
-        .filter(|workload| workload.spec == Default::default())
-        .for_each(|workload| {
+    for workload in workloads {
+        if workload.spec == Default::default() {
             by_namespace
                 .entry(workload.namespace())
                 .or_default()
-                .push(workload)
-        });
-    let expired = by_namespace.into_values().flat_map(|mut workloads| {
+                .push(workload);
+        }
+    }
+    let mut expired = Vec::new();
+    for mut workloads in by_namespace.into_values() {
         workloads.sort_by_cached_key(|workload| std::cmp::Reverse(last_used(workload)));
-        workloads
-            .into_iter()
-            .enumerate()
-            .filter(|(rank, workload)| {
-                *rank >= MOST_WORKLOADS_IN_A_NAMESPACE
-                    || last_used(workload)
-                        .is_some_and(|used| now.duration_since(used) > EXPIRE_AFTER)
-            })
-    });
-    expired.map(|(_, workload)| workload).collect()
+        for (rank, workload) in workloads.into_iter().enumerate() {
+            let is_unused =
+                last_used(&workload).is_some_and(|used| now.duration_since(used) > EXPIRE_AFTER);
+            if is_unused || rank >= MOST_WORKLOADS_IN_A_NAMESPACE {
+                expired.push(workload);
+            }
+        }
+    }
+    expired
 }
 
+#[derive(Default)]
 pub struct Expiry;
 
 impl Reconciler for Expiry {
-    const NAME: &'static str = "expiry";
+    const NAME: &str = "expiry";
+    const MIN_PAUSE: Duration = Duration::from_secs(60);
 
-    async fn pass(&mut self, caches: &Caches) -> Result<()> {
-        let mut results = Vec::new();
+    async fn pass(&mut self, context: &ReconcileContext) -> Vec<anyhow::Error> {
+        let caches = &context.caches;
+        let mut errors = Vec::new();
         for workload in expired(caches.workloads.state(), Timestamp::now()) {
-            let api = Api::<GpuWorkload>::namespaced(
-                caches.client.clone(),
-                &workload.namespace().unwrap_or_default(),
-            );
-            let unchanged = Preconditions {
-                resource_version: workload.resource_version(),
-                uid: None,
-            };
-            results.push(
-                match api
-                    .delete(
-                        &workload.name_any(),
-                        &DeleteParams::default().preconditions(unchanged),
-                    )
-                    .await
-                {
-                    Err(error) if !is_gone_or_changed(&error) => {
-                        Err(error).context("cannot delete an expired GpuWorkload")
-                    }
-                    _ => Ok(()),
-                },
-            );
+            errors.extend(delete(&caches.client, &workload).await.err());
         }
-        tokio::time::sleep(std::time::Duration::from_secs(60)).await;
-        first_error(results)
+        errors
+    }
+}
+
+async fn delete(client: &Client, workload: &GpuWorkload) -> Result<()> {
+    let namespace = workload.namespace().unwrap_or_default();
+    let name = workload.name_any();
+    let unchanged = Preconditions {
+        resource_version: workload.resource_version(),
+        uid: None,
+    };
+    let params = DeleteParams::default().preconditions(unchanged);
+    let api = Api::<GpuWorkload>::namespaced(client.clone(), &namespace);
+    match api.delete(&name, &params).await {
+        Ok(_) => Ok(()),
+        Err(error) if is_gone_or_changed(&error) => Ok(()),
+        Err(error) => Err(error)
+            .with_context(|| format!("cannot delete the expired GpuWorkload {namespace}/{name}")),
     }
 }
 

@@ -4,58 +4,58 @@
 //! patch as the suspension, so that any later leader resumes the Job.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::reflector::ObjectRef;
 use kube::{Api, Resource as _, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::admission::{ContainerDecision, limits};
+use crate::admission::limits;
 use crate::api::admitted;
 use crate::api::names::{Mode, REMADE, RESUME};
 use crate::cluster::offers::Offers;
 use crate::cluster::owner::{self, KUEUE};
+use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::{is_gone_or_changed, pods};
 use crate::controller::caches::Caches;
-use crate::controller::events::{Events, News};
-use crate::controller::{Reconciler, first_error};
+use crate::controller::events::Event;
+use crate::controller::reconcile::{ReconcileContext, Reconciler};
 use crate::device::Resource;
 use crate::sizing;
 
 /// In case new pods do not come out as expected, as when another webhook has its say.
 const MOST_TIMES: u32 = 5;
 
-pub struct Backlog<'a> {
-    events: &'a Events,
+#[derive(Default)]
+pub struct JobResize {
     /// By Job UID: the evidence on which its pods were last found to be right.
     settled: HashMap<String, Vec<Option<Resource>>>,
 }
 
-impl Reconciler for Backlog<'_> {
-    const NAME: &'static str = "backlog";
+impl Reconciler for JobResize {
+    const NAME: &str = "backlog";
 
-    async fn pass(&mut self, caches: &Caches) -> Result<()> {
-        let all = caches.pods.state();
-        let mut by_job = BTreeMap::<&str, Vec<&Pod>>::new();
-        for pod in all.iter().filter(|pod| !pods::is_finished(pod)) {
-            owner::controller(pod, &["Job"])
-                .into_iter()
-                .for_each(|owner| by_job.entry(&owner.uid).or_default().push(pod));
+    async fn pass(&mut self, context: &ReconcileContext) -> Vec<anyhow::Error> {
+        let caches = &context.caches;
+        let unfinished = caches.pods.state_filter(|pod| !pod.is_finished);
+        let mut by_job = BTreeMap::<&str, Vec<&PodSummary>>::new();
+        for pod in &unfinished {
+            if let Some(owner) = owner::controller(&**pod, &["Job"]) {
+                by_job.entry(&owner.uid).or_default().push(pod);
+            }
         }
         self.settled
             .retain(|uid, _| by_job.contains_key(uid.as_str()));
-        let (mut results, mut waiting) = (Vec::new(), Vec::new());
+        let mut errors = Vec::new();
+        let mut waiting = Vec::new();
         for job in caches.jobs.state() {
-            let own = by_job
-                .get(job.uid().unwrap_or_default().as_str())
-                .map_or(&[][..], Vec::as_slice);
+            let uid = job.uid().unwrap_or_default();
+            let own = by_job.remove(uid.as_str()).unwrap_or_default();
             if job.annotations().contains_key(RESUME) {
-                results.push(resume(caches, &job, own).await);
-            } else if may_remake(&job, own) && own.iter().all(|pod| caches.is_managed(pod)) {
+                errors.extend(resume(caches, &job, &own).await.err());
+            } else if may_remake(&job, &own) && own.iter().all(|pod| caches.is_managed(pod)) {
                 waiting.push((job, own[0]));
             }
         }
@@ -64,10 +64,10 @@ impl Reconciler for Backlog<'_> {
             let nodes = caches.gpu_nodes_with_nodes();
             let offers = Offers::anywhere(&nodes);
             for (job, pod) in waiting {
-                results.push(self.review(caches, &job, pod, &offers).await);
+                errors.extend(self.review(context, &job, pod, &offers).await.err());
             }
         }
-        first_error(results)
+        errors
     }
 }
 
@@ -77,21 +77,20 @@ fn times_remade(job: &Job) -> u32 {
         .map_or(0, |text| text.parse().unwrap_or(MOST_TIMES))
 }
 
-fn suspension(job: &Job) -> Option<&str> {
-    let mut conditions = job
-        .status
+/// The status of the Job's condition of that type.
+fn condition<'a>(job: &'a Job, type_: &str) -> Option<&'a str> {
+    let conditions = job.status.as_ref()?.conditions.as_ref()?;
+    let found = conditions
         .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
-    conditions
-        .find(|condition| condition.type_ == "Suspended")
-        .map(|condition| condition.status.as_str())
+        .find(|condition| condition.type_ == type_)?;
+    Some(&found.status)
 }
 
 /// Whether all its pods wait for GPUs, and nothing else decides when it runs.
-fn may_remake(job: &Job, own: &[&Pod]) -> bool {
+fn may_remake(job: &Job, own: &[&PodSummary]) -> bool {
     let Some(spec) = &job.spec else { return false };
     let is_anothers = spec.suspend == Some(true)
-        || suspension(job).is_some() && times_remade(job) == 0
+        || (condition(job, "Suspended").is_some() && times_remade(job) == 0)
         || spec
             .managed_by
             .as_ref()
@@ -107,27 +106,12 @@ fn may_remake(job: &Job, own: &[&Pod]) -> bool {
         && own.iter().all(|pod| is_turned_away(pod))
 }
 
-/// By the stock scheduler: another one may have a queue of its own.
-fn is_turned_away(pod: &Pod) -> bool {
-    let scheduler = pod
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.scheduler_name.as_deref());
-    let mut conditions = pod
-        .status
-        .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
-    pods::is_waiting(pod)
-        && scheduler.is_none_or(|name| name == "default-scheduler")
-        && conditions.any(|condition| condition.reason.as_deref() == Some("Unschedulable"))
-        && pod
-            .status
-            .as_ref()
-            .is_none_or(|status| status.nominated_node_name.is_none())
+fn is_turned_away(pod: &PodSummary) -> bool {
+    pod.is_waiting() && pod.is_unschedulable
 }
 
 /// What each container's history calls for. While that stays the same, the pod need not be read again.
-fn evidence(caches: &Caches, pod: &Pod, offers: &Offers) -> Vec<Option<Resource>> {
+fn evidence(caches: &Caches, pod: &PodSummary, offers: &Offers) -> Vec<Option<Resource>> {
     let namespace = pod.namespace().unwrap_or_default();
     let advice = admitted::record(pod).into_values().flat_map(|admitted| {
         let workload = caches
@@ -149,25 +133,17 @@ fn evidence(caches: &Caches, pod: &Pod, offers: &Offers) -> Vec<Option<Resource>
     advice.collect()
 }
 
-impl<'a> Backlog<'a> {
-    pub fn new(events: &'a Events) -> Self {
-        Self {
-            events,
-            settled: HashMap::new(),
-        }
-    }
-
+impl JobResize {
     async fn review(
         &mut self,
-        caches: &Caches,
-        job: &Arc<Job>,
-        cached: &Pod,
+        context: &ReconcileContext,
+        job: &Job,
+        cached: &PodSummary,
         offers: &Offers<'_>,
     ) -> Result<()> {
-        let (uid, evidence) = (
-            job.uid().unwrap_or_default(),
-            evidence(caches, cached, offers),
-        );
+        let caches = &context.caches;
+        let uid = job.uid().unwrap_or_default();
+        let evidence = evidence(caches, cached, offers);
         let is_unmeasured = !evidence.is_empty() && evidence.iter().all(Option::is_none);
         if is_unmeasured || self.settled.get(&uid) == Some(&evidence) {
             return Ok(());
@@ -176,72 +152,80 @@ impl<'a> Backlog<'a> {
             self.settled.insert(uid, evidence);
             return Ok(());
         };
-        let differs = |decided: &&ContainerDecision| {
-            let container = pods::containers(&pod).find(|container| container.name == decided.name);
-            container.and_then(|container| pods::container_gpus(container).into_keys().next())
-                != decided.given
-        };
-        let Some(changed) = decision
-            .containers
-            .iter()
-            .find(differs)
-            .filter(|_| decision.mode == Mode::Enforce)
-        else {
-            self.settled.insert(uid, evidence);
-            return Ok(());
-        };
-        let times = (times_remade(job) + 1).to_string();
-        if is_turned_away(&pod)
-            && patch(caches, job, json!({RESUME: "true", REMADE: times}), true).await?
-        {
-            let message = format!(
-                "Suspended for a moment, so that its waiting pods are made again. {}",
-                changed.sentence
-            );
-            self.events
-                .tell(
-                    [job.object_ref(&())],
-                    &News::normal("Resizing", message).on(&times),
-                )
-                .await;
+        let mut containers = decision.containers.iter();
+        match containers.find(|decided| decided.given != pods::gpu_resource(&pod, &decided.name)) {
+            Some(changed) if decision.mode == Mode::Enforce => {
+                if is_turned_away(&PodSummary::from(&pod)) {
+                    suspend(context, job, &changed.sentence).await?;
+                }
+            }
+            _ => {
+                self.settled.insert(uid, evidence);
+            }
         }
         Ok(())
     }
 }
 
+async fn suspend(context: &ReconcileContext, job: &Job, sentence: &str) -> Result<()> {
+    let times = (times_remade(job) + 1).to_string();
+    let change = json!({
+        "metadata": {"annotations": {RESUME: "true", REMADE: times}},
+        "spec": {"suspend": true},
+    });
+    if patch(&context.caches, job, change).await? {
+        tracing::debug!(
+            namespace = job.namespace(),
+            job = job.name_any(),
+            next = sentence,
+            "suspended a Job"
+        );
+        let message =
+            format!("Suspended for a moment, so that its waiting pods are made again. {sentence}");
+        let event = Event::normal("Resizing", message).with_key(&times);
+        context.events.publish([job.object_ref(&())], &event).await;
+    }
+    Ok(())
+}
+
 /// Only once its pods are gone: one that ends after the Job is resumed would count as failed.
-async fn resume(caches: &Caches, job: &Job, own: &[&Pod]) -> Result<()> {
-    let is_suspended = job
-        .spec
+async fn resume(caches: &Caches, job: &Job, own: &[&PodSummary]) -> Result<()> {
+    let is_suspended = job.spec.as_ref().and_then(|spec| spec.suspend) == Some(true);
+    let has_ended = condition(job, "Complete").is_some() || condition(job, "Failed").is_some();
+    let active = job
+        .status
         .as_ref()
-        .is_some_and(|spec| spec.suspend == Some(true));
-    let status = job.status.clone().unwrap_or_default();
-    let has_ended = status
-        .conditions
-        .iter()
-        .flatten()
-        .any(|condition| ["Complete", "Failed"].contains(&condition.type_.as_str()));
-    let is_still =
-        suspension(job) == Some("True") && own.is_empty() && status.active.unwrap_or(0) == 0;
+        .and_then(|status| status.active)
+        .unwrap_or(0);
+    let is_still = condition(job, "Suspended") == Some("True") && own.is_empty() && active == 0;
     if is_still || has_ended || !is_suspended {
-        patch(caches, job, json!({RESUME: null}), false).await?;
+        let change =
+            json!({"metadata": {"annotations": {RESUME: null}}, "spec": {"suspend": false}});
+        if patch(caches, job, change).await? {
+            tracing::debug!(
+                namespace = job.namespace(),
+                job = job.name_any(),
+                "resumed a Job"
+            );
+        }
     }
     Ok(())
 }
 
 /// False if the Job has changed since it was seen, which wakes this loop again.
-async fn patch(caches: &Caches, job: &Job, annotations: Value, suspend: bool) -> Result<bool> {
-    let api = Api::<Job>::namespaced(caches.client.clone(), &job.namespace().unwrap_or_default());
-    let metadata = json!({"resourceVersion": job.resource_version(), "annotations": annotations});
-    let patch = Patch::Merge(json!({"metadata": metadata, "spec": {"suspend": suspend}}));
+async fn patch(caches: &Caches, job: &Job, mut change: Value) -> Result<bool> {
+    let namespace = job.namespace().unwrap_or_default();
+    let name = job.name_any();
+    change["metadata"]["resourceVersion"] = json!(job.resource_version());
+    let api = Api::<Job>::namespaced(caches.client.clone(), &namespace);
     match api
-        .patch(&job.name_any(), &PatchParams::default(), &patch)
+        .patch(&name, &PatchParams::default(), &Patch::Merge(change))
         .await
     {
+        Ok(_) => Ok(true),
         Err(error) if is_gone_or_changed(&error) => Ok(false),
-        result => result
-            .map(|_| true)
-            .context("cannot suspend or resume a Job"),
+        Err(error) => Err(error)
+            .with_context(|| format!("cannot suspend or resume the Job {namespace}/{name}")),
     }
 }
 
@@ -258,7 +242,7 @@ mod tests {
                 "spec": {"containers": [{"name": "a", "resources": {"limits": {"nvidia.com/gpu": "1"}}}]},
                 "status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]},
             });
-            let waiting: Pod = from_value(pod.clone()).unwrap();
+            let waiting: PodSummary = from_value(pod.clone()).unwrap();
             let mut base = json!({"spec": {}});
             json_patch::merge(&mut pod, &change);
             json_patch::merge(&mut base, &job);

@@ -1,13 +1,35 @@
 //! What the leader does.
 
-pub mod advice;
-pub mod agent_watchdog;
-pub mod announce;
-pub mod eviction;
-pub mod history;
-pub mod job_resize;
+mod advice;
+mod agent_watchdog;
+mod announce;
+mod eviction;
+mod history;
+mod job_resize;
 mod layouts;
+mod node_events;
 pub mod planning;
-pub mod recording;
-mod results;
+mod pod_events;
+mod pod_usage;
+mod recording;
 mod run_event;
+
+use std::sync::Arc;
+
+use super::caches::Caches;
+use super::metrics::Metrics;
+use super::reconcile::Reconcilers;
+use crate::cluster::supervisor::Supervisor;
+
+pub fn all(supervisor: &mut Supervisor, caches: Arc<Caches>, metrics: Metrics) -> Reconcilers {
+    let mut all = Reconcilers::new(caches, metrics);
+    all.add::<agent_watchdog::AgentWatchdog>(supervisor);
+    all.add::<planning::Planner>(supervisor);
+    all.add::<recording::Recorder>(supervisor);
+    all.add::<announce::EventPublisher>(supervisor);
+    all.add::<job_resize::JobResize>(supervisor);
+    all.add::<eviction::Evictor>(supervisor);
+    all.add::<advice::Adviser>(supervisor);
+    all.add::<history::Expiry>(supervisor);
+    all
+}

@@ -3,34 +3,30 @@
 //! The agent reports a run until GpuNode.spec acknowledges it, and that comes only after the run is in its
 //! history. A leader that dies in between finds it there.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use kube::api::{Patch, PatchParams, PostParams};
-use kube::{Api, Resource, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
-use super::results::{Usage, annotate};
-use super::run_event::news;
-use super::{advice, history};
+use super::run_event::run_event;
+use super::{advice, history, pod_usage};
 use crate::api::gpu_node::{FinishedRun, GpuNode};
 use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadSpec};
 use crate::api::names::is_object_name;
 use crate::cluster::offers::Offers;
-use crate::controller::caches::Caches;
-use crate::controller::events::{Events, node_and_gpu_node, pod_and_owner};
-use crate::controller::metrics::Metrics;
-use crate::controller::{Reconciler, first_error};
+use crate::controller::events::{node_and_gpu_node, pod_and_owner};
+use crate::controller::reconcile::{ReconcileContext, Reconciler};
 
-pub struct Recorder<'a> {
-    events: &'a Events,
-    metrics: &'a Metrics,
-}
+#[derive(Default)]
+pub struct Recorder;
 
-impl Reconciler for Recorder<'_> {
-    const NAME: &'static str = "recorder";
+impl Reconciler for Recorder {
+    const NAME: &str = "recorder";
 
-    async fn pass(&mut self, caches: &Caches) -> Result<()> {
+    async fn pass(&mut self, context: &ReconcileContext) -> Vec<anyhow::Error> {
+        let caches = &context.caches;
         let nodes = caches.gpu_nodes_with_nodes();
         let offers = Offers::anywhere(&nodes);
         let reported: BTreeSet<_> = nodes
@@ -38,32 +34,26 @@ impl Reconciler for Recorder<'_> {
             .flat_map(|(_, gpu_node)| finished(gpu_node))
             .map(|run| run.record.id.as_str())
             .collect();
-        let mut results = Vec::new();
+        let mut errors = Vec::new();
         for (_, gpu_node) in &nodes {
             let mut recorded = Vec::new();
             for run in finished(gpu_node) {
-                let result = match gpu_node.spec.recorded_runs.contains(&run.record.id) {
-                    true => Ok(()),
-                    false => self.record(caches, gpu_node, run, &reported, &offers).await,
-                };
-                results.push(result.map(|()| recorded.push(run.record.id.clone())));
+                if !gpu_node.spec.recorded_runs.contains(&run.record.id)
+                    && let Err(error) = record(context, gpu_node, run, &reported, &offers).await
+                {
+                    let workload = format!("{}/{}", run.namespace, run.workload);
+                    errors.push(error.context(format!("cannot record a run of {workload}")));
+                } else {
+                    recorded.push(run.record.id.clone());
+                }
             }
             // An acknowledged run leaves the status, so its pod is annotated first.
-            results.push(annotate_pods(caches, gpu_node).await);
+            errors.extend(pod_usage::annotate_pods(caches, gpu_node).await);
             if recorded != gpu_node.spec.recorded_runs {
-                let (api, patch) = (
-                    Api::<GpuNode>::all(caches.client.clone()),
-                    Patch::Merge(json!({"spec": {"recordedRuns": recorded}})),
-                );
-                results.push(
-                    api.patch(&gpu_node.name_any(), &PatchParams::default(), &patch)
-                        .await
-                        .map(drop)
-                        .context("cannot acknowledge runs"),
-                );
+                errors.extend(acknowledge(&caches.client, gpu_node, &recorded).await.err());
             }
         }
-        first_error(results)
+        errors
     }
 }
 
@@ -74,122 +64,72 @@ fn finished(gpu_node: &GpuNode) -> impl Iterator<Item = &FinishedRun> {
         .flat_map(|status| &status.finished_runs)
 }
 
-/// From running containers, and then from finished ones, whose peaks are final.
-async fn annotate_pods(caches: &Caches, gpu_node: &GpuNode) -> Result<()> {
-    let mut by_pod = BTreeMap::<_, Vec<Usage>>::new();
-    for (slice, holder) in gpu_node.status.iter().flat_map(|status| status.holders()) {
-        let usages = by_pod
-            .entry((&holder.namespace, &holder.pod, &holder.pod_uid))
-            .or_default();
-        match usages
-            .iter_mut()
-            .find(|usage| usage.container == holder.container)
-        {
-            Some(usage) => {
-                (usage.slice, usage.peak) = (
-                    format!("{} {slice}", usage.slice),
-                    usage.peak.max(holder.peak),
-                )
-            }
-            None => usages.push(Usage {
-                container: &holder.container,
-                slice,
-                peak: holder.peak,
-            }),
-        }
-    }
-    for FinishedRun {
-        namespace,
-        pod_uid,
-        record,
-        ..
-    } in finished(gpu_node)
-    {
-        let usage = record.slice.as_ref().map(|devices| Usage {
-            container: &record.container,
-            slice: devices.to_string(),
-            peak: record.run.peak,
-        });
-        by_pod
-            .entry((namespace, &record.pod, pod_uid))
-            .or_default()
-            .extend(usage);
-    }
-    let mut results = Vec::new();
-    for ((namespace, name, uid), usages) in by_pod {
-        if let Some(pod) = caches.pod(namespace, name, uid) {
-            results.push(annotate(&caches.client, &pod, &usages).await);
-        }
-    }
-    first_error(results)
+async fn acknowledge(client: &Client, gpu_node: &GpuNode, recorded: &[String]) -> Result<()> {
+    let name = gpu_node.name_any();
+    let patch = Patch::Merge(json!({"spec": {"recordedRuns": recorded}}));
+    Api::<GpuNode>::all(client.clone())
+        .patch(&name, &PatchParams::default(), &patch)
+        .await
+        .with_context(|| format!("cannot acknowledge runs on {name}"))?;
+    Ok(())
 }
 
-impl<'a> Recorder<'a> {
-    pub fn new(events: &'a Events, metrics: &'a Metrics) -> Self {
-        Self { events, metrics }
+async fn record(
+    context: &ReconcileContext,
+    gpu_node: &GpuNode,
+    run: &FinishedRun,
+    reported: &BTreeSet<&str>,
+    offers: &Offers<'_>,
+) -> Result<()> {
+    let ReconcileContext {
+        caches,
+        metrics,
+        events,
+    } = context;
+    let FinishedRun {
+        namespace, record, ..
+    } = run;
+    if !(is_object_name(namespace) && is_object_name(&run.workload)) {
+        return Ok(());
     }
-
-    async fn record(
-        &self,
-        caches: &Caches,
-        gpu_node: &GpuNode,
-        run: &FinishedRun,
-        reported: &BTreeSet<&str>,
-        offers: &Offers<'_>,
-    ) -> Result<()> {
-        if !(is_object_name(&run.namespace) && is_object_name(&run.workload)) {
-            return Ok(());
-        }
-        let api = Api::<GpuWorkload>::namespaced(caches.client.clone(), &run.namespace);
-        let mut workload = match api
-            .get_opt(&run.workload)
+    let api = Api::<GpuWorkload>::namespaced(caches.client.clone(), namespace);
+    let Some(mut workload) = get_or_create(&api, &run.workload).await? else {
+        return Ok(());
+    };
+    let status = workload.status.take().unwrap_or_default();
+    if let Some(status) = history::with_run(status, record, reported) {
+        workload.status = Some(status);
+        advice::advise(&mut workload, offers);
+        // This carries the version that was read, so of two leaders only one succeeds.
+        api.replace_status(&run.workload, &PostParams::default(), &workload)
             .await
-            .context("cannot read a GpuWorkload")?
-        {
-            Some(workload) => workload,
-            None => match api
-                .create(
-                    &PostParams::default(),
-                    &GpuWorkload::new(&run.workload, GpuWorkloadSpec::default()),
-                )
-                .await
-            {
-                Err(error) if namespace_is_gone(&error) => return Ok(()),
-                created => created.context("cannot create a GpuWorkload")?,
-            },
-        };
-        if let Some(status) = history::with_run(
-            workload.status.take().unwrap_or_default(),
-            &run.record,
-            reported,
-        ) {
-            workload.status = Some(status);
-            advice::advise(&mut workload, offers);
-            // This carries the version that was read, so of two leaders only one succeeds.
-            api.replace_status(&run.workload, &PostParams::default(), &workload)
-                .await
-                .context("cannot record a run")?;
-            self.metrics.count_run(&run.record);
-        }
-        let pod = caches.pod(&run.namespace, &run.record.pod, &run.pod_uid);
-        let subjects = pod
-            .iter()
-            .flat_map(|pod| pod_and_owner(pod))
-            .chain([workload.object_ref(&())]);
-        self.events
-            .tell(subjects, &news(&run.record, &run.record.pod, offers))
-            .await;
-        self.events
-            .tell(
-                node_and_gpu_node(gpu_node),
-                &news(
-                    &run.record,
-                    &format!("{}/{}", run.namespace, run.record.pod),
-                    offers,
-                ),
-            )
-            .await;
-        Ok(())
+            .context("cannot write the GpuWorkload's status")?;
+        metrics.count_run(record);
+    }
+    let event = run_event(record, &record.pod, offers);
+    if let Some(pod) = caches.pod(namespace, &record.pod, &run.pod_uid) {
+        events.publish(pod_and_owner(&pod), &event).await;
+    }
+    events.publish([workload.object_ref(&())], &event).await;
+    let event = run_event(record, &format!("{namespace}/{}", record.pod), offers);
+    events.publish(node_and_gpu_node(gpu_node), &event).await;
+    Ok(())
+}
+
+/// Absent if its namespace is gone.
+async fn get_or_create(api: &Api<GpuWorkload>, name: &str) -> Result<Option<GpuWorkload>> {
+    let existing = api
+        .get_opt(name)
+        .await
+        .context("cannot read the GpuWorkload")?;
+    if existing.is_some() {
+        return Ok(existing);
+    }
+    let new = GpuWorkload::new(name, GpuWorkloadSpec::default());
+    match api.create(&PostParams::default(), &new).await {
+        Ok(created) => Ok(Some(created)),
+        Err(error) if namespace_is_gone(&error) => Ok(None),
+        Err(error) => Err(error).context("cannot create the GpuWorkload"),
     }
 }
 

@@ -2,10 +2,10 @@
 
 use crate::api::gpu_workload::RunRecord;
 use crate::cluster::offers::Offers;
-use crate::controller::events::News;
+use crate::controller::events::Event;
 use crate::sizing::{Outcome, Probed};
 
-pub fn news(record: &RunRecord, pod: &str, offers: &Offers) -> News {
+pub fn run_event(record: &RunRecord, pod: &str, offers: &Offers) -> Event {
     let RunRecord { run, container, .. } = record;
     let ending = match run.outcome {
         Outcome::Succeeded => "succeeded",
@@ -14,20 +14,20 @@ pub fn news(record: &RunRecord, pod: &str, offers: &Offers) -> News {
         Outcome::Failed => "failed",
         Outcome::CutShort => "was cut short",
     };
-    let story = format!("{pod} {ending}{}", usage(record).unwrap_or_default());
-    let news = match run.outcome {
+    let summary = format!("{pod} {ending}{}", usage(record).unwrap_or_default());
+    let event = match run.outcome {
         Outcome::OutOfMemory
             if run
                 .capacity
                 .is_some_and(|capacity| offers.has_none_above(capacity)) =>
         {
-            News::warning(
+            Event::warning(
                 "DoesNotFit",
-                format!("{story}. It does not fit: the cluster has no larger device"),
+                format!("{summary}. It does not fit: the cluster has no larger device"),
             )
         }
-        Outcome::OutOfMemory => News::warning("OutOfGpuMemory", story),
-        _ if run.peak.is_some() => News::normal("Measured", story),
+        Outcome::OutOfMemory => Event::warning("OutOfGpuMemory", summary),
+        _ if run.peak.is_some() => Event::normal("Measured", summary),
         _ if record.fell_back_to_cpu => {
             let remedy = match record.setup.fraction {
                 Some(_) => {
@@ -35,19 +35,19 @@ pub fn news(record: &RunRecord, pod: &str, offers: &Offers) -> News {
                 }
                 None => "Look in its log for a Jax plugin configuration error",
             };
-            News::warning(
+            Event::warning(
                 "CpuFallback",
                 format!(
-                    "{story} without using its GPU: JAX in {container} seems to have run on the CPU. {remedy}"
+                    "{summary} without using its GPU: JAX in {container} seems to have run on the CPU. {remedy}"
                 ),
             )
         }
-        _ => News::warning(
+        _ => Event::warning(
             "NotMeasured",
-            format!("{story}, and no process of container {container} was seen on a GPU"),
+            format!("{summary}, and no process of container {container} was seen on a GPU"),
         ),
     };
-    news.on(&record.id)
+    event.with_key(&record.id)
 }
 
 fn usage(RunRecord { run, slice, .. }: &RunRecord) -> Option<String> {

@@ -1,5 +1,6 @@
 //! The mutating admission webhook: its HTTP server and its certificate.
 
+pub mod cert_rotator;
 mod certificate;
 pub mod server;
 #[cfg(test)]

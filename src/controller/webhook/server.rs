@@ -1,14 +1,12 @@
 //! The HTTP side of the webhook. It never denies a pod: on any trouble it admits it unchanged, with a warning.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
-use futures::FutureExt;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Pod;
 use serde::Deserialize;
@@ -16,13 +14,15 @@ use serde_json::{Value, json};
 
 use crate::admission::BadInput;
 use crate::admission::facts::Facts;
-use crate::admission::{admit, read_pod};
+use crate::admission::{Decision, admit, read_pod};
 use crate::cluster::pods;
+use crate::cluster::supervisor::catch_panic;
+use crate::text::one_line;
 
 /// The API server takes objects of up to 3 MiB.
 const LARGEST_BODY: usize = 4 << 20;
 /// Less than the chart's `timeoutSeconds`, so that the pod's creator still gets a warning.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub trait Source: Send + Sync + 'static {
     /// migfit's own, whose pods are never touched.
@@ -31,13 +31,13 @@ pub trait Source: Send + Sync + 'static {
 }
 
 #[derive(Deserialize)]
-struct Review {
-    request: Request,
+struct AdmissionReview {
+    request: AdmissionRequest,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Request {
+struct AdmissionRequest {
     uid: String,
     #[serde(default)]
     operation: String,
@@ -47,9 +47,20 @@ struct Request {
     object: Value,
 }
 
+impl AdmissionRequest {
+    /// A controller's pod has only the start of a name at this point.
+    fn pod_name(&self) -> Option<&str> {
+        let metadata = &self.object["metadata"];
+        metadata["name"]
+            .as_str()
+            .or(metadata["generateName"].as_str())
+    }
+}
+
 /// What became of a pod. It rides on the response, for whoever counts them.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Verdict {
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum AdmissionOutcome {
     /// Some container asks for another device than it did, or for none.
     Rewritten,
     Kept,
@@ -61,8 +72,8 @@ pub enum Verdict {
 }
 
 #[derive(Default)]
-struct Answer {
-    verdict: Verdict,
+struct Mutation {
+    outcome: AdmissionOutcome,
     patch: json_patch::Patch,
     warnings: Vec<String>,
 }
@@ -76,82 +87,103 @@ pub fn router<S: Source>(source: Arc<S>) -> Router {
 
 async fn mutate<S: Source>(
     State(source): State<Arc<S>>,
-    Json(Review { request }): Json<Review>,
-) -> (Extension<Verdict>, Json<Value>) {
-    let answer = AssertUnwindSafe(answer(&*source, &request))
-        .catch_unwind()
-        .await;
-    let answer = answer
-        .unwrap_or_else(|_| Err(anyhow!("an internal error")))
-        .unwrap_or_else(|error| {
-            tracing::warn!(
-                namespace = request.namespace,
-                error = format!("{error:#}"),
-                "admitted a pod unchanged"
-            );
-            let verdict = if error.is::<BadInput>() {
-                Verdict::BadInput
-            } else {
-                Verdict::Error
-            };
-            Answer {
-                verdict,
-                warnings: vec![format!("left the pod unchanged: {error:#}")],
-                ..Answer::default()
-            }
-        });
-    let warnings: Vec<_> = answer
-        .warnings
-        .iter()
-        .map(|text| crate::text::one_line(&format!("migfit: {text}"), 400))
-        .collect();
-    let mut response = json!({"uid": request.uid, "allowed": true, "warnings": warnings});
-    if !answer.patch.is_empty() {
-        response["patchType"] = "JSONPatch".into();
-        response["patch"] = json!(ByteString(json!(answer.patch).to_string().into_bytes()));
-    }
-    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    (Extension(answer.verdict), Json(review))
+    Json(AdmissionReview { request }): Json<AdmissionReview>,
+) -> (Extension<AdmissionOutcome>, Json<Value>) {
+    let mutation = match catch_panic(mutation(&*source, &request)).await {
+        Ok(Ok(mutation)) => mutation,
+        Ok(Err(error)) => unchanged(&request, &error),
+        // The panic hook has logged the cause, which is not for the pod's creator.
+        Err(_) => unchanged(&request, &anyhow::anyhow!("an internal error")),
+    };
+    (
+        Extension(mutation.outcome),
+        Json(response(&request, &mutation)),
+    )
 }
 
-async fn answer(source: &impl Source, request: &Request) -> Result<Answer> {
-    if request.operation != "CREATE"
-        || ["kube-system", source.own_namespace()].contains(&request.namespace.as_str())
-    {
-        return Ok(Answer::default());
+fn unchanged(request: &AdmissionRequest, error: &anyhow::Error) -> Mutation {
+    tracing::warn!(
+        namespace = request.namespace,
+        pod = request.pod_name(),
+        error = format!("{error:#}"),
+        "admitted a pod unchanged"
+    );
+    let outcome = if error.is::<BadInput>() {
+        AdmissionOutcome::BadInput
+    } else {
+        AdmissionOutcome::Error
+    };
+    Mutation {
+        outcome,
+        patch: json_patch::Patch::default(),
+        warnings: vec![format!("left the pod unchanged: {error:#}")],
+    }
+}
+
+fn response(request: &AdmissionRequest, mutation: &Mutation) -> Value {
+    let warnings: Vec<_> = mutation
+        .warnings
+        .iter()
+        .map(|text| one_line(&format!("migfit: {text}"), 400))
+        .collect();
+    let mut response = json!({"uid": request.uid, "allowed": true, "warnings": warnings});
+    if !mutation.patch.is_empty() {
+        response["patchType"] = "JSONPatch".into();
+        response["patch"] = json!(ByteString(json!(mutation.patch).to_string().into_bytes()));
+    }
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+}
+
+async fn mutation(source: &impl Source, request: &AdmissionRequest) -> Result<Mutation> {
+    let is_exempt = ["kube-system", source.own_namespace()].contains(&request.namespace.as_str());
+    if request.operation != "CREATE" || is_exempt {
+        return Ok(Mutation::default());
     }
     let (pod, unknown_fields) = read_pod(&request.object)?;
     if pods::pod_gpus(&pod).is_empty() {
-        return Ok(Answer::default());
+        return Ok(Mutation::default());
     }
-    let facts = tokio::time::timeout(PATIENCE, source.facts(&request.namespace, &pod)).await;
-    let admission = admit(
-        &request.object,
-        &pod,
-        &facts.context("the API server was slow")??,
-    )?;
-    let verdict = match &admission.decision.containers[..] {
-        [] => Verdict::Ignored,
-        containers
-            if containers
-                .iter()
-                .any(|container| container.admitted.request.is_some()) =>
-        {
-            Verdict::Rewritten
-        }
-        _ => Verdict::Kept,
-    };
-    let warnings = admission
-        .decision
-        .warnings
-        .into_iter()
-        .chain(unknown_fields)
-        .collect();
-    Ok(Answer {
-        verdict,
+    let facts = tokio::time::timeout(TIMEOUT, source.facts(&request.namespace, &pod))
+        .await
+        .context("the API server was slow")??;
+    let admission = admit(&request.object, &pod, &facts)?;
+    log_decision(request, &admission.decision);
+    let outcome = outcome(&admission.decision);
+    let mut warnings = admission.decision.warnings;
+    warnings.extend(unknown_fields);
+    Ok(Mutation {
+        outcome,
         patch: json_patch::diff(&request.object, &admission.pod),
         warnings,
     })
+}
+
+fn outcome(decision: &Decision) -> AdmissionOutcome {
+    let containers = &decision.containers;
+    if containers.is_empty() {
+        AdmissionOutcome::Ignored
+    } else if containers
+        .iter()
+        .any(|container| container.admitted.request.is_some())
+    {
+        AdmissionOutcome::Rewritten
+    } else {
+        AdmissionOutcome::Kept
+    }
+}
+
+fn log_decision(request: &AdmissionRequest, decision: &Decision) {
+    for container in &decision.containers {
+        tracing::debug!(
+            namespace = request.namespace,
+            pod = request.pod_name(),
+            container = container.name,
+            workload = container.admitted.workload,
+            resource = container.given.as_ref().map(ToString::to_string),
+            decision = container.sentence,
+            "decided"
+        );
+    }
 }
 
 #[cfg(test)]
@@ -184,7 +216,7 @@ mod tests {
             .to_string()
     }
 
-    async fn send(body: String) -> (StatusCode, Option<Verdict>) {
+    async fn send(body: String) -> (StatusCode, Option<AdmissionOutcome>) {
         let request = Request::post("/mutate")
             .header("content-type", "application/json")
             .body(Body::from(body));
@@ -201,7 +233,7 @@ mod tests {
         let padded = |length: usize| review.clone() + &" ".repeat(length - review.len());
         assert_eq!(
             send(padded(4 << 20)).await,
-            (StatusCode::OK, Some(Verdict::Rewritten))
+            (StatusCode::OK, Some(AdmissionOutcome::Rewritten))
         );
         assert_eq!(
             send(padded((4 << 20) + 1)).await,
@@ -210,33 +242,54 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_decision_is_logged_without_the_pods_variables() {
+        let log = crate::controller::testing::CapturedLog::start();
+        let review = review("lab", json!({"generateName": "train-"}), "1");
+        let mut review: Value = serde_json::from_str(&review).unwrap();
+        review["request"]["object"]["spec"]["containers"][0]["env"] = json!([
+            {"name": "TOKEN", "value": "secret"},
+            {"name": "PYTHONPATH", "value": "secret"},
+            {"name": "XLA_PYTHON_CLIENT_MEM_FRACTION", "value": "secret"},
+        ]);
+        send(review.to_string()).await;
+        let text = log.text();
+        let start = r#"decided namespace="lab" pod="train-" container="main" workload="#;
+        assert!(text.contains(start), "{text}");
+        assert!(
+            text.contains(r#"resource="nvidia.com/mig-7g.80gb" decision="#),
+            "{text}"
+        );
+        assert!(!text.contains("secret"), "{text}");
+    }
+
+    #[tokio::test]
     async fn each_answer_says_what_became_of_the_pod() {
-        for (namespace, metadata, gpus, verdict) in [
-            ("lab", json!({}), "2", Verdict::Kept),
+        for (namespace, metadata, gpus, outcome) in [
+            ("lab", json!({}), "2", AdmissionOutcome::Kept),
             (
                 "lab",
                 json!({"labels": {"migfit.io/mode": "measure"}}),
                 "1",
-                Verdict::Kept,
+                AdmissionOutcome::Kept,
             ),
             (
                 "lab",
                 json!({"labels": {"migfit.io/mode": "off"}}),
                 "1",
-                Verdict::Ignored,
+                AdmissionOutcome::Ignored,
             ),
-            ("own", json!({}), "1", Verdict::Ignored),
+            ("own", json!({}), "1", AdmissionOutcome::Ignored),
             (
                 "lab",
                 json!({"annotations": {"migfit.io/memory": "8GB"}}),
                 "1",
-                Verdict::BadInput,
+                AdmissionOutcome::BadInput,
             ),
-            ("unreadable", json!({}), "1", Verdict::Error),
+            ("unreadable", json!({}), "1", AdmissionOutcome::Error),
         ] {
             assert_eq!(
                 send(review(namespace, metadata, gpus)).await,
-                (StatusCode::OK, Some(verdict))
+                (StatusCode::OK, Some(outcome))
             );
         }
     }

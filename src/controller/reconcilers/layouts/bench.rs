@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 
 use super::tests::{Cluster, card, pod};
 use super::{Memory, changed_layouts};
 use crate::api::gpu_node::Holder;
-use crate::cluster::trim;
+use crate::cluster::pod_summary::PodSummary;
 use crate::device::{Model, Profile, catalog};
 use crate::planner::{Card, DRAIN_AFTER, Usage};
 
@@ -48,7 +47,13 @@ impl Dice {
             .collect()
     }
 
-    fn pod(&mut self, uid: &str, resource: &str, count: usize, spec: serde_json::Value) -> Pod {
+    fn pod(
+        &mut self,
+        uid: &str,
+        resource: &str,
+        count: usize,
+        spec: serde_json::Value,
+    ) -> PodSummary {
         let (cpu, memory) = (
             format!("{}m", 500 + 250 * self.below(20)),
             format!("{}Gi", 2 + self.below(40)),
@@ -60,9 +65,7 @@ impl Dice {
             .as_mut()
             .unwrap();
         resources.requests = serde_json::from_value(amounts).unwrap();
-        // As the cache holds it.
-        trim::pod_for_the_controller(&mut pod);
-        pod.clone()
+        pod.into()
     }
 }
 

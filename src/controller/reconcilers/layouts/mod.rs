@@ -14,7 +14,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use self::budgets::Budgets;
@@ -22,6 +22,7 @@ use self::cards::{History, Known};
 use self::patience::Patience;
 use self::pools::Pools;
 use crate::api::gpu_node::{DeviceStatus, GpuNode, WantedCard};
+use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::pods;
 use crate::device::Model;
 use crate::planner::{self, Card, Drain, Host, Outcome, Rank, Room, Waiting};
@@ -62,7 +63,7 @@ struct Site<'a> {
 
 pub fn changed_layouts<'a>(
     nodes: &'a [(Arc<Node>, Arc<GpuNode>)],
-    pods: &'a [Arc<Pod>],
+    pods: &'a [Arc<PodSummary>],
     memory: &mut Memory,
     now: Instant,
 ) -> Vec<(&'a GpuNode, Vec<WantedCard>)> {
@@ -77,20 +78,11 @@ pub fn changed_layouts<'a>(
         .map(|(index, site)| (site.name, index))
         .collect();
     let mut queue = Vec::new();
-    for pod in by_address(pods).filter(|pod| !pods::is_finished(pod)) {
-        match pods::node_name(pod) {
-            Some(name) => by_name
-                .get(name)
-                .into_iter()
-                .for_each(|index| sites[*index].admit(pod)),
-            None if pods::is_waiting(pod) => {
-                queue.extend(
-                    pod.uid()
-                        .zip(pod.spec.as_ref())
-                        .map(|(uid, spec)| (uid, pod, spec)),
-                );
-            }
-            None => {}
+    for pod in pods.iter().filter(|pod| !pod.is_finished) {
+        if let Some(index) = pod.node_name.as_deref().and_then(|name| by_name.get(name)) {
+            sites[*index].admit(pod);
+        } else if let (Some(uid), Some(constraints)) = (pod.uid(), &pod.constraints) {
+            queue.push((uid, pod, constraints));
         }
     }
     // The cache has no order, and pods of one second must fall the same way each time.
@@ -105,14 +97,14 @@ pub fn changed_layouts<'a>(
         .collect();
     let mut pools = Pools::new(sites.iter().map(|site| site.node).collect());
     let (mut waits, mut waiting, mut last_by_pool) = (Vec::new(), Vec::new(), HashMap::new());
-    for (uid, pod, spec) in queue {
+    for (uid, pod, constraints) in queue {
         let new = || Wait {
             since: now,
             patience: Patience::default(),
             drain: None,
         };
         let mut wait = memory.waits.remove(&uid).unwrap_or_else(new);
-        let pool = pools.of(spec);
+        let pool = pools.of(constraints);
         let last_in_pool = || {
             pools.all[pool]
                 .ones()
@@ -123,7 +115,7 @@ pub fn changed_layouts<'a>(
             rank: rank(pod),
             last_admitted: *last_by_pool.entry(pool).or_insert_with(last_in_pool),
             waited: now - wait.since,
-            demand: pods::demand(pod),
+            demand: pod.requests.demand(),
             pool,
             passed_over: wait
                 .patience
@@ -189,13 +181,6 @@ pub fn changed_layouts<'a>(
         .collect()
 }
 
-/// Reading pods is mostly waiting for memory, which is shorter when each lies after the last.
-fn by_address(pods: &[Arc<Pod>]) -> impl Iterator<Item = &Pod> {
-    let mut sorted: Vec<_> = pods.iter().map(Arc::as_ref).collect();
-    sorted.sort_unstable_by_key(|pod| std::ptr::from_ref(*pod));
-    sorted.into_iter()
-}
-
 /// Every node has its own copy of a model. Planning from one keeps it in the processor's cache.
 fn shared<'a>(model: &'a Model, seen: &mut Vec<&'a Model>) -> &'a Model {
     seen.iter()
@@ -207,14 +192,9 @@ fn shared<'a>(model: &'a Model, seen: &mut Vec<&'a Model>) -> &'a Model {
         })
 }
 
-fn rank(pod: &Pod) -> Rank {
+fn rank(pod: &PodSummary) -> Rank {
     Rank {
-        priority: Reverse(
-            pod.spec
-                .as_ref()
-                .and_then(|spec| spec.priority)
-                .unwrap_or(0),
-        ),
+        priority: Reverse(pod.priority),
         created_second: pod
             .creation_timestamp()
             .map_or(0, |time| time.0.as_second()),
@@ -278,20 +258,15 @@ impl<'a> Site<'a> {
         })
     }
 
-    /// Reads all that is needed of a bound pod at once, while it is in the processor's cache.
-    fn admit(&mut self, pod: &'a Pod) {
-        let demand = pods::demand(pod);
+    fn admit(&mut self, pod: &'a PodSummary) {
+        let demand = pod.requests.demand();
         self.room = self.room.less(demand.room);
         self.held_cards = self.held_cards.saturating_add(demand.room.whole_cards);
         if !demand.profiles.is_empty() || demand.room.whole_cards > 0 {
             self.last_admitted = self.last_admitted.max(Some(rank(pod)));
         }
         self.held_profiles.extend(demand.profiles);
-        if pod
-            .spec
-            .as_ref()
-            .is_some_and(|spec| spec.restart_policy.as_deref() == Some("Always"))
-        {
+        if pod.restarts_always {
             self.servers.extend(pod.metadata.uid.as_deref());
         }
     }

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use k8s_openapi::api::core::v1::{Node, PodSpec};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use crate::cluster::scheduling;
+use crate::cluster::scheduling::NodeConstraints;
 use crate::planner::Pool;
 
 type NodesByValue<'a> = HashMap<&'a str, Vec<usize>>;
@@ -27,17 +27,14 @@ impl<'a> Pools<'a> {
         }
     }
 
-    pub fn of(&mut self, spec: &'a PodSpec) -> usize {
+    pub fn of(&mut self, constraints: &'a NodeConstraints) -> usize {
         let next = self.all.len();
-        let pool = *self
-            .by_constraints
-            .entry(scheduling::constraints(spec))
-            .or_insert(next);
+        let pool = *self.by_constraints.entry(constraints.key()).or_insert(next);
         if pool == next {
-            let candidates = self.candidates(spec).into_iter();
+            let candidates = self.candidates(constraints).into_iter();
             self.all.push(
                 candidates
-                    .filter(|index| scheduling::may_run_now(spec, self.nodes[*index]))
+                    .filter(|index| constraints.may_run_now(self.nodes[*index]))
                     .collect(),
             );
         }
@@ -45,8 +42,8 @@ impl<'a> Pools<'a> {
     }
 
     /// Pods that each select a node of their own would otherwise each cost a look at every node.
-    fn candidates(&mut self, spec: &'a PodSpec) -> Vec<usize> {
-        let labelled = spec.node_selector.iter().flatten().map(|(key, value)| {
+    fn candidates(&mut self, constraints: &'a NodeConstraints) -> Vec<usize> {
+        let labelled = constraints.node_selector.iter().map(|(key, value)| {
             let by_value = self
                 .by_label
                 .entry(key)

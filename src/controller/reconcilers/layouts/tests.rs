@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::api::gpu_node::{CardStatus, GpuNodeSpec, GpuNodeStatus, Holder, Role};
+use crate::cluster::pod_summary::PodSummary;
 use crate::device::{Model, Slice, catalog};
 
 #[derive(Default)]
 pub struct Cluster {
     pub nodes: Vec<(Arc<Node>, Arc<GpuNode>)>,
-    pub pods: Vec<Arc<Pod>>,
+    pub pods: Vec<Arc<PodSummary>>,
     memory: Memory,
     start: Option<Instant>,
 }
@@ -120,8 +122,9 @@ impl Cluster {
     }
 
     fn add(&mut self, uid: &str, limits: Value, spec: Value) {
-        self.pods
-            .push(Arc::new(pod(uid, self.pods.len() as i64, limits, spec)));
+        self.pods.push(Arc::new(
+            pod(uid, self.pods.len() as i64, limits, spec).into(),
+        ));
     }
 
     fn remove(&mut self, uid: &str) {
@@ -295,11 +298,7 @@ fn a_slice_that_outlasts_a_drain_is_left_alone_and_a_server_is_never_waited_for(
         card("2g.20gb@4*"),
         card("3g.40gb@4*"),
     ]]);
-    Arc::make_mut(&mut cluster.pods[0])
-        .spec
-        .as_mut()
-        .unwrap()
-        .restart_policy = Some("Always".into());
+    Arc::make_mut(&mut cluster.pods[0]).restarts_always = true;
     cluster.add("large", one("7g.80gb"), json!({}));
     let mut after = |seconds: [u64; 3]| seconds.map(|second| cluster.pass(second))[2].clone();
     assert_eq!(

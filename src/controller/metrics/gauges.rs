@@ -1,16 +1,18 @@
-//! Gauges of devices and waiting pods, counted afresh from the caches for each scrape.
+//! GaugeFamily of devices and waiting pods, counted afresh from the caches for each scrape.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::Gauges;
 use crate::api::gpu_node::{CardStatus, DeviceStatus, GpuNode, GpuNodeStatus};
-use crate::cluster::pods;
+use crate::cluster::pod_summary::PodSummary;
 use crate::device::Resource;
 use crate::units::Mib;
 
@@ -19,19 +21,31 @@ const WHOLE: &str = "whole";
 /// Stands for every profile that no card has, since a pod can ask for any name.
 const UNKNOWN: &str = "unknown";
 
-#[derive(Default)]
-pub struct Census {
-    nodes: Gauges,
-    devices: Gauges,
-    unhealthy: Gauges,
-    memory: Gauges,
-    held: Gauges,
-    peak: Gauges,
-    waiting: Gauges,
-    longest_wait: Gauges,
+type GaugeFamily = Family<Vec<(&'static str, String)>, Gauge<u64, AtomicU64>>;
+
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+enum StateLabel {
+    Unhealthy,
+    Busy,
+    Draining,
+    Unusable,
+    Free,
 }
 
-fn add(gauges: &Gauges, labels: &[(&'static str, &str)], amount: u64) {
+#[derive(Default)]
+pub struct ClusterGauges {
+    nodes: GaugeFamily,
+    devices: GaugeFamily,
+    unhealthy: GaugeFamily,
+    memory: GaugeFamily,
+    held: GaugeFamily,
+    peak: GaugeFamily,
+    waiting: GaugeFamily,
+    longest_wait: GaugeFamily,
+}
+
+fn add(gauges: &GaugeFamily, labels: &[(&'static str, &str)], amount: u64) {
     let labels = labels
         .iter()
         .map(|(name, value)| (*name, (*value).to_owned()))
@@ -39,35 +53,29 @@ fn add(gauges: &Gauges, labels: &[(&'static str, &str)], amount: u64) {
     gauges.get_or_create(&labels).inc_by(amount);
 }
 
-impl Census {
-    pub fn take(
+impl ClusterGauges {
+    pub fn count(
         nodes: &[(Arc<Node>, Arc<GpuNode>)],
-        pods: &[Arc<Pod>],
-        is_managed: impl Fn(&Pod) -> bool,
+        pods: &[Arc<PodSummary>],
+        is_managed: impl Fn(&PodSummary) -> bool,
         now: Timestamp,
     ) -> Self {
-        let census = Self::default();
-        ["serving", "measuring"]
-            .into_iter()
-            .for_each(|role| add(&census.nodes, &[("role", role)], 0));
+        let gauges = Self::default();
+        for role in ["serving", "measuring"] {
+            add(&gauges.nodes, &[("role", role)], 0);
+        }
         let mut profiles = BTreeSet::from([WHOLE, UNKNOWN]);
         for (node, gpu_node) in nodes {
             let Some(status) = &gpu_node.status else {
                 continue;
             };
-            add(
-                &census.nodes,
-                &[(
-                    "role",
-                    if status.is_served(node) {
-                        "serving"
-                    } else {
-                        "measuring"
-                    },
-                )],
-                1,
-            );
-            census.count_cards(gpu_node, status);
+            let role = if status.is_served(node) {
+                "serving"
+            } else {
+                "measuring"
+            };
+            add(&gauges.nodes, &[("role", role)], 1);
+            gauges.count_cards(gpu_node, status);
             profiles.extend(
                 status
                     .models
@@ -76,14 +84,16 @@ impl Census {
                     .map(|it| it.name.as_str()),
             );
         }
-        census.count_waits(profiles, pods, is_managed, now);
-        census
+        gauges.count_waits(profiles, pods, is_managed, now);
+        gauges
     }
 
     fn count_cards(&self, gpu_node: &GpuNode, status: &GpuNodeStatus) {
         let name = gpu_node.name_any();
         let node = ("node", name.as_str());
-        let (mut unhealthy, mut held, mut peak) = (0, Mib(0), Mib(0));
+        let mut unhealthy = 0;
+        let mut held = Mib(0);
+        let mut peak = Mib(0);
         for card in &status.cards {
             // A card that has fallen off the bus may list no device.
             unhealthy += u64::from(card.unhealthy.is_some() && card.devices.is_empty());
@@ -92,10 +102,10 @@ impl Census {
                 let state = state(gpu_node, card, device);
                 add(
                     &self.devices,
-                    &[node, ("profile", profile), ("state", state)],
+                    &[node, ("profile", profile), ("state", state.into())],
                     1,
                 );
-                unhealthy += u64::from(state == "unhealthy");
+                unhealthy += u64::from(state == StateLabel::Unhealthy);
                 if !device.holders.is_empty() {
                     let peaks = device.holders.iter().filter_map(|holder| holder.peak);
                     held = held.plus(device.memory);
@@ -120,15 +130,15 @@ impl Census {
     fn count_waits(
         &self,
         profiles: BTreeSet<&str>,
-        pods: &[Arc<Pod>],
-        is_managed: impl Fn(&Pod) -> bool,
+        pods: &[Arc<PodSummary>],
+        is_managed: impl Fn(&PodSummary) -> bool,
         now: Timestamp,
     ) {
         let mut waits: BTreeMap<_, Vec<u64>> = profiles
             .iter()
             .map(|profile| (*profile, Vec::new()))
             .collect();
-        for pod in pods.iter().filter(|pod| pods::is_waiting(pod)) {
+        for pod in pods.iter().filter(|pod| pod.is_waiting()) {
             let seconds = pod
                 .creation_timestamp()
                 .map_or(0, |created| now.duration_since(created.0).as_secs());
@@ -136,7 +146,9 @@ impl Census {
                 Some(profile) => Some(profiles.get(profile).copied().unwrap_or(UNKNOWN)),
                 None => is_managed(pod).then_some(WHOLE),
             };
-            for profile in pods::pod_gpus(pod)
+            for profile in pod
+                .requests
+                .gpus
                 .keys()
                 .filter_map(label)
                 .collect::<BTreeSet<_>>()
@@ -193,24 +205,24 @@ impl Census {
     }
 }
 
-fn state(gpu_node: &GpuNode, card: &CardStatus, device: &DeviceStatus) -> &'static str {
+fn state(gpu_node: &GpuNode, card: &CardStatus, device: &DeviceStatus) -> StateLabel {
     let wanted = gpu_node
         .spec
         .cards
         .iter()
         .filter(|wanted| wanted.uuid == card.uuid);
     if card.unhealthy.is_some() || device.unhealthy.is_some() {
-        "unhealthy"
+        StateLabel::Unhealthy
     } else if device.busy {
-        "busy"
+        StateLabel::Busy
     } else if wanted
         .flat_map(|wanted| &wanted.draining)
         .any(|slice| Some(slice) == device.slice.as_ref())
     {
-        "draining"
+        StateLabel::Draining
     } else if device.uuid.is_none() {
-        "unusable"
+        StateLabel::Unusable
     } else {
-        "free"
+        StateLabel::Free
     }
 }

@@ -1,0 +1,187 @@
+//! What the controller keeps of each pod in the cluster. It holds no variable, command or message,
+//! since those can be secret.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+
+use super::failures::{self, GpuOom};
+use super::pods::{self, ResourceTotals};
+use super::scheduling::NodeConstraints;
+use crate::api::names;
+
+/// It can be listed and watched in place of a [`Pod`].
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = Pod)]
+#[serde(from = "Pod")]
+pub struct PodSummary {
+    /// With no labels, only migfit's annotations, and only the owner that is its controller.
+    pub metadata: ObjectMeta,
+    pub node_name: Option<String>,
+    pub requests: ResourceTotals,
+    pub priority: i32,
+    /// Present only while it waits for the scheduler to find it GPUs.
+    pub constraints: Option<NodeConstraints>,
+    pub is_finished: bool,
+    /// Its containers are started again whenever they end.
+    pub restarts_always: bool,
+    /// The default scheduler has found it no node, and is not making room for it.
+    pub is_unschedulable: bool,
+    /// The kubelet failed it for want of a device.
+    pub was_rejected: bool,
+    /// It has the agent's label and a running container. Whose agent it is depends on its namespace.
+    pub is_running_agent: bool,
+    pub ooms: Vec<GpuOom>,
+}
+
+impl PodSummary {
+    /// For the scheduler to find it GPUs.
+    pub fn is_waiting(&self) -> bool {
+        self.constraints.is_some()
+    }
+}
+
+impl From<&Pod> for PodSummary {
+    fn from(pod: &Pod) -> Self {
+        let spec = pod.spec.as_ref();
+        let requests = pods::requests(pod);
+        let reason = pod
+            .status
+            .as_ref()
+            .and_then(|status| status.reason.as_deref());
+        Self {
+            metadata: metadata(pod),
+            node_name: pods::node_name(pod).map(String::from),
+            priority: spec.and_then(|spec| spec.priority).unwrap_or(0),
+            constraints: pods::is_waiting(pod).then(|| NodeConstraints::of(pod)),
+            is_finished: pods::is_finished(pod),
+            restarts_always: spec.and_then(|spec| spec.restart_policy.as_deref()) == Some("Always"),
+            is_unschedulable: is_unschedulable(pod),
+            was_rejected: reason == Some("UnexpectedAdmissionError") && !requests.gpus.is_empty(),
+            is_running_agent: pods::is_agent(pod) && has_running_container(pod),
+            ooms: failures::in_pod(pod),
+            requests,
+        }
+    }
+}
+
+impl From<Pod> for PodSummary {
+    fn from(pod: Pod) -> Self {
+        Self::from(&pod)
+    }
+}
+
+fn metadata(pod: &Pod) -> ObjectMeta {
+    let annotations = pod
+        .annotations()
+        .iter()
+        .filter(|(name, _)| name.starts_with(names::PREFIX))
+        .map(|(name, value)| (name.clone(), value.clone()));
+    let controller = pod
+        .owner_references()
+        .iter()
+        .find(|owner| owner.controller == Some(true));
+    ObjectMeta {
+        name: pod.metadata.name.clone(),
+        namespace: pod.namespace(),
+        uid: pod.uid(),
+        resource_version: pod.resource_version(),
+        creation_timestamp: pod.creation_timestamp(),
+        deletion_timestamp: pod.metadata.deletion_timestamp.clone(),
+        annotations: Some(annotations.collect()),
+        owner_references: controller.map(|owner| vec![owner.clone()]),
+        ..ObjectMeta::default()
+    }
+}
+
+/// Another scheduler may have a queue of its own, so its word does not count.
+fn is_unschedulable(pod: &Pod) -> bool {
+    let (Some(spec), Some(status)) = (&pod.spec, &pod.status) else {
+        return false;
+    };
+    let mut conditions = status.conditions.iter().flatten();
+    spec.scheduler_name
+        .as_deref()
+        .is_none_or(|name| name == "default-scheduler")
+        && conditions.any(|condition| condition.reason.as_deref() == Some("Unschedulable"))
+        && status.nominated_node_name.is_none()
+}
+
+fn has_running_container(pod: &Pod) -> bool {
+    pods::container_statuses(pod)
+        .filter_map(|status| status.state.as_ref())
+        .any(|state| state.running.is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::cluster::failures::Restart;
+    use crate::units::Mib;
+
+    #[test]
+    fn a_waiting_pod_keeps_what_it_is_planned_by_and_no_secret() {
+        let limits = json!({"nvidia.com/mig-1g.10gb": "1", "cpu": "2"});
+        let container = json!({
+            "command": ["secret"],
+            "env": [{"name": "A", "value": "secret"}],
+            "resources": {"limits": limits, "requests": {"cpu": "1"}},
+        });
+        let condition =
+            json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+        let pod: Pod = from_value(json!({
+            "metadata": {"annotations": {"note": "secret"}, "labels": {"note": "secret"}},
+            "spec": {
+                "containers": [container],
+                "overhead": {"cpu": "100m", "memory": "65Mi"},
+                "nodeSelector": {"zone": "a"},
+                "tolerations": [{"key": "team"}],
+                "priority": 7,
+            },
+            "status": {"conditions": [condition]},
+        }))
+        .unwrap();
+        let summary = PodSummary::from(&pod);
+        let requests = ResourceTotals {
+            millicores: 1100,
+            memory: Mib(65),
+            gpus: from_value(json!({"nvidia.com/mig-1g.10gb": 1})).unwrap(),
+        };
+        assert_eq!(summary.requests, requests);
+        assert_eq!(summary.constraints, Some(NodeConstraints::of(&pod)));
+        assert_eq!(summary.priority, 7);
+        assert!(summary.is_unschedulable);
+        assert!(!format!("{summary:?}").contains("secret"));
+    }
+
+    #[test]
+    fn it_tells_a_running_agent_and_an_oom_but_not_the_containers_message() {
+        let summary = |component: &str| -> PodSummary {
+            let ended = json!({"exitCode": 1, "message": "secret\nCUDA out of memory"});
+            let well = json!({"name": "well", "state": {"running": {}}});
+            let again = json!({"name": "again", "state": {"running": {}}, "lastState": {"terminated": ended}});
+            let record = json!({"well": {"workload": "v"}, "again": {"workload": "w"}});
+            from_value(json!({
+                "metadata": {
+                    "labels": {names::COMPONENT_LABEL: component},
+                    "annotations": {names::ADMITTED: record.to_string()},
+                },
+                "spec": {"containers": [{"name": "well"}, {"name": "again"}]},
+                "status": {"containerStatuses": [well, again]},
+            }))
+            .unwrap()
+        };
+        assert!(summary("agent").is_running_agent);
+        let trainer = summary("trainer");
+        assert!(!trainer.is_running_agent);
+        let [oom] = &trainer.ooms[..] else {
+            panic!("{trainer:?}")
+        };
+        assert_eq!((&*oom.container, &*oom.workload), ("again", "w"));
+        assert_eq!(oom.restart, Restart::Pending);
+        assert!(!format!("{trainer:?}").contains("secret"));
+    }
+}

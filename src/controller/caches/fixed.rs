@@ -1,0 +1,49 @@
+//! Caches with fixed contents, for tests and benchmarks.
+
+use kube::runtime::reflector;
+use kube::runtime::watcher::Event;
+
+use super::*;
+
+pub fn store<K: Resource<DynamicType = ()> + Clone>(
+    objects: impl IntoIterator<Item = K>,
+) -> Store<K> {
+    let (store, mut writer) = reflector::store();
+    for object in objects {
+        writer.apply_watcher_event(&Event::InitApply(object));
+    }
+    writer.apply_watcher_event(&Event::InitDone);
+    store
+}
+
+impl Caches {
+    pub fn empty(client: Client) -> Self {
+        let caches = Self {
+            client,
+            own_namespace: "migfit-system".into(),
+            trigger: Trigger::default(),
+            pods: store([]),
+            oom_index: NamespaceIndex::of(has_ooms),
+            nodes: store([]),
+            gpu_nodes: store([]),
+            workloads: store([]),
+            workload_index: NamespaceIndex::of_all(),
+            namespaces: store([]),
+            quotas: store([]),
+            quota_index: NamespaceIndex::of_all(),
+            jobs: store([]),
+            fleet: watch::Sender::default(),
+        };
+        caches.index_afresh();
+        caches
+    }
+
+    /// After stores have been replaced.
+    pub fn index_afresh(&self) {
+        self.oom_index.update(&Event::InitDone, &self.pods);
+        self.workload_index
+            .update(&Event::InitDone, &self.workloads);
+        self.quota_index.update(&Event::InitDone, &self.quotas);
+        self.update_fleet();
+    }
+}
