@@ -22,6 +22,7 @@ mod frameworks;
 mod fuzz;
 mod nvml;
 mod planner;
+mod policy;
 mod simulation;
 mod sizing;
 mod text;

@@ -17,6 +17,9 @@ const BYTES_PER_MIB: u64 = 1 << 20;
 pub struct Mib(pub u64);
 
 impl Mib {
+    /// For a device that is only assumed, and limits nothing.
+    pub const UNLIMITED: Self = Self(u64::MAX);
+
     pub fn from_bytes(bytes: u64) -> Self {
         Self(bytes.div_ceil(BYTES_PER_MIB))
     }

@@ -39,7 +39,7 @@ pub enum BadInput {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Inputs {
+pub struct Annotations {
     pub workload: Option<String>,
     /// Whether `workload` was given for this container alone.
     pub workload_is_own: bool,
@@ -126,7 +126,7 @@ pub fn check_keys(pod: &Pod) -> Result<(), BadInput> {
     Ok(())
 }
 
-pub fn inputs(pod: &Pod, container: &str) -> Result<Inputs, BadInput> {
+pub fn of_container(pod: &Pod, container: &str) -> Result<Annotations, BadInput> {
     let (place, all) = ("the annotation", pod.annotations());
     let key = |name: &str| {
         Some(format!("{name}.{container}"))
@@ -134,7 +134,7 @@ pub fn inputs(pod: &Pod, container: &str) -> Result<Inputs, BadInput> {
             .unwrap_or(name.to_owned())
     };
     let frameworks = format!("one of {}", Framework::VARIANTS.join(", "));
-    Ok(Inputs {
+    Ok(Annotations {
         workload: read(place, all, &key(names::WORKLOAD), "a name", |text| {
             (!text.is_empty()).then(|| text.to_owned())
         })?,

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use kube::ResourceExt;
 
-use super::facts::Facts;
+use super::snapshot::ClusterSnapshot;
 use crate::api::gpu_node::{CardStatus, GpuNode, GpuNodeStatus, Role};
 use crate::api::names::{MIG_LABEL, MODE_LABEL, Mode};
-use crate::cluster::fleet::Fleet;
+use crate::cluster::inventory::Inventory;
+use crate::cluster::scheduling::NodeConstraints;
 use crate::device::Model;
 
 /// A node that migfit serves.
@@ -36,16 +37,16 @@ pub fn node(name: &str, model: &Model, cards: u32, mig_enabled: bool) -> (Node, 
 }
 
 /// Enforce mode, no history, and one node of eight such cards, with MIG on, that the pod's selectors choose.
-pub fn facts(model: &Model, pod: &Pod) -> Facts {
+pub fn snapshot(model: &Model, pod: &Pod) -> ClusterSnapshot {
     let (mut node, gpu_node) = node("assumed", model, 8, !model.profiles.is_empty());
-    crate::cluster::scheduling::NodeConstraints::of(pod).satisfy(&mut node);
+    NodeConstraints::of(pod).satisfy(&mut node);
     let mut namespace = Namespace::default();
     namespace
         .labels_mut()
         .insert(MODE_LABEL.into(), Mode::Enforce.to_string());
-    Facts {
+    ClusterSnapshot {
         namespace: Arc::new(namespace),
-        fleet: Arc::new(Fleet::new(vec![(Arc::new(node), Arc::new(gpu_node))])),
+        inventory: Arc::new(Inventory::new(&[(Arc::new(node), Arc::new(gpu_node))])),
         quotas: Vec::new(),
         config_maps: Default::default(),
         jax_cache: None,

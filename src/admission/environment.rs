@@ -1,18 +1,17 @@
 //! The variables that a container is given: its framework's, the probe's, the cache's and the device's.
 
-use super::choice::{Choice, Grant};
+use super::container::ContainerContext;
 use super::jax_cache::{self, CacheMount};
-use super::subject::Subject;
-use super::treatment::{Treatment, has_moving_tag};
 use crate::api::admitted::Setup;
 use crate::api::names::{
     self, CUDA_VISIBLE_DEVICES, Mode, NVIDIA_VISIBLE_DEVICES, PROBE_FOLDER, PYTHONPATH,
 };
-use crate::cluster::offers::{Offers, Pick, SAME_SIZE};
+use crate::cluster::inventory::UsableNodes;
 use crate::cluster::pods;
 use crate::frameworks::{
     self, AssignedDevice, COMPILATION_CACHE, EnvSettings, Framework, LaunchContext, Program,
 };
+use crate::policy::{Assignment, DeviceRequest, Eligibility, SAME_SIZE, has_moving_tag};
 use crate::sizing::{self, Evidence};
 use crate::units::Mib;
 
@@ -24,125 +23,141 @@ pub struct Environment {
 }
 
 pub fn environment(
-    subject: &Subject,
-    choice: &Choice,
+    container: &ContainerContext,
+    assignment: &Assignment,
     mode: Mode,
-    offers: &Offers,
+    nodes: &UsableNodes,
     cache: Result<Option<CacheMount>, String>,
 ) -> Environment {
-    let Subject {
-        program,
-        history,
-        framework,
-        ..
-    } = subject;
-    let grant = choice.grant.within(mode);
-    let mut environment = Environment::default();
-    if *grant == Grant::NoGpu {
-        // CUDA images ask for all GPUs, and NVIDIA's runtime would oblige a container that has been given none.
+    if *assignment == Assignment::NoGpu {
+        // CUDA images ask for all GPUs, and NVIDIA's runtime would oblige a container that has been
+        // given none.
+        let mut environment = Environment::default();
         environment.settings.set(NVIDIA_VISIBLE_DEVICES, "void");
         return environment;
     }
+    let ContainerContext {
+        program, history, ..
+    } = container;
+    let candidates = nodes.candidates();
     let path = if mode >= Mode::Measure {
-        python_path(subject, offers)
+        python_path(container, nodes)
     } else {
         PythonPath::Leave
     };
-    let need = sizing::need(
-        &history.runs,
-        &history.limits.query(subject.inputs.size, 1.0, false),
-    );
-    let is_probed = matches!(path, PythonPath::Extend(_) | PythonPath::Replace);
-    let situation = LaunchContext {
+    let need = sizing::need(&history.runs, &history.limits.query(container.size));
+    let device = assigned_device(container, assignment, nodes, path, need.floor);
+
+    let context = LaunchContext {
         program,
         learned: &history.learned,
-        size: subject.inputs.size,
-        gpus: pods::container_gpus(subject.container).values().sum(),
-        host_memory_limit: pods::memory_limit(subject.container),
-        largest: offers.full_card(None).map(|pick| pick.memory),
-        device: device(subject, grant, offers, is_probed, need.floor),
+        size: container.size,
+        gpus: pods::container_gpus(container.spec).values().sum(),
+        host_memory_limit: pods::memory_limit(container.spec),
+        largest: candidates.full_card_memory(),
+        device,
         is_measured: matches!(need.evidence, Evidence::Peak { .. }),
     };
-    let settings = &mut environment.settings;
-    *settings = frameworks::settings(*framework, situation);
+    let mut settings = frameworks::settings(container.framework, context);
     if mode == Mode::Observe {
         settings.set.clear();
     }
-    match path {
-        PythonPath::Leave => {}
-        PythonPath::Extend(rest) => settings.extend(PYTHONPATH, PROBE_FOLDER, ':', rest),
-        PythonPath::Replace => {
-            settings.set(PYTHONPATH, PROBE_FOLDER);
-            settings
-                .warn("the probe hides any PYTHONPATH of the image's: if it has one, set it in the pod too");
-        }
-        PythonPath::Cannot(why) => settings.warn(format!("{} has no effect: {why}", names::PROBE)),
-    }
-    if mode == Mode::Enforce
-        && framework.is_some_and(Framework::is_jax)
-        && program.value(COMPILATION_CACHE).is_none()
-    {
-        environment.cache = cache.inspect_err(|why| settings.warn(why)).ok().flatten();
-        environment
-            .cache
-            .iter()
-            .for_each(|_| settings.set(COMPILATION_CACHE, jax_cache::FOLDER));
-    }
-    if *grant != Grant::Unchanged {
+    path.apply(&mut settings);
+    let cache = if mode == Mode::Enforce {
+        use_jax_cache(container, cache, &mut settings)
+    } else {
+        None
+    };
+    if *assignment != Assignment::Unchanged {
         // An index, because a MIG UUID crashes vLLM.
         settings.set(CUDA_VISIBLE_DEVICES, "0");
     }
-    environment.setup = Setup {
-        image: subject.origin.image.clone(),
-        launch: subject.origin.launch.clone(),
-        framework: framework.filter(|_| subject.treatment != Treatment::NeedsNoGpu),
-        fraction: frameworks::given_fraction(settings),
-        device: situation.device.map(|device| device.memory),
-        is_shrunk: matches!(grant, Grant::Sized { pick, .. } | Grant::Held(pick) if !offers.has_none_above(pick.memory)),
-        is_server: subject.is_server,
+
+    let setup = Setup {
+        image: container.origin.image.clone(),
+        launch: container.origin.launch.clone(),
+        framework: container.framework_on_gpu(),
+        fraction: frameworks::given_fraction(&settings),
+        device: device.map(|device| device.memory),
+        is_shrunk: match assignment {
+            Assignment::Sized { device, .. } | Assignment::Imposed(device) => {
+                !candidates.has_none_above(device.memory)
+            }
+            _ => false,
+        },
+        is_server: container.is_server,
         hides_python_path: program.value(PYTHONPATH).is_some() || path == PythonPath::Replace,
     };
-    environment
+    Environment {
+        settings,
+        cache,
+        setup,
+    }
 }
 
-fn device(
-    subject: &Subject,
-    grant: &Grant,
-    offers: &Offers,
-    is_probed: bool,
+fn use_jax_cache(
+    container: &ContainerContext,
+    cache: Result<Option<CacheMount>, String>,
+    settings: &mut EnvSettings,
+) -> Option<CacheMount> {
+    let has_its_own = container.program.value(COMPILATION_CACHE).is_some();
+    if has_its_own || !container.framework.is_some_and(Framework::is_jax) {
+        return None;
+    }
+    match cache {
+        Ok(None) => None,
+        Ok(Some(cache)) => {
+            settings.set(COMPILATION_CACHE, jax_cache::FOLDER);
+            Some(cache)
+        }
+        Err(why) => {
+            settings.warn(why);
+            None
+        }
+    }
+}
+
+fn assigned_device(
+    container: &ContainerContext,
+    assignment: &Assignment,
+    nodes: &UsableNodes,
+    path: PythonPath,
     floor: Option<Mib>,
 ) -> Option<AssignedDevice> {
-    let pick = match grant {
-        Grant::AsNamed(memory) => Pick {
-            resource: subject.asked.clone(),
+    let device = match assignment {
+        Assignment::AsNamed(memory) => DeviceRequest {
+            resource: container.asked.clone(),
             memory: (*memory)?,
         },
-        other => other.pick()?.clone(),
+        other => other.device()?.clone(),
     };
-    let learned = &subject.history.learned;
-    let is_slice = pick.resource.profile().is_some();
-    // A pool that grows wastes room, which a device that has been too small, or fits only the live peak, lacks.
-    let wants_one_pool = match grant {
-        _ if floor >= Some(pick.memory.times(SAME_SIZE)) => true,
-        Grant::Sized { .. } | Grant::Held(_) => {
+    let learned = &container.history.learned;
+    let annotations = &container.annotations;
+    let is_slice = device.resource.profile().is_some();
+    // A pool that grows wastes room, which a device that has been too small, or fits only the live
+    // peak, lacks.
+    let has_been_too_small = floor.is_some_and(|floor| floor >= device.memory.times(SAME_SIZE));
+    let fits_only_the_live_peak = match assignment {
+        Assignment::Sized { .. } | Assignment::Imposed(_) => {
             learned.jax_pool.is_some()
-                || subject.inputs.memory.is_some() && subject.inputs.probe == Some(true)
+                || (annotations.memory.is_some() && annotations.probe == Some(true))
         }
-        _ => learned.jax_pool.is_some() && learned.probe_reports && is_probed,
+        _ => learned.jax_pool.is_some() && learned.probe_reports && path.loads_probe(),
     };
     Some(AssignedDevice {
-        memory: pick.memory,
+        memory: device.memory,
         is_slice,
-        is_capability_7: offers.may_be_capability_7(&pick),
-        may_preallocate: wants_one_pool && (is_slice || offers.all_are_served()),
-        spill_for: if let Grant::Spill { need, .. } = grant {
-            Some(*need)
-        } else {
-            None
+        is_capability_7: nodes.may_be_capability_7(&device),
+        may_preallocate: (has_been_too_small || fits_only_the_live_peak)
+            && (is_slice || nodes.all_are_served()),
+        spill_for: match assignment {
+            Assignment::Spill { need, .. } => Some(*need),
+            _ => None,
         },
     })
 }
 
+/// How the probe gets onto Python's path, if at all.
 #[derive(Clone, Copy, PartialEq)]
 enum PythonPath<'a> {
     Leave,
@@ -151,23 +166,28 @@ enum PythonPath<'a> {
     Cannot(&'static str),
 }
 
+impl PythonPath<'_> {
+    fn loads_probe(self) -> bool {
+        matches!(self, Self::Extend(_) | Self::Replace)
+    }
+
+    fn apply(self, settings: &mut EnvSettings) {
+        match self {
+            Self::Leave => {}
+            Self::Extend(rest) => settings.extend(PYTHONPATH, PROBE_FOLDER, ':', rest),
+            Self::Replace => {
+                settings.set(PYTHONPATH, PROBE_FOLDER);
+                settings.warn("the probe hides any PYTHONPATH of the image's: if it has one, set it in the pod too");
+            }
+            Self::Cannot(why) => settings.warn(format!("{} has no effect: {why}", names::PROBE)),
+        }
+    }
+}
+
 /// A pod's PYTHONPATH replaces the image's, so unasked the probe is on only where that value is known.
-fn python_path<'a>(subject: &'a Subject, offers: &Offers) -> PythonPath<'a> {
-    let Subject {
-        container,
-        program,
-        inputs,
-        framework,
-        treatment,
-        ..
-    } = subject;
-    let is_of_use = framework
-        .is_none_or(|framework| framework != Framework::None && !framework.always_reserves())
-        && !matches!(
-            treatment,
-            Treatment::Keep(_) | Treatment::FullCard(_) | Treatment::NeedsNoGpu
-        );
-    let is_asked = inputs.probe == Some(true);
+fn python_path<'a>(container: &'a ContainerContext, nodes: &UsableNodes) -> PythonPath<'a> {
+    let program = &container.program;
+    let is_asked = container.annotations.probe == Some(true);
     let cannot = |why| {
         if is_asked {
             PythonPath::Cannot(why)
@@ -175,28 +195,39 @@ fn python_path<'a>(subject: &'a Subject, offers: &Offers) -> PythonPath<'a> {
             PythonPath::Leave
         }
     };
-    let is_literal = container
-        .env
-        .iter()
-        .flatten()
-        .any(|variable| variable.name == PYTHONPATH && variable.value_from.is_none());
-    let learned = subject
-        .history
-        .learned
-        .python_path
-        .as_ref()
-        .filter(|_| is_asked || !has_moving_tag(&program.image));
+    if !container
+        .annotations
+        .probe
+        .unwrap_or_else(|| is_probe_of_use(container))
+    {
+        return PythonPath::Leave;
+    }
+    if !nodes.any_is_served() {
+        return cannot("migfit's device plugin serves no node that it may use");
+    }
+    let mut variables = container.spec.env.iter().flatten();
+    let is_literal =
+        variables.any(|variable| variable.name == PYTHONPATH && variable.value_from.is_none());
+    let learned = container.history.learned.python_path.as_ref();
+    let learned = learned.filter(|_| is_asked || !has_moving_tag(&program.image));
     match program.env.get(PYTHONPATH).or(learned) {
-        _ if !inputs.probe.unwrap_or(is_of_use) => PythonPath::Leave,
-        _ if !offers.any_is_served() => {
-            cannot("migfit's device plugin serves no node that it may use")
-        }
         // The kubelet would expand a $ in a value that is written into the pod.
-        Some(path) if path == Program::HIDDEN || !is_literal && path.contains('$') => {
+        Some(path) if path == Program::HIDDEN || (!is_literal && path.contains('$')) => {
             cannot("its PYTHONPATH cannot be extended")
         }
         Some(path) => PythonPath::Extend(path),
         None if is_asked => PythonPath::Replace,
         None => PythonPath::Leave,
     }
+}
+
+fn is_probe_of_use(container: &ContainerContext) -> bool {
+    let is_never_sized = matches!(
+        container.eligibility,
+        Eligibility::Keep(_) | Eligibility::FullCard(_) | Eligibility::NeedsNoGpu(_)
+    );
+    let has_no_pool_to_read = container
+        .framework
+        .is_some_and(|framework| framework == Framework::None || framework.always_reserves());
+    !is_never_sized && !has_no_pool_to_read
 }

@@ -4,13 +4,14 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Container, Pod};
+use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::annotations::Inputs;
-use super::program::{self, is_managed, mounted_config_maps};
+use super::annotations::Annotations;
+use super::program::{self, is_managed};
 use crate::api::names::{is_object_name, short_hash};
+use crate::cluster::config_maps::{self, ConfigMaps};
 use crate::cluster::history::Origin;
 use crate::cluster::pods;
 use crate::frameworks::{Argv, Program};
@@ -36,11 +37,11 @@ pub fn workload_name(
     pod: &Pod,
     container: &Container,
     program: &Program,
-    inputs: &Inputs,
+    annotations: &Annotations,
     shape: Option<&str>,
-    config_maps: &BTreeMap<String, ConfigMap>,
+    config_maps: &ConfigMaps,
 ) -> String {
-    let Some(given) = &inputs.workload else {
+    let Some(given) = &annotations.workload else {
         let image_name = program.repository().rsplit('/').next().unwrap_or_default();
         let (group, scripts) = (launcher_group(pod), scripts(pod, program));
         return match (shape, group) {
@@ -59,7 +60,7 @@ pub fn workload_name(
         };
     };
     let name = match pods::gpu_containers(pod).count() {
-        2.. if !inputs.workload_is_own => format!("{given}-{}", container.name),
+        2.. if !annotations.workload_is_own => format!("{given}-{}", container.name),
         _ => given.clone(),
     };
     if is_object_name(&name) {
@@ -154,7 +155,7 @@ fn fingerprint(
     pod: &Pod,
     container: &Container,
     program: &Program,
-    config_maps: &BTreeMap<String, ConfigMap>,
+    config_maps: &ConfigMaps,
 ) -> String {
     let env: BTreeMap<_, _> = program
         .env
@@ -181,7 +182,7 @@ fn fingerprint(
             .get(name)
             .map(|config_map| (&config_map.data, &config_map.binary_data))
     };
-    let mounted: Vec<_> = mounted_config_maps(pod, container)
+    let mounted: Vec<_> = config_maps::mounted_by(pod, container)
         .iter()
         .map(contents)
         .collect();
@@ -199,11 +200,7 @@ fn fingerprint(
 }
 
 /// One command can be given other input by another volume, or by an init container that fetches it.
-fn data_sources(
-    pod: &Pod,
-    container: &Container,
-    config_maps: &BTreeMap<String, ConfigMap>,
-) -> Vec<String> {
+fn data_sources(pod: &Pod, container: &Container, config_maps: &ConfigMaps) -> Vec<String> {
     let volumes = container
         .volume_mounts
         .iter()

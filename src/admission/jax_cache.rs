@@ -6,7 +6,7 @@
 use k8s_openapi::api::core::v1::{Container, Pod, VolumeMount};
 use kube::ResourceExt;
 
-use super::facts::Facts;
+use super::snapshot::ClusterSnapshot;
 use crate::api::names;
 use crate::text::one_line;
 
@@ -20,8 +20,8 @@ pub struct CacheMount {
 }
 
 /// A claim that is missing, or that only one node can mount, would keep the pod from starting.
-pub fn cache_mount(pod: &Pod, facts: &Facts) -> Result<Option<CacheMount>, String> {
-    let Some(named) = facts.namespace.annotations().get(names::JAX_CACHE) else {
+pub fn cache_mount(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Option<CacheMount>, String> {
+    let Some(named) = cluster.namespace.annotations().get(names::JAX_CACHE) else {
         return Ok(None);
     };
     let unusable = |why: &str| {
@@ -30,7 +30,7 @@ pub fn cache_mount(pod: &Pod, facts: &Facts) -> Result<Option<CacheMount>, Strin
             one_line(named, 80)
         )
     };
-    let claim = facts
+    let claim = cluster
         .jax_cache
         .as_ref()
         .filter(|claim| claim.metadata.deletion_timestamp.is_none());
@@ -70,7 +70,7 @@ pub fn cache_mount(pod: &Pod, facts: &Facts) -> Result<Option<CacheMount>, Strin
     let mount = VolumeMount {
         name: own.map_or(VOLUME, |(name, _)| name).into(),
         mount_path: FOLDER.into(),
-        sub_path: Some(format!("jax-cache-{}", facts.namespace.name_any())),
+        sub_path: Some(format!("jax-cache-{}", cluster.namespace.name_any())),
         ..VolumeMount::default()
     };
     Ok(Some(CacheMount {
@@ -80,8 +80,7 @@ pub fn cache_mount(pod: &Pod, facts: &Facts) -> Result<Option<CacheMount>, Strin
 }
 
 pub fn unmount(container: &mut Container) {
-    container
-        .volume_mounts
-        .iter_mut()
-        .for_each(|mounts| mounts.retain(|mount| mount.mount_path != FOLDER));
+    if let Some(mounts) = &mut container.volume_mounts {
+        mounts.retain(|mount| mount.mount_path != FOLDER);
+    }
 }

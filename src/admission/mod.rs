@@ -1,27 +1,25 @@
-//! From a pod to a decision, and from a decision to a JSON patch.
+//! From a pod to the policy's input, and from the decision to the changed pod. No I/O.
 
-mod alphafold3;
 mod annotations;
 pub mod assumed;
 mod changes;
-mod choice;
+mod container;
 mod decide;
 mod environment;
-pub mod facts;
 mod identity;
 mod jax_cache;
-mod launchers;
-pub mod limits;
 mod mounted;
 mod patch;
 mod program;
 mod review;
-mod subject;
-mod treatment;
+mod selection;
+mod snapshot;
 mod undo;
+mod warnings;
 
 pub use annotations::BadInput;
 pub use changes::ContainerDecision;
+pub use container::COMPLETION_INDEX;
 pub use decide::{Decision, decide};
-pub use review::{Admission, admit, read_pod};
-pub use treatment::COMPLETION_INDEX;
+pub use review::{admit, read_pod};
+pub use snapshot::ClusterSnapshot;

@@ -107,13 +107,11 @@ fn replace_item(
     let place = object[key]
         .as_array()
         .and_then(|items| items.iter().position(is_ours));
-    if place.is_some() || new.is_some() {
-        edit_array(object, &[key], |items| {
-            drop(items.splice(
-                place.map_or(items.len()..items.len(), |index| index..index + 1),
-                new,
-            ));
-        });
+    match (place, new) {
+        (Some(index), Some(new)) => object[key][index] = new,
+        (Some(index), None) => edit_array(object, &[key], |items| _ = items.remove(index)),
+        (None, Some(new)) => edit_array(object, &[key], |items| items.push(new)),
+        (None, None) => {}
     }
 }
 
@@ -131,13 +129,12 @@ fn change_container(container: &mut Value, decided: &ContainerDecision, mode: Mo
     if !(decided.set.is_empty() && decided.unset.is_empty()) {
         edit_array(container, &["env"], |env| {
             env.retain(|variable| !decided.unset.iter().any(|name| variable["name"] == *name));
-            decided
-                .set
-                .iter()
-                .for_each(|(name, value)| set_variable(env, name, value));
+            for (name, value) in &decided.set {
+                set_variable(env, name, value);
+            }
         });
     }
-    if decided.needs_last_words {
+    if decided.needs_termination_message {
         // The end of a failed container's log is the only sign that its device was too small, or was not used.
         *at(container, &["terminationMessagePolicy"]) = "FallbackToLogsOnError".into();
     }

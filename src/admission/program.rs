@@ -1,16 +1,11 @@
 //! Reads a container's spec, and the ConfigMaps behind it, as a program.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use k8s_openapi::api::core::v1::{ConfigMap, Container, EnvVar, Pod, Volume};
+use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
 use kube::ResourceExt;
 
-use super::mounted;
-use crate::api::names::{CUDA_VISIBLE_DEVICES, NVIDIA_VISIBLE_DEVICES, is_object_name};
+use crate::api::names::{CUDA_VISIBLE_DEVICES, NVIDIA_VISIBLE_DEVICES};
+use crate::cluster::config_maps::ConfigMaps;
 use crate::frameworks::{Argv, Env, MANAGED_VARIABLES, Program};
-
-/// Every pod mounts this one, and it says nothing of the work.
-const CLUSTER_CA: &str = "kube-root-ca.crt";
 
 /// Whether the webhook may set or drop this variable.
 pub fn is_managed(variable: &str) -> bool {
@@ -18,51 +13,7 @@ pub fn is_managed(variable: &str) -> bool {
         || [CUDA_VISIBLE_DEVICES, NVIDIA_VISIBLE_DEVICES].contains(&variable)
 }
 
-pub fn mounted_config_maps(pod: &Pod, container: &Container) -> BTreeSet<String> {
-    let is_mounted = |volume: &&Volume| {
-        container
-            .volume_mounts
-            .iter()
-            .flatten()
-            .any(|mount| mount.name == volume.name)
-    };
-    let volumes = pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.volumes.iter().flatten())
-        .filter(is_mounted);
-    let names = volumes.flat_map(mounted::sources).map(|(name, _)| name);
-    names.filter(|name| *name != CLUSTER_CA).cloned().collect()
-}
-
-pub fn config_map_names(pod: &Pod, container: &Container) -> BTreeSet<String> {
-    let whole = container
-        .env_from
-        .iter()
-        .flatten()
-        .filter_map(|source| Some(&source.config_map_ref.as_ref()?.name));
-    let keyed = container.env.iter().flatten().filter_map(|variable| {
-        Some(
-            &variable
-                .value_from
-                .as_ref()?
-                .config_map_key_ref
-                .as_ref()?
-                .name,
-        )
-    });
-    let mut names = mounted_config_maps(pod, container);
-    names.extend(whole.chain(keyed).cloned());
-    // The API server has not validated the pod yet, and these names go into a URL.
-    names.retain(|name| !name.is_empty() && name.split('.').all(is_object_name));
-    names
-}
-
-pub fn program(
-    pod: &Pod,
-    container: &Container,
-    config_maps: &BTreeMap<String, ConfigMap>,
-) -> Program {
+pub fn program(pod: &Pod, container: &Container, config_maps: &ConfigMaps) -> Program {
     let mut env = Env::new();
     for source in container.env_from.iter().flatten() {
         let data = source
@@ -96,11 +47,7 @@ fn argv(container: &Container) -> Argv {
     Argv(words.cloned().collect())
 }
 
-fn value<'a>(
-    pod: &'a Pod,
-    variable: &'a EnvVar,
-    config_maps: &'a BTreeMap<String, ConfigMap>,
-) -> Option<&'a str> {
+fn value<'a>(pod: &'a Pod, variable: &'a EnvVar, config_maps: &'a ConfigMaps) -> Option<&'a str> {
     let Some(source) = &variable.value_from else {
         return Some(variable.value.as_deref().unwrap_or_default());
     };

@@ -6,17 +6,12 @@ use serde_json::Value;
 
 use super::annotations::BadInput;
 use super::decide::{Decision, decide};
-use super::facts::Facts;
 use super::patch;
+use super::snapshot::ClusterSnapshot;
 use crate::cluster::pods;
 use crate::device::Resource;
 use crate::text::one_line;
 use crate::units::parse_quantity;
-
-pub struct Admission {
-    pub pod: Value,
-    pub decision: Decision,
-}
 
 /// The pod, and a warning for any fields in it that this release does not know.
 pub fn read_pod(json: &Value) -> Result<(Pod, Option<String>)> {
@@ -62,12 +57,14 @@ fn check_counts(pod: &Pod) -> Result<()> {
     Ok(())
 }
 
-pub fn admit(json: &Value, pod: &Pod, facts: &Facts) -> Result<Admission, BadInput> {
-    let decision = decide(pod, facts)?;
+/// The pod as it should be, and the decision behind that.
+pub fn admit(
+    json: &Value,
+    pod: &Pod,
+    cluster: &ClusterSnapshot,
+) -> Result<(Value, Decision), BadInput> {
+    let decision = decide(pod, cluster)?;
     let mut changed = json.clone();
     patch::apply(&mut changed, &decision);
-    Ok(Admission {
-        pod: changed,
-        decision,
-    })
+    Ok((changed, decision))
 }

@@ -15,10 +15,9 @@ pub fn undo(pod: &Pod, earlier: &Record) -> Pod {
         let Some(admitted) = earlier.get(&container.name) else {
             continue;
         };
-        container
-            .env
-            .iter_mut()
-            .for_each(|env| env.retain_mut(|variable| restore(variable, admitted)));
+        if let Some(env) = &mut container.env {
+            env.retain_mut(|variable| restore(variable, admitted));
+        }
         jax_cache::unmount(container);
         let Some(rewrite) = &admitted.request else {
             continue;
@@ -59,7 +58,7 @@ fn restore(variable: &mut EnvVar, admitted: &Admitted) -> bool {
     {
         variable.value = Some(own.into());
     } else if is_fraction
-        && admitted.setup.fraction > Some(1.0)
+        && admitted.setup.has_unified_memory()
         && value.parse().ok() == admitted.setup.fraction
     {
         // It would pass for the pod's own wish for unified memory.

@@ -70,6 +70,11 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// Whether migfit let it spill to the host, which takes a fraction above one.
+    pub fn has_unified_memory(&self) -> bool {
+        self.fraction.is_some_and(|fraction| fraction > 1.0)
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::admitted::Setup;
 use super::device_label::DeviceLabels;
 use crate::frameworks::{DetectedFramework, Framework};
-use crate::sizing::{Query, Run};
+use crate::policy::Limits;
+use crate::sizing::Run;
 use crate::units::Mib;
 
 /// The owner's limits. A pod that declares its memory is bound only by maxSlowdown.
@@ -52,14 +53,16 @@ pub struct GpuWorkloadSpec {
 }
 
 impl GpuWorkloadSpec {
-    pub fn query(&self, size: Option<f64>, pool_share: f64, is_retried: bool) -> Query {
-        Query {
-            size,
-            pool_share,
-            is_retried,
+    pub fn limits(&self) -> Limits {
+        Limits {
+            min_memory: self.min_memory,
+            max_memory: self.max_memory,
             margin: self
                 .margin_percent
                 .map(|percent| f64::from(percent) / 100.0),
+            profile: self.profile.clone(),
+            max_slowdown: self.max_slowdown,
+            ..Limits::default()
         }
     }
 }

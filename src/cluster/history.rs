@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadSpec, GpuWorkloadStatus, RunRecord};
+use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadStatus, RunRecord};
 use crate::frameworks::{Framework, Learned};
-use crate::sizing::{Outcome, Run};
+use crate::policy::Limits;
+use crate::sizing::{Outcome, Run, covers};
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
     pub runs: Vec<Run>,
     pub learned: Learned,
-    pub limits: GpuWorkloadSpec,
+    pub limits: Limits,
     /// The sizes of runs that failed for a hidden reason, where none as large has succeeded since.
     pub in_doubt: Vec<Option<f64>>,
 }
@@ -31,7 +32,7 @@ impl History {
         in_namespace: impl FnOnce() -> Vec<Arc<GpuWorkload>>,
     ) -> Self {
         let limits = own
-            .map(|workload| workload.spec.clone())
+            .map(|workload| workload.spec.limits())
             .unwrap_or_default();
         let own = own.and_then(|workload| workload.status.as_ref());
         let mut history = Self {
@@ -62,6 +63,10 @@ impl History {
             origin,
         );
         history
+    }
+
+    pub fn has_hidden_failure(&self, size: Option<f64>) -> bool {
+        self.in_doubt.iter().any(|failed| covers(size, *failed))
     }
 
     /// Adds a run that was out of memory, unless a recorded one says as much.
@@ -124,7 +129,7 @@ impl GpuWorkloadStatus {
                     .filter(|seen| Some(*seen) != record.setup.fraction)
             }),
             spills: recognised
-                .is_some_and(|record| record.run.unified && record.setup.fraction <= Some(1.0)),
+                .is_some_and(|record| record.run.unified && !record.setup.has_unified_memory()),
             fell_back: self.leaves_fraction,
             python_path: None,
             probe_reports: successes
@@ -147,14 +152,14 @@ impl GpuWorkloadStatus {
             ..
         } in &self.history
         {
-            in_doubt.retain(|size| !run.outcome.is_success() || run.size < *size);
+            in_doubt.retain(|size| !run.outcome.is_success() || !covers(run.size, *size));
             in_doubt.extend(cause_is_hidden.then_some(run.size));
         }
         History {
             runs: self.runs(),
             learned,
             in_doubt,
-            limits: GpuWorkloadSpec::default(),
+            limits: Limits::default(),
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Readers of pods, owners, nodes and quotas, and watches.
 
+pub mod config_maps;
 pub mod failures;
-pub mod fleet;
 pub mod history;
-pub mod offers;
+pub mod inventory;
 pub mod owner;
 pub mod pod_summary;
 pub mod pods;
@@ -11,6 +11,7 @@ pub mod quota;
 pub mod scheduling;
 pub mod supervisor;
 pub mod trim;
+pub mod volumes;
 pub mod watch;
 
 /// The object is gone, or has changed since it was read. Its watch will show that soon.

@@ -1,42 +1,29 @@
-//! Quota is counted after mutation, so a new name could slip past a limit, or run into one.
+//! Reads the GPU limits of a ResourceQuota.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::ResourceExt;
 
 use crate::device::Resource;
+use crate::policy::Quota;
 use crate::units::parse_quantity;
 
-pub fn quota_objection(quotas: &[Arc<ResourceQuota>], resource: &Resource) -> Option<String> {
-    let limit = |quota: &ResourceQuota, resource: &Resource| {
-        parse_quantity(
-            &quota
-                .spec
-                .as_ref()?
-                .hard
-                .as_ref()?
-                .get(&format!("requests.{resource}"))?
-                .0,
-        )
-    };
-    resource.profile()?;
-    if let Some(quota) = quotas
+pub fn read(quota: &ResourceQuota) -> Quota {
+    let mut hard = BTreeMap::new();
+    for (name, quantity) in quota
+        .spec
         .iter()
-        .find(|quota| limit(quota, resource) == Some(0.0))
+        .flat_map(|spec| spec.hard.iter().flatten())
     {
-        return Some(format!(
-            "ResourceQuota {} allows no {resource}",
-            quota.name_any()
-        ));
+        if let Some(resource) = name.strip_prefix("requests.").and_then(Resource::parse)
+            && let Some(count) = parse_quantity(&quantity.0)
+        {
+            hard.insert(resource, count);
+        }
     }
-    let unlimited = quotas.iter().all(|quota| limit(quota, resource).is_none());
-    let quota = quotas
-        .iter()
-        .find(|quota| unlimited && limit(quota, &Resource::Card).is_some())?;
-    Some(format!(
-        "ResourceQuota {} limits {} but not {resource}",
-        quota.name_any(),
-        Resource::Card
-    ))
+    Quota {
+        name: quota.name_any(),
+        hard,
+    }
 }

@@ -1,6 +1,6 @@
 //! Whether a pod's selectors, node affinity and tolerations let it onto a node.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
     Node, NodeSelectorRequirement, NodeSelectorTerm, Pod, PodSpec, Taint, Toleration,
@@ -57,24 +57,6 @@ impl NodeConstraints {
     /// Equal for equal constraints, whose own types cannot be hashed.
     pub fn key(&self) -> String {
         serde_json::json!([self.node_selector, self.required_terms, self.tolerations]).to_string()
-    }
-
-    /// Absent if it selects on a node's name too.
-    pub fn labels_selected_on(&self) -> Option<BTreeSet<String>> {
-        let mut labels: BTreeSet<_> = self.node_selector.keys().cloned().collect();
-        for term in self.required_terms.iter().flatten() {
-            if term
-                .match_fields
-                .as_ref()
-                .is_some_and(|rules| !rules.is_empty())
-            {
-                return None;
-            }
-            for rule in term.match_expressions.iter().flatten() {
-                labels.insert(rule.key.clone());
-            }
-        }
-        Some(labels)
     }
 
     /// Names and labels a node so that the pod selects it.

@@ -41,7 +41,7 @@ pub async fn run(
         client.clone(),
         settings.namespace.clone(),
     ));
-    supervisor.spawn("fleet", caches.clone().keep_fleet());
+    supervisor.spawn("inventory", caches.clone().keep_inventory());
     let metrics = Metrics::default();
     let (is_elected, election) = lease(client.clone(), &settings).await?.watch().await;
 

@@ -7,10 +7,9 @@ use std::str::FromStr;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
-use crate::sizing::Candidate;
 use crate::units::Mib;
 
-#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Model {
     pub name: String,
@@ -21,7 +20,7 @@ pub struct Model {
     pub profiles: Vec<Profile>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Profile {
     pub name: String,
@@ -62,16 +61,6 @@ impl Profile {
     /// The others add or remove media or graphics engines, and are carved only for pods that name them.
     pub fn is_plain(&self) -> bool {
         self.name.ends_with("gb")
-    }
-
-    pub fn to_candidate(&self) -> Candidate {
-        Candidate {
-            profile: self.name.clone(),
-            memory: self.memory,
-            compute_slices: self.compute_slices,
-            sm_count: self.sm_count,
-            per_card: self.max_instances,
-        }
     }
 
     pub fn at(&self, start: u32) -> Slice {

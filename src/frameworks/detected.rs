@@ -74,8 +74,7 @@ impl DetectedFramework {
         self.spills(env)
             || self
                 .framework
-                .and_then(Framework::descriptor)
-                .is_some_and(|descriptor| (descriptor.reserves)(env))
+                .is_some_and(|framework| (framework.descriptor().reserves)(env))
     }
 
     /// Whether a process with this environment can spill into the host's memory.

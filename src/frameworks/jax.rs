@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Descriptor, Env, EnvSettings, Framework, LaunchContext, Learned, Program};
+use super::{Descriptor, Env, EnvSettings, Framework, LaunchContext, Learned, PLAIN, Program};
 use crate::sizing::CONTEXT_RESERVE;
 use crate::units::Mib;
 
@@ -27,6 +27,7 @@ pub(super) const JAX: Descriptor = Descriptor {
     ],
     reserves,
     adjust: |context, settings| adjust(context, FractionName::PythonClient, settings),
+    ..PLAIN
 };
 
 /// With both names set and not empty, JAX logs an error and runs on the CPU.

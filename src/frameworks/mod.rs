@@ -4,7 +4,9 @@
 mod allocation;
 pub mod alphafold3;
 mod argv;
+mod descriptor;
 mod detected;
+mod hints;
 mod jax;
 pub mod openpi;
 mod paddle;
@@ -22,7 +24,9 @@ use std::collections::BTreeMap;
 
 pub use allocation::failed_allocation;
 pub use argv::{Argv, SimpleCommand};
+use descriptor::{Descriptor, PLAIN};
 pub use detected::{DetectedFramework, OBSERVED_VARIABLES};
+pub use hints::{MemoryHints, MountedFiles, SizeEstimate, SizedInput};
 pub use jax::{
     COMPILATION_CACHE, DEFAULT_POOL_SHARE as JAX_DEFAULT_POOL_SHARE, FractionName, given_fraction,
     says_no_gpu,
@@ -61,20 +65,6 @@ pub enum Framework {
     None,
 }
 
-/// All that is particular to one framework.
-struct Descriptor {
-    framework: Framework,
-
-    /// Whole words of the command, or of the image's name.
-    words: &'static [&'static str],
-    /// Parts of the paths of files that its process maps.
-    files: &'static [&'static str],
-    out_of_memory: &'static [&'static str],
-    /// Whether a process with this environment takes memory before it needs it.
-    reserves: fn(&Env) -> bool,
-    adjust: fn(LaunchContext, &mut EnvSettings),
-}
-
 /// A program comes before the framework that it is built on. JAX comes before the other frameworks, which
 /// its programs often load only to read data.
 const DESCRIPTORS: [&Descriptor; 8] = [
@@ -109,10 +99,31 @@ pub const GROWTH: [(&str, &str); 2] = [
 pub type Env = BTreeMap<String, String>;
 
 impl Framework {
-    fn descriptor(self) -> Option<&'static Descriptor> {
-        DESCRIPTORS
-            .into_iter()
-            .find(|descriptor| descriptor.framework == self)
+    fn descriptor(self) -> &'static Descriptor {
+        let mut all = DESCRIPTORS.into_iter();
+        all.find(|descriptor| descriptor.framework == self)
+            .unwrap_or(&PLAIN)
+    }
+
+    pub fn sized_input(self) -> Option<&'static SizedInput> {
+        self.descriptor().sized_input.as_ref()
+    }
+
+    /// Says why, if this command surely leaves its GPU unused.
+    pub fn needs_no_gpu(self, program: &Program) -> Option<&'static str> {
+        (self.descriptor().needs_no_gpu)(program)
+    }
+
+    /// Says what to change, if one of a pod's programs leaves its GPU idle for long.
+    pub fn idle_gpu_warning(
+        self,
+        mut programs: impl Iterator<Item = Program>,
+    ) -> Option<&'static str> {
+        programs.find_map(|program| (self.descriptor().idles_gpu)(&program))
+    }
+
+    pub fn avoids_capability_7(self) -> bool {
+        self.descriptor().avoids_capability_7
     }
 
     pub fn is_jax(self) -> bool {
@@ -157,6 +168,36 @@ pub fn recognise(program: &Program, seen: DetectedFramework) -> Option<Framework
     }
 }
 
+/// The size that the program makes of its input, which most leave as it is.
+pub fn padded_size(
+    framework: Option<Framework>,
+    size: Option<f64>,
+    program: &Program,
+) -> Option<f64> {
+    match framework.and_then(Framework::sized_input) {
+        Some(input) => size.map(|size| (input.pad)(size, program)),
+        None => size,
+    }
+}
+
+/// For an input of this padded size.
+pub fn memory_hints(
+    framework: Option<Framework>,
+    size: Option<f64>,
+    program: &Program,
+    learned: &Learned,
+) -> MemoryHints {
+    let descriptor = framework.map_or(&PLAIN, Framework::descriptor);
+    let input = descriptor.sized_input.as_ref();
+    MemoryHints {
+        estimate: input
+            .zip(size)
+            .map(|(input, size)| (input.estimate)(size, program)),
+        may_spill: (descriptor.may_spill)(program, learned),
+        published_need: (descriptor.published_need)(program),
+    }
+}
+
 pub fn wants_unified_memory(program: &Program, learned: &Learned) -> bool {
     let value = |name: &str| program.value(name);
     learned.spills || jax::is_unified(value) || paddle::is_unified(value)
@@ -178,11 +219,7 @@ pub fn pool_share(framework: Option<Framework>, program: &Program, learned: &Lea
 pub fn settings(framework: Option<Framework>, context: LaunchContext) -> EnvSettings {
     let mut settings = EnvSettings::default();
     match framework {
-        Some(framework) => {
-            if let Some(descriptor) = framework.descriptor() {
-                (descriptor.adjust)(context, &mut settings);
-            }
-        }
+        Some(framework) => (framework.descriptor().adjust)(context, &mut settings),
         // No fraction is safe here: the image may hold the other name, and JAX would then run on the CPU.
         None => {
             for (name, value) in GROWTH {
@@ -198,7 +235,7 @@ pub fn settings(framework: Option<Framework>, context: LaunchContext) -> EnvSett
     settings
 }
 
-/// Whether a failed container's last words say that the GPU's memory ran out.
+/// Whether a failed container's termination message says that the GPU's memory ran out.
 pub fn says_out_of_memory(text: &str) -> bool {
     DESCRIPTORS
         .iter()

@@ -1,7 +1,7 @@
 //! OpenPI, a JAX program. It takes every card that it sees, and shards its model over `fsdp_devices` of them.
 
 use super::jax::{self, FractionName};
-use super::{Descriptor, EnvSettings, Framework, LaunchContext, Program};
+use super::{Descriptor, EnvSettings, Framework, LaunchContext, PLAIN, Program};
 
 pub(super) const OPENPI: Descriptor = Descriptor {
     framework: Framework::Openpi,
@@ -12,10 +12,10 @@ pub(super) const OPENPI: Descriptor = Descriptor {
         "fsdp-devices",
         "fsdp_devices",
     ],
-    files: &[],
-    out_of_memory: &[],
     reserves: jax::reserves,
     adjust,
+    published_need,
+    ..PLAIN
 };
 
 pub fn fsdp_devices(program: &Program) -> u32 {
@@ -26,18 +26,18 @@ pub fn fsdp_devices(program: &Program) -> u32 {
 }
 
 /// From OpenPI's README, for one GPU. Its own low-memory configurations are LoRA ones.
-pub fn published_need(program: &Program) -> Option<&'static str> {
+fn published_need(program: &Program) -> Option<&'static str> {
     if program.mentions("train.py") {
         let is_lora = program.mentions("lora") || program.mentions("low_mem");
         Some(if is_lora {
-            "22.5 GB for LoRA fine-tuning"
+            "OpenPI's authors give more than 22.5 GB for LoRA fine-tuning"
         } else {
-            "70 GB for full fine-tuning"
+            "OpenPI's authors give more than 70 GB for full fine-tuning"
         })
     } else {
         program
             .mentions("serve_policy.py")
-            .then_some("8 GB for inference")
+            .then_some("OpenPI's authors give more than 8 GB for inference")
     }
 }
 
@@ -93,7 +93,7 @@ mod tests {
         ] {
             let need = published_need(&Program::of(command, &[]));
             assert_eq!(
-                need.and_then(|text| text.split(' ').next()),
+                need.and_then(|text| text.split(' ').nth(5)),
                 expected,
                 "{command}"
             );

@@ -1,6 +1,6 @@
 //! PaddlePaddle grows on demand unless it is told otherwise. Its fraction sizes a chunk, and is no cap.
 
-use super::{Descriptor, Env, EnvSettings, Framework, LaunchContext, Program};
+use super::{Descriptor, Env, EnvSettings, Framework, LaunchContext, PLAIN, Program};
 use crate::sizing::CONTEXT_RESERVE;
 
 pub(super) const STRATEGY: &str = "FLAGS_allocator_strategy";
@@ -28,6 +28,7 @@ pub(super) const PADDLE: Descriptor = Descriptor {
     ],
     reserves,
     adjust,
+    ..PLAIN
 };
 
 pub(super) fn is_configured(program: &Program) -> bool {

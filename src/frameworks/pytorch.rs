@@ -1,6 +1,6 @@
 //! PyTorch grows on demand. Nothing is set: an option that an older version lacks would stop it.
 
-use super::{Descriptor, EnvSettings, Framework, LaunchContext, Program};
+use super::{Descriptor, EnvSettings, Framework, LaunchContext, PLAIN, Program};
 
 pub(super) const PYTORCH: Descriptor = Descriptor {
     framework: Framework::Pytorch,
@@ -14,8 +14,8 @@ pub(super) const PYTORCH: Descriptor = Descriptor {
         // On a slice, the NVML call that would describe the failure fails first.
         "NVML_SUCCESS == r INTERNAL ASSERT FAILED",
     ],
-    reserves: |_| false,
     adjust,
+    ..PLAIN
 };
 
 /// A launcher's own traceback pushes its worker's error out of the part of the log that Kubernetes keeps.

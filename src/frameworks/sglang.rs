@@ -1,6 +1,6 @@
 //! SGLang reserves a share of its device, as vLLM does.
 
-use super::{Descriptor, Framework, vllm};
+use super::{Descriptor, Framework, PLAIN, vllm};
 
 pub(super) const SGLANG: Descriptor = Descriptor {
     framework: Framework::Sglang,
@@ -9,6 +9,7 @@ pub(super) const SGLANG: Descriptor = Descriptor {
     out_of_memory: &["Not enough memory. Please try to increase --mem-fraction-static"],
     reserves: |_| true,
     adjust: |context, settings| vllm::warn_of_share("--mem-fraction-static", context, settings),
+    ..PLAIN
 };
 
 #[cfg(test)]

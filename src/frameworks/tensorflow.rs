@@ -1,6 +1,6 @@
 //! TensorFlow takes nearly all memory unless growth is on.
 
-use super::{Descriptor, Framework};
+use super::{Descriptor, Framework, PLAIN};
 
 pub(super) const ALLOW_GROWTH: &str = "TF_FORCE_GPU_ALLOW_GROWTH";
 
@@ -11,6 +11,7 @@ pub(super) const TENSORFLOW: Descriptor = Descriptor {
     out_of_memory: &["OOM when allocating tensor"],
     reserves: |env| env.get(ALLOW_GROWTH).is_none_or(|value| value != "true"),
     adjust: |_, settings| settings.set(ALLOW_GROWTH, "true"),
+    ..PLAIN
 };
 
 #[cfg(test)]

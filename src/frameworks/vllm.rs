@@ -1,6 +1,6 @@
 //! vLLM fills a share of its device with a cache, whatever its size, so a peak is a reservation.
 
-use super::{Descriptor, EnvSettings, Framework, LaunchContext};
+use super::{Descriptor, EnvSettings, Framework, LaunchContext, PLAIN};
 
 pub(super) const VLLM: Descriptor = Descriptor {
     framework: Framework::Vllm,
@@ -12,6 +12,7 @@ pub(super) const VLLM: Descriptor = Descriptor {
     ],
     reserves: |_| true,
     adjust: |context, settings| warn_of_share("--gpu-memory-utilization", context, settings),
+    ..PLAIN
 };
 
 /// A share that suited a whole card is much less on a slice.

@@ -3,16 +3,18 @@
 use anyhow::{Context, Result};
 
 use crate::device::{Model, Profile};
-use crate::sizing::{self, Candidate, Limits};
+use crate::policy::{self, Candidates, Limits, Requirement};
+use crate::sizing::Speeds;
 use crate::units::Mib;
 
-pub struct Card<'a> {
+/// A model of card in MIG mode.
+pub struct MigCard<'a> {
     pub model: &'a Model,
     pub whole: &'a Profile,
-    candidates: Vec<Candidate>,
+    candidates: Candidates,
 }
 
-impl<'a> Card<'a> {
+impl<'a> MigCard<'a> {
     pub fn new(model: &'a Model) -> Result<Self> {
         let whole = model
             .full_profile()
@@ -20,17 +22,25 @@ impl<'a> Card<'a> {
         Ok(Self {
             model,
             whole,
-            candidates: model.plain_profiles().map(Profile::to_candidate).collect(),
+            candidates: Candidates::slices_of(model),
         })
     }
 
-    /// The whole card where the need is unknown, or more than any slice has.
-    pub fn slice_for(&self, need: Option<Mib>) -> &'a Profile {
-        let chosen =
-            need.and_then(|need| sizing::choose(need, Limits::default(), &self.candidates));
-        chosen
-            .and_then(|chosen| self.model.profile(&chosen.profile))
+    /// The slice that the webhook would give.
+    pub fn select(&self, requirement: &Requirement) -> &'a Profile {
+        let speeds = Speeds::of(requirement.runs, requirement.query.size);
+        let (assignment, _) =
+            policy::select(requirement, &speeds, &self.candidates, &Limits::default());
+        let name = assignment
+            .device()
+            .and_then(|device| device.resource.profile());
+        name.and_then(|name| self.model.profile(name))
             .unwrap_or(self.whole)
+    }
+
+    /// For a pod that declares this much.
+    pub fn slice_for(&self, need: Mib) -> &'a Profile {
+        self.select(&Requirement::declared(need))
     }
 
     pub fn share_of(&self, slice: &Profile) -> f64 {

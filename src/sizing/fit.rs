@@ -23,62 +23,70 @@ pub(super) struct Fit {
 ///
 /// Each degree adds one term that is orthogonal to those before, so there are no equations to solve.
 pub(super) fn fit(points: &[Point], most_degree: usize, size: f64) -> Option<Fit> {
-    let dot = |a: &[f64], b: &[f64]| {
-        a.iter()
-            .zip(b)
-            .take(points.len())
-            .map(|(a, b)| a * b)
-            .sum::<f64>()
-    };
     let scale = points.iter().map(|point| point.size).reduce(f64::max)?;
-    // `size` rides along as one more point, of no weight and of value zero.
-    let sizes: Vec<_> = points
-        .iter()
-        .map(|point| point.size)
-        .chain([size])
-        .map(|size| size / scale)
-        .collect();
-    let mut residuals: Vec<_> = points.iter().map(|point| point.mib).chain([0.0]).collect();
-    let (mut terms, mut best) = (Vec::<(Vec<f64>, f64)>::new(), None::<Fit>);
+    let sizes = Term {
+        at_points: points.iter().map(|point| point.size / scale).collect(),
+        at_size: size / scale,
+    };
+    let mut residuals: Vec<_> = points.iter().map(|point| point.mib).collect();
+    let mut mib = 0.0;
+    let mut terms = Vec::<Term>::new();
+    let mut best = None::<Fit>;
     for degree in 0..=most_degree {
         let mut term = match terms.last() {
-            Some((last, _)) => last
-                .iter()
-                .zip(&sizes)
-                .map(|(value, size)| value * size)
-                .collect(),
-            None => vec![1.0; sizes.len()],
+            Some(last) => last.times(&sizes),
+            None => Term {
+                at_points: vec![1.0; points.len()],
+                at_size: 1.0,
+            },
         };
-        for (other, norm) in &terms {
-            let share = dot(&term, other) / norm;
-            subtract(&mut term, share, other);
+        for earlier in &terms {
+            let share = earlier.take_out_of(&mut term.at_points);
+            term.at_size -= share * earlier.at_size;
         }
-        let norm = dot(&term, &term);
         // Too few different sizes for this degree.
-        if norm < 1e-18 {
+        if dot(&term.at_points, &term.at_points) < 1e-18 {
             break;
         }
-        let share = dot(&residuals, &term) / norm;
-        subtract(&mut residuals, share, &term);
-        terms.push((term, norm));
+        mib += term.take_out_of(&mut residuals) * term.at_size;
+        terms.push(term);
 
-        let (at_size, at_points) = residuals.split_last()?;
         let freedom = points.len().saturating_sub(degree + 1).max(1);
-        let error = (dot(at_points, at_points) / freedom as f64).sqrt();
+        let error = (dot(&residuals, &residuals) / freedom as f64).sqrt();
         if best.is_none_or(|best| error < WORTHWHILE * best.error) {
-            best = Some(Fit {
-                mib: -at_size,
-                error,
-                worst: at_points.iter().copied().fold(0.0, f64::max),
-            });
+            let worst = residuals.iter().copied().fold(0.0, f64::max);
+            best = Some(Fit { mib, error, worst });
         }
     }
     best
 }
 
-fn subtract(values: &mut [f64], share: f64, term: &[f64]) {
-    values
-        .iter_mut()
-        .zip(term)
-        .for_each(|(value, term)| *value -= share * term);
+/// A polynomial, as its values.
+struct Term {
+    at_points: Vec<f64>,
+    /// At the size that was asked for.
+    at_size: f64,
+}
+
+impl Term {
+    fn times(&self, other: &Self) -> Self {
+        let pairs = self.at_points.iter().zip(&other.at_points);
+        Self {
+            at_points: pairs.map(|(a, b)| a * b).collect(),
+            at_size: self.at_size * other.at_size,
+        }
+    }
+
+    /// Subtracts the multiple of this term that explains the values best, and returns that multiple.
+    fn take_out_of(&self, values: &mut [f64]) -> f64 {
+        let share = dot(values, &self.at_points) / dot(&self.at_points, &self.at_points);
+        for (value, own) in values.iter_mut().zip(&self.at_points) {
+            *value -= share * own;
+        }
+        share
+    }
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
 }

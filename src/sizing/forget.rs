@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::run::{Bound, Fact, Run, facts};
+use super::run::{Bound, Fact, Run, covers, facts};
 
 /// The length to which a history is trimmed.
 pub const MOST_RUNS: usize = 64;
@@ -73,6 +73,6 @@ fn floors<'a>(facts: &'a [Fact]) -> impl Iterator<Item = &'a Fact<'a>> {
             Reverse(fact.index),
         )
     });
-    failures.dedup_by(|fact, kept| fact.size >= kept.size);
+    failures.dedup_by(|fact, kept| covers(fact.size, kept.size));
     failures.into_iter().take(MOST_FLOORS)
 }

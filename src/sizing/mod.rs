@@ -1,6 +1,5 @@
-//! From runs to a memory need, and from a need to a slice. No I/O, no clock, no Kubernetes types.
+//! From runs to a memory need, and to a speed on each device. No I/O, no clock, no Kubernetes types.
 
-mod choose;
 mod estimate;
 mod evidence;
 mod fit;
@@ -9,14 +8,13 @@ mod need;
 mod proof;
 mod query;
 mod run;
+mod speed;
 #[cfg(test)]
 mod tests;
-mod work;
 
-pub use choose::{Candidate, Limits, choose};
 pub use evidence::Evidence;
 pub use forget::{MOST_RUNS, forgettable};
 pub use need::{Need, need};
 pub use query::{CONTEXT_RESERVE, Query};
-pub use run::{Outcome, Probed, Run, parse_size};
-pub use work::work_in_sm_seconds;
+pub use run::{Outcome, Probed, Run, covers, parse_size};
+pub use speed::Speeds;

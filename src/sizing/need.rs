@@ -26,18 +26,18 @@ pub fn need(history: &[Run], query: &Query) -> Need {
     };
     let facts = facts(history);
     let floor = floor(&facts, query.size).map(|(on, _)| on);
-    let proved = if history.is_empty() {
+    let mut found = if history.is_empty() {
         Err(Evidence::NoRuns)
     } else {
         proof(&facts, query)
     };
-    let guessed = query
-        .is_retried
-        .then(|| guess(&facts, query, floor))
-        .flatten();
-    let guessed =
-        guessed.filter(|(guessed, _)| !proved.is_ok_and(|(proved, _)| proved <= *guessed));
-    match guessed.map_or(proved, Ok) {
+    if query.is_retried
+        && let Some((guessed, evidence)) = guess(&facts, query, floor)
+        && !found.is_ok_and(|(proved, _)| proved <= guessed)
+    {
+        found = Ok((guessed, evidence));
+    }
+    match found {
         Ok((memory, evidence)) => Need {
             memory: Some(memory),
             floor,
@@ -63,7 +63,8 @@ fn guess(facts: &[Fact], query: &Query, floor: Option<Mib>) -> Option<(Mib, Evid
                     .plus(query.device_for(fact.run.failed_allocation.unwrap_or_default())),
             )
         });
-    let (estimate, retry) = (estimate(facts, query), retry.max());
+    let retry = retry.max();
+    let estimate = estimate(facts, query);
     if estimate.is_none() && retry.is_none() {
         return None;
     }

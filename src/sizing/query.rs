@@ -30,7 +30,7 @@ impl Query {
     }
 
     /// The device on which the program's pool can grow this large.
-    pub(super) fn device_for(&self, pool: Mib) -> Mib {
+    pub fn device_for(&self, pool: Mib) -> Mib {
         pool.times(1.0 / self.pool_share)
     }
 

@@ -100,7 +100,6 @@ pub enum Bound {
 pub(super) struct Fact<'a> {
     /// The run's place in the history, which is oldest first.
     pub index: usize,
-    /// No size sorts below every size.
     pub size: Option<f64>,
     pub bound: Bound,
     pub run: &'a Run,
@@ -108,24 +107,34 @@ pub(super) struct Fact<'a> {
 
 pub(super) fn facts(history: &[Run]) -> Vec<Fact<'_>> {
     let probed: Vec<_> = history.iter().filter(|run| run.probed.is_some()).collect();
-    let standing = history
-        .iter()
-        .enumerate()
-        .filter(|(_, run)| probed.is_empty() || !run.is_superseded(&probed));
-    let mut facts = Vec::with_capacity(history.len());
-    facts.extend(standing.filter_map(|(index, run)| {
-        Some(Fact {
-            index,
-            size: usable_size(run.size),
-            bound: run.bound()?,
-            run,
-        })
-    }));
+    let mut facts = Vec::new();
+    for (index, run) in history.iter().enumerate() {
+        if let Some(bound) = run.bound()
+            && !run.is_superseded(&probed)
+        {
+            facts.push(Fact {
+                index,
+                size: usable_size(run.size),
+                bound,
+                run,
+            });
+        }
+    }
     facts
 }
 
 pub fn parse_size(text: &str) -> Option<f64> {
     usable_size(text.parse().ok())
+}
+
+/// Whether an input of `size` is known to be at least as large as one of `other`. Any size covers an
+/// unknown one, and an unknown one covers only another.
+pub fn covers(size: Option<f64>, other: Option<f64>) -> bool {
+    match (size, other) {
+        (_, None) => true,
+        (None, Some(_)) => false,
+        (Some(size), Some(other)) => size >= other,
+    }
 }
 
 /// Sizes are compared by their ratio, so only positive ones mean anything.
@@ -170,7 +179,7 @@ impl Fact<'_> {
 
     /// Whether it can raise the need at this size. A pod without a size could have any.
     pub fn bears_on(&self, size: Option<f64>) -> bool {
-        size.is_none() || self.size <= size
+        size.is_none() || covers(size, self.size)
     }
 }
 
@@ -220,9 +229,12 @@ impl Run {
         let explains = |other: &&Run| {
             !other.reserved
                 && matches!(other.bound(), Some(Bound::AtMost { .. }))
-                && other.size >= self.size
+                && covers(other.size, self.size)
                 && other.size.is_some() == self.size.is_some()
-                && other.peak.map(|peak| peak.plus(CONTEXT_SPREAD)) >= self.peak
+                && other
+                    .peak
+                    .zip(self.peak)
+                    .is_some_and(|(theirs, own)| theirs.plus(CONTEXT_SPREAD) >= own)
         };
         self.probed.is_none()
             && matches!(

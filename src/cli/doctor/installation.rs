@@ -10,8 +10,9 @@ use super::gather::Facts;
 use crate::api::names::{MODE_LABEL, Mode};
 use crate::cli::table::count;
 use crate::cluster::pods;
-use crate::cluster::quota::quota_objection;
+use crate::cluster::quota;
 use crate::device::Resource;
+use crate::policy::quota_objection;
 
 const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 
@@ -263,7 +264,7 @@ fn quotas(facts: &Facts) -> Vec<Finding> {
             .quotas
             .iter()
             .filter(|quota| quota.metadata.namespace.as_ref() == Some(&namespace));
-        let own: Vec<_> = own.cloned().collect();
+        let own: Vec<_> = own.map(|found| quota::read(found)).collect();
         let (barred, reasons): (Vec<_>, Vec<_>) = slices
             .iter()
             .filter_map(|slice| Some((format!("requests.{slice}"), quota_objection(&own, slice)?)))

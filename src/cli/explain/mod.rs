@@ -1,19 +1,20 @@
 //! `migfit explain`: the webhook's own decision, on a file.
 
 mod report;
-mod world;
+mod source;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 
-use self::world::World;
+use self::source::ClusterSource;
 use super::Format;
 use super::manifest::{self, Template};
-use crate::admission::{self, Admission};
+use crate::admission;
 use crate::cluster::pods;
 use crate::device::{Model, catalog};
+use crate::text::one_line;
 use crate::units::Mib;
 
 #[derive(clap::Args)]
@@ -54,45 +55,12 @@ pub fn run(args: &Args) -> Result<()> {
     let mut objects = manifest::read(&args.file).with_context(in_file)?;
     let mut reports = Vec::new();
     super::block_on(async {
-        let world = World::new(args).await?;
+        let source = match &args.gpu {
+            Some(model) => ClusterSource::Assumed(model),
+            None => ClusterSource::connect(&args.connection).await?,
+        };
         for object in &mut objects {
-            let title = manifest::title(object);
-            let Some(template) =
-                Template::of(object).with_context(|| format!("{}: {title}", in_file()))?
-            else {
-                continue;
-            };
-            let (pod, unknown_fields) = admission::read_pod(&template.pod)
-                .with_context(|| format!("{}: {title}", in_file()))?;
-            if pods::pod_gpus(&pod).is_empty() {
-                reports.push(format!(
-                    "{title}\n  Unchanged: no container asks for a GPU.\n"
-                ));
-                continue;
-            }
-            let facts = world.facts(&template, &pod).await?;
-            // As in the cluster, bad input leaves the pod unchanged, and says why.
-            let (report, warnings) = match admission::admit(&template.pod, &pod, &facts) {
-                Ok(Admission { pod, decision }) => {
-                    template.write_back(pod, object);
-                    (report::describe(&decision), decision.warnings)
-                }
-                Err(error) => (
-                    "  Unchanged.\n".into(),
-                    vec![format!("left the pod unchanged: {error}")],
-                ),
-            };
-            let warnings = warnings
-                .into_iter()
-                .chain(unknown_fields)
-                .map(|text| crate::text::one_line(&text, 400));
-            let warnings: String = warnings
-                .map(|text| format!("  Warning: {text}\n"))
-                .collect();
-            if args.output.is_some() && !warnings.is_empty() {
-                eprint!("{title}\n{warnings}");
-            }
-            reports.push(format!("{title}\n{report}{warnings}"));
+            reports.extend(explain(object, &source, args).await?);
         }
         Ok(())
     })?;
@@ -112,6 +80,51 @@ pub fn run(args: &Args) -> Result<()> {
         Some(Format::Yaml) => super::to_yaml(&objects)?,
         Some(Format::Json) => format!("{:#}\n", one_document(objects)),
     })
+}
+
+/// Changes the object as the webhook would change its pod. Absent if it has no pod.
+async fn explain(
+    object: &mut Value,
+    source: &ClusterSource<'_>,
+    args: &Args,
+) -> Result<Option<String>> {
+    let title = manifest::title(object);
+    let place = || format!("{}: {title}", args.file.display());
+    let Some(template) = Template::of(object).with_context(place)? else {
+        return Ok(None);
+    };
+    let (pod, unknown_fields) = admission::read_pod(&template.pod).with_context(place)?;
+    if pods::pod_gpus(&pod).is_empty() {
+        return Ok(Some(format!(
+            "{title}\n  Unchanged: no container asks for a GPU.\n"
+        )));
+    }
+    let namespace = template.namespace.as_deref().or(args.namespace.as_deref());
+    let mut cluster = source.snapshot(namespace, &pod).await?;
+    cluster.owner = template.owner(&pod);
+    if let Some(peak) = args.peak {
+        cluster = source::assuming_peak(cluster, peak);
+    }
+
+    // As in the cluster, bad input leaves the pod unchanged, and says why.
+    let (report, warnings) = match admission::admit(&template.pod, &pod, &cluster) {
+        Ok((pod, decision)) => {
+            template.write_back(pod, object);
+            (report::describe(&decision), decision.warnings)
+        }
+        Err(error) => (
+            "  Unchanged.\n".into(),
+            vec![format!("left the pod unchanged: {error}")],
+        ),
+    };
+    let warnings = warnings.into_iter().chain(unknown_fields);
+    let warnings: String = warnings
+        .map(|text| format!("  Warning: {}\n", one_line(&text, 400)))
+        .collect();
+    if args.output.is_some() && !warnings.is_empty() {
+        eprint!("{title}\n{warnings}");
+    }
+    Ok(Some(format!("{title}\n{report}{warnings}")))
 }
 
 fn one_document(objects: Vec<Value>) -> Value {

@@ -5,9 +5,10 @@ use std::fmt::Write;
 use crate::agent::metering::standalone::Measurement;
 use crate::api::names;
 use crate::cli::table::table;
-use crate::device::{Model, Profile, catalog};
+use crate::device::{Model, catalog};
 use crate::frameworks::Framework;
-use crate::sizing::{self, Limits, Need, Outcome, Probed, Query, Run};
+use crate::policy::{self, Assignment, Candidates, Limits, Requirement};
+use crate::sizing::{self, Need, Outcome, Probed, Query, Run, Speeds};
 use crate::units::Mib;
 
 fn need(run: &Run) -> Need {
@@ -35,12 +36,13 @@ pub fn describe(measurement: Option<&Measurement>, size: Option<f64>) -> String 
         "Peak",
         format!("{} on {}", run.peak.unwrap_or_default(), devices.join(", ")),
     );
-    seen.framework
-        .or(seen.pool_of)
-        .into_iter()
-        .for_each(|framework| row("Framework", framework.to_string()));
-    size.into_iter()
-        .for_each(|size| row("Size", size.to_string()));
+    let framework = seen.framework.or(seen.pool_of);
+    if let Some(framework) = framework {
+        row("Framework", framework.to_string());
+    }
+    if let Some(size) = size {
+        row("Size", size.to_string());
+    }
     if let Some(Probed {
         live_peak,
         pool,
@@ -81,11 +83,9 @@ pub fn describe(measurement: Option<&Measurement>, size: Option<f64>) -> String 
         .into_iter()
         .map(|(key, model)| [key, device_for(memory, &model)]);
     let mut annotations = vec![format!("{}: {}", names::MEMORY, memory.quantity())];
-    annotations.extend(
-        seen.framework
-            .or(seen.pool_of)
-            .map(|framework| format!("{}: {framework}", names::FRAMEWORK)),
-    );
+    if let Some(framework) = framework {
+        annotations.push(format!("{}: {framework}", names::FRAMEWORK));
+    }
     if seen.pool_of == Some(Framework::Jax) {
         annotations.push(format!(
             "{}: \"true\"  # lets JAX preallocate; the pod must repeat any PYTHONPATH of its image",
@@ -115,10 +115,21 @@ fn why_unknown(run: &Run, devices: usize) -> &'static str {
 }
 
 fn device_for(need: Mib, model: &Model) -> String {
-    let slices: Vec<_> = model.plain_profiles().map(Profile::to_candidate).collect();
-    match sizing::choose(need, Limits::default(), &slices) {
-        Some(slice) => format!("{}, {} to a card", slice.profile, slice.per_card),
-        None if need <= model.memory => "the whole card".into(),
-        None => "no".into(),
+    let (assignment, _) = policy::select(
+        &Requirement::declared(need),
+        &Speeds::default(),
+        &Candidates::all_of(model),
+        &Limits::default(),
+    );
+    let Assignment::Sized { device, .. } = assignment else {
+        return "no".into();
+    };
+    match device
+        .resource
+        .profile()
+        .and_then(|name| model.profile(name))
+    {
+        Some(profile) => format!("{}, {} to a card", profile.name, profile.max_instances),
+        None => "the whole card".into(),
     }
 }

@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 
 use self::report::Report;
 use crate::device::Model;
-use crate::simulation::card::Card;
-use crate::simulation::replay::policies::{Floor, LargestSeen, Migfit, Vpa, WholeCard};
+use crate::simulation::card::MigCard;
+use crate::simulation::replay::rules::{Floor, LargestSeen, Migfit, Vpa, WholeCard};
 use crate::simulation::replay::score::Schedule;
 use crate::simulation::trace;
 
@@ -33,7 +33,7 @@ pub(super) enum Format {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let card = Card::new(&args.gpu)?;
+    let card = MigCard::new(&args.gpu)?;
     let trace = read_trace(&args.trace)?;
     let schedule = Schedule::new(&trace);
     let report = Report {

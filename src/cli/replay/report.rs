@@ -5,18 +5,18 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::cli::table::{count, table};
-use crate::simulation::card::Card;
-use crate::simulation::replay::score::Score;
+use crate::simulation::card::MigCard;
+use crate::simulation::replay::score::ReplayScore;
 use crate::simulation::trace::Trace;
 
 pub struct Report<'a> {
-    pub card: &'a Card<'a>,
+    pub card: &'a MigCard<'a>,
     pub trace: &'a Trace,
-    pub whole_card: Score<'a>,
-    pub vpa: Score<'a>,
-    pub largest_seen: Score<'a>,
-    pub migfit: Score<'a>,
-    pub floor: Score<'a>,
+    pub whole_card: ReplayScore<'a>,
+    pub vpa: ReplayScore<'a>,
+    pub largest_seen: ReplayScore<'a>,
+    pub migfit: ReplayScore<'a>,
+    pub floor: ReplayScore<'a>,
 }
 
 #[derive(Serialize)]
@@ -36,7 +36,7 @@ struct Run<'a> {
 }
 
 impl Report<'_> {
-    fn scores(&self) -> [(&'static str, &Score<'_>); 5] {
+    fn scores(&self) -> [(&'static str, &ReplayScore<'_>); 5] {
         [
             ("whole_card", &self.whole_card),
             ("vpa", &self.vpa),
@@ -46,11 +46,11 @@ impl Report<'_> {
         ]
     }
 
-    fn waste(&self, score: &Score) -> f64 {
+    fn waste(&self, score: &ReplayScore) -> f64 {
         score.cost - self.floor.cost
     }
 
-    fn oom(&self, score: &Score) -> f64 {
+    fn oom(&self, score: &ReplayScore) -> f64 {
         score.oom_runs as f64 / self.trace.rows.len() as f64
     }
 

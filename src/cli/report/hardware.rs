@@ -1,24 +1,19 @@
 //! Which model of card a recorded run had, and what part of it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use crate::admission::assumed;
 use crate::api::device_label::DeviceLabel;
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::RunRecord;
-use crate::cluster::offers::{Offers, SAME_SIZE};
 use crate::device::{Model, Profile, catalog};
+use crate::policy::SAME_SIZE;
 use crate::units::Mib;
 
-type AssumedNode = (Arc<Node>, Arc<GpuNode>);
-
 pub struct Hardware {
-    /// The cluster's first, then the built-in table's. Each has a node of one such card in MIG mode.
-    models: Vec<(Model, AssumedNode)>,
+    /// The cluster's first, then the built-in table's.
+    models: Vec<Model>,
     /// By node and card index.
     model_names: HashMap<(String, u32), String>,
     /// Stands for a whole card that is in neither.
@@ -36,7 +31,8 @@ pub struct Placed<'a> {
 
 impl Hardware {
     pub fn new(gpu_nodes: &[GpuNode]) -> Self {
-        let (mut models, mut model_names) = (Vec::new(), HashMap::new());
+        let mut models = Vec::new();
+        let mut model_names = HashMap::new();
         for gpu_node in gpu_nodes {
             for (card, model) in gpu_node
                 .status
@@ -51,28 +47,20 @@ impl Hardware {
         }
         models.extend(catalog::models().into_iter().map(|(_, model)| model));
         let known = models.clone();
-        let with_node = |mut model: Model| {
+        for model in &mut models {
             // The driver lists no profiles for a card with MIG off, which is where most is still to save.
             if model.profiles.is_empty() {
                 let twin = known
                     .iter()
-                    .find(|other| !other.profiles.is_empty() && is_same_card(&model, other));
+                    .find(|other| !other.profiles.is_empty() && is_same_card(model, other));
                 model.profiles = twin.map(|twin| twin.profiles.clone()).unwrap_or_default();
             }
-            let (node, gpu_node) = assumed::node("assumed", &model, 1, true);
-            (model, (Arc::new(node), Arc::new(gpu_node)))
-        };
+        }
         Self {
-            models: models.into_iter().map(with_node).collect(),
+            models,
             model_names,
             unknown: Model::default(),
         }
-    }
-
-    /// What such a card could be carved into, whether or not it is in MIG mode today.
-    pub fn offers(&self, model: &Model) -> Option<Offers<'_>> {
-        let (_, node) = self.models.iter().find(|(known, _)| known == model)?;
-        Some(Offers::anywhere(std::slice::from_ref(node)))
     }
 
     /// Absent if it never reached a GPU, or had a slice of no known card.
@@ -96,11 +84,8 @@ impl Hardware {
                 (Some(&model.name) != name, memory.0.abs_diff(capacity.0)),
             ))
         };
-        let candidates = self
-            .models
-            .iter()
-            .filter_map(|(model, _)| with_distance(model));
-        let model = candidates
+        let possible = self.models.iter().filter_map(with_distance);
+        let model = possible
             .min_by_key(|(_, distance)| *distance)
             .map(|(model, _)| model);
         let model = model.or(slice.is_none().then_some(&self.unknown))?;
@@ -118,7 +103,7 @@ fn is_about(a: Mib, b: Mib) -> bool {
     a.min(b) >= a.max(b).times(SAME_SIZE)
 }
 
-/// An "A100 80GB PCIe" is carved like an "A100-SXM4-80GB".
+/// An "A100 80GB PCIe" is partitioned like an "A100-SXM4-80GB".
 fn is_same_card(a: &Model, b: &Model) -> bool {
     let family = |model: &Model| {
         model

@@ -2,15 +2,14 @@
 
 use super::hardware::{Hardware, Placed, less_than_full, share_of_card};
 use super::tally::{Saving, Tally};
-use crate::admission::limits;
 use crate::api::gpu_workload::{GpuWorkloadSpec, GpuWorkloadStatus};
 use crate::device::Profile;
+use crate::policy::{self, Candidates, Limits};
 use crate::sizing::{self, Evidence, Outcome, Run};
 
 pub struct Account<'a> {
-    limits: &'a GpuWorkloadSpec,
+    limits: Limits,
     status: &'a GpuWorkloadStatus,
-    hardware: &'a Hardware,
     evidence: Vec<Run>,
     /// Oldest first.
     pub runs: Vec<Placed<'a>>,
@@ -26,7 +25,7 @@ fn is_alike(a: &Placed, b: &Placed) -> bool {
 
 impl<'a> Account<'a> {
     pub fn new(
-        limits: &'a GpuWorkloadSpec,
+        spec: &GpuWorkloadSpec,
         status: &'a GpuWorkloadStatus,
         hardware: &'a Hardware,
     ) -> Self {
@@ -36,9 +35,8 @@ impl<'a> Account<'a> {
             .filter_map(|record| hardware.place(record))
             .collect();
         Self {
-            limits,
+            limits: spec.limits(),
             status,
-            hardware,
             evidence: status.runs(),
             runs,
         }
@@ -79,15 +77,15 @@ impl<'a> Account<'a> {
 
     /// The profile that the history proves for this run's size, within the owner's limits.
     pub fn fitting(&self, run: &Placed<'a>) -> Option<&'a Profile> {
-        let need = sizing::need(
-            &self.evidence,
-            &self.limits.query(run.record.run.size, 1.0, false),
-        );
+        let query = self.limits.query(run.record.run.size);
+        let need = sizing::need(&self.evidence, &query);
         let is_known = need.memory.is_some() && !matches!(need.evidence, Evidence::Reserved { .. });
         if !is_known || run.devices > 1 {
             return None;
         }
-        let resource = limits::advised(self.limits, need, &self.hardware.offers(run.model)?)?;
+        // As if the card were in MIG mode, whether or not it is today.
+        let candidates = Candidates::slices_of(run.model);
+        let resource = policy::advise(&self.evidence, query, &candidates, &self.limits)?;
         run.model.profile(resource.profile()?)
     }
 

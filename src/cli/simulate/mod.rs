@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use self::report::{Comparison, Report};
 use super::replay::{Format, read_trace};
 use crate::device::Model;
-use crate::simulation::card::Card;
+use crate::simulation::card::MigCard;
 use crate::simulation::queues::carved::{Carved, Rule};
 use crate::simulation::queues::fixed;
 use crate::simulation::queues::fixed::Fixed;
@@ -44,7 +44,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let card = Card::new(&args.gpu)?;
+    let card = MigCard::new(&args.gpu)?;
     let trace = read_trace(&args.trace)?;
     let jobs =
         jobs(&trace, &card, args.at_once).with_context(|| args.trace.display().to_string())?;
@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// Each run that fits the card, in order of arrival, on the slice that its peak needs.
-fn jobs<'a>(trace: &Trace, card: &Card<'a>, at_once: bool) -> Result<Vec<Job<'a>>> {
+fn jobs<'a>(trace: &Trace, card: &MigCard<'a>, at_once: bool) -> Result<Vec<Job<'a>>> {
     let rows = || {
         trace
             .rows
@@ -91,7 +91,7 @@ fn jobs<'a>(trace: &Trace, card: &Card<'a>, at_once: bool) -> Result<Vec<Job<'a>
             "it spans over a century: give times in seconds"
         );
         jobs.push(Job {
-            profile: card.slice_for(Some(row.peak)),
+            profile: card.slice_for(row.peak),
             arrival: Duration::from_secs_f64(arrival),
             length: Duration::from_secs_f64(row.seconds),
         });

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::Machines;
 use super::cards::{CardView, DeviceView, NodeView};
 use crate::api::gpu_node::GpuNode;
-use crate::cluster::offers::Offers;
+use crate::cluster::inventory::Inventory;
 use crate::cluster::pods::{self, Counts};
 use crate::cluster::scheduling::NodeConstraints;
 use crate::controller::why_never;
@@ -145,7 +145,9 @@ fn outlook(pod: &Pod, machines: &Machines) -> Outlook {
     }
     let suitable = machines.with_gpus.iter().filter(|pair| {
         constraints.may_run_now(&pair.0)
-            && Offers::anywhere(std::slice::from_ref(pair)).can_hold(&asked)
+            && Inventory::new(std::slice::from_ref(pair))
+                .usable_by(&crate::cluster::scheduling::NodeConstraints::of(pod))
+                .can_hold(&asked)
     });
     let sites: Vec<_> = suitable
         .map(|(node, gpu_node)| Site {

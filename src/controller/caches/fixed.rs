@@ -32,7 +32,7 @@ impl Caches {
             quotas: store([]),
             quota_index: NamespaceIndex::of_all(),
             jobs: store([]),
-            fleet: watch::Sender::default(),
+            inventory: watch::Sender::default(),
         };
         caches.index_afresh();
         caches
@@ -44,6 +44,6 @@ impl Caches {
         self.workload_index
             .update(&Event::InitDone, &self.workloads);
         self.quota_index.update(&Event::InitDone, &self.quotas);
-        self.update_fleet();
+        self.update_inventory();
     }
 }

@@ -21,18 +21,17 @@ use tokio::sync::watch;
 
 use self::index::NamespaceIndex;
 use super::webhook::server::Source;
-use crate::admission::facts::{self, Facts};
-use crate::admission::{self, Decision};
+use crate::admission::{self, ClusterSnapshot, Decision};
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::GpuWorkload;
 use crate::api::names::MODE_LABEL;
-use crate::cluster::fleet::Fleet;
 use crate::cluster::history::History;
+use crate::cluster::inventory::Inventory;
 use crate::cluster::owner::{self, Owner};
 use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::supervisor::Supervisor;
-use crate::cluster::trim;
 use crate::cluster::watch::{Trigger, is_warm, reflect};
+use crate::cluster::{config_maps, quota, trim, volumes};
 use crate::sizing::Run;
 
 pub struct Caches {
@@ -51,7 +50,7 @@ pub struct Caches {
     quota_index: NamespaceIndex<ResourceQuota>,
     pub jobs: Store<Job>,
     /// Absent until the nodes have been read.
-    fleet: watch::Sender<Option<Arc<Fleet>>>,
+    inventory: watch::Sender<Option<Arc<Inventory>>>,
 }
 
 fn reflect_all<K>(
@@ -117,7 +116,7 @@ impl Caches {
             oom_index,
             workload_index,
             quota_index,
-            fleet: watch::Sender::default(),
+            inventory: watch::Sender::default(),
             client,
             own_namespace,
             trigger,
@@ -126,7 +125,7 @@ impl Caches {
 
     pub fn is_warm(&self) -> bool {
         is_warm(&self.pods)
-            && self.fleet.borrow().is_some()
+            && self.inventory.borrow().is_some()
             && is_warm(&self.workloads)
             && is_warm(&self.namespaces)
             && is_warm(&self.quotas)
@@ -134,26 +133,28 @@ impl Caches {
     }
 
     /// Groups the nodes ahead of time, so that no pod waits for that.
-    pub async fn keep_fleet(self: Arc<Self>) -> Result<()> {
+    pub async fn keep_inventory(self: Arc<Self>) -> Result<()> {
         let mut changes = self.trigger.subscribe();
         loop {
             let started = Instant::now();
             if is_warm(&self.nodes) && is_warm(&self.gpu_nodes) {
                 // On a large cluster it takes long, and the runtime's workers answer the webhook.
                 let caches = self.clone();
-                tokio::task::spawn_blocking(move || caches.update_fleet()).await?;
+                tokio::task::spawn_blocking(move || caches.update_inventory()).await?;
             }
             tokio::time::sleep((started.elapsed() * 20).max(Duration::from_millis(50))).await;
             changes.wait(Duration::from_secs(5)).await;
         }
     }
 
-    fn update_fleet(&self) {
-        let fleet = Fleet::new(self.gpu_nodes_with_nodes());
-        let known = self.fleet.borrow().clone();
-        if !known.is_some_and(|known| known.decides_like(&fleet)) {
-            self.fleet.send_replace(Some(Arc::new(fleet)));
-        }
+    fn update_inventory(&self) {
+        let inventory = Inventory::new(&self.gpu_nodes_with_nodes());
+        self.inventory.send_replace(Some(Arc::new(inventory)));
+    }
+
+    /// The one that the webhook decides by. It follows the nodes with a short delay.
+    pub fn inventory(&self) -> Arc<Inventory> {
+        self.inventory.borrow().clone().unwrap_or_default()
     }
 
     /// In order of name, so that equal choices fall the same way each time.
@@ -253,10 +254,10 @@ impl Caches {
         if let Some(spec) = &mut unbound.spec {
             spec.node_name = None;
         }
-        let facts = self.facts(&namespace, &unbound).await?;
-        Ok(admission::decide(&unbound, &facts)
+        let cluster = self.snapshot(&namespace, &unbound).await?;
+        Ok(admission::decide(&unbound, &cluster)
             .ok()
-            .map(|decision| (pod, facts.owner, decision)))
+            .map(|decision| (pod, cluster.owner, decision)))
     }
 }
 
@@ -265,36 +266,32 @@ impl Source for Caches {
         &self.own_namespace
     }
 
-    async fn facts(&self, namespace: &str, pod: &Pod) -> Result<Facts> {
+    async fn snapshot(&self, namespace: &str, pod: &Pod) -> Result<ClusterSnapshot> {
         ensure!(self.is_warm(), "migfit is still reading the cluster");
-        let fleet = self.fleet.borrow().clone().unwrap_or_default();
-        let (workloads, index, within) = (
-            self.workloads.clone(),
-            self.workload_index.clone(),
-            namespace.to_owned(),
-        );
         let quotas = self.quota_index.within(namespace, &self.quotas);
-        let (found, job) = (
-            self.namespace(namespace).await?,
-            self.job_of(namespace, pod).await?,
-        );
+        let found = self.namespace(namespace).await?;
+        let job = self.job_of(namespace, pod).await?;
         let failures = self.failures_of(job.as_deref());
-        Ok(Facts {
-            jax_cache: facts::read_jax_cache(&self.client, &found).await?,
+        let workloads = self.workloads.clone();
+        let index = self.workload_index.clone();
+        let within = namespace.to_owned();
+        Ok(ClusterSnapshot {
+            jax_cache: volumes::read_jax_cache(&self.client, &found).await?,
             namespace: found,
-            config_maps: facts::read_config_maps(&self.client, namespace, pod).await?,
+            config_maps: config_maps::read(&self.client, namespace, pod).await?,
             owner: Owner::of(pod, job.as_deref()),
-            fleet,
-            quotas,
-            histories: Box::new(move |lookup| {
-                let own = workloads.get(&ObjectRef::new(lookup.workload).within(&within));
-                let mut history = History::of(own.as_deref(), lookup.origin, || {
+            inventory: self.inventory(),
+            quotas: quotas.iter().map(|found| quota::read(found)).collect(),
+            histories: Box::new(move |key| {
+                let own = workloads.get(&ObjectRef::new(key.workload).within(&within));
+                let mut history = History::of(own.as_deref(), key.origin, || {
                     index.within(&within, &workloads)
                 });
-                let own_failures = failures
-                    .iter()
-                    .filter(|(workload, _)| workload == lookup.workload);
-                own_failures.for_each(|(_, run)| history.add_failure(run));
+                for (workload, run) in &failures {
+                    if workload == key.workload {
+                        history.add_failure(run);
+                    }
+                }
                 history
             }),
         })

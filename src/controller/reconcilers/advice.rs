@@ -6,19 +6,24 @@ use anyhow::{Context, Result};
 use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 
-use crate::admission::limits;
 use crate::api::gpu_workload::{Advice, GpuWorkload, RunRecord, RunTime, SizeStatus};
+use crate::cluster::inventory::Inventory;
 use crate::cluster::is_gone_or_changed;
-use crate::cluster::offers::Offers;
 use crate::controller::reconcile::{ReconcileContext, Reconciler};
+use crate::policy::{self, Candidates};
 use crate::sizing::{self, Outcome};
 
-pub fn advise(workload: &mut GpuWorkload, offers: &Offers) {
-    let (spec, status) = (&workload.spec, workload.status.get_or_insert_default());
+pub fn advise(workload: &mut GpuWorkload, candidates: &Candidates) {
+    let limits = workload.spec.limits();
+    let status = workload.status.get_or_insert_default();
     let history = status.to_history();
     let advice = |size| {
-        let need = sizing::need(&history.runs, &spec.query(size, 1.0, false));
-        let verdict = if need.floor.is_some_and(|floor| offers.has_none_above(floor)) {
+        let query = limits.query(size);
+        let need = sizing::need(&history.runs, &query);
+        let verdict = if need
+            .floor
+            .is_some_and(|floor| candidates.has_none_above(floor))
+        {
             "it does not fit: "
         } else {
             ""
@@ -26,7 +31,7 @@ pub fn advise(workload: &mut GpuWorkload, offers: &Offers) {
         Advice {
             peak: need.evidence.measured_peak(),
             need: need.memory,
-            resource: limits::advised(spec, need, offers).map(String::from),
+            resource: policy::advise(&history.runs, query, candidates, &limits).map(String::from),
             reason: format!("{verdict}{}", need.evidence),
         }
     };
@@ -94,7 +99,7 @@ impl Reconciler for Adviser {
             let mut workload = GpuWorkload::clone(&workload);
             advise(
                 &mut workload,
-                &Offers::anywhere(&caches.gpu_nodes_with_nodes()),
+                &Inventory::new(&caches.gpu_nodes_with_nodes()).candidates(),
             );
             errors.extend(write_status(&caches.client, &workload).await.err());
         }
@@ -149,7 +154,7 @@ mod tests {
         let (node, gpu_node) = assumed::node("a", &catalog::model("a100-80gb").unwrap(), 1, true);
         advise(
             &mut workload,
-            &Offers::anywhere(&[(node.into(), gpu_node.into())]),
+            &Inventory::new(&[(node.into(), gpu_node.into())]).candidates(),
         );
         let sizes = json!(workload.status.unwrap().sizes);
         let resources = [0, 1, 2].map(|index| sizes[index]["advice"]["resource"].as_str().unwrap());

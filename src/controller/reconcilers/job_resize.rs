@@ -12,10 +12,9 @@ use kube::runtime::reflector::ObjectRef;
 use kube::{Api, Resource as _, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::admission::limits;
 use crate::api::admitted;
+use crate::api::gpu_workload::GpuWorkloadStatus;
 use crate::api::names::{Mode, REMADE, RESUME};
-use crate::cluster::offers::Offers;
 use crate::cluster::owner::{self, KUEUE};
 use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::{is_gone_or_changed, pods};
@@ -23,7 +22,8 @@ use crate::controller::caches::Caches;
 use crate::controller::events::Event;
 use crate::controller::reconcile::{ReconcileContext, Reconciler};
 use crate::device::Resource;
-use crate::sizing;
+use crate::policy::{self, Candidates};
+use crate::sizing::Query;
 
 /// In case new pods do not come out as expected, as when another webhook has its say.
 const MOST_TIMES: u32 = 5;
@@ -59,12 +59,11 @@ impl Reconciler for JobResize {
                 waiting.push((job, own[0]));
             }
         }
-        // The offers take a look at every node, and most passes have no use for them.
+        // The candidates take a look at every node, and most passes have no use for them.
         if !waiting.is_empty() {
-            let nodes = caches.gpu_nodes_with_nodes();
-            let offers = Offers::anywhere(&nodes);
+            let candidates = caches.inventory().candidates();
             for (job, pod) in waiting {
-                errors.extend(self.review(context, &job, pod, &offers).await.err());
+                errors.extend(self.review(context, &job, pod, &candidates).await.err());
             }
         }
         errors
@@ -111,26 +110,32 @@ fn is_turned_away(pod: &PodSummary) -> bool {
 }
 
 /// What each container's history calls for. While that stays the same, the pod need not be read again.
-fn evidence(caches: &Caches, pod: &PodSummary, offers: &Offers) -> Vec<Option<Resource>> {
+fn evidence(caches: &Caches, pod: &PodSummary, candidates: &Candidates) -> Vec<Option<Resource>> {
     let namespace = pod.namespace().unwrap_or_default();
-    let advice = admitted::record(pod).into_values().flat_map(|admitted| {
-        let workload = caches
+    let mut advice = Vec::new();
+    for admitted in admitted::record(pod).into_values() {
+        let Some(workload) = caches
             .workloads
-            .get(&ObjectRef::new(&admitted.workload).within(&namespace));
+            .get(&ObjectRef::new(&admitted.workload).within(&namespace))
+        else {
+            advice.push(None);
+            continue;
+        };
         let runs = workload
+            .status
             .as_ref()
-            .and_then(|workload| Some(workload.status.as_ref()?.runs()))
+            .map(GpuWorkloadStatus::runs)
             .unwrap_or_default();
-        [false, true].map(|is_retried| {
-            let spec = &workload.as_ref()?.spec;
-            limits::advised(
-                spec,
-                sizing::need(&runs, &spec.query(admitted.size, 1.0, is_retried)),
-                offers,
-            )
-        })
-    });
-    advice.collect()
+        let limits = workload.spec.limits();
+        for is_retried in [false, true] {
+            let query = Query {
+                is_retried,
+                ..limits.query(admitted.size)
+            };
+            advice.push(policy::advise(&runs, query, candidates, &limits));
+        }
+    }
+    advice
 }
 
 impl JobResize {
@@ -139,11 +144,11 @@ impl JobResize {
         context: &ReconcileContext,
         job: &Job,
         cached: &PodSummary,
-        offers: &Offers<'_>,
+        candidates: &Candidates,
     ) -> Result<()> {
         let caches = &context.caches;
         let uid = job.uid().unwrap_or_default();
-        let evidence = evidence(caches, cached, offers);
+        let evidence = evidence(caches, cached, candidates);
         let is_unmeasured = !evidence.is_empty() && evidence.iter().all(Option::is_none);
         if is_unmeasured || self.settled.get(&uid) == Some(&evidence) {
             return Ok(());

@@ -14,7 +14,7 @@ use super::agent_watchdog;
 use super::layouts::{Memory, changed_layouts};
 use crate::api::gpu_node::GpuNode;
 use crate::api::names;
-use crate::cluster::offers::Offers;
+use crate::cluster::inventory::Inventory;
 use crate::cluster::pods::{self, Counts};
 use crate::cluster::scheduling::NodeConstraints;
 use crate::controller::events::{Event, pod_and_owner};
@@ -96,14 +96,16 @@ pub fn why_never(
             .all(|(resource, count)| counts.get(resource) >= Some(count))
             && constraints.may_run_later(node)
     };
-    let offers = Offers::eventually(gpu_nodes, constraints);
+    let inventory = Inventory::new(gpu_nodes);
+    let offers = inventory.usable_by(constraints);
     if offers.can_hold(asked) || all_nodes.iter().any(advertises) {
         return None;
     }
     let profiles: Vec<_> = offers
-        .slices()
-        .into_iter()
-        .map(|slice| slice.profile)
+        .candidates()
+        .profiles()
+        .iter()
+        .map(|profile| profile.name.clone())
         .collect();
     let remedy = if asked.contains_key(&Resource::Card) {
         format!(

@@ -15,9 +15,10 @@ use super::{advice, history, pod_usage};
 use crate::api::gpu_node::{FinishedRun, GpuNode};
 use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadSpec};
 use crate::api::names::is_object_name;
-use crate::cluster::offers::Offers;
+use crate::cluster::inventory::Inventory;
 use crate::controller::events::{node_and_gpu_node, pod_and_owner};
 use crate::controller::reconcile::{ReconcileContext, Reconciler};
+use crate::policy::Candidates;
 
 #[derive(Default)]
 pub struct Recorder;
@@ -28,7 +29,7 @@ impl Reconciler for Recorder {
     async fn pass(&mut self, context: &ReconcileContext) -> Vec<anyhow::Error> {
         let caches = &context.caches;
         let nodes = caches.gpu_nodes_with_nodes();
-        let offers = Offers::anywhere(&nodes);
+        let candidates = Inventory::new(&nodes).candidates();
         let reported: BTreeSet<_> = nodes
             .iter()
             .flat_map(|(_, gpu_node)| finished(gpu_node))
@@ -39,7 +40,7 @@ impl Reconciler for Recorder {
             let mut recorded = Vec::new();
             for run in finished(gpu_node) {
                 if !gpu_node.spec.recorded_runs.contains(&run.record.id)
-                    && let Err(error) = record(context, gpu_node, run, &reported, &offers).await
+                    && let Err(error) = record(context, gpu_node, run, &reported, &candidates).await
                 {
                     let workload = format!("{}/{}", run.namespace, run.workload);
                     errors.push(error.context(format!("cannot record a run of {workload}")));
@@ -79,7 +80,7 @@ async fn record(
     gpu_node: &GpuNode,
     run: &FinishedRun,
     reported: &BTreeSet<&str>,
-    offers: &Offers<'_>,
+    candidates: &Candidates,
 ) -> Result<()> {
     let ReconcileContext {
         caches,
@@ -99,19 +100,19 @@ async fn record(
     let status = workload.status.take().unwrap_or_default();
     if let Some(status) = history::with_run(status, record, reported) {
         workload.status = Some(status);
-        advice::advise(&mut workload, offers);
+        advice::advise(&mut workload, candidates);
         // This carries the version that was read, so of two leaders only one succeeds.
         api.replace_status(&run.workload, &PostParams::default(), &workload)
             .await
             .context("cannot write the GpuWorkload's status")?;
         metrics.count_run(record);
     }
-    let event = run_event(record, &record.pod, offers);
+    let event = run_event(record, &record.pod, candidates);
     if let Some(pod) = caches.pod(namespace, &record.pod, &run.pod_uid) {
         events.publish(pod_and_owner(&pod), &event).await;
     }
     events.publish([workload.object_ref(&())], &event).await;
-    let event = run_event(record, &format!("{namespace}/{}", record.pod), offers);
+    let event = run_event(record, &format!("{namespace}/{}", record.pod), candidates);
     events.publish(node_and_gpu_node(gpu_node), &event).await;
     Ok(())
 }

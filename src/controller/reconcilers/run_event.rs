@@ -1,11 +1,11 @@
 //! The Event that tells of a recorded run.
 
 use crate::api::gpu_workload::RunRecord;
-use crate::cluster::offers::Offers;
 use crate::controller::events::Event;
+use crate::policy::Candidates;
 use crate::sizing::{Outcome, Probed};
 
-pub fn run_event(record: &RunRecord, pod: &str, offers: &Offers) -> Event {
+pub fn run_event(record: &RunRecord, pod: &str, candidates: &Candidates) -> Event {
     let RunRecord { run, container, .. } = record;
     let ending = match run.outcome {
         Outcome::Succeeded => "succeeded",
@@ -19,7 +19,7 @@ pub fn run_event(record: &RunRecord, pod: &str, offers: &Offers) -> Event {
         Outcome::OutOfMemory
             if run
                 .capacity
-                .is_some_and(|capacity| offers.has_none_above(capacity)) =>
+                .is_some_and(|capacity| candidates.has_none_above(capacity)) =>
         {
             Event::warning(
                 "DoesNotFit",

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::admission::BadInput;
-use crate::admission::facts::Facts;
+use crate::admission::ClusterSnapshot;
 use crate::admission::{Decision, admit, read_pod};
 use crate::cluster::pods;
 use crate::cluster::supervisor::catch_panic;
@@ -27,7 +27,11 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 pub trait Source: Send + Sync + 'static {
     /// migfit's own, whose pods are never touched.
     fn own_namespace(&self) -> &str;
-    fn facts(&self, namespace: &str, pod: &Pod) -> impl Future<Output = Result<Facts>> + Send;
+    fn snapshot(
+        &self,
+        namespace: &str,
+        pod: &Pod,
+    ) -> impl Future<Output = Result<ClusterSnapshot>> + Send;
 }
 
 #[derive(Deserialize)]
@@ -143,17 +147,17 @@ async fn mutation(source: &impl Source, request: &AdmissionRequest) -> Result<Mu
     if pods::pod_gpus(&pod).is_empty() {
         return Ok(Mutation::default());
     }
-    let facts = tokio::time::timeout(TIMEOUT, source.facts(&request.namespace, &pod))
+    let cluster = tokio::time::timeout(TIMEOUT, source.snapshot(&request.namespace, &pod))
         .await
         .context("the API server was slow")??;
-    let admission = admit(&request.object, &pod, &facts)?;
-    log_decision(request, &admission.decision);
-    let outcome = outcome(&admission.decision);
-    let mut warnings = admission.decision.warnings;
+    let (changed, decision) = admit(&request.object, &pod, &cluster)?;
+    log_decision(request, &decision);
+    let outcome = outcome(&decision);
+    let mut warnings = decision.warnings;
     warnings.extend(unknown_fields);
     Ok(Mutation {
         outcome,
-        patch: json_patch::diff(&request.object, &admission.pod),
+        patch: json_patch::diff(&request.object, &changed),
         warnings,
     })
 }
@@ -203,9 +207,12 @@ mod tests {
             "own"
         }
 
-        async fn facts(&self, namespace: &str, pod: &Pod) -> Result<Facts> {
+        async fn snapshot(&self, namespace: &str, pod: &Pod) -> Result<ClusterSnapshot> {
             anyhow::ensure!(namespace != "unreadable");
-            Ok(assumed::facts(&catalog::model("a100-80gb").unwrap(), pod))
+            Ok(assumed::snapshot(
+                &catalog::model("a100-80gb").unwrap(),
+                pod,
+            ))
         }
     }
 

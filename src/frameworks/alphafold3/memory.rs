@@ -2,7 +2,9 @@
 
 use super::{Command, XLA_FLAGS};
 use crate::frameworks::jax::{self, FractionName};
-use crate::frameworks::{AssignedDevice, EnvSettings, LaunchContext, Learned, Program};
+use crate::frameworks::{
+    AssignedDevice, EnvSettings, LaunchContext, Learned, Program, SizeEstimate,
+};
 use crate::units::Mib;
 
 /// AlphaFold 3's own, up to version 3.0.4.
@@ -42,8 +44,26 @@ pub fn estimate(bucket: f64) -> Mib {
     }
 }
 
+/// Where the buckets cannot be read, the count stands for itself.
+pub(super) fn padded(tokens: f64, program: &Program) -> f64 {
+    match Command::of(program).buckets() {
+        Some(buckets) => bucket(tokens.ceil() as u64, &buckets) as f64,
+        None => tokens,
+    }
+}
+
+pub(super) fn estimate_for(bucket: f64, program: &Program) -> SizeEstimate {
+    let command = Command::of(program);
+    SizeEstimate {
+        memory: estimate(bucket),
+        size: bucket,
+        unit: "padded tokens",
+        is_reliable: command.is_typical() && command.buckets().is_some(),
+    }
+}
+
 /// Spilling takes a fraction and unified memory, so both must be migfit's to set.
-pub fn may_spill(program: &Program, learned: &Learned) -> bool {
+pub(super) fn may_spill(program: &Program, learned: &Learned) -> bool {
     let is_fixed = |name: &FractionName| program.assigned(name.variable()).is_some();
     program.value(jax::UNIFIED_MEMORY).is_none()
         && !FractionName::BOTH.iter().any(is_fixed)

@@ -5,17 +5,21 @@ mod command;
 mod input;
 mod memory;
 mod mmcif;
+mod mounted;
 mod smiles;
 mod tokens;
 
 pub use command::{Command, InputPath, SCRIPT, split_flag};
 pub use input::{FoldJob, read_jobs};
-pub use memory::{DEFAULT_BUCKETS, bucket, estimate, may_spill};
+pub use memory::{DEFAULT_BUCKETS, bucket};
 pub use tokens::count_tokens;
 
-use super::{Descriptor, Framework, Program, jax};
+use super::{Descriptor, Framework, PLAIN, Program, SizedInput, jax};
 
 pub const XLA_FLAGS: &str = "XLA_FLAGS";
+
+const NO_INFERENCE: &str = "AlphaFold 3 runs no inference on a GPU here";
+const SEARCH_ADVICE: &str = "its GPU idles through AlphaFold 3's search: run that in a pod of its own, with --norun_inference";
 
 pub(super) const ALPHAFOLD3: Descriptor = Descriptor {
     framework: Framework::Alphafold3,
@@ -27,9 +31,19 @@ pub(super) const ALPHAFOLD3: Descriptor = Descriptor {
         "run_data_pipeline",
     ],
     files: &["/alphafold3/cpp"],
-    out_of_memory: &[],
     reserves: jax::reserves,
     adjust: memory::adjust,
+    sized_input: Some(SizedInput {
+        count: mounted::most_tokens,
+        pad: memory::padded,
+        shape: |program| Command::of(program).shape(),
+        estimate: memory::estimate_for,
+    }),
+    needs_no_gpu: |program| Command::of(program).needs_no_gpu().then_some(NO_INFERENCE),
+    idles_gpu: |program| Command::of(program).searches().then_some(SEARCH_ADVICE),
+    may_spill: memory::may_spill,
+    avoids_capability_7: true,
+    ..PLAIN
 };
 
 /// AlphaFold 2's script has the same name.

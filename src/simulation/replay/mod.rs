@@ -1,4 +1,4 @@
 //! A trace's runs, sized by migfit's rule and by simpler ones.
 
-pub mod policies;
+pub mod rules;
 pub mod score;

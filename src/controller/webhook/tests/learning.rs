@@ -1,6 +1,7 @@
 //! Retries, running out of memory, and the owner's limits.
 
 use super::*;
+use crate::api::gpu_workload::GpuWorkloadSpec;
 
 fn retried(cluster: Cluster) -> Cluster {
     Cluster {
@@ -146,7 +147,7 @@ fn the_owners_limits_hold() {
     ] {
         let cluster = Cluster {
             history: History {
-                limits: from_json(&limits),
+                limits: from_json::<GpuWorkloadSpec>(&limits).limits(),
                 ..cluster.history
             },
             ..cluster

@@ -21,11 +21,11 @@ use serde_json::{Value, json};
 use tower::ServiceExt;
 
 use super::server::{Source, router};
+use crate::admission::ClusterSnapshot;
 use crate::admission::assumed;
-use crate::admission::facts::Facts;
 use crate::api::gpu_node::GpuNode;
-use crate::cluster::fleet::Fleet;
 use crate::cluster::history::History;
+use crate::cluster::inventory::Inventory;
 use crate::cluster::owner::Owner;
 use crate::device::catalog;
 use crate::frameworks::{DetectedFramework, Framework, Learned};
@@ -103,19 +103,23 @@ impl Source for Cluster {
         "migfit-system"
     }
 
-    async fn facts(&self, _: &str, _: &Pod) -> Result<Facts> {
+    async fn snapshot(&self, _: &str, _: &Pod) -> Result<ClusterSnapshot> {
         ensure!(self.is_warm, "the cache is cold");
         let history = self.history.clone();
-        Ok(Facts {
+        Ok(ClusterSnapshot {
             namespace: from_json(&self.namespace),
-            fleet: Arc::new(Fleet::new(
-                self.nodes
+            inventory: Arc::new(Inventory::new(
+                &self
+                    .nodes
                     .iter()
                     .cloned()
                     .map(|(node, gpu_node)| (node.into(), gpu_node.into()))
-                    .collect(),
+                    .collect::<Vec<_>>(),
             )),
-            quotas: from_json(&self.quotas),
+            quotas: from_json::<Vec<_>>(&self.quotas)
+                .iter()
+                .map(crate::cluster::quota::read)
+                .collect(),
             config_maps: from_json(&self.config_maps),
             jax_cache: from_json(&self.jax_cache),
             owner: self.owner,

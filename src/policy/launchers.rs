@@ -1,7 +1,7 @@
 //! Kinds of pod that launchers make, known by their commands and variables.
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use crate::frameworks::Program;
@@ -33,45 +33,56 @@ const WORKERS: [&str; 5] = [
     "dask-cuda-worker",
     "celery",
 ];
+const NOTEBOOKS: [&str; 4] = ["jupyter", "jupyterhub", "jupyterlab", "code-server"];
 
-pub fn is_rank(pod: &Pod, program: &Program) -> bool {
+type Labels = BTreeMap<String, String>;
+
+/// Whether it is one of several processes of a distributed job.
+pub fn is_rank(owner_kinds: &[&str], program: &Program) -> bool {
     // A range, or a value that cannot be seen, may be above one.
     let is_several = |size: &str| !["", "0", "1", "1:1"].contains(&size);
-    let is_size_flag = |word: &str| {
-        word.starts_with('-')
-            && word
-                .replace('-', "_")
-                .rsplit('.')
-                .next()
-                .is_some_and(|name| GROUP_SIZE_FLAGS.contains(&name.trim_start_matches('_')))
-    };
-    let tensorflow = program
-        .value("TF_CONFIG")
-        .and_then(|text| serde_json::from_str::<Value>(text).ok())
-        .unwrap_or_default();
-    let tasks = tensorflow["cluster"]
-        .as_object()
-        .into_iter()
-        .flat_map(|roles| roles.values())
-        .filter_map(Value::as_array);
-    pod.owner_references()
-        .iter()
-        .any(|owner| RANK_OWNERS.contains(&owner.kind.as_str()))
+    owner_kinds.iter().any(|kind| RANK_OWNERS.contains(kind))
         || GROUP_SIZES
             .iter()
             .filter_map(|name| program.value(name))
             .any(is_several)
         || program
-            .flag_where(is_size_flag)
+            .flag_where(is_group_size_flag)
             .is_some_and(|size| is_several(&size))
-        || tasks.map(Vec::len).sum::<usize>() > 1
+        || tensorflow_tasks(program) > 1
         || program.value("JAX_COORDINATOR_ADDRESS").is_some()
         || program.mentions("coordinator_address")
 }
 
-pub fn is_worker(pod: &Pod, program: &Program) -> bool {
-    pod.labels().contains_key("ray.io/node-type")
-        || WORKERS.iter().any(|words| program.mentions(words))
+/// Such as `--nnodes` or `--trainer.num-nodes`.
+fn is_group_size_flag(word: &str) -> bool {
+    let name = word.rsplit('.').next().unwrap_or(word).replace('-', "_");
+    word.starts_with('-') && GROUP_SIZE_FLAGS.contains(&name.trim_start_matches('_'))
+}
+
+fn tensorflow_tasks(program: &Program) -> usize {
+    let text = program.value("TF_CONFIG").unwrap_or_default();
+    let config: Value = serde_json::from_str(text).unwrap_or_default();
+    let Some(roles) = config["cluster"].as_object() else {
+        return 0;
+    };
+    roles
+        .values()
+        .filter_map(Value::as_array)
+        .map(Vec::len)
+        .sum()
+}
+
+pub fn is_worker(labels: &Labels, program: &Program) -> bool {
+    labels.contains_key("ray.io/node-type") || WORKERS.iter().any(|words| program.mentions(words))
+}
+
+pub fn is_notebook(labels: &Labels, program: &Program) -> bool {
+    NOTEBOOKS.iter().any(|word| program.mentions(word))
+        || labels.contains_key("notebook-name")
+        || labels
+            .get("component")
+            .is_some_and(|component| component == "singleuser-server")
 }
 
 pub fn only_idles(program: &Program) -> bool {

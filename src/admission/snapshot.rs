@@ -1,0 +1,30 @@
+//! What a decision needs to know of the cluster.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim};
+
+use crate::cluster::config_maps::ConfigMaps;
+use crate::cluster::history::{History, Origin};
+use crate::cluster::inventory::Inventory;
+use crate::cluster::owner::Owner;
+use crate::policy::Quota;
+
+#[derive(Clone, Copy)]
+pub struct HistoryKey<'a> {
+    pub workload: &'a str,
+    pub origin: &'a Origin,
+    pub size: Option<f64>,
+}
+
+pub struct ClusterSnapshot {
+    pub namespace: Arc<Namespace>,
+    pub inventory: Arc<Inventory>,
+    pub quotas: Vec<Quota>,
+    /// Those that the pod's GPU containers read, and that exist.
+    pub config_maps: ConfigMaps,
+    pub jax_cache: Option<PersistentVolumeClaim>,
+    pub owner: Owner,
+    /// Finds a history in the pod's namespace.
+    pub histories: Box<dyn Fn(HistoryKey) -> History + Send + Sync>,
+}

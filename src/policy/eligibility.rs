@@ -1,0 +1,224 @@
+//! Which containers may shrink. A wrong shrink costs someone a run, so it takes a reason to believe
+//! that the next pod is like the last.
+
+use std::collections::BTreeMap;
+
+use super::launchers;
+use crate::device::Resource;
+use crate::frameworks::{self, Framework, Learned, Program, openpi};
+use crate::units::Mib;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Eligibility {
+    /// Keeps its request and its device variables.
+    Keep(KeepCause),
+    /// Its framework says why.
+    NeedsNoGpu(&'static str),
+    NamesProfile(Resource),
+    FullCard(FullCardCause),
+    Declared(Mib),
+    /// Only a declared need, or the namespace's default, can size it.
+    NeverFromHistory(Unpredictable),
+    /// It gets a full card, and is told what its runs suggest.
+    AdviceOnly(Doubt),
+    FromHistory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KeepCause {
+    SeveralGpus,
+    Sharded,
+    Rank,
+    Graphics,
+    InheritsVisibleDevices,
+    Privileged,
+    NamesNode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FullCardCause {
+    UnifiedMemory,
+    NoRoomForEachContainer,
+}
+
+/// Kinds of container that have no typical run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unpredictable {
+    Notebook,
+    Shell,
+    Worker,
+    FillsDevice,
+}
+
+/// Why the next run may differ from the last.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    Server,
+    HiddenInput,
+    MovingTag,
+}
+
+/// What a pod's spec says of one of its GPU containers.
+pub struct ContainerTraits<'a> {
+    pub program: &'a Program,
+    pub framework: Option<Framework>,
+    pub asked: &'a Resource,
+    pub gpus: u32,
+    pub pod_labels: &'a BTreeMap<String, String>,
+    pub owner_kinds: Vec<&'a str>,
+    pub declared_memory: Option<Mib>,
+    pub size: Option<f64>,
+    /// With `migfit.io/workload`, by which its author says that its runs are alike.
+    pub names_workload: bool,
+    pub names_node: bool,
+    pub is_privileged: bool,
+    /// It has a terminal on its standard input.
+    pub is_interactive: bool,
+    /// It is started again whenever it ends.
+    pub is_server: bool,
+    /// The spec does not show what it will work on.
+    pub has_hidden_input: bool,
+    /// NVIDIA_VISIBLE_DEVICES comes from its envFrom, where the webhook cannot drop it.
+    pub inherits_visible_devices: bool,
+}
+
+pub fn eligibility(container: &ContainerTraits, learned: &Learned) -> Eligibility {
+    let ContainerTraits {
+        program, framework, ..
+    } = *container;
+    if let Some(cause) = must_keep(container) {
+        Eligibility::Keep(cause)
+    } else if let Some(why) = framework.and_then(|framework| framework.needs_no_gpu(program)) {
+        Eligibility::NeedsNoGpu(why)
+    } else if *container.asked != Resource::Card {
+        Eligibility::NamesProfile(container.asked.clone())
+    } else if frameworks::wants_unified_memory(program, learned) {
+        Eligibility::FullCard(FullCardCause::UnifiedMemory)
+    } else if let Some(memory) = container.declared_memory {
+        Eligibility::Declared(memory)
+    } else if let Some(kind) = unpredictable(container) {
+        Eligibility::NeverFromHistory(kind)
+    } else if let Some(doubt) = doubt(container) {
+        Eligibility::AdviceOnly(doubt)
+    } else {
+        Eligibility::FromHistory
+    }
+}
+
+fn must_keep(container: &ContainerTraits) -> Option<KeepCause> {
+    let program = container.program;
+    if container.gpus > 1 {
+        Some(KeepCause::SeveralGpus)
+    } else if openpi::fsdp_devices(program) > 1 {
+        Some(KeepCause::Sharded)
+    } else if launchers::is_rank(&container.owner_kinds, program) {
+        Some(KeepCause::Rank)
+    } else if needs_graphics(program) {
+        Some(KeepCause::Graphics)
+    } else if container.inherits_visible_devices {
+        Some(KeepCause::InheritsVisibleDevices)
+    } else if container.is_privileged {
+        Some(KeepCause::Privileged)
+    } else if container.names_node {
+        Some(KeepCause::NamesNode)
+    } else {
+        None
+    }
+}
+
+fn needs_graphics(program: &Program) -> bool {
+    let is_egl = |name| {
+        program
+            .value(name)
+            .is_some_and(|value| value.eq_ignore_ascii_case("egl"))
+    };
+    let capabilities = program
+        .value("NVIDIA_DRIVER_CAPABILITIES")
+        .unwrap_or_default();
+    is_egl("MUJOCO_GL")
+        || is_egl("PYOPENGL_PLATFORM")
+        || capabilities.contains("graphics")
+        || capabilities.contains("display")
+}
+
+fn unpredictable(container: &ContainerTraits) -> Option<Unpredictable> {
+    let ContainerTraits {
+        program,
+        pod_labels,
+        ..
+    } = *container;
+    if launchers::is_notebook(pod_labels, program) {
+        Some(Unpredictable::Notebook)
+    } else if launchers::only_idles(program) || container.is_interactive {
+        Some(Unpredictable::Shell)
+    } else if launchers::is_worker(pod_labels, program) {
+        Some(Unpredictable::Worker)
+    } else if container.framework.is_some_and(Framework::always_reserves) {
+        Some(Unpredictable::FillsDevice)
+    } else {
+        None
+    }
+}
+
+fn doubt(container: &ContainerTraits) -> Option<Doubt> {
+    let has_size = container.size.is_some();
+    let follows_size = has_size
+        && container
+            .framework
+            .and_then(Framework::sized_input)
+            .is_some();
+    if container.names_workload || follows_size {
+        None
+    } else if container.is_server {
+        Some(Doubt::Server)
+    } else if container.has_hidden_input && !has_size {
+        Some(Doubt::HiddenInput)
+    } else if has_moving_tag(&container.program.image) {
+        Some(Doubt::MovingTag)
+    } else {
+        None
+    }
+}
+
+pub fn has_moving_tag(image: &str) -> bool {
+    let name = image.rsplit('/').next().unwrap_or(image);
+    let tag = name.split_once(':').map_or("latest", |(_, tag)| tag);
+    let moves = |part: &str| {
+        [
+            "latest", "main", "master", "nightly", "dev", "edge", "stable",
+        ]
+        .contains(&part)
+    };
+    let dated_or_hashed = tag
+        .split(['-', '_', '.'])
+        .any(|part| part.len() >= 7 && part.chars().all(|c| c.is_ascii_hexdigit()));
+    !name.contains('@') && !dated_or_hashed && tag.split(['-', '_']).any(moves)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tags_that_move() {
+        for image in [
+            "tool",
+            "host:5000/tool",
+            "lab/tool:latest",
+            "lab/tool:latest-gpu",
+            "lab/tool:main",
+        ] {
+            assert!(has_moving_tag(image), "{image}");
+        }
+        for image in [
+            "tool:1.4",
+            "tool:12.4-devel",
+            "tool:main-3f2a9c1",
+            "tool:nightly-20300101",
+            "tool:latest@sha256:ab",
+            "tool@sha256:ab",
+        ] {
+            assert!(!has_moving_tag(image), "{image}");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The bounds that a pod's author, its GpuWorkload and its namespace put on the choice.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use crate::device::Resource;
+use crate::sizing::Query;
+use crate::units::Mib;
+
+#[derive(Clone, Debug, Default)]
+pub struct Limits {
+    /// The least need that is assumed, unless the pod declares its own.
+    pub min_memory: Option<Mib>,
+    pub max_memory: Option<Mib>,
+    /// A share of the peak, in place of the learned margin.
+    pub margin: Option<f64>,
+    /// A profile that is given whatever the history says.
+    pub profile: Option<String>,
+    pub max_slowdown: Option<f64>,
+    pub min_compute_slices: Option<u32>,
+    pub deadline: Option<Duration>,
+    pub quotas: Vec<Quota>,
+}
+
+impl Limits {
+    /// For a pod that gets one try, and may use its whole device.
+    pub fn query(&self, size: Option<f64>) -> Query {
+        Query {
+            margin: self.margin,
+            ..Query::plain(size)
+        }
+    }
+}
+
+/// A ResourceQuota, as far as it concerns GPUs.
+#[derive(Clone, Debug)]
+pub struct Quota {
+    pub name: String,
+    pub hard: BTreeMap<Resource, f64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum QuotaObjection {
+    /// The pod would be refused.
+    AllowsNone { quota: String, slice: Resource },
+    /// The pod would slip past the quota.
+    CountsOnlyCards { quota: String, slice: Resource },
+}
+
+/// Quota is counted after mutation, so a slice's name could slip past a limit, or run into one.
+pub fn quota_objection(quotas: &[Quota], resource: &Resource) -> Option<QuotaObjection> {
+    if *resource == Resource::Card {
+        return None;
+    }
+    let slice = resource.clone();
+    if let Some(quota) = quotas
+        .iter()
+        .find(|quota| quota.hard.get(resource) == Some(&0.0))
+    {
+        let quota = quota.name.clone();
+        return Some(QuotaObjection::AllowsNone { quota, slice });
+    }
+    if quotas.iter().any(|quota| quota.hard.contains_key(resource)) {
+        return None;
+    }
+    let quota = quotas
+        .iter()
+        .find(|quota| quota.hard.contains_key(&Resource::Card))?;
+    let quota = quota.name.clone();
+    Some(QuotaObjection::CountsOnlyCards { quota, slice })
+}
+
+impl fmt::Display for QuotaObjection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AllowsNone { quota, slice } => {
+                write!(f, "ResourceQuota {quota} allows no {slice}")
+            }
+            Self::CountsOnlyCards { quota, slice } => {
+                write!(
+                    f,
+                    "ResourceQuota {quota} limits {} but not {slice}",
+                    Resource::Card
+                )
+            }
+        }
+    }
+}

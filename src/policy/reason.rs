@@ -1,0 +1,214 @@
+//! Why a container got its device. Each reason is displayed as the end of a sentence.
+
+use std::fmt;
+
+use super::eligibility::{Doubt, FullCardCause, KeepCause, Unpredictable};
+use super::limits::QuotaObjection;
+use crate::frameworks::SizeEstimate;
+use crate::sizing::Evidence;
+use crate::units::Mib;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    // What the pod is.
+    Kept(KeepCause),
+    /// In its framework's words.
+    NeedsNoGpu(&'static str),
+    NamesProfile,
+    NeedsFullCard(FullCardCause),
+    Declared(Mib),
+    Unpredictable(Unpredictable),
+    NamespaceDefault(Unpredictable),
+    NothingDeclared(Unpredictable),
+    /// Its runs suggest a need, but the next one may differ.
+    AdviceOnly {
+        doubt: Doubt,
+        evidence: Evidence,
+        memory: Mib,
+    },
+    /// As that, before any run suggests one.
+    NoAdviceYet {
+        doubt: Doubt,
+        published: Option<&'static str>,
+    },
+
+    // What its runs showed.
+    Measured(Evidence),
+    Measuring {
+        evidence: Evidence,
+        published: Option<&'static str>,
+    },
+    HiddenFailure,
+    Estimated(SizeEstimate),
+    SometimesOutOfMemory {
+        on: Mib,
+    },
+    DoesNotFit {
+        on: Mib,
+    },
+
+    // What the cluster allows.
+    NoKnownGpu,
+    Pinned,
+    Quota(QuotaObjection),
+
+    // These add to the reason that they hold.
+    MinMemory(Box<Reason>),
+    TooSlowOnLess(Box<Reason>, SpeedLimit),
+    NoDeviceLargeEnough(Box<Reason>, Mib),
+    NoFullCard(Box<Reason>),
+    PinNotOffered(Box<Reason>, String),
+    MaxMemory(Box<Reason>, Mib),
+    ChargedByKueue(Box<Reason>),
+}
+
+/// What rules out a slice that has enough memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SpeedLimit {
+    MinCompute,
+    MaxSlowdown,
+    Deadline,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let aside = |text: &Option<&str>| text.map(|text| format!("; {text}")).unwrap_or_default();
+        match self {
+            Self::Kept(cause) => cause.fmt(f),
+            Self::NeedsNoGpu(why) => f.write_str(why),
+            Self::NamesProfile => f.write_str("it names that profile"),
+            Self::NeedsFullCard(cause) => cause.fmt(f),
+            Self::Declared(memory) => write!(f, "it declares {memory} in migfit.io/memory"),
+            Self::Unpredictable(kind) => kind.fmt(f),
+            Self::NamespaceDefault(kind) => write!(f, "{kind}, so it gets the namespace's default"),
+            Self::NothingDeclared(kind) => {
+                write!(f, "{kind}, so only migfit.io/memory can size it")
+            }
+            Self::AdviceOnly {
+                doubt,
+                evidence,
+                memory,
+            } => {
+                write!(
+                    f,
+                    "{doubt}; {evidence}, which suggests migfit.io/memory: {}",
+                    memory.quantity()
+                )
+            }
+            Self::NoAdviceYet { doubt, published } => write!(f, "{doubt}{}", aside(published)),
+
+            Self::Measured(evidence) => evidence.fmt(f),
+            Self::Measuring {
+                evidence,
+                published,
+            } => {
+                write!(f, "{evidence}, so this run measures it{}", aside(published))
+            }
+            Self::HiddenFailure => {
+                f.write_str("a run failed and its launcher hid why, so this run measures it again")
+            }
+            Self::Estimated(SizeEstimate { size, unit, .. }) => {
+                write!(
+                    f,
+                    "that is an estimate for {size} {unit}, which no run has measured"
+                )
+            }
+            Self::SometimesOutOfMemory { on } => {
+                write!(f, "it has both succeeded and run out of memory on {on}")
+            }
+            Self::DoesNotFit { on } => write!(
+                f,
+                "it does not fit, for a run was out of memory on {on}, and it may use no larger device"
+            ),
+
+            Self::NoKnownGpu => f.write_str("migfit knows of no GPU on a node that it may use"),
+            Self::Pinned => f.write_str("its GpuWorkload pins that profile"),
+            Self::Quota(objection) => objection.fmt(f),
+
+            Self::MinMemory(reason) => write!(f, "{reason}, but its GpuWorkload sets minMemory"),
+            Self::TooSlowOnLess(reason, limit) => write!(f, "{reason}, and {limit}"),
+            Self::NoDeviceLargeEnough(reason, need) => {
+                write!(
+                    f,
+                    "no device that it may use has the {need} that it needs ({reason})"
+                )
+            }
+            Self::NoFullCard(reason) => {
+                write!(
+                    f,
+                    "{reason}, and no node that it may use offers a full card"
+                )
+            }
+            Self::PinNotOffered(reason, profile) => write!(
+                f,
+                "{reason}; no node that it may use offers {profile}, which its GpuWorkload pins"
+            ),
+            Self::MaxMemory(reason, most) => {
+                write!(f, "its GpuWorkload's maxMemory is {most}, though {reason}")
+            }
+            Self::ChargedByKueue(reason) => {
+                write!(f, "{reason}; Kueue has charged a whole GPU for it")
+            }
+        }
+    }
+}
+
+impl fmt::Display for SpeedLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::MinCompute => "migfit.io/min-compute rules out smaller slices",
+            Self::MaxSlowdown => "its GpuWorkload's maxSlowdown rules out smaller slices",
+            Self::Deadline => "on a smaller slice it could miss its deadline",
+        })
+    }
+}
+
+impl fmt::Display for KeepCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::SeveralGpus => "it asks for several GPUs",
+            Self::Sharded => "it shards its model over several GPUs (fsdp_devices)",
+            Self::Rank => {
+                "it is a rank of a distributed job, and slices have no peer-to-peer links"
+            }
+            Self::Graphics => "it needs graphics, which MIG slices do not offer",
+            Self::InheritsVisibleDevices => {
+                "its envFrom sets NVIDIA_VISIBLE_DEVICES, which could reach other people's slices"
+            }
+            Self::Privileged => "it is privileged, so it sees every GPU",
+            Self::NamesNode => "it names its node, so it would not wait for a slice to be carved",
+        })
+    }
+}
+
+impl fmt::Display for FullCardCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::UnifiedMemory => "it asks for unified memory",
+            Self::NoRoomForEachContainer => {
+                "no node could hold a slice of its own for each of the pod's containers"
+            }
+        })
+    }
+}
+
+impl fmt::Display for Unpredictable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Notebook => "it is a notebook",
+            Self::Shell => "it is kept alive for a shell",
+            Self::Worker => "it is a worker, which runs whatever it is sent",
+            Self::FillsDevice => "it fills a share of any device with its cache",
+        })
+    }
+}
+
+impl fmt::Display for Doubt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Server => "it is a server (restartPolicy Always), whose peak follows its traffic",
+            Self::HiddenInput => "its input is hidden and it has no migfit.io/size",
+            Self::MovingTag => "its image tag can move, so earlier runs prove nothing",
+        })
+    }
+}

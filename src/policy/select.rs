@@ -1,0 +1,301 @@
+//! Picks one container's device, and says why.
+
+use std::cmp::Reverse;
+
+use super::assignment::{Assignment, DeviceRequest};
+use super::candidates::{Candidates, SAME_SIZE};
+use super::eligibility::{Doubt, Eligibility, Unpredictable};
+use super::limits::{Limits, quota_objection};
+use super::reason::{Reason, SpeedLimit};
+use super::requirement::Requirement;
+use crate::device::{Profile, Resource};
+use crate::sizing::{CONTEXT_RESERVE, Need, Query, Run, Speeds};
+use crate::units::Mib;
+
+/// What a program that spills is taken to need, over the card that proved too small.
+const BEYOND_A_FAILURE: f64 = 1.25;
+
+pub fn select(
+    requirement: &Requirement,
+    speeds: &Speeds,
+    candidates: &Candidates,
+    limits: &Limits,
+) -> (Assignment, Reason) {
+    let selector = Selector {
+        requirement,
+        speeds,
+        candidates,
+        limits,
+    };
+    let (assignment, reason) = selector.by_eligibility();
+    if let Some(device) = assignment.device()
+        && let Some(objection) = quota_objection(&limits.quotas, &device.resource)
+    {
+        return (Assignment::Unchanged, Reason::Quota(objection));
+    }
+    (assignment, reason)
+}
+
+/// What [`select`] gives a pod that adds nothing of its own to what these runs say.
+pub fn advise(
+    runs: &[Run],
+    query: Query,
+    candidates: &Candidates,
+    limits: &Limits,
+) -> Option<Resource> {
+    let speeds = Speeds::of(runs, query.size);
+    let (assignment, _) = select(
+        &Requirement::from_runs(runs, query),
+        &speeds,
+        candidates,
+        limits,
+    );
+    assignment.device().map(|device| device.resource.clone())
+}
+
+struct Selector<'a> {
+    requirement: &'a Requirement<'a>,
+    speeds: &'a Speeds,
+    candidates: &'a Candidates,
+    limits: &'a Limits,
+}
+
+impl Selector<'_> {
+    fn by_eligibility(&self) -> (Assignment, Reason) {
+        match self.requirement.eligibility {
+            Eligibility::Keep(cause) => (Assignment::Unchanged, Reason::Kept(cause)),
+            Eligibility::NeedsNoGpu(why) => (Assignment::NoGpu, Reason::NeedsNoGpu(why)),
+            Eligibility::NamesProfile(ref named) => {
+                let memory = self.candidates.memory_of(named);
+                (Assignment::AsNamed(memory), Reason::NamesProfile)
+            }
+            _ if self.candidates.is_empty() => (Assignment::Unchanged, Reason::NoKnownGpu),
+            Eligibility::FullCard(cause) => self.full_card(Reason::NeedsFullCard(cause)),
+            Eligibility::Declared(memory) => {
+                let need = self.requirement.query.device_for(memory);
+                self.fit(need, Reason::Declared(memory))
+            }
+            Eligibility::NeverFromHistory(kind) => self.impose_spec(self.by_default(kind)),
+            Eligibility::AdviceOnly(doubt) => self.impose_spec(self.with_advice(doubt)),
+            Eligibility::FromHistory => self.impose_spec(self.by_history()),
+        }
+    }
+
+    fn by_default(&self, kind: Unpredictable) -> (Assignment, Reason) {
+        if let Some(memory) = self.requirement.default_memory {
+            let need = self.requirement.query.device_for(memory);
+            return self.fit(need, Reason::NamespaceDefault(kind));
+        }
+        // Nothing is measured here, so it need not wait for the largest.
+        match self.candidates.any_full_card() {
+            Some(device) => (Assignment::FullCard(device), Reason::NothingDeclared(kind)),
+            None => self.full_card(Reason::Unpredictable(kind)),
+        }
+    }
+
+    fn with_advice(&self, doubt: Doubt) -> (Assignment, Reason) {
+        let need = self.requirement.need();
+        if let Some(selected) = self.after_oom_on_the_largest(need) {
+            return selected;
+        }
+        self.full_card(match need.memory {
+            Some(memory) => Reason::AdviceOnly {
+                doubt,
+                evidence: need.evidence,
+                memory,
+            },
+            None => Reason::NoAdviceYet {
+                doubt,
+                published: self.requirement.hints.published_need,
+            },
+        })
+    }
+
+    fn by_history(&self) -> (Assignment, Reason) {
+        let need = self.requirement.need();
+        if let Some(selected) = self.after_oom_on_the_largest(need) {
+            return selected;
+        }
+        if self.requirement.has_hidden_failure {
+            return self.full_card(Reason::HiddenFailure);
+        }
+        if let Some(selected) = self.by_frameworks_estimate(need) {
+            return selected;
+        }
+        match need.memory {
+            Some(memory) => self.fit(memory, Reason::Measured(need.evidence)),
+            None => self.full_card(Reason::Measuring {
+                evidence: need.evidence,
+                published: self.requirement.hints.published_need,
+            }),
+        }
+    }
+
+    /// After a run that was out of memory on the largest device, no larger one is left to try.
+    fn after_oom_on_the_largest(&self, need: Need) -> Option<(Assignment, Reason)> {
+        let on = need
+            .floor
+            .filter(|floor| self.candidates.has_none_above(*floor))?;
+        if self.requirement.has_fitted_since_last_oom() {
+            return Some(self.full_card(Reason::SometimesOutOfMemory { on }));
+        }
+        let mut need = on.times(BEYOND_A_FAILURE);
+        if let Some(estimate) = self.requirement.hints.estimate {
+            need = need.max(estimate.memory);
+        }
+        let reason = Reason::DoesNotFit { on };
+        Some(match self.spill(need) {
+            Some(assignment) => (assignment, reason),
+            None => self.full_card(reason),
+        })
+    }
+
+    /// For an input larger than any that has succeeded. Absent where the history has the answer.
+    fn by_frameworks_estimate(&self, need: Need) -> Option<(Assignment, Reason)> {
+        let Requirement { hints, query, .. } = self.requirement;
+        let estimate = hints
+            .estimate
+            .filter(|_| !self.requirement.is_size_measured())?;
+        let largest = self.candidates.full_card_memory()?;
+        let reason = Reason::Estimated(estimate);
+        if let Some(assignment) = self.spill(estimate.memory) {
+            return Some((assignment, reason));
+        }
+        if !query.is_retried || !estimate.is_reliable {
+            return None;
+        }
+        let mut memory = query.device_for(estimate.memory);
+        if let Some(floor) = need.floor {
+            memory = memory.max(floor.plus(CONTEXT_RESERVE));
+        }
+        // A fit to smaller inputs can only raise it: a program may work otherwise on larger ones.
+        if need.memory.is_some_and(|fitted| fitted >= memory) {
+            return None;
+        }
+        Some(self.fit(memory.min(largest), reason))
+    }
+
+    /// The smallest device that holds the need, and is fast enough.
+    fn fit(&self, mut need: Mib, mut reason: Reason) -> (Assignment, Reason) {
+        if let Some(least) = self.limits.min_memory
+            && least > need
+            && !self.requirement.is_declared()
+        {
+            need = least;
+            reason = Reason::MinMemory(reason.into());
+        }
+
+        let all = self.candidates.profiles();
+        let most_sms = all
+            .iter()
+            .map(|profile| profile.sm_count)
+            .max()
+            .unwrap_or(0);
+        let mut profiles: Vec<_> = all
+            .into_iter()
+            .filter(|profile| profile.memory >= need)
+            .collect();
+        for limit in [
+            SpeedLimit::MinCompute,
+            SpeedLimit::MaxSlowdown,
+            SpeedLimit::Deadline,
+        ] {
+            let is_fast_enough = |profile: &Profile| self.is_fast_enough(profile, limit, most_sms);
+            if smallest(&profiles).is_some_and(|profile| !is_fast_enough(profile)) {
+                reason = Reason::TooSlowOnLess(reason.into(), limit);
+            }
+            profiles.retain(|profile| is_fast_enough(profile));
+        }
+
+        let slice = smallest(&profiles).map(DeviceRequest::from);
+        if let Some(device) = slice.or_else(|| self.candidates.full_card_with(need)) {
+            return (Assignment::Sized { device, need }, reason);
+        }
+        if self.requirement.is_declared()
+            && let Some(assignment) = self.spill(need)
+        {
+            return (assignment, reason);
+        }
+        self.full_card(Reason::NoDeviceLargeEnough(reason.into(), need))
+    }
+
+    fn is_fast_enough(&self, profile: &Profile, limit: SpeedLimit, most_sms: u32) -> bool {
+        let Limits {
+            min_compute_slices,
+            max_slowdown,
+            deadline,
+            ..
+        } = *self.limits;
+        match limit {
+            SpeedLimit::MinCompute => {
+                min_compute_slices.is_none_or(|least| profile.compute_slices >= least)
+            }
+            SpeedLimit::MaxSlowdown => max_slowdown
+                .is_none_or(|most| self.speeds.slowdown(profile, most_sms) <= most.max(1.0)),
+            SpeedLimit::Deadline => match (deadline, self.speeds.longest_time(profile, most_sms)) {
+                (Some(deadline), Some(time)) => time <= deadline,
+                _ => true,
+            },
+        }
+    }
+
+    fn full_card(&self, reason: Reason) -> (Assignment, Reason) {
+        match self.candidates.largest_full_card() {
+            Some(device) => (Assignment::FullCard(device), reason),
+            None => (Assignment::Unchanged, Reason::NoFullCard(reason.into())),
+        }
+    }
+
+    /// Absent unless the need exceeds the largest card, and the program can spill to the host.
+    fn spill(&self, need: Mib) -> Option<Assignment> {
+        let device = self.candidates.largest_full_card()?;
+        // Cards of one nominal size differ a little, which is no reason to spill.
+        let is_too_small = device.memory < need.times(SAME_SIZE);
+        (is_too_small && self.requirement.hints.may_spill)
+            .then_some(Assignment::Spill { device, need })
+    }
+
+    /// A GpuWorkload's pinned profile, or its maxMemory, outranks all that the history says.
+    fn impose_spec(&self, (assignment, mut reason): (Assignment, Reason)) -> (Assignment, Reason) {
+        if let Some(profile) = &self.limits.profile {
+            let resource = Resource::Slice(profile.clone());
+            if let Some(memory) = self.candidates.memory_of(&resource) {
+                return (
+                    Assignment::Imposed(DeviceRequest { resource, memory }),
+                    Reason::Pinned,
+                );
+            }
+            reason = Reason::PinNotOffered(reason.into(), profile.clone());
+        }
+        if let Some(most) = self.limits.max_memory
+            && let Some(device) = assignment.device()
+            && device.memory > most
+            && let Some(profile) = self.largest_slice_within(most)
+            && profile.memory < device.memory
+        {
+            return (
+                Assignment::Imposed(profile.into()),
+                Reason::MaxMemory(reason.into(), most),
+            );
+        }
+        (assignment, reason)
+    }
+
+    /// The smallest of all, where none is small enough.
+    fn largest_slice_within(&self, most: Mib) -> Option<&Profile> {
+        let mut profiles = self.candidates.profiles();
+        let sizes = profiles.iter().map(|profile| profile.memory);
+        if let Some(allowed) = sizes.filter(|memory| *memory <= most).max() {
+            profiles.retain(|profile| profile.memory == allowed);
+        }
+        smallest(&profiles)
+    }
+}
+
+/// Of the profiles with the least memory, the one with which a card uses the most SMs.
+fn smallest<'a>(profiles: &[&'a Profile]) -> Option<&'a Profile> {
+    profiles.iter().copied().min_by_key(|profile| {
+        let sms_in_use = profile.sm_count.saturating_mul(profile.max_instances);
+        (profile.memory, Reverse(sms_in_use), &profile.name)
+    })
+}
