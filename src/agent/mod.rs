@@ -1,220 +1,129 @@
-//! The agent on each node: device plugin, carving, sampling, and the report in GpuNode.status.
+//! The agent on each node: a device plugin, a MIG partitioner and a memory meter, and their report
+//! in GpuNode.status.
+//!
+//! `partition` drives `device_plugin` and `metering`, which know nothing of each other.
 
+mod caches;
 mod cdi;
+mod device_id;
 pub mod device_plugin;
-mod devices;
+mod files;
+mod last_error;
 pub mod metering;
 mod partition;
 mod reporter;
+pub mod settings;
 mod status;
+mod threads;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::runtime::reflector::Store;
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, ResourceExt};
-use tokio::sync::watch;
+use kube::Client;
+use tokio::task::block_in_place;
 
-use crate::api::gpu_node::{CardStatus, GpuNode};
+use self::caches::NodeCaches;
+use self::device_plugin::live_node::LiveNode;
+use self::last_error::LastError;
+use self::metering::checkpoint::Checkpoint;
+use self::metering::probe::ProbeListener;
+use self::metering::sampler::Sampler;
+use self::partition::live_cards::LiveCards;
+use self::partition::reconciler::NodeReconciler;
+use self::reporter::Reporter;
+use self::settings::AgentSettings;
 use crate::cluster::supervisor::Supervisor;
-use crate::cluster::trim;
-use crate::cluster::watch::{Trigger, named, reflect};
+use crate::cluster::watch::Trigger;
 use crate::nvml::Driver;
 
-pub struct AgentSettings {
-    pub node_name: String,
-    pub device_plugin_dir: PathBuf,
-    pub pod_resources_socket: PathBuf,
-    pub state_dir: PathBuf,
-    pub host_state_dir: PathBuf,
-    pub peak_interval: Duration,
-    pub recover_after: Duration,
-    pub steady_after: jiff::SignedDuration,
-    pub device_strategy: DeviceStrategy,
-}
-
-/// How a container is given its devices.
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
-pub enum DeviceStrategy {
-    /// NVIDIA_VISIBLE_DEVICES, which NVIDIA's container runtime reads
-    #[default]
-    Envvar,
-    /// The Container NvmlDevice Interface, with a spec for each device in /var/run/cdi
-    Cdi,
-}
-
-/// The agent's view of its own node in the API server.
-#[derive(Clone)]
-pub struct NodeCaches {
-    client: Client,
-    node_name: String,
-    node: Store<Node>,
-    gpu_node: Store<GpuNode>,
-    pods: Store<Pod>,
-    trigger: Trigger,
-}
-
-impl NodeCaches {
-    fn node(&self) -> Option<Arc<Node>> {
-        self.node.find(|_| true)
-    }
-
-    fn gpu_node(&self) -> Option<Arc<GpuNode>> {
-        self.gpu_node.find(|_| true)
-    }
-
-    fn reported_cards(&self) -> Vec<CardStatus> {
-        self.gpu_node()
-            .and_then(|gpu_node| Some(gpu_node.status.as_ref()?.cards.clone()))
-            .unwrap_or_default()
-    }
-}
-
-fn pods_on(node_name: &str) -> String {
-    format!("spec.nodeName={node_name}")
-}
-
-/// No critical section here leaves its data half-changed, so a poisoned lock is still good.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Keeps slow driver calls off the threads that answer the kubelet.
-fn blocking<T>(call: impl FnOnce() -> T) -> T {
-    tokio::task::block_in_place(call)
-}
-
-/// A node without a driver is no error: the DaemonSet may cover it, or the driver may come later.
-async fn wait_for_driver() -> Driver {
-    let mut last_error = String::new();
-    loop {
-        match blocking(Driver::load) {
-            Ok(driver) => return driver,
-            Err(error) if error.to_string() == last_error => {}
-            Err(error) => {
-                last_error = error.to_string();
-                tracing::warn!(%error, "idle until this node has a driver");
-            }
-        }
-        tokio::time::sleep(Duration::from_secs(10)).await;
-    }
-}
-
+/// Runs until the supervisor says stop, and then takes the devices off offer without failing a pod.
 pub async fn run(
     client: Client,
     settings: AgentSettings,
     supervisor: &mut Supervisor,
 ) -> Result<()> {
     let stop = supervisor.stop_token();
-    let driver = tokio::select! {
-        driver = wait_for_driver() => driver,
-        () = stop.cancelled() => return Ok(()),
+    let Some(driver) = stop.run_until_cancelled(wait_for_driver()).await else {
+        return Ok(());
     };
     let trigger = Trigger::default();
-    let sampler = metering::sampler::Sampler::start(trigger.clone())?;
-    let runs = metering::checkpoint::Checkpoint::open(&settings.state_dir, sampler.clone())?;
-    let listening = sampler.clone();
-    let probe = metering::probe::serve(&settings.state_dir.join("probe"), move |pid, report| {
-        listening.report(pid, report)
-    })
-    .inspect_err(|error| {
-        tracing::warn!(error = format!("{error:#}"), "measuring through NVML alone")
-    });
-    let shelf = device_plugin::device_table::DeviceTable::new(
-        probe.ok().map(|()| settings.host_state_dir.join("probe")),
-        settings.device_strategy,
-    );
-    let cluster = watch_cluster(
-        supervisor,
-        client,
-        &settings.node_name,
-        runs.clone(),
-        trigger,
-    );
-    tokio::select! {
-        warm = async {
-            tokio::try_join!(cluster.node.wait_until_ready(), cluster.gpu_node.wait_until_ready(), cluster.pods.wait_until_ready())
-        } => warm?,
-        () = stop.cancelled() => return Ok(()),
-    };
+    let sampler = Sampler::start(supervisor, trigger.clone())?;
+    let runs = Checkpoint::open(&settings.state_dir, sampler.clone())?;
+    let probe_folder = serve_probe(supervisor, &settings, sampler.clone());
 
-    let kubelet = device_plugin::kubelet::Kubelet::new(
-        &settings.device_plugin_dir,
-        &settings.pod_resources_socket,
+    let followed = runs.clone();
+    let caches = NodeCaches::watch(
+        supervisor,
+        &client,
+        &settings.node_name,
+        &trigger,
+        move |event, pods| followed.on_pod_event(event, pods),
+    );
+    match stop.run_until_cancelled(caches.wait_until_ready()).await {
+        Some(ready) => ready?,
+        None => return Ok(()),
+    }
+
+    let node = LiveNode::new(
+        supervisor,
+        client.clone(),
+        caches.clone(),
+        &settings,
+        probe_folder,
     )?;
-    let (publish, snapshots) = watch::channel(None);
-    let reporter = reporter::Reporter::new(
-        cluster.clone(),
-        snapshots,
+    let cards = LiveCards::new(
+        supervisor,
+        driver,
         sampler.clone(),
+        &settings,
+        trigger.clone(),
+    )?;
+    let reconciler = NodeReconciler::new(node, cards, trigger, settings.recover_after);
+    let reporter = Reporter::new(
+        client,
+        caches,
+        reconciler.snapshots(),
+        sampler,
         runs.clone(),
         &settings,
     );
-    supervisor.spawn("reporter", async move {
-        reporter.run().await;
-        Ok(())
-    });
-    partition::reconciler::Reconciler::new(
-        driver, cluster, kubelet, shelf, sampler, publish, &settings,
-    )?
-    .run(stop)
-    .await;
-    runs.checkpoint();
-    Ok(())
+    supervisor.spawn("reporter", reporter.run());
+    let outcome = reconciler.run(stop).await;
+    runs.save_peaks();
+    outcome
 }
 
-fn watch_cluster(
-    supervisor: &mut Supervisor,
-    client: Client,
-    node_name: &str,
-    runs: metering::checkpoint::Checkpoint,
-    trigger: Trigger,
-) -> NodeCaches {
-    let for_pods = trigger.clone();
-    // A pod that is deleted as it ends shows its outcome in one event only, so each event is read.
-    let on_pod = move |event: &Event<Pod>, pods: &Store<Pod>| {
-        match event {
-            Event::Apply(pod) | Event::InitApply(pod) => runs.see(pod),
-            Event::Delete(pod) => {
-                runs.see(pod);
-                runs.keep_pods(|uid| pod.uid().as_deref() != Some(uid));
-            }
-            Event::InitDone => {
-                runs.keep_pods(|uid| pods.find(|pod| pod.uid().as_deref() == Some(uid)).is_some())
-            }
-            Event::Init => {}
+/// A node without a driver is no error: the DaemonSet may cover it, or the driver may come later.
+async fn wait_for_driver() -> Driver {
+    let mut last_error = LastError::default();
+    loop {
+        let loaded = block_in_place(Driver::load);
+        if let Some(error) = last_error.if_new(&loaded) {
+            tracing::warn!(error, "idle until this node has a driver");
         }
-        for_pods.notify();
-    };
-    let on_this_node = watcher::Config::default().fields(&pods_on(node_name));
-    NodeCaches {
-        node: reflect(
-            supervisor,
-            Api::all(client.clone()),
-            named(node_name),
-            trim::node,
-            trigger.on_any_event(),
-        ),
-        gpu_node: reflect(
-            supervisor,
-            Api::all(client.clone()),
-            named(node_name),
-            |_| {},
-            trigger.on_any_event(),
-        ),
-        pods: reflect(
-            supervisor,
-            Api::all(client.clone()),
-            on_this_node,
-            trim::pod,
-            on_pod,
-        ),
-        node_name: node_name.to_owned(),
-        client,
-        trigger,
+        if let Ok(driver) = loaded {
+            return driver;
+        }
+        tokio::time::sleep(Duration::from_secs(10)).await;
+    }
+}
+
+/// Returns the probe's folder on the host, unless the probe could not be put there.
+fn serve_probe(
+    supervisor: &mut Supervisor,
+    settings: &AgentSettings,
+    sampler: Sampler,
+) -> Option<PathBuf> {
+    match ProbeListener::install(&settings.state_dir.join("probe")) {
+        Ok(listener) => {
+            let on_report = move |pid, report| sampler.report(pid, report);
+            supervisor.spawn("probe", listener.serve(on_report));
+            Some(settings.host_state_dir.join("probe"))
+        }
+        Err(error) => {
+            tracing::warn!(error = format!("{error:#}"), "measuring through NVML alone");
+            None
+        }
     }
 }

@@ -5,15 +5,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use jiff::SignedDuration;
 use kube::api::{Patch, PatchParams, PostParams};
-use kube::{Api, Resource};
+use kube::{Api, Client, Resource};
 use serde_json::json;
 use tokio::sync::watch;
 
+use super::caches::NodeCaches;
 use super::metering::cgroup::run_id;
 use super::metering::checkpoint::Checkpoint;
 use super::metering::sampler::Sampler;
-use super::status::{Snapshot, same_but_for_peaks, status};
-use super::{AgentSettings, NodeCaches};
+use super::partition::reconciler::NodeSnapshot;
+use super::settings::AgentSettings;
+use super::status::{same_but_for_peaks, status};
 use crate::api::gpu_node::{GpuNode, GpuNodeSpec, GpuNodeStatus};
 use crate::cluster::pods;
 
@@ -22,8 +24,9 @@ const MOST_RUNS_OF_A_NAMESPACE: usize = 10;
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Reporter {
-    cluster: NodeCaches,
-    snapshots: watch::Receiver<Option<Snapshot>>,
+    client: Client,
+    caches: NodeCaches,
+    snapshots: watch::Receiver<Option<NodeSnapshot>>,
     sampler: Sampler,
     runs: Checkpoint,
     peak_interval: Duration,
@@ -33,29 +36,27 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(
-        cluster: NodeCaches,
-        snapshots: watch::Receiver<Option<Snapshot>>,
+        client: Client,
+        caches: NodeCaches,
+        snapshots: watch::Receiver<Option<NodeSnapshot>>,
         sampler: Sampler,
         runs: Checkpoint,
-        &AgentSettings {
-            peak_interval,
-            steady_after,
-            ..
-        }: &AgentSettings,
+        settings: &AgentSettings,
     ) -> Self {
         Self {
-            cluster,
+            client,
+            caches,
             snapshots,
             sampler,
             runs,
-            peak_interval,
-            steady_after,
+            peak_interval: settings.peak_interval,
+            steady_after: settings.steady_after,
             written_at: Instant::now(),
         }
     }
 
-    pub async fn run(mut self) {
-        let mut changes = self.cluster.trigger.subscribe();
+    pub async fn run(mut self) -> Result<()> {
+        let mut changes = self.caches.trigger.subscribe();
         let mut checkpoint_at = Instant::now();
         loop {
             if checkpoint_at.elapsed() > CHECKPOINT_EVERY {
@@ -72,15 +73,15 @@ impl Reporter {
             tokio::time::sleep(pause).await;
             tokio::select! {
                 () = changes.wait(CHECKPOINT_EVERY) => {}
-                _ = self.snapshots.changed() => {}
+                Ok(()) = self.snapshots.changed() => {}
             }
         }
     }
 
     fn checkpoint(&self) {
-        self.runs.checkpoint();
+        self.runs.save_peaks();
         self.runs.note_steady_servers(self.steady_after);
-        let pods = self.cluster.pods.state();
+        let pods = self.caches.pods();
         let statuses = pods.iter().flat_map(|pod| pods::container_statuses(pod));
         self.sampler.forget_all_but(
             &statuses
@@ -94,8 +95,8 @@ impl Reporter {
         let Some(snapshot) = snapshot.filter(|snapshot| !snapshot.cards.is_empty()) else {
             return Ok(());
         };
-        let api = Api::<GpuNode>::all(self.cluster.client.clone());
-        let Some(current) = self.cluster.gpu_node() else {
+        let api = Api::<GpuNode>::all(self.client.clone());
+        let Some(current) = self.caches.gpu_node() else {
             return self.create(&api).await;
         };
 
@@ -104,8 +105,8 @@ impl Reporter {
             .unrecorded(&current.spec.recorded_runs, MOST_RUNS_OF_A_NAMESPACE);
         let status = status(
             &snapshot,
-            &self.cluster.reported_cards(),
-            &self.cluster.pods.state(),
+            current.reported_cards(),
+            &self.caches.pods(),
             &|run| self.sampler.observation(run),
             finished,
         );
@@ -116,7 +117,7 @@ impl Reporter {
         };
         if !current.status.as_ref().is_some_and(can_wait) {
             let patch = Patch::Merge(json!({"status": status}));
-            api.patch_status(&self.cluster.node_name, &PatchParams::default(), &patch)
+            api.patch_status(&self.caches.node_name, &PatchParams::default(), &patch)
                 .await
                 .context("cannot write the GpuNode's status")?;
             self.written_at = Instant::now();
@@ -125,10 +126,10 @@ impl Reporter {
     }
 
     async fn create(&self, api: &Api<GpuNode>) -> Result<()> {
-        let Some(node) = self.cluster.node() else {
+        let Some(node) = self.caches.node() else {
             return Ok(());
         };
-        let mut gpu_node = GpuNode::new(&self.cluster.node_name, GpuNodeSpec::default());
+        let mut gpu_node = GpuNode::new(&self.caches.node_name, GpuNodeSpec::default());
         gpu_node.metadata.owner_references = node.owner_ref(&()).map(|owner| vec![owner]);
         match api.create(&PostParams::default(), &gpu_node).await {
             Ok(_) => Ok(()),

@@ -1,18 +1,17 @@
 //! Puts GpuNode.status together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use super::device_plugin::kubelet::Allocation;
-use super::devices::DeviceId;
+use super::device_id::DeviceId;
+use super::device_plugin::node_port::DeviceAllocation;
 use super::metering::cgroup::run_id;
-use super::metering::sampler::Observation;
-use super::partition::health::Health;
-use super::partition::modes::ModeGoal;
-use super::partition::original_layouts::OriginalLayouts;
+use super::metering::observation::Observation;
+use super::partition::modes::{ModeGoal, ModeGoals};
+use super::partition::reconciler::NodeSnapshot;
 use super::partition::role::AgentRole;
 use crate::api::admitted;
 use crate::api::gpu_node::{
@@ -21,96 +20,97 @@ use crate::api::gpu_node::{
 use crate::api::names::{MigPolicy, WHOLE_CARDS_LABEL};
 use crate::cluster::pods;
 use crate::device::Model;
-use crate::nvml::NvmlCard;
-
-/// What the carver last knew.
-#[derive(Clone)]
-pub struct Snapshot {
-    pub duty: AgentRole,
-    pub cards: Vec<NvmlCard>,
-    pub originals: OriginalLayouts,
-    pub busy: BTreeSet<DeviceId>,
-    pub health: Health,
-    /// By card index. Empty where the label for whole cards cannot be read.
-    pub modes: BTreeMap<u32, ModeGoal>,
-    pub allocations: Vec<(DeviceId, Allocation)>,
-    /// By card index.
-    pub problems: BTreeMap<u32, String>,
-}
+use crate::nvml::{NvmlCard, NvmlDevice};
 
 pub fn status(
-    snapshot: &Snapshot,
+    snapshot: &NodeSnapshot,
     reported: &[CardStatus],
     pods: &[Arc<Pod>],
     observe: &dyn Fn(&str) -> Option<Observation>,
     finished_runs: Vec<FinishedRun>,
 ) -> GpuNodeStatus {
-    let users = users(pods, observe);
-    let card_status = |card: &NvmlCard| {
-        let devices = card.devices.iter().map(|device| {
-            let id = DeviceId::of(card, device);
-            let label = device_label(card.index, device.slice.as_ref());
-            let allocations: Vec<_> = snapshot
-                .allocations
-                .iter()
-                .filter(|(held, _)| *held == id)
-                .map(|(_, allocation)| allocation)
-                .collect();
-            DeviceStatus {
-                slice: device.slice.clone(),
-                uuid: device.uuid().map(String::from),
-                memory: device.memory,
-                busy: snapshot.busy.contains(&id),
-                unhealthy: snapshot.health.of_device(&id),
-                holders: users
-                    .iter()
-                    .filter_map(|user| user.as_holder(&label, &allocations))
-                    .collect(),
-            }
-        });
-        CardStatus {
-            index: card.index,
-            uuid: card.uuid.clone(),
-            model: card.model.name.clone(),
-            mig_enabled: card.mig_enabled == Some(true),
-            problem: snapshot.problems.get(&card.index).cloned(),
-            found: snapshot.originals.of(card).cloned(),
-            devices: devices.collect(),
-            switchable: snapshot.modes.get(&card.index) == Some(&ModeGoal::OnDemand)
-                && !snapshot.problems.contains_key(&card.index),
-            unhealthy: snapshot.health.of_card(&card.uuid),
-        }
-    };
-    let mut cards: Vec<_> = snapshot.cards.iter().map(card_status).collect();
+    let containers = live_containers(pods, observe);
+    let mut cards: Vec<_> = snapshot
+        .cards
+        .iter()
+        .map(|card| card_status(snapshot, card, &containers))
+        .collect();
     cards.extend(unreadable(&cards, reported, &snapshot.problems));
     cards.sort_by_key(|card| card.index);
-    let (role, message) = match &snapshot.duty {
-        AgentRole::Serve(_) if snapshot.modes.is_empty() => (
-            Role::Serving,
-            format!("MIG mode stays as found: the label {WHOLE_CARDS_LABEL} is no number"),
-        ),
-        AgentRole::Serve(MigPolicy::Keep) => (Role::Serving, "MIG mode stays as found".into()),
-        AgentRole::Serve(MigPolicy::Enable) => {
-            (Role::Serving, "MIG is turned on for idle cards".into())
-        }
-        AgentRole::Serve(MigPolicy::Auto) => (
-            Role::Serving,
-            "idle cards that need no reset switch their MIG mode on demand".into(),
-        ),
-        AgentRole::Restore if cards.iter().any(|card| card.found.is_some()) => (
-            Role::Measuring,
-            "each card goes back to how it was found, once nothing busy is in the way".into(),
-        ),
-        AgentRole::Restore => (Role::Measuring, "the cards are as they were found".into()),
-        AgentRole::Measure(reason) => (Role::Measuring, reason.clone()),
-    };
     GpuNodeStatus {
-        role,
-        message,
+        role: match snapshot.role {
+            AgentRole::Serve(_) => Role::Serving,
+            AgentRole::Restore | AgentRole::Measure(_) => Role::Measuring,
+        },
+        message: message(snapshot, &cards),
         summary: summary(&cards),
         models: models(&snapshot.cards),
         cards,
         finished_runs,
+    }
+}
+
+fn message(snapshot: &NodeSnapshot, cards: &[CardStatus]) -> String {
+    match &snapshot.role {
+        AgentRole::Serve(_) if snapshot.goals == ModeGoals::WholeCardsLabelIsNoNumber => {
+            format!("MIG mode stays as found: the label {WHOLE_CARDS_LABEL} is no number")
+        }
+        AgentRole::Serve(MigPolicy::Keep) => "MIG mode stays as found".into(),
+        AgentRole::Serve(MigPolicy::Enable) => "MIG is turned on for idle cards".into(),
+        AgentRole::Serve(MigPolicy::Auto) => {
+            "idle cards that need no reset switch their MIG mode on demand".into()
+        }
+        AgentRole::Restore if cards.iter().any(|card| card.found.is_some()) => {
+            "each card goes back to how it was found, once nothing busy is in the way".into()
+        }
+        AgentRole::Restore => "the cards are as they were found".into(),
+        AgentRole::Measure(reason) => reason.clone(),
+    }
+}
+
+fn card_status(
+    snapshot: &NodeSnapshot,
+    card: &NvmlCard,
+    containers: &[LiveContainer],
+) -> CardStatus {
+    let problem = snapshot.problems.get(&card.index).cloned();
+    CardStatus {
+        index: card.index,
+        uuid: card.uuid.clone(),
+        model: card.model.name.clone(),
+        mig_enabled: card.mig_mode.is_on(),
+        switchable: snapshot.goals.of(card) == ModeGoal::OnDemand && problem.is_none(),
+        unhealthy: snapshot.health.of_card(&card.uuid),
+        problem,
+        found: snapshot.originals.of(card).cloned(),
+        devices: card
+            .devices
+            .iter()
+            .map(|device| device_status(snapshot, card, device, containers))
+            .collect(),
+    }
+}
+
+fn device_status(
+    snapshot: &NodeSnapshot,
+    card: &NvmlCard,
+    device: &NvmlDevice,
+    containers: &[LiveContainer],
+) -> DeviceStatus {
+    let id = DeviceId::of(card, device);
+    let label = device_label(card.index, device.slice.as_ref());
+    let of_device = snapshot.allocations.iter().filter(|(held, _)| *held == id);
+    let allocations: Vec<_> = of_device.map(|(_, allocation)| allocation).collect();
+    DeviceStatus {
+        slice: device.slice.clone(),
+        uuid: device.uuid().map(String::from),
+        memory: device.memory,
+        busy: snapshot.busy.contains(&id),
+        unhealthy: snapshot.health.of_device(&id),
+        holders: containers
+            .iter()
+            .filter_map(|container| container.as_holder(&label, &allocations))
+            .collect(),
     }
 }
 
@@ -140,15 +140,18 @@ fn unreadable(
 }
 
 /// A container of a pod that is not finished.
-struct User<'a> {
+struct LiveContainer<'a> {
     pod: &'a Pod,
-    container: &'a str,
+    name: &'a str,
     running: bool,
     observation: Option<Observation>,
 }
 
-fn users<'a>(pods: &'a [Arc<Pod>], observe: &dyn Fn(&str) -> Option<Observation>) -> Vec<User<'a>> {
-    let mut users = Vec::new();
+fn live_containers<'a>(
+    pods: &'a [Arc<Pod>],
+    observe: &dyn Fn(&str) -> Option<Observation>,
+) -> Vec<LiveContainer<'a>> {
+    let mut containers = Vec::new();
     for pod in pods.iter().filter(|pod| !pods::is_finished(pod)) {
         for container in pods::containers(pod) {
             let status = pods::container_statuses(pod).find(|status| status.name == container.name);
@@ -157,40 +160,41 @@ fn users<'a>(pods: &'a [Arc<Pod>], observe: &dyn Fn(&str) -> Option<Observation>
                 .is_some_and(|state| state.running.is_some());
             let observation =
                 status.and_then(|status| observe(&run_id(status.container_id.as_ref()?)?));
-            users.push(User {
+            containers.push(LiveContainer {
                 pod,
-                container: &container.name,
+                name: &container.name,
                 running,
                 observation,
             });
         }
     }
-    users.sort_by_key(|user| {
+    containers.sort_by_key(|container| {
         (
-            &user.pod.metadata.namespace,
-            &user.pod.metadata.name,
-            user.container,
+            &container.pod.metadata.namespace,
+            &container.pod.metadata.name,
+            container.name,
         )
     });
-    users
+    containers
 }
 
-impl User<'_> {
+impl LiveContainer<'_> {
     /// The kubelet's list leaves out init containers, and those that reach a GPU without asking for one.
-    fn as_holder(&self, label: &str, allocations: &[&Allocation]) -> Option<Holder> {
-        let (namespace, pod) = (self.pod.namespace()?, self.pod.name_any());
+    fn as_holder(&self, label: &str, allocations: &[&DeviceAllocation]) -> Option<Holder> {
+        let namespace = self.pod.namespace()?;
+        let pod = self.pod.name_any();
         let reading = self
             .observation
             .as_ref()
             .and_then(|observation| observation.devices.get(label));
         let allocated = allocations
             .iter()
-            .any(|a| a.namespace == namespace && a.pod == pod && a.container == self.container);
+            .any(|a| a.namespace == namespace && a.pod == pod && a.container == self.name);
         (allocated || self.running && reading.is_some()).then(|| Holder {
             namespace,
             pod,
             pod_uid: self.pod.uid().unwrap_or_default(),
-            container: self.container.to_owned(),
+            container: self.name.to_owned(),
             peak: reading.map(|reading| reading.peak),
             decision: admitted::decision(self.pod),
         })
@@ -228,7 +232,9 @@ fn summary(cards: &[CardStatus]) -> Summary {
 
 fn tally<'a>(names: impl Iterator<Item = &'a str>) -> String {
     let mut counts = BTreeMap::<_, u32>::new();
-    names.for_each(|name| *counts.entry(name).or_default() += 1);
+    for name in names {
+        *counts.entry(name).or_default() += 1;
+    }
     counts
         .iter()
         .map(|(name, count)| format!("{count} x {name}"))
@@ -241,9 +247,9 @@ pub fn same_but_for_peaks(a: &GpuNodeStatus, b: &GpuNodeStatus) -> bool {
     let without_peaks = |status: &GpuNodeStatus| {
         let mut status = status.clone();
         let devices = status.cards.iter_mut().flat_map(|card| &mut card.devices);
-        devices
-            .flat_map(|device| &mut device.holders)
-            .for_each(|holder| holder.peak = None);
+        for holder in devices.flat_map(|device| &mut device.holders) {
+            holder.peak = None;
+        }
         status
     };
     without_peaks(a) == without_peaks(b)

@@ -162,6 +162,15 @@ pub fn resource_of(slice: Option<&Slice>) -> Resource {
     })
 }
 
+impl GpuNode {
+    pub fn reported_cards(&self) -> &[CardStatus] {
+        match &self.status {
+            Some(status) => &status.cards,
+            None => &[],
+        }
+    }
+}
+
 impl CardStatus {
     /// Each with the slice that it names, if any. The card's own shows on its slices too, and comes once.
     pub fn faults(&self) -> impl Iterator<Item = (Option<&Slice>, &String)> {

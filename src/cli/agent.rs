@@ -2,7 +2,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::agent::{self, AgentSettings, DeviceStrategy};
+use crate::agent;
+use crate::agent::settings::{AgentSettings, DeviceStrategy};
 
 #[derive(clap::Args)]
 pub struct Args {

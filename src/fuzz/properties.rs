@@ -1,10 +1,11 @@
 //! What must hold of each parser on any text. `make fuzz` and the seeded tests both call these.
 
 use crate::agent::metering::cgroup::run_id;
-use crate::agent::metering::probe::ProbeReport;
+use crate::agent::metering::probe_report::ProbeReport;
 use crate::agent::metering::process_peaks::ProcessPeaks;
 use crate::frameworks::alphafold3::{Command, count_tokens, read_jobs};
 use crate::frameworks::{self, DetectedFramework, LaunchContext, Learned, Program, openpi};
+use crate::sizing::Outcome;
 use crate::units::Mib;
 
 pub fn a_cgroup_file_gives_part_of_itself_or_nothing(text: &str) {
@@ -60,7 +61,10 @@ pub fn a_probe_message_claims_no_more_than_the_driver_showed(message: &[u8]) {
     let (mut peaks, sampled) = (ProcessPeaks::default(), Mib(9000));
     peaks.sample(&[1], sampled);
     peaks.report(1, report);
-    let Some(probed) = peaks.allocator_stats(false).map(|stats| stats.probed) else {
+    let Some(probed) = peaks
+        .allocator_stats(Outcome::Failed)
+        .map(|stats| stats.probed)
+    else {
         return;
     };
     assert!(

@@ -6,7 +6,9 @@ use nvml_wrapper_sys::bindings::{
     nvmlEventData_t, nvmlEventTypeDoubleBitEccError, nvmlEventTypeXidCriticalError,
 };
 
-use super::{Driver, DriverError, Handle, attempt};
+use super::driver::Driver;
+use super::error::{DriverError, attempt};
+use super::mig::Handle;
 
 const XID: u64 = nvmlEventTypeXidCriticalError as u64;
 /// A single-bit error has been corrected, and is not asked for.
@@ -18,23 +20,23 @@ const WAIT_MS: u32 = 5000;
 pub struct Fault {
     pub card: u32,
     pub instance_id: Option<u32>,
-    pub cause: Cause,
+    pub cause: FaultCause,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cause {
+pub enum FaultCause {
     Xid(u64),
     Ecc,
 }
 
-pub struct Faults {
+pub struct FaultWatch {
     set: EventSet<'static>,
     /// By index. A card that cannot be watched is absent, and keeps no other from being.
     cards: Vec<Option<Handle>>,
 }
 
 impl Driver {
-    pub fn watch_faults(self) -> Result<Faults, DriverError> {
+    pub fn watch_faults(self) -> Result<FaultWatch, DriverError> {
         attempt("watch for faults", || {
             let set = self.0.create_event_set()?;
             let register = |index| {
@@ -53,7 +55,7 @@ impl Driver {
                     )
                     .ok()
             });
-            Ok(Faults {
+            Ok(FaultWatch {
                 cards: cards.collect(),
                 set,
             })
@@ -89,7 +91,7 @@ impl Driver {
     }
 }
 
-impl Faults {
+impl FaultWatch {
     /// Blocks for a few seconds at most.
     pub fn next(&self) -> Result<Option<Fault>, DriverError> {
         attempt("wait for a fault", || {
@@ -117,9 +119,9 @@ impl Faults {
                 card: index as u32,
                 instance_id: Some(event.gpuInstanceId).filter(|id| *id != NO_INSTANCE),
                 cause: if event.eventType == XID {
-                    Cause::Xid(event.eventData)
+                    FaultCause::Xid(event.eventData)
                 } else {
-                    Cause::Ecc
+                    FaultCause::Ecc
                 },
             }))
         })

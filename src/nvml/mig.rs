@@ -9,9 +9,10 @@ use nvml_wrapper_sys::bindings::{
     nvmlGpuInstancePlacement_t, nvmlGpuInstanceProfileInfo_v2_t,
 };
 
-use super::Handle;
 use crate::device::{Profile, Slice};
 use crate::units::Mib;
+
+pub type Handle = nvml_wrapper::Device<'static>;
 
 type Result<T> = std::result::Result<T, NvmlError>;
 
@@ -123,14 +124,14 @@ pub fn compute_instance_id(mig_device: &Handle) -> Result<u32> {
     Ok(id)
 }
 
-pub struct Instance<'a> {
+pub struct GpuInstance<'a> {
     card: &'a Handle,
     handle: nvmlGpuInstance_t,
     pub id: u32,
     pub start: u32,
 }
 
-pub fn instances<'a>(card: &'a Handle, known: &KnownProfile) -> Result<Vec<Instance<'a>>> {
+pub fn instances<'a>(card: &'a Handle, known: &KnownProfile) -> Result<Vec<GpuInstance<'a>>> {
     let mut handles = vec![null_mut(); known.profile.max_instances as usize];
     let mut count = known.profile.max_instances;
     call!(
@@ -140,11 +141,11 @@ pub fn instances<'a>(card: &'a Handle, known: &KnownProfile) -> Result<Vec<Insta
     handles
         .into_iter()
         .take(count as usize)
-        .map(|handle| Instance::read(card, handle))
+        .map(|handle| GpuInstance::read(card, handle))
         .collect()
 }
 
-impl<'a> Instance<'a> {
+impl<'a> GpuInstance<'a> {
     fn read(card: &'a Handle, handle: nvmlGpuInstance_t) -> Result<Self> {
         // SAFETY: the struct holds only integers and a pointer that may be null.
         let mut info: nvmlGpuInstanceInfo_t = unsafe { std::mem::zeroed() };
@@ -238,7 +239,7 @@ impl<'a> Instance<'a> {
     }
 }
 
-fn find<'a>(card: &'a Handle, slice: &Slice) -> Result<(KnownProfile, Option<Instance<'a>>)> {
+fn find<'a>(card: &'a Handle, slice: &Slice) -> Result<(KnownProfile, Option<GpuInstance<'a>>)> {
     let known = profiles(card)?
         .into_iter()
         .find(|known| known.profile.name == slice.profile);
@@ -263,15 +264,17 @@ pub fn create(card: &Handle, slice: &Slice) -> Result<()> {
         card,
         nvmlDeviceCreateGpuInstanceWithPlacement(card.handle(), known.id, &placement, &mut handle)
     )?;
-    let instance = Instance::read(card, handle)?;
+    let instance = GpuInstance::read(card, handle)?;
     instance
         .fill(known.profile.compute_slices)
         .inspect_err(|_| {
             // If this fails too, the slice is found half-made and finished later.
-            let _ = instance.destroy();
+            if let Err(error) = instance.destroy() {
+                tracing::warn!(%slice, %error, "cannot remove a half-made slice");
+            }
         })
 }
 
 pub fn destroy(card: &Handle, slice: &Slice) -> Result<()> {
-    find(card, slice)?.1.map_or(Ok(()), Instance::destroy)
+    find(card, slice)?.1.map_or(Ok(()), GpuInstance::destroy)
 }

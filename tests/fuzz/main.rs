@@ -7,7 +7,7 @@
 mod agent {
     pub mod metering {
         pub mod cgroup;
-        pub mod probe;
+        pub mod probe_report;
         pub mod process_peaks;
     }
 }

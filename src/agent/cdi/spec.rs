@@ -1,38 +1,49 @@
 //! The CDI spec of one device.
 
-use anyhow::{Context, Result};
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use std::fs;
+use std::io::ErrorKind;
 
-use crate::agent::devices::DeviceId;
+use anyhow::{Context, Result};
+use semver::Version;
+use serde::Serialize;
+
+use super::vendor_spec::{ContainerEdits, DeviceNode, VendorSpec};
+use crate::agent::device_id::DeviceId;
 use crate::api::names::NVIDIA_VISIBLE_DEVICES;
-use crate::nvml::Address;
+use crate::nvml::DeviceNumbers;
 
 const KIND: &str = "migfit.io/gpu";
 /// The first with `hostPath` on a device node.
-const OLDEST_VERSION: &str = "0.5.0";
+const OLDEST_VERSION: Version = Version::new(0, 5, 0);
 const NVIDIA_MAJOR: u32 = 195;
 const CONTROL_MINOR: u32 = 255;
+const MAJORS_FILE: &str = "/proc/devices";
+const CAPABILITIES_FILE: &str = "/proc/driver/nvidia-caps/mig-minors";
 
-/// A spec of NVIDIA's toolkit. Its devices go stale with each carve, so only what is common to them is read.
-#[derive(Deserialize)]
+#[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Template {
+pub struct DeviceSpec {
     cdi_version: String,
-    pub kind: String,
-    /// The driver's libraries, and the hooks that link them.
-    container_edits: Map<String, Value>,
+    kind: &'static str,
+    devices: [SpecEntry; 1],
+    container_edits: ContainerEdits,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SpecEntry {
+    name: String,
+    container_edits: ContainerEdits,
 }
 
 /// The kernel's tables of device numbers.
-pub struct Kernel {
-    /// /proc/devices
-    pub majors: String,
-    /// /proc/driver/nvidia-caps/mig-minors
-    pub capabilities: String,
+pub struct KernelTables {
+    majors: String,
+    capabilities: String,
 }
 
-/// As stable as the ID, so that a container that starts after a reboot gets the slice that was carved again.
+/// As stable as the ID, so that a container that starts after a reboot gets the slice that was
+/// made again.
 pub fn device_name(id: &DeviceId) -> String {
     id.to_string().replace(['/', '@'], "_")
 }
@@ -41,12 +52,32 @@ pub fn qualified_name(id: &DeviceId) -> String {
     format!("{KIND}={}", device_name(id))
 }
 
-/// Each node states its numbers: a slice carved from a container has no capability files on the host.
-fn node(path: &str, major: u32, minor: u32) -> Value {
-    json!({"path": path, "type": "c", "major": major, "minor": minor})
+/// Each node states its numbers: a slice made from a container has no capability files on the host.
+fn node(path: &str, major: u32, minor: u32) -> DeviceNode {
+    DeviceNode {
+        path: path.to_owned(),
+        file_type: Some("c".into()),
+        major: Some(major),
+        minor: Some(minor),
+        ..DeviceNode::default()
+    }
 }
 
-impl Kernel {
+impl KernelTables {
+    pub fn read() -> Result<Self> {
+        let majors = fs::read_to_string(MAJORS_FILE)
+            .with_context(|| format!("cannot read {MAJORS_FILE}"))?;
+        let capabilities = match fs::read_to_string(CAPABILITIES_FILE) {
+            // A driver with no MIG has none.
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            other => other.with_context(|| format!("cannot read {CAPABILITIES_FILE}"))?,
+        };
+        Ok(Self {
+            majors,
+            capabilities,
+        })
+    }
+
     fn major(&self, driver: &str) -> Result<u32> {
         let of_line = |line: &str| {
             line.strip_suffix(driver)?
@@ -61,7 +92,7 @@ impl Kernel {
             .with_context(|| format!("the kernel has not loaded {driver}"))
     }
 
-    fn capability(&self, owner: &str) -> Result<Value> {
+    fn capability(&self, owner: &str) -> Result<DeviceNode> {
         let of_line = |line: &str| {
             line.strip_prefix(owner)?
                 .strip_prefix("/access ")?
@@ -71,14 +102,11 @@ impl Kernel {
         };
         let minor = self.capabilities.lines().find_map(of_line);
         let minor = minor.with_context(|| format!("the driver lists no capability for {owner}"))?;
-        Ok(node(
-            &format!("/dev/nvidia-caps/nvidia-cap{minor}"),
-            self.major("nvidia-caps")?,
-            minor,
-        ))
+        let path = format!("/dev/nvidia-caps/nvidia-cap{minor}");
+        Ok(node(&path, self.major("nvidia-caps")?, minor))
     }
 
-    fn nodes(&self, Address { minor, instances }: Address) -> Result<Vec<Value>> {
+    fn nodes(&self, DeviceNumbers { minor, instances }: DeviceNumbers) -> Result<Vec<DeviceNode>> {
         let unified_memory = self.major("nvidia-uvm")?;
         let mut nodes = vec![
             node("/dev/nvidiactl", NVIDIA_MAJOR, CONTROL_MINOR),
@@ -94,90 +122,103 @@ impl Kernel {
     }
 }
 
-pub fn spec(
-    id: &DeviceId,
-    address: Address,
-    template: &Template,
-    kernel: &Kernel,
-) -> Result<Value> {
-    let mut common = template.container_edits.clone();
-    // Any other could be a card or a capability that is not this device's.
-    if let Some(Value::Array(nodes)) = common.get_mut("deviceNodes") {
-        nodes.retain(|node| node["path"] == "/dev/nvidia-modeset");
+impl DeviceSpec {
+    pub fn new(
+        id: &DeviceId,
+        numbers: DeviceNumbers,
+        vendor: &VendorSpec,
+        kernel: &KernelTables,
+    ) -> Result<Self> {
+        let mut common = vendor.common.clone();
+        // Any other could be a card or a capability that is not this device's.
+        if let Some(nodes) = &mut common.device_nodes {
+            nodes.retain(|node| node.path == "/dev/nvidia-modeset");
+        }
+        let own = ContainerEdits {
+            // Otherwise NVIDIA's runtime would add every card for an image or a pod that says `all`.
+            env: Some(vec![format!("{NVIDIA_VISIBLE_DEVICES}=void")]),
+            device_nodes: Some(kernel.nodes(numbers)?),
+            ..ContainerEdits::default()
+        };
+        Ok(Self {
+            cdi_version: vendor.version.clone().max(OLDEST_VERSION).to_string(),
+            kind: KIND,
+            devices: [SpecEntry {
+                name: device_name(id),
+                container_edits: own,
+            }],
+            container_edits: common,
+        })
     }
-    // Otherwise NVIDIA's runtime would add every card for an image or a pod that says `all`.
-    let env = [format!("{NVIDIA_VISIBLE_DEVICES}=void")];
-    let edits = json!({"env": env, "deviceNodes": kernel.nodes(address)?});
-    Ok(json!({
-        "cdiVersion": template.cdi_version.as_str().max(OLDEST_VERSION),
-        "kind": KIND,
-        "devices": [{"name": device_name(id), "containerEdits": edits}],
-        "containerEdits": common,
-    }))
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
 
-    fn made(instances: Option<(u32, u32)>, majors: &str) -> Result<Value> {
+    const MAJORS: &str = "Character devices:\n195 nvidia\n235 nvidia-caps-imex-channels\n236 nvidia-caps\n 99 nvidia-uvm\n";
+    const CAPABILITIES: &str =
+        "config 1\ngpu1/gi10/access 228\ngpu1/gi1/ci0/access 148\ngpu1/gi1/access 147\n";
+
+    fn made(version: &str, instances: Option<(u32, u32)>, majors: &str) -> Result<Value> {
         let common = json!({"mounts": [{"hostPath": "/lib/libcuda.so"}], "deviceNodes": [{"path": "/dev/nvidia0"}]});
-        let template =
-            json!({"cdiVersion": "0.3.0", "kind": "nvidia.com/gpu", "containerEdits": common});
-        let capabilities =
-            "config 1\ngpu1/gi10/access 228\ngpu1/gi1/ci0/access 148\ngpu1/gi1/access 147\n".into();
-        let (id, kernel) = (
-            DeviceId::parse("GPU-a/1g.10gb@3").unwrap(),
-            Kernel {
-                majors: majors.into(),
-                capabilities,
-            },
-        );
-        spec(
-            &id,
-            Address {
-                minor: 1,
-                instances,
-            },
-            &serde_json::from_value(template).unwrap(),
-            &kernel,
-        )
+        let vendor = VendorSpec {
+            version: version.parse().unwrap(),
+            common: serde_json::from_value(common).unwrap(),
+        };
+        let kernel = KernelTables {
+            majors: majors.into(),
+            capabilities: CAPABILITIES.into(),
+        };
+        let id = DeviceId::parse("GPU-a/1g.10gb@3").unwrap();
+        let numbers = DeviceNumbers {
+            minor: 1,
+            instances,
+        };
+        Ok(json!(DeviceSpec::new(&id, numbers, &vendor, &kernel)?))
     }
 
-    const MAJORS: &str = "Character devices:\n195 nvidia\n235 nvidia-caps-imex-channels\n236 nvidia-caps\n 99 nvidia-uvm\n";
+    #[test]
+    fn a_slice_gets_its_own_two_capabilities_and_none_of_the_vendors_devices() {
+        let nodes = [
+            ("/dev/nvidiactl", 195, 255),
+            ("/dev/nvidia-uvm", 99, 0),
+            ("/dev/nvidia-uvm-tools", 99, 1),
+            ("/dev/nvidia1", 195, 1),
+            ("/dev/nvidia-caps/nvidia-cap147", 236, 147),
+            ("/dev/nvidia-caps/nvidia-cap148", 236, 148),
+        ]
+        .map(|(path, major, minor)| json!({"path": path, "type": "c", "major": major, "minor": minor}));
+        let expected = json!({
+            "cdiVersion": "0.5.0",
+            "kind": "migfit.io/gpu",
+            "devices": [{
+                "name": "GPU-a_1g.10gb_3",
+                "containerEdits": {"env": ["NVIDIA_VISIBLE_DEVICES=void"], "deviceNodes": nodes},
+            }],
+            "containerEdits": {"mounts": [{"hostPath": "/lib/libcuda.so"}], "deviceNodes": []},
+        });
+        assert_eq!(made("0.3.0", Some((1, 0)), MAJORS).unwrap(), expected);
+        let whole = made("0.3.0", None, MAJORS).unwrap();
+        assert_eq!(
+            whole["devices"][0]["containerEdits"]["deviceNodes"],
+            json!(nodes[..4])
+        );
+    }
 
     #[test]
-    fn a_slice_gets_its_own_two_capabilities_and_none_of_the_templates_devices() {
-        let spec = made(Some((1, 0)), MAJORS).unwrap();
-        let expected = [
-            node("/dev/nvidiactl", 195, 255),
-            node("/dev/nvidia-uvm", 99, 0),
-            node("/dev/nvidia-uvm-tools", 99, 1),
-            node("/dev/nvidia1", 195, 1),
-            node("/dev/nvidia-caps/nvidia-cap147", 236, 147),
-            node("/dev/nvidia-caps/nvidia-cap148", 236, 148),
-        ];
+    fn versions_are_compared_as_numbers() {
         assert_eq!(
-            spec["devices"][0]["containerEdits"]["deviceNodes"],
-            json!(expected)
-        );
-        assert_eq!(
-            (&spec["devices"][0]["name"], &spec["cdiVersion"]),
-            (&json!("GPU-a_1g.10gb_3"), &json!("0.5.0"))
-        );
-        assert_eq!(
-            spec["containerEdits"],
-            json!({"mounts": [{"hostPath": "/lib/libcuda.so"}], "deviceNodes": []})
-        );
-        assert_eq!(
-            made(None, MAJORS).unwrap()["devices"][0]["containerEdits"]["deviceNodes"],
-            json!(expected[..4])
+            made("0.10.0", None, MAJORS).unwrap()["cdiVersion"],
+            "0.10.0"
         );
     }
 
     #[test]
     fn a_number_that_the_kernel_does_not_give_is_never_guessed() {
-        let error = |instances, majors| made(instances, majors).unwrap_err().to_string();
+        let error = |instances, majors| made("0.5.0", instances, majors).unwrap_err().to_string();
         assert_eq!(
             error(Some((10, 0)), MAJORS),
             "the driver lists no capability for gpu1/gi10/ci0"

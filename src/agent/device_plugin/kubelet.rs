@@ -1,13 +1,13 @@
 //! Calls to the kubelet.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tonic::transport::{Channel, Endpoint};
 
-use crate::agent::devices::DeviceId;
+use super::node_port::{AllocatableDevices, DeviceAllocation};
+use crate::agent::device_id::DeviceId;
 use crate::device::Resource;
 
 pub mod plugin_api {
@@ -30,22 +30,6 @@ pub const OPTIONS: plugin_api::Options = plugin_api::Options {
 pub struct Kubelet {
     pub plugin_dir: PathBuf,
     pod_resources: PodResourcesListerClient<Channel>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Allocation {
-    pub namespace: String,
-    pub pod: String,
-    pub container: String,
-    pub resource: Resource,
-    pub id: String,
-}
-
-/// The GPU devices that the kubelet holds healthy.
-pub struct Healthy {
-    pub ours: Vec<DeviceId>,
-    /// The resources that another plugin serves.
-    pub rivals: BTreeSet<String>,
 }
 
 fn endpoint(socket: &Path, timeout: Duration) -> Result<Endpoint> {
@@ -84,33 +68,31 @@ impl Kubelet {
         Ok(())
     }
 
-    pub async fn healthy(&self) -> Result<Healthy> {
+    pub async fn allocatable(&self) -> Result<AllocatableDevices> {
         let answer = self
             .pod_resources
             .clone()
             .get_allocatable_resources(Empty {})
-            .await;
-        let mut healthy = Healthy {
-            ours: Vec::new(),
-            rivals: BTreeSet::new(),
-        };
-        let mut all = answer
-            .context("cannot ask the kubelet for its devices")?
-            .into_inner()
-            .devices;
-        all.retain(|devices| is_gpu(&devices.resource_name));
-        for devices in all {
+            .await
+            .context("cannot ask the kubelet for its devices")?;
+        let mut allocatable = AllocatableDevices::default();
+        for devices in answer.into_inner().devices {
+            if !is_gpu(&devices.resource_name) {
+                continue;
+            }
             for id in &devices.ids {
                 match DeviceId::parse(id) {
-                    Some(id) => healthy.ours.push(id),
-                    None => drop(healthy.rivals.insert(devices.resource_name.clone())),
-                }
+                    Some(id) => allocatable.ours.insert(id),
+                    None => allocatable
+                        .of_other_plugins
+                        .insert(devices.resource_name.clone()),
+                };
             }
         }
-        Ok(healthy)
+        Ok(allocatable)
     }
 
-    pub async fn allocations(&self) -> Result<Vec<Allocation>> {
+    pub async fn allocations(&self) -> Result<Vec<DeviceAllocation>> {
         let answer = self.pod_resources.clone().list(Empty {}).await;
         let mut allocations = Vec::new();
         for pod in answer
@@ -123,7 +105,7 @@ impl Kubelet {
                     let Some(resource) = Resource::parse(&devices.resource_name) else {
                         continue;
                     };
-                    allocations.extend(devices.ids.iter().map(|id| Allocation {
+                    allocations.extend(devices.ids.iter().map(|id| DeviceAllocation {
                         namespace: pod.namespace.clone(),
                         pod: pod.name.clone(),
                         container: container.name.clone(),

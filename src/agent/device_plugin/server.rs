@@ -1,275 +1,166 @@
-//! The device plugin for one resource: its socket, its registration and its answers.
+//! The device plugin for one resource: its socket and its registration.
 
+use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
-use futures::StreamExt;
-use futures::stream::BoxStream;
+use anyhow::{Context, Result, bail};
 use tokio::net::UnixListener;
-use tokio::sync::{Notify, watch};
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
-use tokio_stream::wrappers::{UnixListenerStream, WatchStream};
-use tonic::{Request, Response, Status};
+use tokio::time::{sleep, timeout};
+use tokio_stream::wrappers::UnixListenerStream;
+use tokio_util::sync::CancellationToken;
 
 use super::device_table::DeviceTable;
-use super::kubelet::plugin_api::device_plugin_server::{DevicePlugin, DevicePluginServer};
-use super::kubelet::{Kubelet, OPTIONS, plugin_api as api};
-use crate::agent::devices::{DeviceId, DeviceList};
-use crate::agent::{DeviceStrategy, cdi};
-use crate::api::names::{NVIDIA_VISIBLE_DEVICES, PROBE_FOLDER};
+use super::kubelet::Kubelet;
+use super::kubelet::plugin_api::device_plugin_server::DevicePluginServer;
+use super::node_port::RunningPlugin;
+use super::service::{ContainerSetup, PluginContext, PluginService};
+use crate::agent::files;
+use crate::agent::last_error::LastError;
+use crate::cluster::supervisor::{Supervisor, catch_panic};
 use crate::cluster::watch::Trigger;
 use crate::device::Resource;
 
 /// A restarted kubelet fails the pods that it admits before their plugin is back, so this is short.
 const RETRY: Duration = Duration::from_millis(100);
 
-/// Serves until it is dropped.
-pub struct Plugin {
-    task: JoinHandle<()>,
-    is_muted: Arc<AtomicBool>,
+/// Starts plugins. If one panics the supervisor hears of it, and the others serve on while the
+/// agent stops.
+#[derive(Clone)]
+pub struct PluginServers {
+    kubelet: Kubelet,
+    setup: ContainerSetup,
+    trigger: Trigger,
+    failures: mpsc::UnboundedSender<anyhow::Error>,
 }
 
-impl Drop for Plugin {
+pub struct PluginServer {
+    task: JoinHandle<()>,
+    context: Arc<PluginContext>,
+}
+
+impl PluginServers {
+    pub fn new(
+        supervisor: &mut Supervisor,
+        kubelet: Kubelet,
+        setup: ContainerSetup,
+        trigger: Trigger,
+    ) -> Self {
+        let (failures, mut reported) = mpsc::unbounded_channel();
+        supervisor.spawn("device plugins", async move {
+            match reported.recv().await {
+                Some(failure) => Err(failure),
+                None => Ok(()),
+            }
+        });
+        Self {
+            kubelet,
+            setup,
+            trigger,
+            failures,
+        }
+    }
+
+    pub fn start(&self, resource: Resource, table: Arc<DeviceTable>) -> PluginServer {
+        let context = Arc::new(PluginContext {
+            resource,
+            table,
+            setup: self.setup.clone(),
+            trigger: self.trigger.clone(),
+            is_muted: false.into(),
+        });
+        let serving = stay_registered(context.clone(), self.kubelet.clone());
+        let failures = self.failures.clone();
+        let task = tokio::spawn(async move {
+            if let Err(panic) = catch_panic(serving).await {
+                // No one listens only if the agent is stopping already.
+                let _ = failures.send(panic);
+            }
+        });
+        PluginServer { task, context }
+    }
+}
+
+impl RunningPlugin for PluginServer {
+    fn mute(&self) {
+        self.context.is_muted.store(true, Ordering::SeqCst);
+    }
+}
+
+impl Drop for PluginServer {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-impl Plugin {
-    pub fn start(
-        resource: Resource,
-        kubelet: Kubelet,
-        shelf: Arc<DeviceTable>,
-        trigger: Trigger,
-    ) -> Self {
-        let is_muted = Arc::<AtomicBool>::default();
-        let context = Context {
-            resource,
-            shelf,
-            trigger,
-            is_muted: is_muted.clone(),
-        };
-        let task = tokio::spawn(async move {
-            let mut last_error = String::new();
-            while !context.is_muted.load(Ordering::SeqCst) {
-                let error = match session(&context, &kubelet).await {
-                    Ok(()) => "the kubelet hung up".to_owned(),
-                    Err(error) => format!("{error:#}"),
-                };
-                if error != last_error {
-                    tracing::warn!(resource = %context.resource, error, "not registered");
-                    last_error = error;
-                    context.trigger.notify();
-                }
-                tokio::time::sleep(RETRY).await;
-            }
-        });
-        Self { task, is_muted }
-    }
-
-    /// For a name that another plugin has taken. A list sent now would replace that plugin's, and if the
-    /// stream ended the kubelet would disconnect it.
-    pub fn mute(&self) {
-        self.is_muted.store(true, Ordering::SeqCst);
+async fn stay_registered(context: Arc<PluginContext>, kubelet: Kubelet) {
+    let mut last_error = LastError::default();
+    while !context.is_muted.load(Ordering::SeqCst) {
+        let ended = serve_one_registration(&context, &kubelet).await;
+        if let Some(error) = last_error.if_new(&ended) {
+            tracing::warn!(resource = %context.resource, error, "not registered");
+            context.trigger.notify();
+        }
+        sleep(RETRY).await;
     }
 }
 
-#[derive(Clone)]
-struct Context {
-    resource: Resource,
-    shelf: Arc<DeviceTable>,
-    trigger: Trigger,
-    is_muted: Arc<AtomicBool>,
-}
-
-/// One registration, until the kubelet drops it.
-async fn session(context: &Context, kubelet: &Kubelet) -> Result<()> {
-    let Context {
-        resource, trigger, ..
-    } = context;
-    // The newest registration wins, so registering would take the name from the other plugin.
-    if let Ok(Some(rival)) = kubelet
-        .healthy()
-        .await
-        .map(|mut healthy| healthy.rivals.pop_first())
+/// The error says how it ended.
+async fn serve_one_registration(context: &Arc<PluginContext>, kubelet: &Kubelet) -> Result<()> {
+    // The newest registration wins, so registering would take the name from the other plugin. A
+    // kubelet that does not answer this may yet take the registration.
+    if let Ok(allocatable) = kubelet.allocatable().await
+        && let Some(resource) = allocatable.of_other_plugins.first()
     {
-        bail!("another device plugin serves {rival}");
+        bail!("another device plugin serves {resource}");
     }
+    let resource = &context.resource;
     let file_name = format!("migfit-{}.sock", resource.profile().unwrap_or("gpu"));
     let path = kubelet.plugin_dir.join(&file_name);
-    let _ = std::fs::remove_file(&path);
-    let listener = UnixListener::bind(&path)
+    let listener = files::remove_if_present(&path)
+        .and_then(|()| UnixListener::bind(&path))
         .with_context(|| format!("cannot listen on {}", path.display()))?;
 
-    // Connections outlive the server's future, so the device stream ends when this sender is dropped.
-    let (_in_session, session) = watch::channel(());
-    let hung_up = Arc::new(Notify::new());
-    let service = Service {
+    // Connections outlive the server's future, so the device stream has to be told to end.
+    let ended = CancellationToken::new();
+    let _end_on_return = ended.clone().drop_guard();
+    let service = PluginService {
         context: context.clone(),
-        session,
-        hung_up: hung_up.clone(),
+        ended: ended.clone(),
     };
     let server = tonic::transport::Server::builder().serve_with_incoming(
         DevicePluginServer::new(service),
         UnixListenerStream::new(listener),
     );
     let registered = async {
-        context.shelf.note_registration();
+        context.table.note_registration();
         kubelet
             .register(resource, &file_name)
             .await
             .context("cannot register")?;
         tracing::info!(%resource, "registered with the kubelet");
-        trigger.notify();
-        // A kubelet that starts removes every socket in its folder.
-        while tokio::time::timeout(Duration::from_secs(1), hung_up.notified())
-            .await
-            .is_err()
-            && path.exists()
-        {}
-        Ok(())
+        context.trigger.notify();
+        wait_for_hang_up(&ended, &path).await;
+        anyhow::Ok(())
     };
     tokio::select! {
-        result = server => result.context("cannot serve"),
-        result = registered => result,
+        result = server => result.context("cannot serve")?,
+        result = registered => result?,
     }
+    bail!("the kubelet hung up")
 }
 
-struct Service {
-    context: Context,
-    session: watch::Receiver<()>,
-    hung_up: Arc<Notify>,
-}
-
-struct NotifyOnDrop(Arc<Notify>);
-
-impl Drop for NotifyOnDrop {
-    fn drop(&mut self) {
-        self.0.notify_one();
-    }
-}
-
-fn device_list(stock: &DeviceList, resource: &Resource) -> api::DeviceList {
-    let devices = stock
-        .iter()
-        .filter(|(id, _)| id.resource() == *resource)
-        .map(|(id, ready)| api::Device {
-            id: id.to_string(),
-            health: if ready.is_withheld {
-                "Unhealthy"
-            } else {
-                "Healthy"
-            }
-            .into(),
-            topology: ready.numa_node.map(|node| api::Topology {
-                nodes: vec![api::NumaNode { id: node.into() }],
-            }),
-        });
-    api::DeviceList {
-        devices: devices.collect(),
-    }
-}
-
-#[tonic::async_trait]
-impl DevicePlugin for Service {
-    type ListAndWatchStream = BoxStream<'static, Result<api::DeviceList, Status>>;
-
-    async fn get_device_plugin_options(
-        &self,
-        _: Request<api::Empty>,
-    ) -> Result<Response<api::Options>, Status> {
-        Ok(Response::new(OPTIONS))
-    }
-
-    async fn list_and_watch(
-        &self,
-        _: Request<api::Empty>,
-    ) -> Result<Response<Self::ListAndWatchStream>, Status> {
-        let (
-            Context {
-                resource,
-                shelf,
-                is_muted,
-                ..
-            },
-            mut session,
-        ) = (self.context.clone(), self.session.clone());
-        let guard = NotifyOnDrop(self.hung_up.clone());
-        let mut sent = None;
-        let lists = WatchStream::new(shelf.subscribe()).filter_map(move |stock| {
-            let _lives_with_the_stream = &guard;
-            let list = device_list(&stock, &resource);
-            let is_news = sent.replace(list.clone()).as_ref() != Some(&list);
-            std::future::ready((is_news && !is_muted.load(Ordering::SeqCst)).then_some(Ok(list)))
-        });
-        Ok(Response::new(
-            lists
-                .take_until(async move { session.changed().await })
-                .boxed(),
-        ))
-    }
-
-    async fn get_preferred_allocation(
-        &self,
-        request: Request<api::PreferenceRequest>,
-    ) -> Result<Response<api::PreferenceResponse>, Status> {
-        let containers = request
-            .into_inner()
-            .containers
-            .into_iter()
-            .map(|asked| api::DeviceIds {
-                ids: self.context.shelf.prefer(
-                    asked.available,
-                    asked.must_include,
-                    asked.count.try_into().unwrap_or(0),
-                ),
-            });
-        Ok(Response::new(api::PreferenceResponse {
-            containers: containers.collect(),
-        }))
-    }
-
-    async fn allocate(
-        &self,
-        request: Request<api::AllocateRequest>,
-    ) -> Result<Response<api::AllocateResponse>, Status> {
-        let mut containers = Vec::new();
-        for asked in request.into_inner().containers {
-            let uuid = |id: &String| {
-                self.context
-                    .shelf
-                    .hand_out(id)
-                    .ok_or_else(|| Status::not_found(format!("this node has no device {id}")))
-            };
-            let uuids = asked.ids.iter().map(uuid).collect::<Result<Vec<_>, _>>()?;
-            // The kubelet does not say which pod this is for, so every one gets the probe. PYTHONPATH turns it on.
-            let probe = self.context.shelf.probe.iter().map(|folder| api::Mount {
-                container_path: PROBE_FOLDER.into(),
-                host_path: folder.to_string_lossy().into(),
-                read_only: true,
-            });
-            let mut container = api::allocate_response::Container {
-                mounts: probe.collect(),
-                ..Default::default()
-            };
-            match self.context.shelf.strategy {
-                DeviceStrategy::Envvar => {
-                    container.envs = [(NVIDIA_VISIBLE_DEVICES.into(), uuids.join(","))].into()
-                }
-                DeviceStrategy::Cdi => {
-                    let ids = asked.ids.iter().filter_map(|id| DeviceId::parse(id));
-                    container.cdi_devices = ids
-                        .map(|id| api::CdiDevice {
-                            name: cdi::qualified_name(&id),
-                        })
-                        .collect();
-                }
-            }
-            containers.push(container);
+/// A kubelet that starts removes every socket in its folder.
+async fn wait_for_hang_up(ended: &CancellationToken, socket: &Path) {
+    loop {
+        let has_ended = timeout(Duration::from_secs(1), ended.cancelled())
+            .await
+            .is_ok();
+        if has_ended || !socket.exists() {
+            return;
         }
-        self.context.trigger.notify();
-        Ok(Response::new(api::AllocateResponse { containers }))
     }
 }

@@ -1,27 +1,33 @@
-//! Keeps the ledger on the node's disk, so that a restart neither loses a run nor reports one twice.
+//! Keeps the tracked runs on the node's disk, so that a restart neither loses a run nor reports one twice.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::runtime::reflector::Store;
+use kube::runtime::watcher::Event;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::run_tracker::{Observer, RunTracker};
-use super::sampler::{Observation, Sampler};
-use crate::agent::lock;
+use super::observation::Observation;
+use super::run_tracker::{RunObserver, RunTracker};
+use super::sampler::Sampler;
+use crate::agent::files;
 use crate::api::gpu_node::FinishedRun;
 
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Stored<L> {
+struct CheckpointFile<T> {
     format: u32,
-    ledger: L,
+    #[serde(rename = "ledger")]
+    tracker: T,
 }
 
 #[derive(Clone)]
@@ -29,11 +35,16 @@ pub struct Checkpoint {
     path: PathBuf,
     sampler: Sampler,
     since: Timestamp,
-    /// The ledger, and what the file holds.
-    ledgers: Arc<Mutex<(RunTracker, RunTracker)>>,
+    state: Arc<Mutex<CheckpointState>>,
 }
 
-impl Observer for Checkpoint {
+struct CheckpointState {
+    tracker: RunTracker,
+    /// What the file holds.
+    saved: RunTracker,
+}
+
+impl RunObserver for Checkpoint {
     fn observation(&self, run: &str) -> Option<Observation> {
         self.sampler.observation(run)
     }
@@ -54,38 +65,52 @@ impl Checkpoint {
                 return Err(error).with_context(|| format!("cannot read {}", path.display()));
             }
         };
-        let mut ledger = saved.clone();
-        ledger.mark_gap();
+        let mut tracker = saved.clone();
+        tracker.mark_gap();
         Ok(Self {
             path,
             sampler,
             since: Timestamp::now(),
-            ledgers: Arc::new(Mutex::new((ledger, saved))),
+            state: Arc::new(Mutex::new(CheckpointState { tracker, saved })),
         })
     }
 
-    pub fn see(&self, pod: &Pod) {
-        self.change(|ledger| ledger.see(pod, self));
+    /// A pod that is deleted as it ends shows its outcome in one event only, so each event is read.
+    pub fn on_pod_event(&self, event: &Event<Pod>, pods: &Store<Pod>) {
+        let has_uid = |pod: &Pod, uid: &str| pod.uid().as_deref() == Some(uid);
+        match event {
+            Event::Apply(pod) | Event::InitApply(pod) => self.see(pod),
+            Event::Delete(pod) => {
+                self.see(pod);
+                self.keep_pods(|uid| !has_uid(pod, uid));
+            }
+            Event::InitDone => self.keep_pods(|uid| pods.find(|pod| has_uid(pod, uid)).is_some()),
+            Event::Init => {}
+        }
     }
 
-    pub fn keep_pods(&self, exists: impl Fn(&str) -> bool) {
-        self.change(|ledger| ledger.keep_pods(exists, self));
+    fn see(&self, pod: &Pod) {
+        self.change(|tracker| tracker.see(pod, self));
     }
 
-    pub fn checkpoint(&self) {
-        self.change(|ledger| ledger.absorb(self));
+    fn keep_pods(&self, exists: impl Fn(&str) -> bool) {
+        self.change(|tracker| tracker.keep_pods(exists, self));
+    }
+
+    pub fn save_peaks(&self) {
+        self.change(|tracker| tracker.absorb(self));
     }
 
     pub fn note_steady_servers(&self, after: SignedDuration) {
-        self.change(|ledger| ledger.note_steady_servers(Timestamp::now(), after));
+        self.change(|tracker| tracker.note_steady_servers(Timestamp::now(), after));
     }
 
     /// Each namespace's oldest runs that are not yet recorded, so that one that refuses them holds up no other.
     pub fn unrecorded(&self, recorded: &[String], most_of_a_namespace: usize) -> Vec<FinishedRun> {
-        self.change(|ledger| {
-            ledger.forget(recorded);
+        self.change(|tracker| {
+            tracker.forget(recorded);
             let mut counts = HashMap::<&str, usize>::new();
-            let reported = ledger.finished().iter().filter(|run| {
+            let reported = tracker.finished().iter().filter(|run| {
                 let count = counts.entry(&run.namespace).or_default();
                 *count += 1;
                 *count <= most_of_a_namespace
@@ -96,11 +121,11 @@ impl Checkpoint {
 
     /// A full disk must not stop the agent: the next change tries again.
     fn change<T>(&self, change: impl FnOnce(&mut RunTracker) -> T) -> T {
-        let (ledger, saved) = &mut *lock(&self.ledgers);
-        let result = change(ledger);
-        if ledger != saved {
-            match save(&self.path, ledger) {
-                Ok(()) => saved.clone_from(ledger),
+        let CheckpointState { tracker, saved } = &mut *self.state.lock();
+        let result = change(tracker);
+        if tracker != saved {
+            match save(&self.path, tracker) {
+                Ok(()) => saved.clone_from(tracker),
                 Err(error) => {
                     tracing::warn!(%error, path = %self.path.display(), "cannot save the runs")
                 }
@@ -111,14 +136,14 @@ impl Checkpoint {
 }
 
 fn parse(bytes: &[u8]) -> Result<RunTracker> {
-    let stored: Stored<serde_json::Value> = serde_json::from_slice(bytes)?;
+    let stored: CheckpointFile<serde_json::Value> = serde_json::from_slice(bytes)?;
     if stored.format != FORMAT {
         bail!(
             "its format is {}, and this release reads {FORMAT}",
             stored.format
         );
     }
-    Ok(serde_json::from_value(stored.ledger)?)
+    Ok(serde_json::from_value(stored.tracker)?)
 }
 
 fn set_aside(path: &Path, error: &anyhow::Error) -> Result<RunTracker> {
@@ -128,15 +153,12 @@ fn set_aside(path: &Path, error: &anyhow::Error) -> Result<RunTracker> {
     Ok(RunTracker::default())
 }
 
-fn save(path: &Path, ledger: &RunTracker) -> std::io::Result<()> {
-    let new = path.with_extension("new");
-    let mut file = File::create(&new)?;
-    file.write_all(&serde_json::to_vec(&Stored {
+fn save(path: &Path, tracker: &RunTracker) -> std::io::Result<()> {
+    let file = CheckpointFile {
         format: FORMAT,
-        ledger,
-    })?)?;
-    file.sync_all()?;
-    fs::rename(new, path)
+        tracker,
+    };
+    files::replace(path, &serde_json::to_vec(&file)?)
 }
 
 #[cfg(test)]
@@ -154,10 +176,10 @@ mod tests {
     #[test]
     fn format_1_opens_whole_and_changes_are_saved() {
         let stored = include_str!("../../../tests/stored/runs-format-1.json");
-        let ledger = parse(stored.as_bytes()).unwrap();
-        let written = serde_json::to_value(Stored {
+        let tracker = parse(stored.as_bytes()).unwrap();
+        let written = serde_json::to_value(CheckpointFile {
             format: FORMAT,
-            ledger,
+            tracker,
         })
         .unwrap();
         assert_eq!(

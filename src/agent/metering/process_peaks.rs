@@ -4,9 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use super::probe::ProbeReport;
+use super::probe_report::ProbeReport;
 use crate::frameworks::DetectedFramework;
-use crate::sizing::{CONTEXT_RESERVE, Probed};
+use crate::sizing::{CONTEXT_RESERVE, Outcome, Probed};
 use crate::units::Mib;
 
 const MOST_PROCESSES: usize = 256;
@@ -33,8 +33,8 @@ impl ProcessPeaks {
     pub fn sample(&mut self, pids: &[u32], memory: Mib) {
         match pids {
             [pid] if self.by_pid.len() < MOST_PROCESSES => {
-                let stint = self.by_pid.entry(*pid).or_default();
-                stint.peak = stint.peak.max(memory);
+                let process = self.by_pid.entry(*pid).or_default();
+                process.peak = process.peak.max(memory);
             }
             [] => {}
             _ => self.overlapped = true,
@@ -43,37 +43,38 @@ impl ProcessPeaks {
 
     /// A process that was never sampled is not heard.
     pub fn report(&mut self, pid: u32, report: ProbeReport) {
-        self.by_pid
-            .entry(pid)
-            .and_modify(|stint| stint.report = Some(report));
+        if let Some(process) = self.by_pid.get_mut(&pid) {
+            process.report = Some(report);
+        }
     }
 
-    /// Of the process that needed most. To bound the need from above, its report must be its last.
-    pub fn allocator_stats(&self, as_upper_bound: bool) -> Option<AllocatorStats> {
-        let of = |stint: &ProcessPeak| {
-            let report = stint
-                .report
-                .as_ref()
-                .filter(|report| report.is_exact && (report.is_last || !as_upper_bound));
-            (
-                stint.peak,
-                report.map(|report| allocator_stats(report, stint.peak)),
-            )
-        };
-        let demand = |(peak, allocator_stats): &(Mib, Option<AllocatorStats>)| {
-            allocator_stats.map_or(*peak, |allocator_stats| allocator_stats.probed.demand())
+    /// Of the process that needed most.
+    pub fn allocator_stats(&self, outcome: Outcome) -> Option<AllocatorStats> {
+        if self.overlapped {
+            return None;
+        }
+        let need = |process: &&ProcessPeak| match process.allocator_stats(outcome) {
+            Some(stats) => stats.probed.demand(),
+            None => process.peak,
         };
         self.by_pid
             .values()
-            .map(of)
-            .max_by_key(demand)
-            .filter(|_| !self.overlapped)?
-            .1
+            .max_by_key(need)?
+            .allocator_stats(outcome)
+    }
+}
+
+impl ProcessPeak {
+    /// A success bounds the need from above, so then the report must be the process's last.
+    fn allocator_stats(&self, outcome: Outcome) -> Option<AllocatorStats> {
+        let report = self.report.as_ref()?;
+        let counts = report.is_exact && (report.is_last || outcome != Outcome::Succeeded);
+        counts.then(|| held_to_sample(report, self.peak))
     }
 }
 
 /// A report comes from inside the container, so it is held to what the driver showed.
-fn allocator_stats(report: &ProbeReport, sampled: Mib) -> AllocatorStats {
+fn held_to_sample(report: &ProbeReport, sampled: Mib) -> AllocatorStats {
     let live = Mib::from_bytes(report.live_bytes).min(sampled);
     let pool = report
         .pool_bytes
@@ -114,14 +115,14 @@ mod tests {
 
     fn demand(peaks: &ProcessPeaks) -> Option<u64> {
         peaks
-            .allocator_stats(true)
-            .map(|allocator_stats| allocator_stats.probed.demand().0)
+            .allocator_stats(Outcome::Succeeded)
+            .map(|stats| stats.probed.demand().0)
     }
 
     #[test]
     fn the_need_is_the_live_peak_and_what_lay_outside_the_pool() {
         let probed = after(report(5500, 10240))
-            .allocator_stats(true)
+            .allocator_stats(Outcome::Succeeded)
             .unwrap()
             .probed;
         assert_eq!(
@@ -149,7 +150,10 @@ mod tests {
             ..report(5500, 10240)
         });
         assert_eq!(
-            (demand(&early), early.allocator_stats(false).is_some()),
+            (
+                demand(&early),
+                early.allocator_stats(Outcome::Failed).is_some()
+            ),
             (None, true)
         );
         assert_eq!(

@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use parking_lot::Mutex;
+use tokio::task::block_in_place;
 
-use super::probe;
+use super::observation::{DeviceReading, Observation};
+use super::probe::ProbeListener;
 use super::process::{self, Process};
-use super::sampler::{Observation, Reading, SAMPLE_EVERY};
-use crate::agent::{blocking, lock};
+use super::sampler::SAMPLE_EVERY;
 use crate::api::gpu_node::device_label;
 use crate::frameworks::DetectedFramework;
-use crate::nvml::{DeviceState, Driver, Meter};
+use crate::nvml::{Driver, Meter};
 use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
 
@@ -31,13 +33,13 @@ pub struct Measurement {
 }
 
 #[derive(Default)]
-struct Findings {
+struct CommandFindings {
     by_process: Observation,
     by_difference: Observation,
     reporters: BTreeMap<u32, Process>,
 }
 
-struct Target {
+struct CommandDevice {
     label: String,
     meter: Meter,
     capacity: Mib,
@@ -47,85 +49,83 @@ struct Target {
 }
 
 pub struct CommandMeter {
-    targets: Vec<Target>,
-    findings: Arc<Mutex<Findings>>,
+    devices: Vec<CommandDevice>,
+    findings: Arc<Mutex<CommandFindings>>,
 }
 
 impl CommandMeter {
     pub fn open() -> Result<Self> {
         let driver = Driver::load()?;
-        let mut targets = Vec::new();
+        let mut devices = Vec::new();
         for index in 0..driver.card_count()? {
-            for device in driver.read_card(index)?.devices {
-                let DeviceState::Ready { meter, .. } = device.state else {
+            let card = driver.read_card(index)?;
+            for device in &card.devices {
+                let Some(meter) = card.meter(device) else {
                     continue;
                 };
-                let (label, used_before) =
-                    (device_label(index, device.slice.as_ref()), meter.used()?);
-                targets.push(Target {
-                    label,
-                    meter,
+                devices.push(CommandDevice {
+                    label: device_label(index, device.slice.as_ref()),
+                    meter: meter.clone(),
                     capacity: device.memory,
-                    used_before,
+                    used_before: meter.used()?,
                     known: BTreeMap::new(),
                 });
             }
         }
         ensure!(
-            !targets.is_empty(),
+            !devices.is_empty(),
             "the driver shows no GPU that a program could use"
         );
         Ok(Self {
-            targets,
+            devices,
             findings: Arc::default(),
         })
     }
 
     pub fn serve_probe(&self, folder: &Path) -> Result<()> {
         let findings = self.findings.clone();
-        probe::serve(folder, move |pid, report| {
-            let findings = &mut *lock(&findings);
+        let listener = ProbeListener::install(folder)?;
+        tokio::spawn(listener.serve(move |pid, report| {
+            let findings = &mut *findings.lock();
             findings
                 .reporters
                 .entry(pid)
                 .or_insert_with(|| process::inspect(pid));
             findings.by_process.peaks.report(pid, report.clone());
             findings.by_difference.peaks.report(UNKNOWN_PID, report);
-        })
+        }));
+        Ok(())
     }
 
     pub async fn sample_for_ever(&mut self) -> Infallible {
         loop {
-            blocking(|| {
-                self.targets
-                    .iter_mut()
-                    .for_each(|target| target.sample(&self.findings))
+            block_in_place(|| {
+                for device in &mut self.devices {
+                    device.sample(&self.findings);
+                }
             });
             tokio::time::sleep(SAMPLE_EVERY).await;
         }
     }
 
     pub fn measurement(&self, outcome: Outcome) -> Option<Measurement> {
-        let Findings {
+        let CommandFindings {
             by_process,
             by_difference,
             reporters,
-        } = &mut *lock(&self.findings);
+        } = &mut *self.findings.lock();
         let is_by_difference = by_process.devices.is_empty();
         for reporter in reporters.values() {
-            by_difference.add(&[(UNKNOWN_PID, reporter)], Mib(0));
+            by_difference.add_processes(&[(UNKNOWN_PID, reporter)], Mib(0));
         }
         let observation = if is_by_difference {
             by_difference
         } else {
             by_process
         };
-        let largest = observation
-            .devices
-            .values()
-            .max_by_key(|reading| reading.peak)?;
-        let allocator_stats = observation
-            .allocator_stats(outcome == Outcome::Succeeded)
+        let largest = observation.largest_reading()?;
+        let stats = observation
+            .allocator_stats(outcome)
             .filter(|_| !is_by_difference || reporters.len() == 1);
         let run = Run {
             outcome,
@@ -133,15 +133,13 @@ impl CommandMeter {
             capacity: Some(largest.capacity),
             reserved: observation.reserved,
             unified: observation.unified,
-            probed: allocator_stats.map(|allocator_stats| allocator_stats.probed),
+            probed: stats.map(|stats| stats.probed),
             partly_watched: observation.partly_watched,
             ..Run::default()
         };
-        let seen = observation.seen.and(
-            allocator_stats
-                .map(|allocator_stats| allocator_stats.seen)
-                .unwrap_or_default(),
-        );
+        let seen = observation
+            .seen
+            .and(stats.map(|stats| stats.seen).unwrap_or_default());
         Some(Measurement {
             run,
             seen,
@@ -151,16 +149,18 @@ impl CommandMeter {
     }
 }
 
-impl Target {
-    fn sample(&mut self, findings: &Mutex<Findings>) {
-        let (used, listed) = (self.meter.used(), self.meter.processes());
-        let Findings {
+impl CommandDevice {
+    fn sample(&mut self, findings: &Mutex<CommandFindings>) {
+        let used = self.meter.used();
+        let listed = self.meter.processes();
+        let CommandFindings {
             by_process,
             by_difference,
             ..
-        } = &mut *lock(findings);
+        } = &mut *findings.lock();
         let Ok(used) = used else {
-            (by_process.partly_watched, by_difference.partly_watched) = (true, true);
+            by_process.partly_watched = true;
+            by_difference.partly_watched = true;
             return;
         };
         let listed = listed.unwrap_or_default();
@@ -176,17 +176,10 @@ impl Target {
             .iter()
             .filter_map(|(pid, process)| Some((*pid, process.as_ref()?)))
             .collect();
-        let note = |observation: &mut Observation, processes: &[(u32, &Process)], memory: Mib| {
-            let blank = Reading {
-                capacity: self.capacity,
-                ..Reading::default()
-            };
-            let reading = observation
-                .devices
-                .entry(self.label.clone())
-                .or_insert(blank);
-            reading.peak = reading.peak.max(memory);
-            observation.add(processes, memory);
+        let reading = |peak| DeviceReading {
+            peak,
+            capacity: self.capacity,
+            sm_count: None,
         };
         let rise = used.less(self.used_before);
         if !ours.is_empty() {
@@ -195,21 +188,19 @@ impl Target {
                 .filter_map(|(pid, _)| listed.get(pid))
                 .map(|memory| memory.0)
                 .sum());
-            note(
-                by_process,
-                &ours,
-                if ours.len() == listed.len() {
-                    sum.max(rise)
-                } else {
-                    sum
-                },
-            );
+            let is_alone = ours.len() == listed.len();
+            let memory = if is_alone { sum.max(rise) } else { sum };
+            by_process.add_sample(&self.label, reading(memory), &ours);
         } else if rise > NOISE
             && !listed
                 .keys()
                 .any(|pid| process::lineage(*pid).nth(1).is_some())
         {
-            note(by_difference, &[(UNKNOWN_PID, &Process::default())], rise);
+            by_difference.add_sample(
+                &self.label,
+                reading(rise),
+                &[(UNKNOWN_PID, &Process::default())],
+            );
         }
     }
 }

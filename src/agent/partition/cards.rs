@@ -1,45 +1,55 @@
 //! The node's cards as last read, and the changes that the driver makes to them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use anyhow::Result;
+use tokio::time::Instant;
+
+use super::card_port::CardPort;
 use super::changes::LayoutChange;
-use crate::agent::cdi::Specs;
-use crate::agent::devices::{self, DeviceId, DeviceList};
-use crate::agent::metering::sampler::Sampler;
-use crate::agent::{DeviceStrategy, blocking};
-use crate::nvml::{self, Driver, NvmlCard, NvmlDevice};
+use super::role::AgentRole;
+use crate::agent::device_id::DeviceId;
+use crate::agent::device_plugin::device_list::{self, DeviceList};
+use crate::nvml::{MigSwitch, NvmlCard, NvmlDevice};
 
 /// Reading every slice is slow under load, and only another tool's changes make it necessary.
 const REREAD: Duration = Duration::from_secs(30);
-const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(20);
+const BACKOFF: Duration = Duration::from_secs(20);
 /// Each try takes the card off offer, and most refusals last until someone resets it.
-const RETRY_MIG_MODE: Duration = Duration::from_secs(600);
+const MIG_MODE_BACKOFF: Duration = Duration::from_secs(600);
 
-struct Refusal {
+/// What the driver refused. The card is not changed again until the backoff is over.
+struct DriverRefusal {
     text: String,
     until: Instant,
-    /// Reported busy meanwhile, so that the planner looks elsewhere.
+    /// The device that would not go. It is reported busy, so that the planner looks elsewhere.
     stuck: Option<DeviceId>,
 }
 
-pub struct Cards {
-    driver: Driver,
-    sampler: Sampler,
-    specs: Option<Specs>,
-    is_serving: bool,
-    by_index: BTreeMap<u32, NvmlCard>,
-    read_at: Option<Instant>,
-    refusals: BTreeMap<u32, Refusal>,
+impl DriverRefusal {
+    fn new(error: &anyhow::Error, backoff: Duration) -> Self {
+        Self {
+            text: format!("{error:#}"),
+            until: Instant::now() + backoff,
+            stuck: None,
+        }
+    }
 }
 
-impl Cards {
-    pub fn new(driver: Driver, sampler: Sampler, strategy: DeviceStrategy) -> Self {
-        let specs = (strategy == DeviceStrategy::Cdi).then(Specs::default);
+pub struct NodeCards<C> {
+    pub port: C,
+    is_serving: bool,
+    by_index: BTreeMap<u32, NvmlCard>,
+    /// Absent if they must be read again.
+    read_at: Option<Instant>,
+    refusals: BTreeMap<u32, DriverRefusal>,
+}
+
+impl<C: CardPort> NodeCards<C> {
+    pub fn new(port: C) -> Self {
         Self {
-            driver,
-            sampler,
-            specs,
+            port,
             is_serving: false,
             by_index: BTreeMap::new(),
             read_at: None,
@@ -51,6 +61,10 @@ impl Cards {
         self.by_index.values()
     }
 
+    pub fn get(&self, index: u32) -> Option<&NvmlCard> {
+        self.by_index.get(&index)
+    }
+
     pub fn devices(&self) -> impl Iterator<Item = (DeviceId, &NvmlDevice)> {
         self.all().flat_map(|card| {
             card.devices
@@ -59,10 +73,10 @@ impl Cards {
         })
     }
 
-    pub fn stock(&self) -> DeviceList {
-        let mut stock = devices::stock(self.all());
-        stock.retain(|id, _| self.specs.as_ref().is_none_or(|specs| specs.has(id)));
-        stock
+    pub fn usable_devices(&self) -> DeviceList {
+        let mut list = device_list::of_cards(self.all());
+        list.retain(|id, _| self.port.is_prepared(id));
+        list
     }
 
     /// What was last refused, by card index.
@@ -80,34 +94,29 @@ impl Cards {
             .collect()
     }
 
-    pub fn is_willing(&self, card: &NvmlCard) -> bool {
-        !self.refusals.contains_key(&card.index)
+    pub fn is_backing_off(&self, card: &NvmlCard) -> bool {
+        self.refusals.contains_key(&card.index)
     }
 
-    pub fn is_sound(&self, index: u32) -> bool {
-        self.driver.is_sound(index)
-    }
-
-    /// For a new duty. Another tool may have had the cards until a moment ago.
-    pub fn start_afresh(&mut self, is_serving: bool) {
-        self.is_serving = is_serving;
+    /// Another tool may have had the cards until a moment ago.
+    pub fn start_role(&mut self, role: &AgentRole) {
+        self.is_serving = matches!(role, AgentRole::Serve(_));
         self.refusals.clear();
-        self.doubt();
+        self.invalidate();
     }
 
     /// Has the next [`Self::refresh`] read every card.
-    pub fn doubt(&mut self) {
+    pub fn invalidate(&mut self) {
         self.read_at = None;
     }
 
-    pub fn refresh(&mut self) -> Result<(), nvml::DriverError> {
-        let has_lapsed = self
-            .refusals
-            .extract_if(.., |_, refusal| refusal.until <= Instant::now())
-            .count()
-            > 0;
-        if has_lapsed || self.read_at.is_none_or(|at| at.elapsed() > REREAD) {
-            for index in 0..blocking(|| self.driver.card_count())? {
+    pub fn refresh(&mut self) -> Result<()> {
+        let refused = self.refusals.len();
+        self.refusals
+            .retain(|_, refusal| refusal.until > Instant::now());
+        let has_backoff_ended = self.refusals.len() < refused;
+        if has_backoff_ended || self.read_at.is_none_or(|at| at.elapsed() > REREAD) {
+            for index in 0..self.port.card_count()? {
                 self.read(index);
             }
             self.read_at = Some(Instant::now());
@@ -117,97 +126,92 @@ impl Cards {
 
     /// A card that cannot be read keeps its last known devices: unlisting them could fail a pod.
     fn read(&mut self, index: u32) {
-        let result = blocking(|| {
-            let card = self.driver.read_card(index)?;
-            self.sampler.watch(&card);
-            let described = self
-                .specs
-                .as_mut()
-                .map_or(Ok(()), |specs| specs.update(self.driver, &card));
-            self.by_index.insert(index, card);
-            // Only a device that is offered needs a spec.
-            if self.is_serving { described } else { Ok(()) }
-        });
-        if let Err(error) = result {
-            self.refuse(index, format!("{error:#}"), None, RETRY_AFTER_REFUSAL);
+        let card = match self.port.read(index) {
+            Ok(card) => card,
+            Err(error) => return self.back_off(index, DriverRefusal::new(&error, BACKOFF)),
+        };
+        let prepared = self.port.prepare(&card);
+        self.by_index.insert(index, card);
+        match prepared {
+            Ok(()) => {}
+            Err(error) if self.is_serving => {
+                self.back_off(index, DriverRefusal::new(&error, BACKOFF))
+            }
+            // Only a device that is offered needs to be.
+            Err(error) => {
+                tracing::debug!(card = index, error = format!("{error:#}"), "not prepared")
+            }
         }
     }
 
-    fn refuse(&mut self, card: u32, text: String, stuck: Option<DeviceId>, pause: Duration) {
-        tracing::warn!(card, error = text, "the driver refused");
-        self.refusals.insert(
-            card,
-            Refusal {
-                text,
-                until: Instant::now() + pause,
-                stuck,
-            },
-        );
+    fn back_off(&mut self, card: u32, refusal: DriverRefusal) {
+        tracing::warn!(card, error = refusal.text, "the driver refused");
+        self.refusals.insert(card, refusal);
     }
 
     pub fn change(&mut self, index: u32, change: &LayoutChange) {
-        // Sampling counts as use of a slice, and its handle dies with it.
-        blocking(|| self.sampler.pause(&change.doomed));
+        tracing::debug!(card = index, ?change, "changing the layout");
+        self.port.release(&change.doomed);
         // Whatever happens below, these are offered again only once NVML has shown them again.
-        if let Some(NvmlCard { uuid, devices, .. }) = self.by_index.get_mut(&index) {
-            let id = |device: &NvmlDevice| DeviceId {
-                card_uuid: uuid.clone(),
-                slice: device.slice.clone(),
-            };
-            devices.retain(|device| !change.doomed.contains(&id(device)));
-        }
-        if let Some(specs) = &mut self.specs {
-            change.doomed.iter().for_each(|id| specs.remove(id));
-        }
-        match blocking(|| apply(self.driver, index, change)) {
-            Ok(()) if change.set_mig.is_some() => {
-                tracing::info!(card = index, mig = change.set_mig, "switched")
+        if let Some(card) = self.by_index.get_mut(&index) {
+            for id in &change.doomed {
+                card.devices.retain(|device| device.slice != id.slice);
             }
-            Ok(()) => tracing::info!(
+        }
+        match (self.apply(index, change), change.switch) {
+            (Ok(()), Some(switch)) => {
+                tracing::info!(card = index, mig = switch == MigSwitch::On, "switched")
+            }
+            (Ok(()), None) => tracing::info!(
                 card = index,
                 destroyed = change.doomed.len(),
                 created = change.create.len(),
                 "changed"
             ),
-            Err((error, None)) if change.set_mig.is_some() => {
-                self.refuse(index, error.to_string(), None, RETRY_MIG_MODE);
-                // It must not stay empty meanwhile.
-                let full = self
-                    .by_index
-                    .get(&index)
-                    .and_then(|card| card.model.full_profile());
-                if let Some(profile) = full.filter(|_| change.set_mig == Some(false)) {
-                    let _ = blocking(|| self.driver.create(index, &profile.at(0)));
-                }
-            }
-            Err((error, stuck)) => {
-                self.refuse(index, error.to_string(), stuck, RETRY_AFTER_REFUSAL)
-            }
+            (Err(refusal), _) => self.back_off(index, refusal),
         }
         self.read(index);
     }
-}
 
-/// An error comes with the device that would not go, if that was the cause.
-fn apply(
-    driver: Driver,
-    card: u32,
-    change: &LayoutChange,
-) -> Result<(), (nvml::DriverError, Option<DeviceId>)> {
-    for id in &change.doomed {
-        if let Some(slice) = &id.slice {
-            driver
-                .destroy(card, slice)
-                .map_err(|error| (error, Some(id.clone())))?;
+    fn apply(&mut self, index: u32, change: &LayoutChange) -> Result<(), DriverRefusal> {
+        for id in &change.doomed {
+            if let Some(slice) = &id.slice
+                && let Err(error) = self.port.destroy(index, slice)
+            {
+                return Err(DriverRefusal {
+                    stuck: Some(id.clone()),
+                    ..DriverRefusal::new(&error, BACKOFF)
+                });
+            }
+        }
+        if let Some(switch) = change.switch
+            && let Err(error) = self.port.switch_mig(index, switch)
+        {
+            if switch == MigSwitch::Off {
+                self.fill_empty_card(index);
+            }
+            return Err(DriverRefusal::new(&error, MIG_MODE_BACKOFF));
+        }
+        for slice in &change.create {
+            self.port
+                .create(index, slice)
+                .map_err(|error| DriverRefusal::new(&error, BACKOFF))?;
+        }
+        Ok(())
+    }
+
+    /// A card that stays in MIG mode with no slice would run nothing for the whole backoff.
+    fn fill_empty_card(&mut self, index: u32) {
+        let Some(full) = self.get(index).and_then(|card| card.model.full_profile()) else {
+            return;
+        };
+        let slice = full.at(0);
+        if let Err(error) = self.port.create(index, &slice) {
+            tracing::warn!(
+                card = index,
+                error = format!("{error:#}"),
+                "the card is left without a slice"
+            );
         }
     }
-    if let Some(enabled) = change.set_mig {
-        driver
-            .set_mig(card, enabled)
-            .map_err(|error| (error, None))?;
-    }
-    change
-        .create
-        .iter()
-        .try_for_each(|slice| driver.create(card, slice).map_err(|error| (error, None)))
 }

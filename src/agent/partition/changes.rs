@@ -3,96 +3,103 @@
 use std::collections::BTreeSet;
 
 use super::modes::ModeGoal;
-use crate::agent::devices::DeviceId;
+use crate::agent::device_id::DeviceId;
 use crate::api::gpu_node::{OriginalLayout, WantedCard};
 use crate::device::Slice;
-use crate::nvml::{DeviceState, NvmlCard};
+use crate::nvml::{DeviceState, MigMode, MigSwitch, NvmlCard};
 
+/// In the order in which it is done.
 #[derive(Debug, Default, PartialEq)]
 pub struct LayoutChange {
     /// To be withdrawn first, and destroyed if they are slices.
     pub doomed: BTreeSet<DeviceId>,
-    pub set_mig: Option<bool>,
+    pub switch: Option<MigSwitch>,
     pub create: Vec<Slice>,
 }
 
 /// Nothing, if the card is right or a busy device is in the way: half a change would serve no one.
-pub fn change(
+pub fn to_wanted(
     card: &NvmlCard,
     wanted: Option<&WantedCard>,
-    mode: ModeGoal,
+    goal: ModeGoal,
     busy: &BTreeSet<DeviceId>,
 ) -> Option<LayoutChange> {
-    let wants_mig = match mode {
-        ModeGoal::AsFound => None,
-        ModeGoal::On | ModeGoal::Off => Some(mode == ModeGoal::On),
-        ModeGoal::OnDemand => wanted
-            .filter(|wanted| wanted.whole || is_possible(card, &wanted.slices))
-            .map(|wanted| !wanted.whole),
-    };
-    let present: Vec<_> = card
-        .devices
-        .iter()
-        .filter_map(|device| device.slice.clone())
-        .collect();
     let slices = wanted
         .map(|wanted| &wanted.slices)
-        .filter(|wanted| is_possible(card, wanted));
-    towards(card, wants_mig, slices.unwrap_or(&present), busy)
+        .filter(|slices| is_possible(card, slices));
+    let mode = match goal {
+        ModeGoal::On => Some(MigSwitch::On),
+        ModeGoal::Off => Some(MigSwitch::Off),
+        ModeGoal::OnDemand if wanted.is_some_and(|wanted| wanted.whole) => Some(MigSwitch::Off),
+        ModeGoal::OnDemand if slices.is_some() => Some(MigSwitch::On),
+        ModeGoal::OnDemand | ModeGoal::AsFound => None,
+    };
+    towards(card, mode, slices.unwrap_or(&card.slices()), busy)
 }
 
-/// As [`change`], to how the card was found, even if that was with no slice.
-pub fn back_to(
+/// As [`to_wanted`], to how the card was found, even if that was with no slice.
+pub fn to_original(
     card: &NvmlCard,
-    found: &OriginalLayout,
+    original: &OriginalLayout,
     busy: &BTreeSet<DeviceId>,
 ) -> Option<LayoutChange> {
-    if card.is_switch_pending && card.mig_enabled == Some(found.mig_enabled) {
-        return Some(LayoutChange {
-            set_mig: card.mig_enabled,
-            ..LayoutChange::default()
-        });
+    let mode = if original.mig_enabled {
+        MigSwitch::On
+    } else {
+        MigSwitch::Off
+    };
+    match (card.mig_mode, mode) {
+        // This takes back a switch that waits for a reset.
+        (MigMode::OnUntilReset, MigSwitch::On) | (MigMode::OffUntilReset, MigSwitch::Off) => {
+            Some(LayoutChange {
+                switch: Some(mode),
+                ..LayoutChange::default()
+            })
+        }
+        _ => towards(card, Some(mode), &original.slices, busy),
     }
-    towards(card, Some(found.mig_enabled), &found.slices, busy)
 }
 
+/// Without a `mode`, the card keeps the one that it has.
 fn towards(
     card: &NvmlCard,
-    wants_mig: Option<bool>,
+    mode: Option<MigSwitch>,
     wanted: &[Slice],
     busy: &BTreeSet<DeviceId>,
 ) -> Option<LayoutChange> {
-    let ids = |keep: &dyn Fn(Option<&Slice>) -> bool| {
-        let devices = card
-            .devices
-            .iter()
-            .filter(|device| keep(device.slice.as_ref()));
-        devices.map(|device| DeviceId::of(card, device)).collect()
-    };
-    let is_made = |slice: &Slice| {
-        let mut devices = card.devices.iter();
-        devices.any(|device| {
-            device.slice.as_ref() == Some(slice) && !matches!(device.state, DeviceState::HalfMade)
-        })
-    };
-    let change = match card.mig_enabled? {
-        is_on if wants_mig == Some(!is_on) => LayoutChange {
-            doomed: ids(&|_| true),
-            set_mig: wants_mig,
+    if card.mig_mode == MigMode::Unsupported {
+        return None;
+    }
+    let change = match (card.mig_mode.is_on(), mode) {
+        (true, Some(MigSwitch::Off)) | (false, Some(MigSwitch::On)) => LayoutChange {
+            doomed: card
+                .devices
+                .iter()
+                .map(|device| DeviceId::of(card, device))
+                .collect(),
+            switch: mode,
             create: Vec::new(),
         },
-        false => return None,
-        true => LayoutChange {
-            doomed: ids(&|slice| slice.is_some_and(|slice| !wanted.contains(slice))),
-            set_mig: None,
-            create: wanted
-                .iter()
-                .filter(|slice| !is_made(slice))
-                .cloned()
-                .collect(),
-        },
+        (true, _) => to_slices(card, wanted),
+        (false, _) => return None,
     };
     (change != LayoutChange::default() && change.doomed.is_disjoint(busy)).then_some(change)
+}
+
+fn to_slices(card: &NvmlCard, wanted: &[Slice]) -> LayoutChange {
+    let mut change = LayoutChange {
+        create: wanted.to_vec(),
+        ..LayoutChange::default()
+    };
+    for device in &card.devices {
+        let Some(slice) = &device.slice else { continue };
+        if !wanted.contains(slice) {
+            change.doomed.insert(DeviceId::of(card, device));
+        } else if device.state != DeviceState::HalfMade {
+            change.create.retain(|missing| missing != slice);
+        }
+    }
+    change
 }
 
 /// Nothing is destroyed for a layout that the driver would refuse.
@@ -132,15 +139,14 @@ mod tests {
             index: 0,
             uuid: "GPU-a".into(),
             model: catalog::model("a100-80gb").unwrap(),
-            mig_enabled: Some(true),
-            is_switch_pending: false,
-            numa_node: None,
+            mig_mode: MigMode::On,
             devices,
+            ..NvmlCard::default()
         }
     }
 
     fn towards(wanted: &str, busy: &str) -> Option<LayoutChange> {
-        change(
+        to_wanted(
             &card("2g.20gb@0 2g.20gb@2 3g.40gb@4", DeviceState::Divided),
             Some(&WantedCard {
                 slices: slices(wanted),
@@ -155,7 +161,7 @@ mod tests {
     fn only_what_differs_is_changed() {
         let expected = LayoutChange {
             doomed: ids("2g.20gb@0 2g.20gb@2"),
-            set_mig: None,
+            switch: None,
             create: slices("4g.40gb@0"),
         };
         assert_eq!(towards("4g.40gb@0 3g.40gb@4", "3g.40gb@4"), Some(expected));
@@ -181,7 +187,7 @@ mod tests {
             ..WantedCard::default()
         };
         let towards = |mode, busy| {
-            change(
+            to_wanted(
                 &card("1g.10gb@0", DeviceState::Divided),
                 Some(&whole),
                 mode,
@@ -190,7 +196,7 @@ mod tests {
         };
         let expected = LayoutChange {
             doomed: ids("1g.10gb@0"),
-            set_mig: Some(false),
+            switch: Some(MigSwitch::Off),
             create: Vec::new(),
         };
         assert_eq!(towards(ModeGoal::OnDemand, ""), Some(expected));
@@ -210,7 +216,7 @@ mod tests {
                 mig_enabled,
                 slices: slices(found),
             };
-            back_to(
+            to_original(
                 &card("1g.10gb@0 3g.40gb@4", DeviceState::Divided),
                 &found,
                 &ids(busy),
@@ -224,13 +230,13 @@ mod tests {
         assert_eq!(
             back(false, "", ""),
             Some(LayoutChange {
-                set_mig: Some(false),
+                switch: Some(MigSwitch::Off),
                 ..all()
             })
         );
         let around = LayoutChange {
             doomed: ids("1g.10gb@0"),
-            set_mig: None,
+            switch: None,
             create: slices("3g.40gb@0"),
         };
         assert_eq!(back(true, "3g.40gb@0 3g.40gb@4", "3g.40gb@4"), Some(around));
@@ -246,14 +252,13 @@ mod tests {
     #[test]
     fn a_switch_that_waits_for_a_reset_is_taken_back() {
         let card = NvmlCard {
-            mig_enabled: Some(false),
-            is_switch_pending: true,
+            mig_mode: MigMode::OffUntilReset,
             ..card("", DeviceState::Divided)
         };
         assert_eq!(
-            back_to(&card, &OriginalLayout::default(), &ids("")),
+            to_original(&card, &OriginalLayout::default(), &ids("")),
             Some(LayoutChange {
-                set_mig: Some(false),
+                switch: Some(MigSwitch::Off),
                 ..LayoutChange::default()
             })
         );
@@ -261,7 +266,7 @@ mod tests {
 
     #[test]
     fn a_half_made_slice_is_finished() {
-        let change = change(
+        let change = to_wanted(
             &card("1g.10gb@0", DeviceState::HalfMade),
             None,
             ModeGoal::AsFound,

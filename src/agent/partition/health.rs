@@ -1,21 +1,20 @@
 //! Which devices a fault has taken out of service, and when they come back.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::agent::devices::DeviceId;
+use tokio::time::Instant;
+
+use crate::agent::device_id::DeviceId;
 use crate::api::gpu_node::CardStatus;
-use crate::cluster::watch::Trigger;
-use crate::nvml::{Cause, Driver, Fault, NvmlCard};
+use crate::nvml::{Fault, FaultCause, NvmlCard};
 
 /// A program's own errors, such as a page fault, which say nothing of the device.
 const APPLICATION_XIDS: [u64; 6] = [13, 31, 43, 45, 68, 109];
 
 /// A mark without a slice is of the whole card.
 #[derive(Clone, Default)]
-pub struct Health(BTreeMap<DeviceId, FaultMark>);
+pub struct DeviceHealth(BTreeMap<DeviceId, FaultMark>);
 
 #[derive(Clone)]
 struct FaultMark {
@@ -24,30 +23,29 @@ struct FaultMark {
     at: Instant,
 }
 
-impl Health {
+impl DeviceHealth {
     /// The marks of the agent before this one. Their quiet time starts again.
     pub fn as_reported(cards: &[CardStatus], now: Instant) -> Self {
-        let marks = cards.iter().flat_map(|card| {
-            card.faults().map(move |(slice, cause)| {
+        let mut marks = BTreeMap::new();
+        for card in cards {
+            for (slice, cause) in card.faults() {
                 let id = DeviceId {
                     card_uuid: card.uuid.clone(),
                     slice: slice.cloned(),
                 };
-                (
-                    id,
-                    FaultMark {
-                        card_index: card.index,
-                        cause: cause.clone(),
-                        at: now,
-                    },
-                )
-            })
-        });
-        Self(marks.collect())
+                let mark = FaultMark {
+                    card_index: card.index,
+                    cause: cause.clone(),
+                    at: now,
+                };
+                marks.insert(id, mark);
+            }
+        }
+        Self(marks)
     }
 
     pub fn note(&mut self, card: &NvmlCard, fault: Fault, now: Instant) {
-        if matches!(fault.cause, Cause::Xid(xid) if APPLICATION_XIDS.contains(&xid)) {
+        if matches!(fault.cause, FaultCause::Xid(xid) if APPLICATION_XIDS.contains(&xid)) {
             return;
         }
         // A slice that is gone may have left its bad memory to another, so that counts for the card.
@@ -60,8 +58,8 @@ impl Health {
             slice: named.and_then(|device| device.slice.clone()),
         };
         let cause = match fault.cause {
-            Cause::Xid(xid) => format!("XID {xid}"),
-            Cause::Ecc => "a double-bit ECC error".into(),
+            FaultCause::Xid(xid) => format!("XID {xid}"),
+            FaultCause::Ecc => "a double-bit ECC error".into(),
         };
         self.0.insert(
             id,
@@ -81,12 +79,10 @@ impl Health {
         quiet: Duration,
         is_sound: impl Fn(u32) -> bool,
     ) -> bool {
+        let before = self.0.len();
         self.0
-            .extract_if(.., |_, mark| {
-                now.duration_since(mark.at) >= quiet && is_sound(mark.card_index)
-            })
-            .count()
-            > 0
+            .retain(|_, mark| now.duration_since(mark.at) < quiet || !is_sound(mark.card_index));
+        self.0.len() < before
     }
 
     pub fn of_card(&self, uuid: &str) -> Option<String> {
@@ -105,35 +101,6 @@ impl Health {
     }
 }
 
-/// An error in waiting marks nothing: it is no evidence against any card.
-pub fn listen(driver: Driver, trigger: Trigger) -> std::io::Result<mpsc::Receiver<Fault>> {
-    let (sender, faults) = mpsc::channel();
-    std::thread::Builder::new()
-        .name("faults".into())
-        .spawn(move || {
-            let mut last_error = String::new();
-            loop {
-                let Err(error) =
-                    driver
-                        .watch_faults()
-                        .and_then(|faults| -> Result<Infallible, _> {
-                            loop {
-                                if let Some(fault) = faults.next()? {
-                                    tracing::warn!(?fault, "the driver reports a fault");
-                                    let _ = sender.send(fault);
-                                    trigger.notify();
-                                }
-                            }
-                        });
-                if std::mem::replace(&mut last_error, error.to_string()) != last_error {
-                    tracing::warn!(%error, "faults go unnoticed meanwhile");
-                }
-                std::thread::sleep(Duration::from_secs(10));
-            }
-        })?;
-    Ok(faults)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -148,19 +115,14 @@ mod tests {
             sm_count: None,
             state: DeviceState::HalfMade,
         };
-        let (uuid, devices) = ("GPU-a".into(), vec![device(0), device(1)]);
         NvmlCard {
-            index: 0,
-            uuid,
-            model: Default::default(),
-            mig_enabled: Some(true),
-            is_switch_pending: false,
-            numa_node: None,
-            devices,
+            uuid: "GPU-a".into(),
+            devices: vec![device(0), device(1)],
+            ..NvmlCard::default()
         }
     }
 
-    fn marked(health: &Health) -> Vec<bool> {
+    fn marked(health: &DeviceHealth) -> Vec<bool> {
         card()
             .devices
             .iter()
@@ -171,13 +133,13 @@ mod tests {
     #[test]
     fn a_fault_marks_the_slice_that_it_names_or_else_the_card() {
         for (instance_id, cause, expected) in [
-            (Some(8), Cause::Xid(94), [false, true]),
-            (Some(7), Cause::Ecc, [true, false]),
-            (None, Cause::Xid(79), [true, true]),
-            (Some(3), Cause::Xid(48), [true, true]),
-            (None, Cause::Xid(31), [false, false]),
+            (Some(8), FaultCause::Xid(94), [false, true]),
+            (Some(7), FaultCause::Ecc, [true, false]),
+            (None, FaultCause::Xid(79), [true, true]),
+            (Some(3), FaultCause::Xid(48), [true, true]),
+            (None, FaultCause::Xid(31), [false, false]),
         ] {
-            let mut health = Health::default();
+            let mut health = DeviceHealth::default();
             health.note(
                 &card(),
                 Fault {
@@ -198,21 +160,22 @@ mod tests {
             let card =
                 serde_json::json!({"uuid": "GPU-a", "unhealthy": of_card, "devices": devices});
             let health =
-                Health::as_reported(&[serde_json::from_value(card).unwrap()], Instant::now());
+                DeviceHealth::as_reported(&[serde_json::from_value(card).unwrap()], Instant::now());
             assert_eq!(marked(&health), expected);
         }
     }
 
     #[test]
     fn a_device_comes_back_once_it_is_both_quiet_and_sound() {
-        let (mut health, start, quiet) =
-            (Health::default(), Instant::now(), Duration::from_secs(60));
+        let mut health = DeviceHealth::default();
+        let start = Instant::now();
+        let quiet = Duration::from_secs(60);
         health.note(
             &card(),
             Fault {
                 card: 0,
                 instance_id: None,
-                cause: Cause::Ecc,
+                cause: FaultCause::Ecc,
             },
             start,
         );

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::api::names::MigPolicy;
-use crate::nvml::NvmlCard;
+use crate::nvml::{MigMode, NvmlCard};
 
 /// From Hopper on, a card changes its mode without a reset.
 const FIRST_WITHOUT_RESET: u32 = 9;
@@ -16,29 +16,53 @@ pub enum ModeGoal {
     OnDemand,
 }
 
-/// By card index. The cards that stay whole are, as far as possible, ones that already are.
-pub fn modes<'a>(
-    cards: impl Iterator<Item = &'a NvmlCard>,
-    policy: MigPolicy,
-    whole_cards: usize,
-) -> BTreeMap<u32, ModeGoal> {
-    let mut cards: Vec<_> = cards.collect();
-    cards.sort_by_key(|card| (card.mig_enabled, card.index));
-    let mode = |(rank, card): (usize, &NvmlCard)| {
-        let (stays_whole, needs_no_reset) = (
-            rank < whole_cards,
-            card.model.compute_capability >= Some(FIRST_WITHOUT_RESET),
-        );
-        let mode = match policy {
-            _ if card.mig_enabled.is_none() => ModeGoal::AsFound,
-            MigPolicy::Enable if !stays_whole => ModeGoal::On,
-            MigPolicy::Auto if needs_no_reset && stays_whole => ModeGoal::Off,
-            MigPolicy::Auto if needs_no_reset => ModeGoal::OnDemand,
-            _ => ModeGoal::AsFound,
+#[derive(Clone, Debug, PartialEq)]
+pub enum ModeGoals {
+    ByCardIndex(BTreeMap<u32, ModeGoal>),
+    /// So every card stays as found.
+    WholeCardsLabelIsNoNumber,
+}
+
+impl ModeGoals {
+    /// The cards that stay whole are, as far as possible, ones that already are.
+    pub fn new<'a>(
+        cards: impl Iterator<Item = &'a NvmlCard>,
+        policy: MigPolicy,
+        whole_cards_label: Option<&str>,
+    ) -> Self {
+        let Ok(whole_cards) = whole_cards_label.unwrap_or("0").parse::<usize>() else {
+            return Self::WholeCardsLabelIsNoNumber;
         };
-        (card.index, mode)
-    };
-    cards.into_iter().enumerate().map(mode).collect()
+        let mut cards: Vec<_> = cards.collect();
+        cards.sort_by_key(|card| {
+            let has_mig = card.mig_mode != MigMode::Unsupported;
+            (has_mig, card.mig_mode.is_on(), card.index)
+        });
+        let mut goals = BTreeMap::new();
+        for (rank, card) in cards.into_iter().enumerate() {
+            let stays_whole = rank < whole_cards;
+            let needs_no_reset = card
+                .model
+                .compute_capability
+                .is_some_and(|major| major >= FIRST_WITHOUT_RESET);
+            let goal = match policy {
+                _ if card.mig_mode == MigMode::Unsupported => ModeGoal::AsFound,
+                MigPolicy::Enable if !stays_whole => ModeGoal::On,
+                MigPolicy::Auto if needs_no_reset && stays_whole => ModeGoal::Off,
+                MigPolicy::Auto if needs_no_reset => ModeGoal::OnDemand,
+                _ => ModeGoal::AsFound,
+            };
+            goals.insert(card.index, goal);
+        }
+        Self::ByCardIndex(goals)
+    }
+
+    pub fn of(&self, card: &NvmlCard) -> ModeGoal {
+        match self {
+            Self::ByCardIndex(goals) => *goals.get(&card.index).unwrap_or(&ModeGoal::AsFound),
+            Self::WholeCardsLabelIsNoNumber => ModeGoal::AsFound,
+        }
+    }
 }
 
 #[cfg(test)]
@@ -49,36 +73,30 @@ mod tests {
 
     #[test]
     fn whole_cards_are_kept_and_only_what_needs_no_reset_switches_on_demand() {
-        let card = |index, key, mig_enabled| {
-            let model = catalog::model(key).unwrap();
-            NvmlCard {
-                index,
-                uuid: String::new(),
-                model,
-                mig_enabled,
-                is_switch_pending: false,
-                numa_node: None,
-                devices: Vec::new(),
-            }
+        let card = |index, key, mig_mode| NvmlCard {
+            index,
+            model: catalog::model(key).unwrap(),
+            mig_mode,
+            ..NvmlCard::default()
         };
         let cards = [
-            card(0, "h100-80gb", Some(true)),
-            card(1, "h100-80gb", Some(false)),
-            card(2, "a100-80gb", Some(true)),
+            card(0, "h100-80gb", MigMode::On),
+            card(1, "h100-80gb", MigMode::Off),
+            card(2, "a100-80gb", MigMode::On),
         ];
-        for (policy, whole_cards, expected) in [
-            (MigPolicy::Keep, 2, [AsFound, AsFound, AsFound]),
-            (MigPolicy::Enable, 0, [On, On, On]),
-            (MigPolicy::Enable, 1, [On, AsFound, On]),
-            (MigPolicy::Auto, 1, [OnDemand, Off, AsFound]),
-            (MigPolicy::Auto, 2, [Off, Off, AsFound]),
+        for (policy, label, expected) in [
+            (MigPolicy::Keep, Some("2"), [AsFound, AsFound, AsFound]),
+            (MigPolicy::Enable, None, [On, On, On]),
+            (MigPolicy::Enable, Some("1"), [On, AsFound, On]),
+            (MigPolicy::Enable, Some("one"), [AsFound, AsFound, AsFound]),
+            (MigPolicy::Auto, Some("1"), [OnDemand, Off, AsFound]),
+            (MigPolicy::Auto, Some("2"), [Off, Off, AsFound]),
         ] {
+            let goals = ModeGoals::new(cards.iter(), policy, label);
             assert_eq!(
-                modes(cards.iter(), policy, whole_cards)
-                    .into_values()
-                    .collect::<Vec<_>>(),
+                cards.each_ref().map(|card| goals.of(card)),
                 expected,
-                "{policy:?}"
+                "{policy:?} {label:?}"
             );
         }
     }

@@ -11,18 +11,6 @@ use crate::nvml::NvmlCard;
 #[derive(Clone, Default)]
 pub struct OriginalLayouts(BTreeMap<String, OriginalLayout>);
 
-fn as_it_is(card: &NvmlCard) -> OriginalLayout {
-    let slices = card
-        .devices
-        .iter()
-        .filter_map(|device| device.slice.clone())
-        .collect();
-    OriginalLayout {
-        mig_enabled: card.mig_enabled == Some(true),
-        slices,
-    }
-}
-
 impl OriginalLayouts {
     pub fn as_reported(cards: &[CardStatus]) -> Self {
         Self(
@@ -38,20 +26,26 @@ impl OriginalLayouts {
     }
 
     /// With nothing left to do, even if no device is busy.
-    fn is_back(&self, card: &NvmlCard) -> bool {
-        self.of(card)
-            .is_some_and(|found| changes::back_to(card, found, &BTreeSet::new()).is_none())
+    fn is_restored(&self, card: &NvmlCard) -> bool {
+        self.of(card).is_some_and(|original| {
+            changes::to_original(card, original, &BTreeSet::new()).is_none()
+        })
     }
 
-    pub fn update<'a>(&mut self, cards: impl Iterator<Item = &'a NvmlCard>, duty: &AgentRole) {
+    pub fn update<'a>(&mut self, cards: impl Iterator<Item = &'a NvmlCard>, role: &AgentRole) {
         for card in cards {
-            match duty {
-                AgentRole::Serve(_) => drop(
+            match role {
+                AgentRole::Serve(_) => {
                     self.0
                         .entry(card.uuid.clone())
-                        .or_insert_with(|| as_it_is(card)),
-                ),
-                AgentRole::Restore if self.is_back(card) => drop(self.0.remove(&card.uuid)),
+                        .or_insert_with(|| OriginalLayout {
+                            mig_enabled: card.mig_mode.is_on(),
+                            slices: card.slices(),
+                        });
+                }
+                AgentRole::Restore if self.is_restored(card) => {
+                    self.0.remove(&card.uuid);
+                }
                 AgentRole::Restore | AgentRole::Measure(_) => {}
             }
         }

@@ -1,133 +1,163 @@
-//! The loop that brings the cards to GpuNode.spec and keeps their devices on offer. NVML is its truth.
+//! The loop that brings the cards to GpuNode.spec and keeps their devices on offer. It trusts only
+//! what the driver shows.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::Result;
-use kube::ResourceExt;
+use anyhow::{Context, Result};
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::cards::Cards;
+use super::card_port::CardPort;
+use super::cards::NodeCards;
 use super::changes::{self, LayoutChange};
-use super::health::{self, Health};
-use super::modes::{self, ModeGoal};
+use super::health::DeviceHealth;
+use super::modes::ModeGoals;
 use super::original_layouts::OriginalLayouts;
-use super::role::{self, AgentRole};
-use crate::agent::device_plugin::advertiser::Advertiser;
-use crate::agent::device_plugin::device_table::DeviceTable;
-use crate::agent::device_plugin::holds;
-use crate::agent::device_plugin::kubelet::Kubelet;
-use crate::agent::devices::DeviceId;
-use crate::agent::metering::sampler::Sampler;
-use crate::agent::status::Snapshot;
-use crate::agent::{AgentSettings, NodeCaches, blocking};
+use super::role::AgentRole;
+use crate::agent::device_id::DeviceId;
+use crate::agent::device_plugin::advertiser::{Advertiser, Offered};
+use crate::agent::device_plugin::device_list::withheld;
+use crate::agent::device_plugin::holds::Holds;
+use crate::agent::device_plugin::node_port::{DeviceAllocation, NodePort, requested};
+use crate::agent::last_error::LastError;
+use crate::api::gpu_node::{GpuNode, WantedCard};
 use crate::api::names::{MIG_LABEL, MigPolicy, WHOLE_CARDS_LABEL};
-use crate::nvml::{DeviceState, Driver, Fault, NvmlCard, NvmlDevice};
+use crate::cluster::supervisor::catch_panic;
+use crate::cluster::watch::Trigger;
+use crate::nvml::{DeviceState, NvmlCard};
 
 const TICK: Duration = Duration::from_secs(2);
 /// The kubelet takes a hundred pod-resources calls a second, and other clients need some.
 const PAUSE: Duration = Duration::from_millis(100);
-/// Within the chart's termination grace period.
-const LEAVE_PATIENCE: Duration = Duration::from_secs(40);
 
-pub struct Reconciler {
-    cluster: NodeCaches,
-    kubelet: Kubelet,
-    sampler: Sampler,
-    offers: Advertiser,
-    publish: watch::Sender<Option<Snapshot>>,
-    cards: Cards,
-    originals: OriginalLayouts,
-    duty: Option<AgentRole>,
-    rivals: BTreeSet<String>,
-    health: Health,
-    faults: mpsc::Receiver<Fault>,
-    recover_after: Duration,
+/// What the reconciler last knew.
+#[derive(Clone)]
+pub struct NodeSnapshot {
+    pub role: AgentRole,
+    pub cards: Vec<NvmlCard>,
+    pub originals: OriginalLayouts,
+    pub busy: BTreeSet<DeviceId>,
+    pub health: DeviceHealth,
+    pub goals: ModeGoals,
+    pub allocations: Vec<(DeviceId, DeviceAllocation)>,
+    /// By card index.
+    pub problems: BTreeMap<u32, String>,
 }
 
-impl Reconciler {
-    pub fn new(
-        driver: Driver,
-        cluster: NodeCaches,
-        kubelet: Kubelet,
-        shelf: DeviceTable,
-        sampler: Sampler,
-        publish: watch::Sender<Option<Snapshot>>,
-        settings: &AgentSettings,
-    ) -> Result<Self> {
-        let reported = cluster.reported_cards();
-        Ok(Self {
-            faults: health::listen(driver, cluster.trigger.clone())?,
-            offers: Advertiser::new(cluster.clone(), kubelet.clone(), shelf),
-            cards: Cards::new(driver, sampler.clone(), settings.device_strategy),
-            originals: OriginalLayouts::as_reported(&reported),
-            health: Health::as_reported(&reported, Instant::now()),
-            recover_after: settings.recover_after,
-            duty: None,
-            rivals: BTreeSet::new(),
-            cluster,
-            kubelet,
-            sampler,
-            publish,
-        })
+pub struct NodeReconciler<N: NodePort, C> {
+    node: N,
+    trigger: Trigger,
+    advertiser: Advertiser<N>,
+    cards: NodeCards<C>,
+    originals: OriginalLayouts,
+    health: DeviceHealth,
+    recover_after: Duration,
+    /// Absent before the first pass.
+    role: Option<AgentRole>,
+    /// The resources that other plugins served when the kubelet last answered.
+    of_other_plugins: BTreeSet<String>,
+    allocatable_error: LastError,
+    holds_error: LastError,
+    snapshots: watch::Sender<Option<NodeSnapshot>>,
+}
+
+impl<N: NodePort, C: CardPort> NodeReconciler<N, C> {
+    pub fn new(node: N, cards: C, trigger: Trigger, recover_after: Duration) -> Self {
+        let gpu_node = node.gpu_node();
+        let reported = gpu_node
+            .as_deref()
+            .map(GpuNode::reported_cards)
+            .unwrap_or_default();
+        Self {
+            advertiser: Advertiser::new(node.clone(), trigger.clone()),
+            cards: NodeCards::new(cards),
+            originals: OriginalLayouts::as_reported(reported),
+            health: DeviceHealth::as_reported(reported, Instant::now()),
+            role: None,
+            of_other_plugins: BTreeSet::new(),
+            allocatable_error: LastError::default(),
+            holds_error: LastError::default(),
+            snapshots: watch::Sender::new(None),
+            node,
+            trigger,
+            recover_after,
+        }
+    }
+
+    pub fn snapshots(&self) -> watch::Receiver<Option<NodeSnapshot>> {
+        self.snapshots.subscribe()
+    }
+
+    /// Leaves in good order even after a panic. That needs only the list of devices, which is never
+    /// half changed.
+    pub async fn run(mut self, stop: CancellationToken) -> Result<()> {
+        let outcome = catch_panic(self.reconcile_until(&stop)).await;
+        stop.cancel();
+        self.advertiser.leave().await;
+        outcome.context("the reconciler failed")
     }
 
     /// A pass is never cut short, so that no change is left half done.
-    pub async fn run(mut self, stop: CancellationToken) {
-        let mut changes = self.cluster.trigger.subscribe();
+    async fn reconcile_until(&mut self, stop: &CancellationToken) {
+        let mut changes = self.trigger.subscribe();
         while !stop.is_cancelled() {
             if let Err(error) = self.pass().await {
                 tracing::warn!(error = format!("{error:#}"), "trying again");
             }
-            tokio::time::sleep(PAUSE).await;
-            tokio::select! {
-                () = changes.wait(TICK) => {}
-                () = stop.cancelled() => {}
-            }
+            sleep(PAUSE).await;
+            stop.run_until_cancelled(changes.wait(TICK)).await;
         }
-        self.offers.leave(LEAVE_PATIENCE).await;
     }
 
     async fn pass(&mut self) -> Result<()> {
-        if let Ok(healthy) = self.kubelet.healthy().await {
-            self.rivals = healthy.rivals;
-        }
-        let duty = role::duty(self.label(MIG_LABEL).as_deref(), &self.rivals);
-        if self.duty.replace(duty.clone()).as_ref() != Some(&duty) {
-            self.cards.start_afresh(matches!(duty, AgentRole::Serve(_)));
-        }
+        let role = self.update_role().await;
         self.update_health();
         self.cards.refresh()?;
-        self.offers.set_stock(self.cards.stock());
-        let bound = self.cluster.pods.state();
-        let usage_known = self
-            .offers
-            .update_usage(&holds::requested(bound.iter().map(AsRef::as_ref)))
-            .await;
-        self.offers.set_occupied(self.sampler.occupied());
-        self.originals.update(self.cards.all(), &duty);
-        self.publish(&duty);
+        let table = self.advertiser.table();
+        table.set_existing(self.cards.usable_devices());
+        let holds_known = self.advertiser.update_holds(&self.node.cached_pods()).await;
+        table.set_occupied(self.cards.port.occupied());
+        self.originals.update(self.cards.all(), &role);
+        self.publish(&role);
 
-        if let AgentRole::Serve(policy) = duty {
-            self.offers.set_unwanted(self.unwanted());
-            self.offers.offer().await?;
-            usage_known?;
-            self.offers.withhold().await?;
-            return self.carve(policy).await;
+        if let AgentRole::Serve(policy) = role {
+            let unwanted = self.unwanted();
+            let offered = self.advertiser.offer(&unwanted).await?;
+            holds_known?;
+            let offered = self.advertiser.withhold(offered, &unwanted).await?;
+            return self.partition(offered, policy, &unwanted).await;
         }
-        self.offers.concede(&self.rivals);
-        self.offers.leave(LEAVE_PATIENCE).await;
-        if duty == AgentRole::Restore {
-            self.restore().await
-        } else {
-            Ok(())
+        if let Some(error) = self.holds_error.if_new(&holds_known) {
+            tracing::warn!(error, "cannot tell which devices pods hold");
         }
+        self.advertiser.concede(&self.of_other_plugins);
+        self.advertiser.leave().await;
+        if role == AgentRole::Restore {
+            self.restore().await?;
+        }
+        Ok(())
     }
 
-    fn label(&self, name: &str) -> Option<String> {
-        self.cluster.node()?.labels().get(name).cloned()
+    async fn update_role(&mut self) -> AgentRole {
+        let allocatable = self.node.allocatable().await;
+        if let Some(error) = self.allocatable_error.if_new(&allocatable) {
+            tracing::warn!(error, "cannot look for other device plugins");
+        }
+        if let Ok(allocatable) = allocatable {
+            self.of_other_plugins = allocatable.of_other_plugins;
+        }
+        let role = AgentRole::of(
+            self.node.label(MIG_LABEL).as_deref(),
+            &self.of_other_plugins,
+        );
+        if self.role.as_ref() != Some(&role) {
+            tracing::debug!(?role, "taking a role");
+            self.cards.start_role(&role);
+            self.role = Some(role.clone());
+        }
+        role
     }
 
     fn update_health(&mut self) {
@@ -135,135 +165,140 @@ impl Reconciler {
         if self.cards.all().next().is_none() {
             return;
         }
-        for fault in self.faults.try_iter() {
-            let card = self.cards.all().find(|card| card.index == fault.card);
-            card.into_iter()
-                .for_each(|card| self.health.note(card, fault, Instant::now()));
+        let now = Instant::now();
+        for fault in self.cards.port.take_faults() {
+            if let Some(card) = self.cards.get(fault.card) {
+                self.health.note(card, fault, now);
+            }
         }
-        let is_sound = |card| self.cards.is_sound(card);
-        if blocking(|| {
-            self.health
-                .recover(Instant::now(), self.recover_after, is_sound)
-        }) {
+        let is_sound = |card| self.cards.port.is_sound(card);
+        if self.health.recover(now, self.recover_after, is_sound) {
             // What mended it may have been a reset, which destroys every slice.
-            self.cards.doubt();
+            self.cards.invalidate();
+        }
+    }
+
+    fn wanted_cards(&self) -> Vec<WantedCard> {
+        match self.node.gpu_node() {
+            Some(gpu_node) => gpu_node.spec.cards.clone(),
+            None => Vec::new(),
         }
     }
 
     /// The devices that should take no new pod. One that has been drained stays so until it is destroyed.
     fn unwanted(&self) -> BTreeSet<DeviceId> {
-        let (gpu_node, withheld) = (self.cluster.gpu_node(), self.offers.withheld());
+        let wanted_cards = self.wanted_cards();
+        let listed = self.advertiser.table().listed();
+        let withheld: BTreeSet<_> = withheld(&listed).collect();
         let is_draining = |id: &DeviceId| {
-            let mut cards = gpu_node.iter().flat_map(|gpu_node| &gpu_node.spec.cards);
-            let wanted = cards
-                .find(|card| card.uuid == id.card_uuid)
-                .zip(id.slice.as_ref());
-            wanted.is_some_and(|(card, slice)| {
-                card.draining.contains(slice)
-                    || withheld.contains(id) && !card.slices.contains(slice)
-            })
+            let wanted = wanted_cards.iter().find(|card| card.uuid == id.card_uuid);
+            let (Some(wanted), Some(slice)) = (wanted, &id.slice) else {
+                return false;
+            };
+            wanted.draining.contains(slice)
+                || withheld.contains(id) && !wanted.slices.contains(slice)
         };
         let ids = self.cards.devices().map(|(id, _)| id);
         ids.filter(|id| is_draining(id) || self.health.of_device(id).is_some())
             .collect()
     }
 
-    fn modes(&self, policy: MigPolicy) -> BTreeMap<u32, ModeGoal> {
-        match self
-            .label(WHOLE_CARDS_LABEL)
-            .map_or(Ok(0), |text| text.parse())
-        {
-            Ok(whole_cards) => modes::modes(self.cards.all(), policy, whole_cards),
-            Err(_) => BTreeMap::new(),
-        }
+    fn goals(&self, policy: MigPolicy) -> ModeGoals {
+        let label = self.node.label(WHOLE_CARDS_LABEL);
+        ModeGoals::new(self.cards.all(), policy, label.as_deref())
     }
 
     fn busy(&self) -> BTreeSet<DeviceId> {
-        let mut busy = &self.offers.usage.held() | &self.sampler.occupied();
+        let mut busy = self.advertiser.table().read_holds(Holds::held);
+        busy.extend(self.cards.port.occupied());
         busy.extend(self.cards.stuck());
-        // An unhealthy slice stays, or its memory would pass to another.
-        let must_stay = |(id, device): &(DeviceId, &NvmlDevice)| {
-            matches!(device.state, DeviceState::Divided) || self.health.of_device(id).is_some()
-        };
-        busy.extend(self.cards.devices().filter(must_stay).map(|(id, _)| id));
+        for (id, device) in self.cards.devices() {
+            // An unhealthy slice stays, or its memory would pass to another.
+            if device.state == DeviceState::Divided || self.health.of_device(&id).is_some() {
+                busy.insert(id);
+            }
+        }
         busy
     }
 
-    fn publish(&self, duty: &AgentRole) {
-        self.publish.send_replace(Some(Snapshot {
-            duty: duty.clone(),
+    fn publish(&self, role: &AgentRole) {
+        let policy = match role {
+            AgentRole::Serve(policy) => *policy,
+            AgentRole::Restore | AgentRole::Measure(_) => MigPolicy::Keep,
+        };
+        self.snapshots.send_replace(Some(NodeSnapshot {
+            role: role.clone(),
             cards: self.cards.all().cloned().collect(),
             originals: self.originals.clone(),
             busy: self.busy(),
             health: self.health.clone(),
-            modes: if let AgentRole::Serve(policy) = duty {
-                self.modes(*policy)
-            } else {
-                BTreeMap::new()
-            },
-            allocations: self.offers.usage.allocations.clone(),
+            goals: self.goals(policy),
+            allocations: self
+                .advertiser
+                .table()
+                .read_holds(|holds| holds.allocations().to_vec()),
             problems: self.cards.problems(),
         }));
     }
 
-    /// By card index. A card is changed only once the API server holds how it was found.
+    /// By card index. A card is changed only once the API server holds its original layout.
     fn changes(
         &self,
-        change: impl Fn(&NvmlCard) -> Option<LayoutChange>,
-    ) -> Vec<(u32, LayoutChange)> {
-        let stored = OriginalLayouts::as_reported(&self.cluster.reported_cards());
-        let willing = self.cards.all().filter(|card| {
-            self.cards.is_willing(card)
+        change_of: impl Fn(&NvmlCard) -> Option<LayoutChange>,
+    ) -> BTreeMap<u32, LayoutChange> {
+        let Some(gpu_node) = self.node.gpu_node() else {
+            return BTreeMap::new();
+        };
+        let stored = OriginalLayouts::as_reported(gpu_node.reported_cards());
+        let may_change = |card: &&NvmlCard| {
+            !self.cards.is_backing_off(card)
                 && self.health.of_card(&card.uuid).is_none()
                 && stored.of(card).is_some()
-        });
-        willing
-            .filter_map(|card| Some((card.index, change(card)?)))
+        };
+        self.cards
+            .all()
+            .filter(may_change)
+            .filter_map(|card| Some((card.index, change_of(card)?)))
             .collect()
     }
 
     /// The devices of all cards are withdrawn together, so that the waits are shared.
-    async fn carve(&mut self, policy: MigPolicy) -> Result<()> {
-        let spec = self
-            .cluster
-            .gpu_node()
-            .map(|gpu_node| gpu_node.spec.clone())
-            .unwrap_or_default();
-        let (busy, modes) = (self.busy(), self.modes(policy));
-        let changes = self.changes(|card| {
-            let wanted = spec.cards.iter().find(|wanted| wanted.uuid == card.uuid);
-            changes::change(
-                card,
-                wanted,
-                modes.get(&card.index).copied().unwrap_or(ModeGoal::AsFound),
-                &busy,
-            )
+    async fn partition(
+        &mut self,
+        offered: Offered,
+        policy: MigPolicy,
+        unwanted: &BTreeSet<DeviceId>,
+    ) -> Result<()> {
+        let wanted_cards = self.wanted_cards();
+        let goals = self.goals(policy);
+        let busy = self.busy();
+        let mut changes = self.changes(|card| {
+            let wanted = wanted_cards.iter().find(|wanted| wanted.uuid == card.uuid);
+            changes::to_wanted(card, wanted, goals.of(card), &busy)
         });
         if changes.is_empty() {
             return Ok(());
         }
         let doomed: BTreeSet<_> = changes
-            .iter()
-            .flat_map(|(_, change)| change.doomed.iter().cloned())
+            .values()
+            .flat_map(|change| change.doomed.clone())
             .collect();
-        let withdrawn = if doomed.is_empty() {
-            Ok(())
-        } else {
-            self.offers.withdraw(&doomed).await
-        };
-        if let Err(reason) = &withdrawn {
-            tracing::info!(reason = format!("{reason:#}"), "backed out of a withdrawal");
-        }
-        for (index, change) in changes
-            .iter()
-            .filter(|(_, change)| withdrawn.is_ok() || change.doomed.is_empty())
+        if !doomed.is_empty()
+            && let Err(reason) = self.advertiser.withdraw(offered, &doomed).await
         {
+            tracing::info!(reason = format!("{reason:#}"), "backed out of a withdrawal");
+            changes.retain(|_, change| change.doomed.is_empty());
+        }
+        for (index, change) in &changes {
             self.cards.change(*index, change);
-            self.offers.set_stock(self.cards.stock());
+            self.advertiser
+                .table()
+                .set_existing(self.cards.usable_devices());
         }
         self.publish(&AgentRole::Serve(policy));
-        self.cluster.trigger.notify();
-        self.offers.offer().await
+        self.trigger.notify();
+        self.advertiser.offer(unwanted).await?;
+        Ok(())
     }
 
     /// Nothing is on offer by now, but pods were let in while the agent left.
@@ -275,18 +310,24 @@ impl Reconciler {
         {
             return Ok(());
         }
-        let in_doubt = self.offers.update_usage_afresh().await?;
+        let pods = self.node.list_pods().await?;
+        self.advertiser.update_holds(&pods).await?;
+        // A kubelet that has just restarted lists no pod's devices.
+        let in_doubt = self
+            .advertiser
+            .table()
+            .read_holds(|holds| holds.in_doubt(&requested(&pods)));
         let mut busy = self.busy();
-        busy.extend(
-            self.cards
-                .devices()
-                .map(|(id, _)| id)
-                .filter(|id| in_doubt.contains(&id.resource())),
-        );
-        let changes = self.changes(|card| changes::back_to(card, self.originals.of(card)?, &busy));
+        for (id, _) in self.cards.devices() {
+            if in_doubt.contains(&id.resource()) {
+                busy.insert(id);
+            }
+        }
+        let changes =
+            self.changes(|card| changes::to_original(card, self.originals.of(card)?, &busy));
         for (index, change) in &changes {
             self.cards.change(*index, change);
-            self.cluster.trigger.notify();
+            self.trigger.notify();
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::api::names::{MIG_LABEL, MigPolicy, RESTORE};
 use crate::text::one_line;
 
+/// GpuNode.status reports the last two as measuring.
 #[derive(Clone, Debug, PartialEq)]
 pub enum AgentRole {
     Serve(MigPolicy),
@@ -14,21 +15,23 @@ pub enum AgentRole {
     Measure(String),
 }
 
-pub fn duty(label: Option<&str>, rivals: &BTreeSet<String>) -> AgentRole {
-    match (rivals.first(), label) {
-        (Some(resource), _) => {
-            AgentRole::Measure(format!("another device plugin serves {resource} here"))
+impl AgentRole {
+    /// From the node's label, and the resources that other plugins serve.
+    pub fn of(label: Option<&str>, of_other_plugins: &BTreeSet<String>) -> Self {
+        if let Some(resource) = of_other_plugins.first() {
+            return Self::Measure(format!("another device plugin serves {resource} here"));
         }
-        (None, None) => AgentRole::Measure(format!("the node has no {MIG_LABEL} label")),
-        (None, Some(RESTORE)) => AgentRole::Restore,
-        (None, Some(label)) => MigPolicy::from_label(label)
-            .map(AgentRole::Serve)
-            .unwrap_or_else(|| {
-                AgentRole::Measure(format!(
+        match label {
+            None => Self::Measure(format!("the node has no {MIG_LABEL} label")),
+            Some(RESTORE) => Self::Restore,
+            Some(label) => match MigPolicy::from_label(label) {
+                Some(policy) => Self::Serve(policy),
+                None => Self::Measure(format!(
                     "the label {MIG_LABEL} is {:?}, not keep, enable or auto",
                     one_line(label, 63)
-                ))
-            }),
+                )),
+            },
+        }
     }
 }
 
@@ -38,13 +41,12 @@ mod tests {
 
     #[test]
     fn no_label_lets_the_agent_touch_another_plugins_cards() {
-        let rivals = BTreeSet::from(["nvidia.com/gpu".to_owned()]);
+        let theirs = BTreeSet::from(["nvidia.com/gpu".to_owned()]);
         for label in ["keep", RESTORE] {
-            assert!(matches!(duty(Some(label), &rivals), AgentRole::Measure(_)));
-            assert!(!matches!(
-                duty(Some(label), &BTreeSet::new()),
-                AgentRole::Measure(_)
-            ));
+            let measures =
+                |others| matches!(AgentRole::of(Some(label), others), AgentRole::Measure(_));
+            assert!(measures(&theirs));
+            assert!(!measures(&BTreeSet::new()));
         }
     }
 }

@@ -11,7 +11,7 @@ use super::nodes::remedy_for_refusal;
 use super::{Args, trial};
 use crate::agent::device_plugin::kubelet::Kubelet;
 use crate::cli::table::count;
-use crate::nvml::{self, Driver, NvmlCard};
+use crate::nvml::{self, Driver, MigMode, NvmlCard};
 
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 /// The kernel gives its first PID namespace this number.
@@ -103,19 +103,19 @@ fn mig_mode(card: &Result<NvmlCard, nvml::DriverError>) -> Finding {
         }
     };
     let name = format!("gpu{} ({})", card.index, card.model.name);
-    match card.mig_enabled {
-        None => Finding::ok(
+    match card.mig_mode {
+        MigMode::Unsupported => Finding::ok(
             "mig",
             format!("{name} has no MIG, and can be measured and offered whole"),
         ),
-        Some(true) => Finding::ok(
+        MigMode::On | MigMode::OnUntilReset => Finding::ok(
             "mig",
             format!(
                 "{name} has it on, with {}",
                 count(card.devices.len(), "slice")
             ),
         ),
-        Some(false) => Finding::warning(
+        MigMode::Off | MigMode::OffUntilReset => Finding::warning(
             "mig",
             format!("{name} has it off"),
             format!(
@@ -146,13 +146,13 @@ async fn plugins(socket: &Path) -> (Finding, bool) {
             true,
         );
     }
-    match async { Kubelet::new(Path::new(""), socket)?.healthy().await }.await {
+    match async { Kubelet::new(Path::new(""), socket)?.allocatable().await }.await {
         Err(error) => {
             let remedy = "Run as root, or name the kubelet's socket with --pod-resources-socket.";
             (Finding::warning("rivals", error.to_string(), remedy), false)
         }
-        Ok(healthy) => {
-            let finding = match healthy.rivals.first() {
+        Ok(allocatable) => {
+            let finding = match allocatable.of_other_plugins.first() {
                 Some(resource) => Finding::warning(
                     "rivals",
                     format!(
@@ -164,11 +164,11 @@ async fn plugins(socket: &Path) -> (Finding, bool) {
                     "rivals",
                     format!(
                         "none; migfit offers {}",
-                        count(healthy.ours.len(), "device")
+                        count(allocatable.ours.len(), "device")
                     ),
                 ),
             };
-            (finding, healthy.ours.is_empty())
+            (finding, allocatable.ours.is_empty())
         }
     }
 }

@@ -12,8 +12,9 @@ use crate::nvml::{DeviceState, Driver, NvmlCard, NvmlDevice};
 use crate::planner::{self, Usage};
 
 pub fn carve_and_destroy<'a>(driver: Driver, cards: impl Iterator<Item = &'a NvmlCard>) -> Finding {
-    let mut idle =
-        cards.filter(|card| card.mig_enabled == Some(true) && card.devices.iter().all(is_idle));
+    let mut idle = cards.filter(|card| {
+        card.mig_mode.is_on() && card.devices.iter().all(|device| is_idle(card, device))
+    });
     let Some((card, slice)) =
         idle.find_map(|card| Some((card.index, smallest_in_free_room(card)?)))
     else {
@@ -33,13 +34,12 @@ pub fn carve_and_destroy<'a>(driver: Driver, cards: impl Iterator<Item = &'a Nvm
     }
 }
 
-fn is_idle(device: &NvmlDevice) -> bool {
-    match &device.state {
-        DeviceState::Ready { meter, .. } => meter
+fn is_idle(card: &NvmlCard, device: &NvmlDevice) -> bool {
+    match card.meter(device) {
+        Some(meter) => meter
             .processes()
             .is_ok_and(|processes| processes.is_empty()),
-        DeviceState::HalfMade => true,
-        DeviceState::Divided => false,
+        None => device.state == DeviceState::HalfMade,
     }
 }
 
@@ -58,20 +58,17 @@ fn smallest_in_free_room(card: &NvmlCard) -> Option<Slice> {
 }
 
 fn round_trip(driver: Driver, card: u32, slice: &Slice) -> Result<String> {
-    let find = || {
-        let devices = driver.read_card(card)?.devices;
-        anyhow::Ok(
-            devices
-                .into_iter()
-                .find(|device| device.slice.as_ref() == Some(slice)),
-        )
-    };
+    let read = || anyhow::Ok(driver.read_card(card)?);
     let started = Instant::now();
     driver.create(card, slice)?;
     let making = started.elapsed();
-    let reading = find().and_then(|device| {
-        let device = device.context("the driver does not list it")?;
-        let DeviceState::Ready { uuid, meter } = &device.state else {
+    let reading = read().and_then(|card| {
+        let device = card
+            .devices
+            .iter()
+            .find(|device| device.slice.as_ref() == Some(slice))
+            .context("the driver does not list it")?;
+        let (Some(uuid), Some(meter)) = (device.uuid(), card.meter(device)) else {
             return Err(anyhow!("it has no MIG device"));
         };
         meter.processes()?;
@@ -87,7 +84,7 @@ fn round_trip(driver: Driver, card: u32, slice: &Slice) -> Result<String> {
         .context("it is left on the card; remove it with nvidia-smi mig -dci and -dgi")?;
     let destroying = started.elapsed();
     ensure!(
-        find()?.is_none(),
+        !read()?.slices().contains(slice),
         "the driver still lists it after destroying it"
     );
     Ok(format!(

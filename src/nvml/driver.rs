@@ -1,0 +1,205 @@
+//! Reads and changes the cards.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use nvml_wrapper::Nvml;
+use nvml_wrapper::error::{NvmlError, nvml_try};
+use nvml_wrapper_sys::bindings::NVML_AFFINITY_SCOPE_NODE;
+
+use super::card::{DeviceState, MigMode, MigSwitch, NvmlCard, NvmlDevice};
+use super::error::{DriverError, attempt};
+use super::meter::Meter;
+use super::mig::{self, Handle, KnownProfile};
+use crate::device::{Model, Slice};
+use crate::units::Mib;
+
+/// The numbers by which the kernel knows a device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DeviceNumbers {
+    /// Of the card. It is not its index, and can change with its mode.
+    pub minor: u32,
+    /// The IDs of the GPU instance and the compute instance.
+    pub instances: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Driver(pub(super) &'static Nvml);
+
+impl Driver {
+    /// The session lasts as long as the process, because opening one is slow under load.
+    pub fn load() -> Result<Self, DriverError> {
+        let nvml = attempt("load NVIDIA's driver library", Nvml::init)?;
+        Ok(Self(Box::leak(Box::new(nvml))))
+    }
+
+    pub fn card_count(self) -> Result<u32, DriverError> {
+        attempt("count the cards", || self.0.device_count())
+    }
+
+    pub fn read_card(self, index: u32) -> Result<NvmlCard, DriverError> {
+        attempt(format_args!("read card {index}"), || {
+            let handle = self.0.device_by_index(index)?;
+            let mig_mode = mig_mode(&handle)?;
+            let profiles = match mig_mode {
+                MigMode::Unsupported => Vec::new(),
+                _ => mig::profiles(&handle)?,
+            };
+            let mut card = NvmlCard {
+                index,
+                model: model(&handle, &profiles)?,
+                uuid: handle.uuid()?,
+                mig_mode,
+                numa_node: numa_node(&handle),
+                devices: Vec::new(),
+                meters: BTreeMap::new(),
+            };
+            if mig_mode.is_on() {
+                add_slices(&mut card, &handle, &profiles)?;
+            } else {
+                add_whole_card(&mut card, handle);
+            }
+            Ok(card)
+        })
+    }
+
+    pub fn version(self) -> Result<String, DriverError> {
+        attempt("read the driver's version", || self.0.sys_driver_version())
+    }
+
+    pub fn numbers(
+        self,
+        card: &NvmlCard,
+        device: &NvmlDevice,
+    ) -> Result<DeviceNumbers, DriverError> {
+        attempt("read a device's numbers", || {
+            let meter = card.meter(device).ok_or(NvmlError::NotFound)?;
+            let instances = match device.instance_id {
+                Some(id) => Some((id, mig::compute_instance_id(&meter.0)?)),
+                None => None,
+            };
+            let minor = self.0.device_by_index(card.index)?.minor_number()?;
+            Ok(DeviceNumbers { minor, instances })
+        })
+    }
+
+    /// Makes the slice, or finishes it if it is half-made.
+    pub fn create(self, card: u32, slice: &Slice) -> Result<(), DriverError> {
+        attempt(format_args!("create {slice}"), || {
+            mig::create(&self.0.device_by_index(card)?, slice)
+        })
+    }
+
+    pub fn destroy(self, card: u32, slice: &Slice) -> Result<(), DriverError> {
+        attempt(format_args!("destroy {slice}"), || {
+            mig::destroy(&self.0.device_by_index(card)?, slice)
+        })
+    }
+
+    pub fn switch_mig(self, card: u32, switch: MigSwitch) -> Result<(), DriverError> {
+        let action = match switch {
+            MigSwitch::On => "turn MIG on",
+            MigSwitch::Off => "turn MIG off",
+        };
+        attempt(action, || {
+            let card = self.0.device_by_index(card)?;
+            // The call can succeed while its second result says that the mode did not change.
+            nvml_try(card.set_mig_mode(switch == MigSwitch::On)?)
+        })
+    }
+}
+
+fn mig_mode(card: &Handle) -> Result<MigMode, NvmlError> {
+    let mode = match card.mig_mode() {
+        Err(NvmlError::NotSupported) => return Ok(MigMode::Unsupported),
+        other => other?,
+    };
+    Ok(match (mode.current == 1, mode.pending == 1) {
+        (true, true) => MigMode::On,
+        (true, false) => MigMode::OnUntilReset,
+        (false, true) => MigMode::OffUntilReset,
+        (false, false) => MigMode::Off,
+    })
+}
+
+fn model(card: &Handle, profiles: &[KnownProfile]) -> Result<Model, NvmlError> {
+    let capability = card.cuda_compute_capability().ok();
+    Ok(Model {
+        name: card.name()?,
+        memory: Mib::from_bytes(card.memory_info()?.total),
+        compute_capability: capability.and_then(|capability| capability.major.try_into().ok()),
+        profiles: profiles.iter().map(|known| known.profile.clone()).collect(),
+    })
+}
+
+/// The NUMA node nearest to the card, if exactly one is.
+fn numa_node(card: &Handle) -> Option<u32> {
+    let mask = *card
+        .memory_affinity(1, NVML_AFFINITY_SCOPE_NODE)
+        .ok()?
+        .first()?;
+    mask.is_power_of_two().then(|| mask.trailing_zeros())
+}
+
+fn add_whole_card(card: &mut NvmlCard, handle: Handle) {
+    card.meters
+        .insert(card.uuid.clone(), Meter(Arc::new(handle)));
+    card.devices.push(NvmlDevice {
+        slice: None,
+        instance_id: None,
+        memory: card.model.memory,
+        sm_count: card.model.full_profile().map(|profile| profile.sm_count),
+        state: DeviceState::Ready {
+            uuid: card.uuid.clone(),
+        },
+    });
+}
+
+/// Read from GPU instances, since one that is half-made has no MIG device.
+fn add_slices(
+    card: &mut NvmlCard,
+    handle: &Handle,
+    profiles: &[KnownProfile],
+) -> Result<(), NvmlError> {
+    let mut mig_devices = mig_devices(handle)?;
+    for known in profiles {
+        let profile = &known.profile;
+        for instance in mig::instances(handle, known)? {
+            let state = match (
+                &instance.compute_sizes()?[..],
+                mig_devices.remove(&instance.id),
+            ) {
+                ([size], Some(mig_device)) if *size == profile.compute_slices => {
+                    let uuid = mig_device.uuid()?;
+                    card.meters
+                        .insert(uuid.clone(), Meter(Arc::new(mig_device)));
+                    DeviceState::Ready { uuid }
+                }
+                ([], _) => DeviceState::HalfMade,
+                _ => DeviceState::Divided,
+            };
+            card.devices.push(NvmlDevice {
+                slice: Some(profile.at(instance.start)),
+                instance_id: Some(instance.id),
+                memory: profile.memory,
+                sm_count: Some(profile.sm_count),
+                state,
+            });
+        }
+    }
+    card.devices.sort_by(|a, b| a.slice.cmp(&b.slice));
+    Ok(())
+}
+
+/// By the ID of their GPU instance.
+fn mig_devices(card: &Handle) -> Result<BTreeMap<u32, Handle>, NvmlError> {
+    let mut handles = BTreeMap::new();
+    for index in 0..card.mig_device_count()? {
+        let handle = match card.mig_device_by_index(index) {
+            Err(NvmlError::NotFound) => continue,
+            other => other?,
+        };
+        handles.insert(mig::instance_id(&handle)?, handle);
+    }
+    Ok(handles)
+}
