@@ -184,6 +184,14 @@ impl CardStatus {
     }
 }
 
+impl GpuNode {
+    pub fn is_served(&self, node: &Node) -> bool {
+        self.status
+            .as_ref()
+            .is_some_and(|status| status.is_served(node))
+    }
+}
+
 impl GpuNodeStatus {
     /// Each card whose model is described.
     pub fn cards_with_models(&self) -> impl Iterator<Item = (&CardStatus, &Model)> {

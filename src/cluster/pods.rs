@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use crate::api::names;
 use crate::device::Resource;
-use crate::planner::{Demand, Room};
+use crate::planner::{Demand, Resources};
 use crate::units::{Mib, parse_quantity};
 
 pub type Counts = BTreeMap<Resource, u32>;
@@ -113,14 +113,14 @@ impl ResourceTotals {
     }
 
     pub fn demand(&self) -> Demand {
-        let room = Room {
+        let resources = Resources {
             millicores: self.millicores,
             memory: self.memory,
             whole_cards: self.gpus.get(&Resource::Card).copied().unwrap_or(0),
         };
         Demand {
             profiles: profiles(&self.gpus),
-            room,
+            resources,
         }
     }
 }
@@ -240,8 +240,8 @@ pub fn node_gpu_capacity(node: &Node) -> Counts {
     ResourceTotals::of(&amounts(status.and_then(|status| status.capacity.as_ref()))).gpus
 }
 
-pub fn node_room(node: &Node) -> Room {
-    allocatable(node).demand().room
+pub fn node_resources(node: &Node) -> Resources {
+    allocatable(node).demand().resources
 }
 
 /// A merge patch of a Node's status that sets these counts.
@@ -268,7 +268,7 @@ mod tests {
             "initContainers": [asking("init", json!({"nvidia.com/mig-1g.10gb": "1", "nvidia.com/gpu": "1", "cpu": "2"})), sidecar],
             "containers": [asking("main", json!({"nvidia.com/mig-1g.10gb": "1", "cpu": "500m", "memory": "1Gi"}))],
         }}));
-        let room = Room {
+        let resources = Resources {
             millicores: 2000,
             memory: Mib(1024),
             whole_cards: 1,
@@ -277,7 +277,7 @@ mod tests {
             demand(&pod.unwrap()),
             Demand {
                 profiles: vec!["1g.10gb".into(); 2],
-                room
+                resources
             }
         );
     }
@@ -290,8 +290,8 @@ mod tests {
             "overhead": {"cpu": "250m"},
         }}));
         assert_eq!(
-            demand(&pod.unwrap()).room,
-            Room {
+            demand(&pod.unwrap()).resources,
+            Resources {
                 millicores: 4250,
                 memory: Mib(1024),
                 whole_cards: 1

@@ -23,7 +23,6 @@ use tokio::sync::watch;
 use self::caches::Caches;
 use self::health::HealthState;
 use self::metrics::Metrics;
-pub use self::reconcilers::planning::why_never;
 pub use self::settings::ControllerSettings;
 use self::webhook::cert_rotator::CertRotator;
 use crate::cluster::supervisor::Supervisor;

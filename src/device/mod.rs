@@ -4,5 +4,5 @@ pub mod catalog;
 mod model;
 mod resource;
 
-pub use model::{Model, Profile, Slice};
+pub use model::{MigMode, Model, Profile, Slice};
 pub use resource::Resource;

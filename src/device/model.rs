@@ -1,4 +1,4 @@
-//! What a model of card can be carved into.
+//! What a model of card can be partitioned into.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -36,11 +36,7 @@ pub struct Profile {
 
 impl Model {
     pub fn profile(&self, name: &str) -> Option<&Profile> {
-        // Names are mostly of one length, and differ in their first character.
-        let is_named = |profile: &&Profile| {
-            profile.name.bytes().next() == name.bytes().next() && profile.name == name
-        };
-        self.profiles.iter().find(is_named)
+        self.profiles.iter().find(|profile| profile.name == name)
     }
 
     pub fn plain_profiles(&self) -> impl Iterator<Item = &Profile> {
@@ -58,7 +54,7 @@ impl Profile {
         name.trim_start_matches("MIG ").replace('+', ".")
     }
 
-    /// The others add or remove media or graphics engines, and are carved only for pods that name them.
+    /// The others add or remove media or graphics engines, and are created only for pods that name them.
     pub fn is_plain(&self) -> bool {
         self.name.ends_with("gb")
     }
@@ -69,6 +65,13 @@ impl Profile {
             profile: self.name.clone(),
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MigMode {
+    Enabled,
+    /// The card is one device.
+    Disabled,
 }
 
 /// A profile at a placement, written `1g.10gb@3`.

@@ -1,327 +1,297 @@
 //! One card's layout while it is being planned.
 
 use std::cmp::Reverse;
-use std::ptr;
 
-use smallvec::SmallVec;
-
-use crate::device::{Model, Profile, Slice};
-
-/// A set of a card's memory slots.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Slots(u64);
-
-impl Slots {
-    pub const ALL: Self = Self(u64::MAX);
-
-    pub fn of(profile: &Profile, start: u32) -> Self {
-        match start.checked_add(profile.slots) {
-            Some(end @ ..64) => Self((1 << end) - (1 << start)),
-            // No card has so many.
-            _ => Self::ALL,
-        }
-    }
-
-    pub fn meets(self, other: Self) -> bool {
-        self.0 & other.0 != 0
-    }
-
-    pub fn and(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-
-    pub fn without(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
-    }
-
-    pub fn count_below(self, end: u32) -> u32 {
-        (self.0 & !u64::MAX.unbounded_shl(end)).count_ones()
-    }
-}
+use super::slots::Slots;
+use crate::device::{MigMode, Model, Profile, Slice};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Usage {
+pub enum Occupancy {
     /// Kept until its room is needed.
     Free,
     Busy,
     /// Busy with something that is not expected to end.
     Lasting,
     /// Left where it is, and of use to no pod.
-    Broken,
+    Unhealthy,
     /// Kept for a pod that is bound, and has not been seen on a slice.
-    Bound,
-    /// To a waiting pod.
+    Assumed,
+    /// To a pending pod.
     Promised,
     /// Free, but hidden from the scheduler by a pod on a draining slice of the same name.
-    Idled,
+    Hidden,
 }
 
+/// A slice in a layout.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Spot<'a> {
+pub(super) struct Placement<'a> {
     pub profile: &'a Profile,
     pub start: u32,
     pub slots: Slots,
-    pub usage: Usage,
+    pub occupancy: Occupancy,
 }
 
-impl Spot<'_> {
+impl Placement<'_> {
+    pub fn slice(&self) -> Slice {
+        self.profile.at(self.start)
+    }
+
+    pub fn is_free(&self) -> bool {
+        self.occupancy == Occupancy::Free
+    }
+
     pub fn has_pod(&self) -> bool {
-        matches!(self.usage, Usage::Busy | Usage::Lasting | Usage::Bound)
+        matches!(
+            self.occupancy,
+            Occupancy::Busy | Occupancy::Lasting | Occupancy::Assumed
+        )
     }
 }
 
+/// The most that the planner may do with a card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CardAccess {
+    /// Nothing is placed on it.
+    Closed,
+    /// Pods may have the devices that exist.
+    ExistingDevices,
+    /// Slices may be created and destroyed.
+    Partition,
+    /// MIG may also be turned on or off, once no slice is in use.
+    SwitchMode,
+}
+
 #[derive(Clone, Debug)]
-pub struct Card<'a> {
+pub struct CardLayout<'a> {
     pub(super) model: &'a Model,
-    /// In line, since a plan copies and scans many cards.
-    pub(super) spots: SmallVec<[Spot<'a>; 7]>,
+    pub(super) placements: Vec<Placement<'a>>,
     /// The model's number of slots.
     pub(super) size: u32,
-    /// Being cleared for one pod.
+    /// Being drained for one pod.
     pub(super) reserved: Slots,
-    /// MIG is off.
-    pub is_whole: bool,
-    /// MIG may be turned on or off, once no slice is in use.
-    pub is_switchable: bool,
-    /// Nothing is placed on it.
-    pub is_closed: bool,
+    pub(super) mode: MigMode,
+    pub(super) access: CardAccess,
 }
 
 /// What counts most in placing a slice.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Aim {
+pub(super) enum Preference {
     FewChanges,
     TightFit,
 }
 
 /// The less the better, compared field by field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Cost {
+pub(super) struct PlacementScore {
     pub is_new: bool,
     /// Filling the fullest card first keeps others whole.
-    card_room: u32,
-    slices_destroyed: u32,
+    open_slots: u32,
+    slices_destroyed: usize,
     room_left: Reverse<u64>,
 }
 
-impl Cost {
-    /// More than any placement's.
-    pub const MOST: Self = Self {
-        is_new: true,
-        card_room: u32::MAX,
-        slices_destroyed: u32::MAX,
-        room_left: Reverse(0),
-    };
-}
-
-impl<'a> Card<'a> {
+impl<'a> CardLayout<'a> {
     /// A card with a slice that its model does not describe is closed, since what that covers is unknown.
-    pub fn new<'s>(model: &'a Model, slices: impl IntoIterator<Item = (&'s Slice, Usage)>) -> Self {
+    pub fn new<'s>(
+        model: &'a Model,
+        slices: impl IntoIterator<Item = (&'s Slice, Occupancy)>,
+    ) -> Self {
         let mut card = Self::empty(model);
-        for (slice, usage) in slices {
+        for (slice, occupancy) in slices {
             match model.profile(&slice.profile) {
-                Some(profile) => card.add(profile, slice.start, usage),
-                None => card.is_closed = true,
+                Some(profile) => card.add(profile, slice.start, occupancy),
+                None => card.access = CardAccess::Closed,
             }
         }
         card
     }
 
     pub fn empty(model: &'a Model) -> Self {
-        let (spots, reserved) = Default::default();
-        let size = model.full_profile().map_or(0, |full| full.slots);
         Self {
             model,
-            spots,
-            size,
-            reserved,
-            is_whole: false,
-            is_switchable: false,
-            is_closed: false,
+            placements: Vec::new(),
+            size: model.full_profile().map_or(0, |full| full.slots),
+            reserved: Slots::NONE,
+            mode: MigMode::Enabled,
+            access: CardAccess::Partition,
         }
     }
 
     /// Whether a card of this model can hold all these slices at once.
     pub fn is_legal(model: &'a Model, slices: &[Slice]) -> bool {
         let mut card = Self::empty(model);
-        slices.iter().all(|slice| {
-            let fits =
-                |profile: &&Profile| card.open_starts(profile).any(|start| start == slice.start);
-            let profile = model.profile(&slice.profile).filter(fits);
-            profile
-                .map(|profile| card.add(profile, slice.start, Usage::Busy))
-                .is_some()
-        })
+        for slice in slices {
+            let Some(profile) = model.profile(&slice.profile) else {
+                return false;
+            };
+            if !card.open_starts(profile).any(|start| start == slice.start) {
+                return false;
+            }
+            card.add(profile, slice.start, Occupancy::Busy);
+        }
+        true
     }
 
-    /// The layout to carve. With MIG on it is never empty, since NVIDIA's validator crash-loops on such a card.
+    /// The slices that it should have. With MIG on there is always one, since NVIDIA's validator
+    /// crash-loops on a card with none.
     pub fn slices(&self) -> Vec<Slice> {
-        let mut slices: Vec<_> = self
-            .spots
-            .iter()
-            .map(|spot| spot.profile.at(spot.start))
-            .collect();
-        if slices.is_empty() && !self.is_whole {
-            slices.extend(self.model.full_profile().map(|profile| profile.at(0)));
+        let mut slices: Vec<_> = self.placements.iter().map(Placement::slice).collect();
+        if slices.is_empty()
+            && self.mode == MigMode::Enabled
+            && let Some(full) = self.model.full_profile()
+        {
+            slices.push(full.at(0));
         }
         slices.sort();
         slices
     }
 
     /// Those of its slices that are to take no new pod.
-    pub fn draining(&self) -> Vec<Slice> {
+    pub(super) fn draining(&self) -> Vec<Slice> {
         if !self.is_draining() {
             return Vec::new();
         }
-        let is_in_the_way = |slice: &Slice| {
+        let mut slices = self.slices();
+        slices.retain(|slice| {
             let profile = self.model.profile(&slice.profile);
-            profile.is_some_and(|profile| Slots::of(profile, slice.start).meets(self.reserved))
-        };
-        self.slices().into_iter().filter(is_in_the_way).collect()
+            profile.is_some_and(|profile| Slots::of(profile, slice.start).overlaps(self.reserved))
+        });
+        slices
     }
 
     /// Where a slice of this profile could be made without disturbing a pod or a promise.
     pub fn open_starts<'p>(&self, profile: &'p Profile) -> impl Iterator<Item = u32> + use<'p> {
-        let blocked = if self.may_add(profile, Slots::default()) {
-            self.blocked()
-        } else {
-            Slots::ALL
-        };
-        profile
-            .starts
-            .iter()
-            .copied()
-            .filter(move |start| !Slots::of(profile, *start).meets(blocked))
+        let blocked = self.blocked();
+        let starts = profile.starts.iter().copied();
+        let may_add = self.may_add(profile, Slots::NONE);
+        starts.filter(move |start| may_add && !Slots::of(profile, *start).overlaps(blocked))
     }
 
     /// Destroys the idle slices in the way.
-    pub fn take(&mut self, profile: &'a Profile, start: u32, usage: Usage) {
+    pub fn take(&mut self, profile: &'a Profile, start: u32, occupancy: Occupancy) {
         self.clear(Slots::of(profile, start));
-        self.add(profile, start, usage);
+        self.add(profile, start, occupancy);
     }
 
     pub(super) fn clear(&mut self, slots: Slots) {
-        self.spots.retain(|spot| !spot.slots.meets(slots));
+        self.placements
+            .retain(|placement| !placement.slots.overlaps(slots));
     }
 
-    fn add(&mut self, profile: &'a Profile, start: u32, usage: Usage) {
-        self.spots.push(Spot {
+    fn add(&mut self, profile: &'a Profile, start: u32, occupancy: Occupancy) {
+        self.placements.push(Placement {
             profile,
             start,
             slots: Slots::of(profile, start),
-            usage,
+            occupancy,
         });
     }
 
+    pub(super) fn overlapping(&self, slots: Slots) -> impl Iterator<Item = &Placement<'a>> {
+        self.placements
+            .iter()
+            .filter(move |placement| placement.slots.overlaps(slots))
+    }
+
+    /// The slices whose pods its drain waits for.
+    pub(super) fn pods_draining(&self) -> impl Iterator<Item = &Placement<'a>> {
+        self.overlapping(self.reserved)
+            .filter(|placement| placement.has_pod())
+    }
+
+    pub(super) fn has_slice(&self, profile: &Profile, start: u32) -> bool {
+        self.placements
+            .iter()
+            .any(|placement| placement.start == start && placement.profile.name == profile.name)
+    }
+
     pub(super) fn is_draining(&self) -> bool {
-        self.reserved != Slots::default()
+        !self.reserved.is_empty()
     }
 
     pub(super) fn takes_slices(&self) -> bool {
-        !self.is_whole && !self.is_closed
+        self.mode == MigMode::Enabled && self.access != CardAccess::Closed
     }
 
-    pub(super) fn can_switch(&self) -> bool {
-        self.is_switchable && !self.is_closed && self.blocked() == Slots::default()
+    pub(super) fn can_switch_to(&self, mode: MigMode) -> bool {
+        self.mode != mode && self.access == CardAccess::SwitchMode && self.blocked().is_empty()
     }
 
-    pub(super) fn switch(&mut self) {
-        self.spots.clear();
-        self.is_whole = !self.is_whole;
+    pub(super) fn switch_to(&mut self, mode: MigMode) {
+        self.placements.clear();
+        self.mode = mode;
     }
 
-    /// Whether the profile's limit allows one more, once these slots are cleared.
+    /// Whether the profile's limit allows one more, once the idle slices and these slots are cleared.
     pub(super) fn may_add(&self, profile: &Profile, cleared: Slots) -> bool {
-        let alike = self
-            .taken()
-            .filter(|spot| ptr::eq(spot.profile, profile) && !spot.slots.meets(cleared));
-        self.takes_slices() && alike.count() < profile.max_instances as usize
+        let staying = self
+            .of_profile(profile)
+            .filter(|placement| !placement.is_free() && !placement.slots.overlaps(cleared));
+        self.takes_slices() && staying.count() < profile.max_instances as usize
     }
 
-    fn taken(&self) -> impl Iterator<Item = &Spot<'a>> {
-        self.spots.iter().filter(|spot| spot.usage != Usage::Free)
+    fn of_profile(&self, profile: &Profile) -> impl Iterator<Item = &Placement<'a>> {
+        self.placements
+            .iter()
+            .filter(|placement| placement.profile.name == profile.name)
     }
 
+    /// The slots that no new slice may cover.
     fn blocked(&self) -> Slots {
-        self.taken()
-            .fold(self.reserved, |slots, spot| slots.and(spot.slots))
+        let mut blocked = self.reserved;
+        for placement in &self.placements {
+            if !placement.is_free() {
+                blocked = blocked.union(placement.slots);
+            }
+        }
+        blocked
     }
 
-    /// The cheapest start for a profile, if that costs less than `to_beat`.
+    /// The start with the best score for a slice of this profile. Of equals, the lowest.
     pub(super) fn best_start(
         &self,
         profile: &Profile,
-        aim: Aim,
-        to_beat: &Cost,
-    ) -> Option<(Cost, u32)> {
-        let (mut blocked, mut ready_starts, mut made, mut taken) = (self.reserved, 0u64, 0, 0);
-        // One look at each slice, since a plan spends most of its time here.
-        for spot in &self.spots {
-            let (is_alike, is_free) = (ptr::eq(spot.profile, profile), spot.usage == Usage::Free);
-            blocked = blocked.and(if is_free {
-                Slots::default()
-            } else {
-                spot.slots
-            });
-            ready_starts |= u64::from(is_alike & is_free).unbounded_shl(spot.start);
-            made += u32::from(is_alike);
-            taken += u32::from(is_alike & !is_free);
-        }
-        let weighs_changes = aim == Aim::FewChanges;
-        let at_best = Cost {
-            is_new: weighs_changes && made == taken,
-            card_room: self.size.saturating_sub(blocked.0.count_ones()),
+        preference: Preference,
+    ) -> Option<(PlacementScore, u32)> {
+        self.open_starts(profile)
+            .filter(|start| self.has_slice(profile, *start) || self.may_create(profile))
+            .map(|start| (self.score(profile, start, preference), start))
+            .min()
+    }
+
+    /// An idle slice counts against the profile's limit too.
+    fn may_create(&self, profile: &Profile) -> bool {
+        self.access != CardAccess::ExistingDevices
+            && self.of_profile(profile).count() < profile.max_instances as usize
+    }
+
+    fn score(&self, profile: &Profile, start: u32, preference: Preference) -> PlacementScore {
+        let slots = Slots::of(profile, start);
+        let blocked = self.blocked();
+        let mut score = PlacementScore {
+            is_new: false,
+            open_slots: self.size.saturating_sub(blocked.count()),
             slices_destroyed: 0,
-            room_left: Reverse(u64::MAX),
+            room_left: Reverse(self.room_beside(blocked.union(slots))),
         };
-        if !self.takes_slices() || taken >= profile.max_instances || *to_beat <= at_best {
-            return None;
+        if preference == Preference::FewChanges {
+            score.is_new = !self.has_slice(profile, start);
+            score.slices_destroyed = self.overlapping(slots).count();
         }
-        let (mut least, mut best) = (*to_beat, None);
-        for &start in &profile.starts {
-            let (slots, is_ready) = (
-                Slots::of(profile, start),
-                ready_starts.unbounded_shr(start) & 1 == 1,
-            );
-            // An idle slice counts against the profile's limit too, so at the limit only those will do.
-            if slots.meets(blocked) || (made >= profile.max_instances && !is_ready) {
-                continue;
-            }
-            let destroyed = self
-                .spots
-                .iter()
-                .filter(|spot| weighs_changes && spot.slots.meets(slots));
-            let at_least = Cost {
-                is_new: weighs_changes && !is_ready,
-                slices_destroyed: destroyed.count() as u32,
-                ..at_best
-            };
-            // The last field is the dearest to find, and seldom decides.
-            if at_least < least {
-                let cost = Cost {
-                    room_left: Reverse(self.room_beside(blocked.and(slots))),
-                    ..at_least
-                };
-                if cost < least || cost == least && best > Some(start) {
-                    (least, best) = (cost, Some(start));
-                }
-            }
-        }
-        best.map(|start| (least, start))
+        score
     }
 
     /// Counts the placements that stay open, each outweighing any number of smaller ones.
     fn room_beside(&self, blocked: Slots) -> u64 {
-        let weight = |profile: &Profile| {
-            let open = profile
-                .starts
-                .iter()
-                .filter(|start| !Slots::of(profile, **start).meets(blocked));
-            (open.count() as u64) << (4 * profile.slots.min(14))
-        };
-        self.model
-            .plain_profiles()
-            .map(weight)
-            .fold(0, u64::saturating_add)
+        let mut room: u64 = 0;
+        for profile in self.model.plain_profiles() {
+            let weight = 16_u64.pow(profile.slots.min(14));
+            for &start in &profile.starts {
+                if !Slots::of(profile, start).overlaps(blocked) {
+                    room = room.saturating_add(weight);
+                }
+            }
+        }
+        room
     }
 }

@@ -1,11 +1,14 @@
 //! Clears room for a pod that others keep overtaking, by letting the slices in its way finish.
+//!
+//! Unlike `kubectl drain`, this evicts nothing.
 
-use std::borrow::Cow;
-use std::ptr;
 use std::time::Duration;
 
-use super::card::{Card, Slots, Spot, Usage};
-use super::host::{Demand, Host};
+use super::card::{CardAccess, CardLayout, Occupancy, Placement};
+use super::node::NodeLayout;
+use super::resources::Demand;
+use super::slots::Slots;
+use crate::device::{MigMode, Profile};
 
 /// How long a pod waits before room is cleared for it.
 pub const DRAIN_AFTER: Duration = Duration::from_secs(60);
@@ -14,166 +17,195 @@ const LONGEST_DRAIN: Duration = Duration::from_secs(6 * 60 * 60);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Drain {
-    pub host: usize,
+    pub node: usize,
     /// The pod's wait at which the drain is given up.
     pub until: Duration,
-    pub(super) claim: Claim,
+    pub reservation: Reservation,
 }
 
-/// The slots wanted on each of a host's cards.
+/// The slots that one pod wants on each of a node's cards.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Claim(Vec<Slots>);
+pub struct Reservation(Vec<Slots>);
 
 /// What must end first. The less the better, compared field by field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Burden {
+pub struct DrainScore {
     pods: u32,
     slots: u32,
 }
 
+/// Where on a node one slice could go after a drain.
+struct DrainTarget<'a> {
+    score: DrainScore,
+    card: usize,
+    profile: &'a Profile,
+    start: u32,
+}
+
 impl Drain {
     /// It may last as long as the pod has waited, so that each try outlasts longer runs than the one before.
-    pub(super) fn new(host: usize, claim: Claim, waited: Duration) -> Self {
+    pub fn new(node: usize, reservation: Reservation, waited: Duration) -> Self {
         Self {
-            host,
-            claim,
+            node,
+            reservation,
             until: waited.saturating_add(waited.clamp(SHORTEST_DRAIN, LONGEST_DRAIN)),
         }
     }
 }
 
-impl Burden {
+impl DrainScore {
     /// Absent if waiting would not clear these slots.
-    fn of(card: &Card, slots: Slots) -> Option<Self> {
-        let mut in_the_way = card.spots.iter().filter(|spot| spot.slots.meets(slots));
-        in_the_way.try_fold(Self::default(), |burden, spot| match spot.usage {
-            Usage::Free => Some(burden),
-            Usage::Busy => Some(burden.plus(Self {
-                pods: 1,
-                slots: spot.profile.slots,
-            })),
-            _ => None,
-        })
+    fn of(card: &CardLayout, slots: Slots) -> Option<Self> {
+        let mut score = Self::default();
+        for placement in card.overlapping(slots) {
+            match placement.occupancy {
+                Occupancy::Free => {}
+                Occupancy::Busy => score.add(Self {
+                    pods: 1,
+                    slots: placement.profile.slots,
+                }),
+                _ => return None,
+            }
+        }
+        Some(score)
     }
 
-    fn plus(self, other: Self) -> Self {
-        Self {
-            pods: self.pods + other.pods,
-            slots: self.slots.saturating_add(other.slots),
-        }
+    fn add(&mut self, other: Self) {
+        self.pods += other.pods;
+        self.slots = self.slots.saturating_add(other.slots);
     }
 }
 
-impl Claim {
-    /// The room on this host that is cheapest to clear for the pod.
-    pub fn cheapest(host: &Host, demand: &Demand) -> Option<(Burden, Self)> {
-        if host.cards.iter().any(Card::is_draining) || !host.has_kinds_for(demand) {
+impl Reservation {
+    /// The room on this node that is easiest to clear for the pod.
+    pub fn best(node: &NodeLayout, demand: &Demand) -> Option<(DrainScore, Self)> {
+        if node.is_draining() || !node.has_cards_for(demand) {
             return None;
         }
-        let (mut cards, mut total) = (Cow::from(&host.cards), Burden::default());
-        let mut claim = Self(vec![Slots::default(); cards.len()]);
-        for _ in host.room.whole_cards..demand.room.whole_cards {
-            let switchable = cards
-                .iter()
-                .enumerate()
-                .filter(|(_, card)| card.takes_slices() && card.is_switchable);
-            let (burden, index) = switchable
-                .filter_map(|(index, card)| Some((Burden::of(card, Slots::ALL)?, index)))
-                .min()?;
-            cards.to_mut()[index].switch();
-            (claim.0[index], total) = (Slots::ALL, total.plus(burden));
-        }
-        let is_lone = demand.lone_slice().is_some();
-        for name in host.largest_first(&demand.profiles) {
-            let offers = host.cards_with(name).filter_map(|(index, _, profile)| {
-                let card = &cards[index];
-                let is_allowed = |start: u32| {
-                    // A slice of the right name goes to the first in line as it is, with no drain.
-                    let is_alike =
-                        |spot: &Spot| spot.start == start && ptr::eq(spot.profile, profile);
-                    let is_pointless = is_lone && card.spots.iter().any(is_alike);
-                    !is_pointless && card.may_add(profile, Slots::of(profile, start))
-                };
-                let mut best = None;
-                for &start in &profile.starts {
-                    let found =
-                        Burden::of(card, Slots::of(profile, start)).map(|burden| (burden, start));
-                    if found.is_some() && (best.is_none() || found < best) && is_allowed(start) {
-                        best = found;
-                    }
-                }
-                let (burden, start) = best?;
-                Some((burden, index, profile, start))
-            });
-            let (burden, index, profile, start) = offers.min_by_key(|(burden, ..)| *burden)?;
-            if !is_lone {
-                cards.to_mut()[index].take(profile, start, Usage::Promised);
-            }
-            (claim.0[index], total) = (
-                claim.0[index].and(Slots::of(profile, start)),
-                total.plus(burden),
-            );
-        }
-        let hides_a_promise = || {
-            let mut promised = host.spots().filter(|spot| spot.usage == Usage::Promised);
-            promised.any(|spot| claim.hides(host, &spot.profile.name))
+        let (score, reservation) = match demand.lone_slice() {
+            Some(name) => Self::for_one_slice(node, name)?,
+            None => Self::for_several_devices(node, demand)?,
         };
-        (total.pods > 0 && !hides_a_promise()).then_some((total, claim))
+        let hides_a_promise = node.placements().any(|placement| {
+            placement.occupancy == Occupancy::Promised
+                && reservation.hides(node, &placement.profile.name)
+        });
+        (score.pods > 0 && !hides_a_promise).then_some((score, reservation))
     }
 
-    fn in_the_way<'h, 'a>(&'h self, host: &'h Host<'a>) -> impl Iterator<Item = &'h Spot<'a>> {
-        let cards = host.cards.iter().zip(&self.0);
-        cards.flat_map(|(card, slots)| card.spots.iter().filter(|spot| spot.slots.meets(*slots)))
+    fn empty(node: &NodeLayout) -> Self {
+        Self(vec![Slots::NONE; node.cards.len()])
     }
 
-    /// Whether draining would keep the scheduler from seeing a free slice of this name on the host.
-    fn hides(&self, host: &Host, name: &str) -> bool {
-        self.in_the_way(host)
-            .any(|spot| spot.has_pod() && spot.profile.name == name)
+    fn add(&mut self, target: &DrainTarget) {
+        let slots = &mut self.0[target.card];
+        *slots = slots.union(Slots::of(target.profile, target.start));
+    }
+
+    fn for_one_slice(node: &NodeLayout, name: &str) -> Option<(DrainScore, Self)> {
+        // A slice of the right name goes to the first in line as it is, with no drain.
+        let target = targets(node, name)
+            .filter(|target| !node.cards[target.card].has_slice(target.profile, target.start))
+            .min_by_key(DrainTarget::order)?;
+        let mut reservation = Self::empty(node);
+        reservation.add(&target);
+        Some((target.score, reservation))
+    }
+
+    fn for_several_devices(node: &NodeLayout, demand: &Demand) -> Option<(DrainScore, Self)> {
+        let mut after = node.clone();
+        let mut total = DrainScore::default();
+        let mut reservation = Self::empty(node);
+        for _ in node.free.whole_cards..demand.resources.whole_cards {
+            let (score, card) = best_card_to_empty(&after)?;
+            after.cards[card].switch_to(MigMode::Disabled);
+            reservation.0[card] = Slots::ALL;
+            total.add(score);
+        }
+        for name in node.largest_first(&demand.profiles) {
+            let target = targets(&after, name).min_by_key(DrainTarget::order)?;
+            after.cards[target.card].take(target.profile, target.start, Occupancy::Promised);
+            reservation.add(&target);
+            total.add(target.score);
+        }
+        Some((total, reservation))
+    }
+
+    fn in_the_way<'n, 'a>(
+        &'n self,
+        node: &'n NodeLayout<'a>,
+    ) -> impl Iterator<Item = &'n Placement<'a>> {
+        let cards = node.cards.iter().zip(&self.0);
+        cards.flat_map(|(card, slots)| card.overlapping(*slots))
+    }
+
+    /// Whether draining would keep the scheduler from seeing a free slice of this name on the node.
+    fn hides(&self, node: &NodeLayout, name: &str) -> bool {
+        self.in_the_way(node)
+            .any(|placement| placement.has_pod() && placement.profile.name == name)
     }
 
     /// Whether a pod is still in the way, and nothing that will never leave.
-    pub fn is_worth_waiting_for(&self, host: &Host) -> bool {
-        let mut claimed = host
-            .cards
-            .iter()
-            .zip(&self.0)
-            .filter(|(_, slots)| **slots != Slots::default());
-        claimed.all(|(card, _)| card.takes_slices())
-            && self.in_the_way(host).any(Spot::has_pod)
-            && !self
-                .in_the_way(host)
-                .any(|spot| matches!(spot.usage, Usage::Lasting | Usage::Broken))
+    pub fn is_worth_waiting_for(&self, node: &NodeLayout) -> bool {
+        let stays = |placement: &Placement| {
+            matches!(
+                placement.occupancy,
+                Occupancy::Lasting | Occupancy::Unhealthy
+            )
+        };
+        let mut cards = node.cards.iter().zip(&self.0);
+        cards.all(|(card, slots)| slots.is_empty() || card.takes_slices())
+            && self.in_the_way(node).any(Placement::has_pod)
+            && !self.in_the_way(node).any(stays)
     }
 
     /// Whether any of these pods would fit once the room was clear.
-    pub fn holds_up(&self, host: &Host, others: &[&Demand]) -> bool {
+    pub fn holds_up(&self, node: &NodeLayout, others: &[&Demand]) -> bool {
         if others.is_empty() {
             return false;
         }
-        let mut cleared = host.clone();
-        cleared.release();
-        cleared
-            .cards
-            .iter_mut()
-            .zip(&self.0)
-            .for_each(|(card, slots)| card.clear(*slots));
-        others.iter().any(|other| cleared.price(other).is_some())
+        let mut cleared = node.clone();
+        cleared.end_drain();
+        for (card, slots) in cleared.cards.iter_mut().zip(&self.0) {
+            card.clear(*slots);
+        }
+        others.iter().any(|other| cleared.score(other).is_some())
     }
 
-    pub fn reserve(&self, host: &mut Host) {
-        host.cards
-            .iter_mut()
-            .zip(&self.0)
-            .for_each(|(card, slots)| card.reserved = *slots);
+    pub fn apply_to(&self, node: &mut NodeLayout) {
+        for (card, slots) in node.cards.iter_mut().zip(&self.0) {
+            card.reserved = *slots;
+        }
     }
 }
 
-impl Host<'_> {
-    /// Ends its drain.
-    pub(super) fn release(&mut self) {
-        self.cards
-            .iter_mut()
-            .for_each(|card| card.reserved = Slots::default());
+impl DrainTarget<'_> {
+    fn order(&self) -> (DrainScore, usize, u32) {
+        (self.score, self.card, self.start)
     }
+}
+
+/// Every place for a slice of this profile that waiting would clear.
+fn targets<'a>(node: &NodeLayout<'a>, name: &str) -> impl Iterator<Item = DrainTarget<'a>> {
+    node.cards_with(name).flat_map(|(index, card, profile)| {
+        profile.starts.iter().filter_map(move |&start| {
+            let slots = Slots::of(profile, start);
+            let score = DrainScore::of(card, slots)?;
+            card.may_add(profile, slots).then_some(DrainTarget {
+                score,
+                card: index,
+                profile,
+                start,
+            })
+        })
+    })
+}
+
+/// Of those that could then have MIG turned off.
+fn best_card_to_empty(node: &NodeLayout) -> Option<(DrainScore, usize)> {
+    let cards = node.cards.iter().enumerate();
+    cards
+        .filter(|(_, card)| card.takes_slices() && card.access == CardAccess::SwitchMode)
+        .filter_map(|(index, card)| Some((DrainScore::of(card, Slots::ALL)?, index)))
+        .min()
 }

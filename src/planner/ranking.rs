@@ -1,83 +1,89 @@
-//! Keeps hosts in order of price, so that a pod does not have to price every host.
+//! Keeps nodes in order of score, so that a pod does not have to score every node.
 //!
-//! Pods that ask for the same GPUs share an order. Only a host that has changed is priced again.
+//! Pods that ask for the same GPUs share an order. Only a node that has changed is scored again.
 
 use std::collections::{BTreeSet, HashMap};
 
 /// Numbers each distinct request for GPUs.
-pub(super) type Shape = usize;
+pub type RequestId = usize;
 
-/// How a host has changed during a plan.
+/// How a node has changed during a pass.
 #[derive(Clone, Copy)]
-pub(super) enum Change {
+pub enum NodeChange {
     /// What did not fit there still does not.
-    Loss(usize),
-    Gain(usize),
+    LostRoom(usize),
+    GainedRoom(usize),
 }
 
-/// One shape's.
-struct Prices<P> {
-    by_host: Vec<Option<P>>,
-    in_order: BTreeSet<(P, usize)>,
+pub struct Ranking<Score> {
+    node_count: usize,
+    by_request: HashMap<RequestId, NodeOrder<Score>>,
+}
+
+/// One request's.
+struct NodeOrder<Score> {
+    /// Absent where the request does not fit.
+    by_node: Vec<Option<Score>>,
+    in_order: BTreeSet<(Score, usize)>,
     changes_read: usize,
 }
 
-pub(super) struct Ranking<P> {
-    hosts: usize,
-    by_shape: HashMap<Shape, Prices<P>>,
-}
-
-impl<P: Copy + Ord> Ranking<P> {
-    pub fn new(hosts: usize) -> Self {
+impl<Score: Copy + Ord> Ranking<Score> {
+    pub fn new(node_count: usize) -> Self {
         Self {
-            hosts,
-            by_shape: HashMap::new(),
+            node_count,
+            by_request: HashMap::new(),
         }
     }
 
-    /// The hosts that have a price, the cheapest first.
-    pub fn cheapest(
+    /// The nodes that have a score, the best first. `changes` holds all those of the pass so far.
+    pub fn best_first(
         &mut self,
-        shape: Shape,
-        changes: &[Change],
-        price_of: impl Fn(usize) -> Option<P>,
-    ) -> impl Iterator<Item = (P, usize)> {
-        let prices = self.by_shape.entry(shape).or_insert_with(|| {
-            let by_host: Vec<_> = (0..self.hosts).map(&price_of).collect();
-            let in_order = by_host
-                .iter()
-                .zip(0..)
-                .filter_map(|(price, host)| Some(((*price)?, host)))
-                .collect();
-            Prices {
-                by_host,
-                in_order,
+        request: RequestId,
+        changes: &[NodeChange],
+        score_of: impl Fn(usize) -> Option<Score>,
+    ) -> impl Iterator<Item = (Score, usize)> {
+        let order = self.by_request.entry(request).or_insert_with(|| {
+            let mut order = NodeOrder {
+                by_node: vec![None; self.node_count],
+                in_order: BTreeSet::new(),
                 changes_read: changes.len(),
+            };
+            for node in 0..self.node_count {
+                order.set(node, score_of(node));
             }
+            order
         });
-        prices.catch_up(changes, price_of);
-        prices.in_order.iter().copied()
+        for node in order.take_stale(changes) {
+            order.set(node, score_of(node));
+        }
+        order.in_order.iter().copied()
     }
 }
 
-impl<P: Copy + Ord> Prices<P> {
-    fn catch_up(&mut self, changes: &[Change], price_of: impl Fn(usize) -> Option<P>) {
-        let stale = changes[self.changes_read..]
-            .iter()
-            .filter_map(|change| match *change {
-                Change::Loss(host) => self.by_host[host].map(|_| host),
-                Change::Gain(host) => Some(host),
-            });
-        for host in stale.collect::<BTreeSet<_>>() {
-            let price = price_of(host);
-            let before = std::mem::replace(&mut self.by_host[host], price);
-            if before != price {
-                if let Some(before) = before {
-                    self.in_order.remove(&(before, host));
+impl<Score: Copy + Ord> NodeOrder<Score> {
+    /// The nodes whose scores may have changed since the last call.
+    fn take_stale(&mut self, changes: &[NodeChange]) -> BTreeSet<usize> {
+        let mut stale = BTreeSet::new();
+        for change in &changes[self.changes_read..] {
+            match *change {
+                NodeChange::LostRoom(node) if self.by_node[node].is_none() => {}
+                NodeChange::LostRoom(node) | NodeChange::GainedRoom(node) => {
+                    stale.insert(node);
                 }
-                self.in_order.extend(price.map(|price| (price, host)));
             }
         }
         self.changes_read = changes.len();
+        stale
+    }
+
+    fn set(&mut self, node: usize, score: Option<Score>) {
+        if let Some(old) = self.by_node[node] {
+            self.in_order.remove(&(old, node));
+        }
+        if let Some(new) = score {
+            self.in_order.insert((new, node));
+        }
+        self.by_node[node] = score;
     }
 }

@@ -104,7 +104,7 @@ fn to_slices(card: &NvmlCard, wanted: &[Slice]) -> LayoutChange {
 
 /// Nothing is destroyed for a layout that the driver would refuse.
 fn is_possible(card: &NvmlCard, wanted: &[Slice]) -> bool {
-    !wanted.is_empty() && crate::planner::Card::is_legal(&card.model, wanted)
+    !wanted.is_empty() && crate::planner::CardLayout::is_legal(&card.model, wanted)
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use super::nodes::remedy_for_refusal;
 use crate::api::gpu_node::device_label;
 use crate::device::Slice;
 use crate::nvml::{DeviceState, Driver, NvmlCard, NvmlDevice};
-use crate::planner::{self, Usage};
+use crate::planner::{self, Occupancy};
 
 pub fn carve_and_destroy<'a>(driver: Driver, cards: impl Iterator<Item = &'a NvmlCard>) -> Finding {
     let mut idle = cards.filter(|card| {
@@ -47,8 +47,8 @@ fn smallest_in_free_room(card: &NvmlCard) -> Option<Slice> {
     let present = card
         .devices
         .iter()
-        .filter_map(|device| Some((device.slice.as_ref()?, Usage::Busy)));
-    let layout = planner::Card::new(&card.model, present);
+        .filter_map(|device| Some((device.slice.as_ref()?, Occupancy::Busy)));
+    let layout = planner::CardLayout::new(&card.model, present);
     let open = card
         .model
         .plain_profiles()

@@ -7,15 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use self::report::{Comparison, Report};
+use self::report::SimulationReport;
 use super::replay::{Format, read_trace};
 use crate::device::Model;
 use crate::simulation::card::MigCard;
-use crate::simulation::queues::carved::{Carved, Rule};
-use crate::simulation::queues::fixed;
-use crate::simulation::queues::fixed::Fixed;
-use crate::simulation::queues::pooled::Pooled;
-use crate::simulation::queues::queue::{Job, Setting};
+use crate::simulation::queues::{Scenario, SimulatedJob, compare};
 use crate::simulation::trace::Trace;
 
 /// A century, which leaves sums of times far from overflow.
@@ -48,7 +44,7 @@ pub fn run(args: &Args) -> Result<()> {
     let trace = read_trace(&args.trace)?;
     let jobs =
         jobs(&trace, &card, args.at_once).with_context(|| args.trace.display().to_string())?;
-    let setting = |is_slowed| Setting {
+    let scenario = |is_slowed| Scenario {
         model: card.model,
         whole: card.whole,
         nodes: args.nodes.into(),
@@ -56,11 +52,11 @@ pub fn run(args: &Args) -> Result<()> {
         jobs: &jobs,
         is_slowed,
     };
-    let report = Report {
-        setting: setting(false),
+    let report = SimulationReport {
+        scenario: scenario(false),
         does_not_fit: trace.rows.len() - jobs.len(),
-        no_slowdown: compare(setting(false))?,
-        sm_slowdown: compare(setting(true))?,
+        no_slowdown: compare(scenario(false))?,
+        sm_slowdown: compare(scenario(true))?,
     };
     super::print(&match args.output {
         Format::Table => report.table(),
@@ -69,7 +65,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// Each run that fits the card, in order of arrival, on the slice that its peak needs.
-fn jobs<'a>(trace: &Trace, card: &MigCard<'a>, at_once: bool) -> Result<Vec<Job<'a>>> {
+fn jobs<'a>(trace: &Trace, card: &MigCard<'a>, at_once: bool) -> Result<Vec<SimulatedJob<'a>>> {
     let rows = || {
         trace
             .rows
@@ -82,15 +78,15 @@ fn jobs<'a>(trace: &Trace, card: &MigCard<'a>, at_once: bool) -> Result<Vec<Job<
         .unwrap_or(0.0);
     let mut jobs = Vec::new();
     for row in rows() {
-        let arrival = row
-            .start
-            .filter(|_| !at_once)
-            .map_or(0.0, |start| start - first);
+        let arrival = match row.start {
+            Some(start) if !at_once => start - first,
+            _ => 0.0,
+        };
         ensure!(
             arrival.max(row.seconds) <= LONGEST_SECONDS,
             "it spans over a century: give times in seconds"
         );
-        jobs.push(Job {
+        jobs.push(SimulatedJob {
             profile: card.slice_for(row.peak),
             arrival: Duration::from_secs_f64(arrival),
             length: Duration::from_secs_f64(row.seconds),
@@ -103,16 +99,4 @@ fn jobs<'a>(trace: &Trace, card: &MigCard<'a>, at_once: bool) -> Result<Vec<Job<
     );
     jobs.sort_by_key(|job| job.arrival);
     Ok(jobs)
-}
-
-fn compare(setting: Setting) -> Result<Comparison> {
-    let (static_layout, best_static) = fixed::best(setting)?;
-    Ok(Comparison {
-        whole_cards: setting.play(Fixed::new(vec![(setting.whole, setting.cards())]))?,
-        best_static,
-        static_layout,
-        first_fit: setting.play(Carved::new(setting, Rule::FirstFit))?,
-        migfit: setting.play(Carved::new(setting, Rule::Planner))?,
-        no_rules: setting.play(Pooled::new(setting))?,
-    })
 }

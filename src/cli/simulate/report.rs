@@ -6,27 +6,17 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use crate::cli::table::{count, table};
-use crate::simulation::queues::fixed::Stock;
-use crate::simulation::queues::queue::{Score, Setting};
+use crate::simulation::queues::{Comparison, QueueScore, Scenario};
 
-pub struct Report<'a> {
-    pub setting: Setting<'a>,
+pub struct SimulationReport<'a> {
+    pub scenario: Scenario<'a>,
     pub does_not_fit: usize,
     pub no_slowdown: Comparison,
     pub sm_slowdown: Comparison,
 }
 
-pub struct Comparison {
-    pub whole_cards: Score,
-    pub best_static: Score,
-    pub static_layout: Stock,
-    pub first_fit: Score,
-    pub migfit: Score,
-    pub no_rules: Score,
-}
-
 impl Comparison {
-    fn scores(&self) -> [(&'static str, Score); 5] {
+    fn scores(&self) -> [(&'static str, QueueScore); 5] {
         [
             ("whole_cards", self.whole_cards),
             ("best_static", self.best_static),
@@ -36,7 +26,7 @@ impl Comparison {
         ]
     }
 
-    fn over_no_rules(&self, score: Score) -> f64 {
+    fn over_no_rules(&self, score: QueueScore) -> f64 {
         let tick = Duration::from_nanos(1);
         score
             .completion
@@ -52,7 +42,7 @@ impl Comparison {
                 format!("{:.3}", self.over_no_rules(score)),
                 time(score.mean_wait),
                 time(score.longest_wait),
-                score.recarves.to_string(),
+                score.layout_changes.to_string(),
             ]
         });
         let table = table(
@@ -84,7 +74,7 @@ impl Comparison {
                 "ratio": self.over_no_rules(score),
                 "mean_wait_s": score.mean_wait.as_secs_f64(),
                 "longest_wait_s": score.longest_wait.as_secs_f64(),
-                "recarves": score.recarves,
+                "recarves": score.layout_changes,
             });
             (name.to_owned(), figures)
         });
@@ -92,15 +82,15 @@ impl Comparison {
     }
 }
 
-impl Report<'_> {
+impl SimulationReport<'_> {
     pub fn table(&self) -> String {
-        let Setting {
+        let Scenario {
             model,
             nodes,
             cards_per_node,
             jobs,
             ..
-        } = self.setting;
+        } = self.scenario;
         let mut text = format!(
             "{} on {} of {cards_per_node} x {}\n",
             count(jobs.len(), "run"),
@@ -109,7 +99,7 @@ impl Report<'_> {
         );
         if self.does_not_fit > 0 {
             text += &format!(
-                "Left out, as too large for the card: {}.\n",
+                "FreeCapacity out, as too large for the card: {}.\n",
                 count(self.does_not_fit, "run")
             );
         }
@@ -123,10 +113,10 @@ impl Report<'_> {
 
     pub fn json(&self) -> Result<String> {
         let document = json!({
-            "gpu": self.setting.model.name,
-            "nodes": self.setting.nodes,
-            "cards": self.setting.cards_per_node,
-            "runs": self.setting.jobs.len(),
+            "gpu": self.scenario.model.name,
+            "nodes": self.scenario.nodes,
+            "cards": self.scenario.cards_per_node,
+            "runs": self.scenario.jobs.len(),
             "does_not_fit": self.does_not_fit,
             "no_slowdown": self.no_slowdown.json(),
             "sm_slowdown": self.sm_slowdown.json(),

@@ -30,7 +30,8 @@ pub struct CardView {
     pub unhealthy: Option<String>,
     pub problem: Option<String>,
     /// Slices that are planned, and do not exist yet.
-    pub carving: Vec<Slice>,
+    #[serde(rename = "carving")]
+    pub creating: Vec<Slice>,
     pub turning_mig_off: bool,
     /// From left to right.
     pub devices: Vec<DeviceView>,
@@ -144,7 +145,7 @@ impl CardView {
             slots,
             unhealthy: card.unhealthy.clone(),
             problem: card.problem.clone(),
-            carving: wanted
+            creating: wanted
                 .iter()
                 .flat_map(|wanted| &wanted.slices)
                 .filter(is_missing)

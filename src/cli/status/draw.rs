@@ -1,8 +1,8 @@
 //! The status as text, 80 columns wide but for long names. It has no colours, so it reads the same in a pipe.
 
-use super::Status;
+use super::StatusView;
 use super::cards::{CardView, DeviceView, NodeView};
-use super::waiting::{Reason, Waiting};
+use super::waiting::{WaitCategory, WaitingPodView};
 use crate::cli::table::{count, paragraph};
 use crate::text::one_line;
 use crate::units::Mib;
@@ -11,7 +11,7 @@ const BAR_COLUMNS: usize = 72;
 /// Of a backlog of like pods, only the first are named.
 const MOST_NAMES: usize = 3;
 
-pub fn status(status: &Status) -> String {
+pub fn status(status: &StatusView) -> String {
     let nodes = match &status.nodes {
         None => "No cards are shown, since you may not list nodes and GpuNodes.\n\n".into(),
         Some(nodes) if nodes.is_empty() => {
@@ -38,12 +38,12 @@ fn node(node: &NodeView) -> String {
 }
 
 fn card(card: &CardView) -> String {
-    let carving: Vec<_> = card.carving.iter().map(ToString::to_string).collect();
+    let creating: Vec<_> = card.creating.iter().map(ToString::to_string).collect();
     let notes = [
         card.unhealthy
             .as_ref()
             .map(|fault| format!("unhealthy: {fault}")),
-        (!carving.is_empty()).then(|| format!("carving {}", carving.join(", "))),
+        (!creating.is_empty()).then(|| format!("carving {}", creating.join(", "))),
         card.turning_mig_off.then(|| "turning MIG off".into()),
         card.problem
             .as_ref()
@@ -71,7 +71,7 @@ fn card(card: &CardView) -> String {
 fn bar(card: &CardView) -> String {
     let slots = card.slots.clamp(1, BAR_COLUMNS as u32 / 2);
     let width = |covered: u32| covered as usize * (BAR_COLUMNS / slots as usize) - 1;
-    let uncarved = |covered| (" ".repeat(width(covered)), "·".repeat(width(covered)));
+    let empty = |covered| (" ".repeat(width(covered)), "·".repeat(width(covered)));
     let (mut cells, mut next) = (Vec::new(), 0);
     for device in &card.devices {
         let (start, end) = (
@@ -81,7 +81,7 @@ fn bar(card: &CardView) -> String {
         if start >= end {
             continue;
         }
-        cells.extend((start > next).then(|| uncarved(start - next)));
+        cells.extend((start > next).then(|| empty(start - next)));
         let (name, width) = (
             device.profile.as_deref().unwrap_or("whole card, MIG off"),
             width(end - start),
@@ -92,7 +92,7 @@ fn bar(card: &CardView) -> String {
         ));
         next = end;
     }
-    cells.extend((slots > next).then(|| uncarved(slots - next)));
+    cells.extend((slots > next).then(|| empty(slots - next)));
     let (names, gauges): (Vec<_>, Vec<_>) = cells.into_iter().unzip();
     format!("    │{}│\n    │{}│\n", names.join("│"), gauges.join("│"))
 }
@@ -156,14 +156,14 @@ fn rows(card: &CardView, device: &DeviceView) -> Vec<String> {
     }
 }
 
-fn queue(waiting: &[Waiting], namespace: Option<&str>) -> String {
+fn queue(waiting: &[WaitingPodView], namespace: Option<&str>) -> String {
     let place = namespace
         .map(|name| format!(" in namespace {name}"))
         .unwrap_or_default();
     if waiting.is_empty() {
         return format!("No GPU pod is waiting{place}.\n");
     }
-    let mut groups: Vec<(String, Vec<&Waiting>)> = Vec::new();
+    let mut groups: Vec<(String, Vec<&WaitingPodView>)> = Vec::new();
     for pod in waiting {
         let why = why(pod);
         match groups
@@ -181,20 +181,20 @@ fn queue(waiting: &[Waiting], namespace: Option<&str>) -> String {
     format!("Waiting{place}: {}\n{groups}", count(waiting.len(), "pod"))
 }
 
-fn why(pod: &Waiting) -> String {
+fn why(pod: &WaitingPodView) -> String {
     let scheduler = match &pod.scheduler_message {
-        _ if pod.reason != Reason::Scheduler => String::new(),
+        _ if pod.reason != WaitCategory::Scheduler => String::new(),
         Some(message) => format!("The scheduler says: {message}"),
         None => "No scheduler has looked at it yet.".into(),
     };
     format!(
-        "{:?}: {}",
-        pod.reason,
+        "{}: {}",
+        pod.reason.name(),
         format!("{} {scheduler}", pod.message).trim()
     )
 }
 
-fn who(pods: &[&Waiting]) -> String {
+fn who(pods: &[&WaitingPodView]) -> String {
     let names: Vec<_> = pods
         .iter()
         .take(MOST_NAMES)

@@ -17,11 +17,12 @@ use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 
 use self::cards::NodeView;
-use self::waiting::Waiting;
+use self::waiting::{VisiblePods, WaitingPodView};
 use super::Format;
 use super::cluster::{self, Connection, Namespaces, if_allowed};
 use crate::api::gpu_node::GpuNode;
-use crate::cluster::scheduling;
+use crate::cluster::pod_summary::PodSummary;
+use crate::cluster::scheduling::NodeConstraints;
 
 #[derive(clap::Args)]
 #[command(after_help = "Without -n it shows the pods of every namespace, if you may list them.")]
@@ -39,27 +40,34 @@ pub struct Args {
 }
 
 /// The cluster's nodes, and those of them that have an agent.
-struct Machines {
+struct ClusterNodes {
     all: Vec<Arc<Node>>,
     with_gpus: Vec<(Arc<Node>, Arc<GpuNode>)>,
 }
 
 #[derive(Serialize)]
-struct Status {
+struct StatusView {
     /// Absent for all.
     namespace: Option<String>,
     /// Absent for a user who may not list them.
     nodes: Option<Vec<NodeView>>,
-    waiting: Vec<Waiting>,
+    waiting: Vec<WaitingPodView>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let status = super::block_on(async {
         let client = args.connection.client().await?;
-        let machines = if_allowed(machines(&client).await)?;
-        let (namespace, pods) = unbound_pods(&client, &args.namespaces).await?;
-        Status::new(
-            machines.as_ref(),
+        let nodes = if_allowed(list_nodes(&client).await)?;
+        let (namespace, unbound) = unbound_pods(&client, &args.namespaces).await?;
+        let mut pods = VisiblePods::new(unbound);
+        if nodes.is_some()
+            && !pods.shown.is_empty()
+            && let Some(all) = if_allowed(unfinished_pods(&client).await)?
+        {
+            pods.all = all;
+        }
+        StatusView::new(
+            nodes.as_ref(),
             &args.nodes,
             namespace,
             &pods,
@@ -72,7 +80,7 @@ pub fn run(args: &Args) -> Result<()> {
     })
 }
 
-async fn machines(client: &Client) -> Result<Machines> {
+async fn list_nodes(client: &Client) -> Result<ClusterNodes> {
     let gpu_nodes = cluster::list(Api::<GpuNode>::all(client.clone())).await?;
     let all: Vec<_> = cluster::list(Api::<Node>::all(client.clone()))
         .await?
@@ -85,7 +93,7 @@ async fn machines(client: &Client) -> Result<Machines> {
         .collect();
     let with_node =
         |gpu_node: GpuNode| Some((by_name.remove(&gpu_node.name_any())?, Arc::new(gpu_node)));
-    Ok(Machines {
+    Ok(ClusterNodes {
         with_gpus: gpu_nodes.into_iter().filter_map(with_node).collect(),
         all,
     })
@@ -107,19 +115,24 @@ async fn unbound_pods(
     Ok((namespace.map(String::from), list(namespace).await?))
 }
 
-impl Status {
+async fn unfinished_pods(client: &Client) -> Result<Vec<PodSummary>> {
+    let unfinished = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
+    cluster::list_matching(Api::all(client.clone()), &unfinished).await
+}
+
+impl StatusView {
     fn new(
-        machines: Option<&Machines>,
+        nodes: Option<&ClusterNodes>,
         named: &[String],
         namespace: Option<String>,
-        pods: &[Pod],
+        pods: &VisiblePods,
         now: Timestamp,
     ) -> Result<Self> {
         ensure!(
-            machines.is_some() || named.is_empty(),
+            nodes.is_some() || named.is_empty(),
             "you may not list nodes and GpuNodes"
         );
-        let shown = machines.iter().flat_map(|machines| &machines.with_gpus);
+        let shown = nodes.iter().flat_map(|nodes| &nodes.with_gpus);
         let shown: Vec<_> = shown
             .filter(|(node, _)| named.is_empty() || named.contains(&node.name_any()))
             .collect();
@@ -131,18 +144,19 @@ impl Status {
             );
         }
         let may_use_them = |pod: &&Pod| {
-            let constraints = scheduling::NodeConstraints::of(pod);
+            let constraints = NodeConstraints::of(pod);
             named.is_empty()
                 || shown
                     .iter()
                     .any(|(node, _)| constraints.may_run_later(node))
         };
+        let waiting = pods.shown.iter().filter(may_use_them).collect();
         let views = shown
             .iter()
             .map(|(node, gpu_node)| NodeView::new(node, gpu_node, namespace.as_deref()));
         Ok(Self {
-            nodes: machines.map(|_| views.collect()),
-            waiting: waiting::queue(pods.iter().filter(may_use_them), machines, now),
+            nodes: nodes.map(|_| views.collect()),
+            waiting: waiting::queue(waiting, &pods.all, nodes, now),
             namespace,
         })
     }

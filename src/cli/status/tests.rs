@@ -1,6 +1,6 @@
 use serde_json::{Value, from_value, json};
 
-use super::waiting::Reason;
+use super::waiting::WaitCategory;
 use super::*;
 use crate::admission::assumed;
 use crate::device::catalog;
@@ -9,7 +9,7 @@ const SMALL: &str = "nvidia.com/mig-1g.10gb";
 const FULL: &str = "nvidia.com/mig-7g.80gb";
 
 /// One served A100 with these devices and this plan. `change` is merged into the card's status.
-fn machines(devices: Value, mut wanted: Value, change: Value) -> Machines {
+fn one_card(devices: Value, mut wanted: Value, change: Value) -> ClusterNodes {
     let (node, mut gpu_node) = assumed::node("a", &catalog::model("a100-80gb").unwrap(), 1, true);
     let card = &mut gpu_node.status.as_mut().unwrap().cards[0];
     let mut changed = json!(card);
@@ -21,7 +21,7 @@ fn machines(devices: Value, mut wanted: Value, change: Value) -> Machines {
         gpu_node.spec.cards = vec![from_value(wanted).unwrap()];
     }
     let node = Arc::new(node);
-    Machines {
+    ClusterNodes {
         all: vec![node.clone()],
         with_gpus: vec![(node, Arc::new(gpu_node))],
     }
@@ -41,12 +41,22 @@ fn pod(name: &str, resource: &str, spec: Value) -> Pod {
     from_value(pod).unwrap()
 }
 
-fn status(machines: Option<&Machines>, namespace: Option<&str>, pods: &[Pod]) -> Status {
-    Status::new(
-        machines,
+fn status(nodes: Option<&ClusterNodes>, namespace: Option<&str>, pods: &[Pod]) -> StatusView {
+    let mut pods = pods.to_vec();
+    for (index, pod) in pods.iter_mut().enumerate() {
+        pod.metadata.uid = Some(index.to_string());
+    }
+    let all = pods.iter().map(PodSummary::from).collect();
+    pods.retain(|pod| namespace.is_none() || pod.metadata.namespace.as_deref() == namespace);
+    let pods = VisiblePods {
+        all,
+        ..VisiblePods::new(pods)
+    };
+    StatusView::new(
+        nodes,
         &[],
         namespace.map(String::from),
-        pods,
+        &pods,
         Timestamp::from_second(150).unwrap(),
     )
     .unwrap()
@@ -60,7 +70,7 @@ fn draws_each_slice_at_its_place_and_width() {
         {"slice": "1g.10gb@1", "memory": "9728Mi", "unhealthy": "XID 94"},
         {"slice": "1g.10gb@3", "memory": "9728Mi"},
     ]);
-    let machines = machines(
+    let nodes = one_card(
         devices,
         json!({"slices": ["1g.10gb@2"], "draining": ["3g.40gb@4"]}),
         json!({"model": "NVIDIA A100-SXM4-80GB"}),
@@ -83,11 +93,8 @@ Waiting: 5 pods
     Draining: gpu0 on a is being drained for a pod that has waited long, with 1
     pod still to finish.
 ";
-    assert_eq!(
-        draw::status(&status(Some(&machines), None, &pods)),
-        expected
-    );
-    let own = draw::status(&status(Some(&machines), Some("lab"), &[]));
+    assert_eq!(draw::status(&status(Some(&nodes), None, &pods)), expected);
+    let own = draw::status(&status(Some(&nodes), Some("lab"), &[]));
     assert!(
         own.contains("6.2 GiB of 9.5 GiB    in use") && !own.contains("bio"),
         "{own}"
@@ -96,8 +103,8 @@ Waiting: 5 pods
 
 #[test]
 fn says_why_a_pod_waits() {
-    let reasons = |machines: Machines, pods: &[Pod]| -> Vec<_> {
-        status(Some(&machines), None, pods)
+    let reasons = |nodes: ClusterNodes, pods: &[Pod]| -> Vec<_> {
+        status(Some(&nodes), None, pods)
             .waiting
             .iter()
             .map(|pod| pod.reason)
@@ -114,15 +121,15 @@ fn says_why_a_pod_waits() {
     let one_busy = || json!([held("1g.10gb@6", "9728Mi", "lab", "fit", "6Gi")]);
     assert_eq!(
         reasons(
-            machines(one_busy(), json!(null), json!({})),
+            one_card(one_busy(), json!(null), json!({})),
             &[small.clone(), full.clone(), whole.clone(), gated, elsewhere]
         ),
         [
-            Reason::Scheduler,
-            Reason::Busy,
-            Reason::NoSuchGpu,
-            Reason::Gated,
-            Reason::NoSuchGpu
+            WaitCategory::Scheduler,
+            WaitCategory::Busy,
+            WaitCategory::NoSuchGpu,
+            WaitCategory::Gated,
+            WaitCategory::NoSuchGpu
         ]
     );
 
@@ -132,29 +139,29 @@ fn says_why_a_pod_waits() {
         (
             json!({"slices": ["7g.80gb@0"]}),
             json!({}),
-            [Reason::Carving, Reason::Busy],
+            [WaitCategory::Partitioning, WaitCategory::Busy],
         ),
         (
             json!({"slices": ["7g.80gb@0"]}),
             json!({"problem": "in use"}),
-            [Reason::DriverRefused, Reason::Busy],
+            [WaitCategory::DriverRefused, WaitCategory::Busy],
         ),
         (
             json!(null),
             json!({"unhealthy": "XID 79"}),
-            [Reason::Unhealthy; 2],
+            [WaitCategory::Unhealthy; 2],
         ),
     ] {
-        assert_eq!(reasons(machines(idle(), wanted, change), &two), expected);
+        assert_eq!(reasons(one_card(idle(), wanted, change), &two), expected);
     }
-    let switching = machines(
+    let switching = one_card(
         idle(),
         json!({"slices": [], "whole": true}),
         json!({"switchable": true}),
     );
-    assert_eq!(reasons(switching, &[whole]), [Reason::Carving]);
+    assert_eq!(reasons(switching, &[whole]), [WaitCategory::Partitioning]);
 
-    let mut cordoned = machines(idle(), json!(null), json!({}));
+    let mut cordoned = one_card(idle(), json!(null), json!({}));
     Arc::make_mut(&mut cordoned.with_gpus[0].0).spec =
         from_value(json!({"unschedulable": true})).unwrap();
     let text = draw::status(&status(Some(&cordoned), None, &[small]));
@@ -165,16 +172,16 @@ fn says_why_a_pod_waits() {
 }
 
 #[test]
-fn the_pod_of_higher_priority_is_the_one_that_a_slice_is_carved_for() {
-    let machines = machines(json!([]), json!({"slices": ["7g.80gb@0"]}), json!({}));
+fn the_pod_of_higher_priority_is_the_one_that_a_slice_is_created_for() {
+    let nodes = one_card(json!([]), json!({"slices": ["7g.80gb@0"]}), json!({}));
     let pods = [
         pod("low", FULL, json!({})),
         pod("high", FULL, json!({"priority": 5})),
     ];
-    let first = &status(Some(&machines), None, &pods).waiting[0];
+    let first = &status(Some(&nodes), None, &pods).waiting[0];
     assert_eq!(
         (first.pod.as_str(), first.reason),
-        ("high", Reason::Carving)
+        ("high", WaitCategory::Partitioning)
     );
 }
 
@@ -200,13 +207,13 @@ fn text_cannot_steer_the_terminal_and_odd_slices_keep_the_bar_whole() {
         {"slice": "3g.40gb@0", "memory": "1Mi", "unhealthy": hostile},
         {"slice": "7g.80gb@999", "memory": "1Mi"},
     ]);
-    let machines = machines(devices, json!(null), json!({"problem": hostile}));
+    let nodes = one_card(devices, json!(null), json!({"problem": hostile}));
     let gated = pod(
         hostile,
         SMALL,
         json!({"schedulingGates": [{"name": hostile}]}),
     );
-    let text = draw::status(&status(Some(&machines), None, &[gated]));
+    let text = draw::status(&status(Some(&nodes), None, &[gated]));
     assert!(
         text.chars().all(|c| c == '\n' || !c.is_control()),
         "{text:?}"
@@ -217,4 +224,66 @@ fn text_cannot_steer_the_terminal_and_odd_slices_keep_the_bar_whole() {
         .map(|line| line.chars().count())
         .collect();
     assert_eq!(widths, [77, 77]);
+}
+
+fn categories(nodes: &ClusterNodes, namespace: Option<&str>, pods: &[Pod]) -> Vec<WaitCategory> {
+    let waiting = status(Some(nodes), namespace, pods).waiting;
+    waiting.iter().map(|pod| pod.reason).collect()
+}
+
+#[test]
+fn the_empty_slots_of_a_draining_card_are_no_room() {
+    let devices = json!([held("1g.10gb@6", "9728Mi", "lab", "fit", "6Gi")]);
+    let plan = json!({"slices": ["1g.10gb@6"], "draining": ["1g.10gb@6"]});
+    let nodes = one_card(devices, plan, json!({}));
+    let pods = [
+        pod("large", FULL, json!({})),
+        pod("small", SMALL, json!({})),
+    ];
+    assert_eq!(categories(&nodes, None, &pods), [WaitCategory::Draining; 2]);
+}
+
+#[test]
+fn pods_that_are_not_shown_still_take_their_room() {
+    let nodes = one_card(json!([{"slice": "7g.80gb@0"}]), json!(null), json!({}));
+    let own = pod("own", FULL, json!({}));
+    assert_eq!(
+        categories(&nodes, Some("lab"), std::slice::from_ref(&own)),
+        [WaitCategory::Scheduler]
+    );
+    for spec in [json!({"priority": 5}), json!({"nodeName": "a"})] {
+        let mut other = pod("other", FULL, spec);
+        other.metadata.namespace = Some("bio".into());
+        let pods = [own.clone(), other];
+        assert_eq!(categories(&nodes, Some("lab"), &pods), [WaitCategory::Busy]);
+    }
+}
+
+#[test]
+fn a_busy_whole_card_is_no_room_for_a_user_who_cannot_see_its_pod() {
+    let whole = [pod("p", "nvidia.com/gpu", json!({}))];
+    for (busy, expected) in [(true, WaitCategory::Busy), (false, WaitCategory::Scheduler)] {
+        let nodes = one_card(
+            json!([{"busy": busy}]),
+            json!(null),
+            json!({"migEnabled": false}),
+        );
+        assert_eq!(categories(&nodes, Some("lab"), &whole), [expected]);
+    }
+}
+
+#[test]
+fn a_node_that_is_only_measured_offers_the_slices_that_it_has_and_no_more() {
+    let mut nodes = one_card(json!([{"slice": "1g.10gb@6"}]), json!(null), json!({}));
+    let node = Arc::make_mut(&mut nodes.with_gpus[0].0);
+    node.metadata.labels = None;
+    node.status = from_value(json!({"capacity": {SMALL: "1"}})).unwrap();
+    let pods = [
+        pod("first", SMALL, json!({})),
+        pod("second", SMALL, json!({})),
+    ];
+    assert_eq!(
+        categories(&nodes, None, &pods),
+        [WaitCategory::Scheduler, WaitCategory::Busy]
+    );
 }

@@ -1,30 +1,29 @@
-//! Why each GPU pod that has no node is waiting.
-//!
-//! The planner's reasons are not stored, so they are read back from the cards and their plans.
+//! Why each GPU pod that has no node is waiting, as the planner sees it.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::Machines;
-use super::cards::{CardView, DeviceView, NodeView};
-use crate::api::gpu_node::GpuNode;
+use super::ClusterNodes;
+use crate::cli::table::count;
 use crate::cluster::inventory::Inventory;
+use crate::cluster::no_such_gpu::NoSuchGpuCheck;
+use crate::cluster::planner_input;
+use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::pods::{self, Counts};
 use crate::cluster::scheduling::NodeConstraints;
-use crate::controller::why_never;
-use crate::device::Resource;
-use crate::planner::{Card, Host, Usage};
+use crate::planner::{self, WaitReason};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-pub enum Reason {
+/// The `reason` that is printed. Several of the planner's reasons share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum WaitCategory {
     Gated,
     NoSuchGpu,
-    Carving,
+    #[serde(rename = "Carving")]
+    Partitioning,
     DriverRefused,
     Draining,
     Unhealthy,
@@ -32,285 +31,178 @@ pub enum Reason {
     Scheduler,
 }
 
+impl WaitCategory {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gated => "Gated",
+            Self::NoSuchGpu => "NoSuchGpu",
+            Self::Partitioning => "Carving",
+            Self::DriverRefused => "DriverRefused",
+            Self::Draining => "Draining",
+            Self::Unhealthy => "Unhealthy",
+            Self::Busy => "Busy",
+            Self::Scheduler => "Scheduler",
+        }
+    }
+}
+
 #[derive(Serialize)]
-pub struct Waiting {
+pub struct WaitingPodView {
     pub namespace: String,
     pub pod: String,
     pub requests: Counts,
     pub seconds: i64,
-    pub reason: Reason,
+    pub reason: WaitCategory,
     pub message: String,
     pub scheduler_message: Option<String>,
 }
 
-/// A node whose cards could serve some pods, once they are free.
-struct Site<'a> {
-    node: &'a Node,
-    gpu_node: &'a GpuNode,
-    view: NodeView,
+type Explanation = (WaitCategory, String);
+
+pub struct VisiblePods {
+    /// The GPU pods that have no node. Gated pods too, which the planner leaves aside.
+    pub shown: Vec<Pod>,
+    /// For the planner, which also counts bound pods and those of other namespaces. For a user who
+    /// may not list them, only those that are shown.
+    pub all: Vec<PodSummary>,
 }
 
-/// What holds for all pods with the same requests and constraints.
-struct Outlook {
-    /// Devices on their way. Each explains one pod's wait.
-    coming: Vec<(Reason, String)>,
-    otherwise: (Reason, String),
-}
-
-/// In the order in which the planner serves them.
-pub fn queue<'a>(
-    pods: impl Iterator<Item = &'a Pod>,
-    machines: Option<&Machines>,
-    now: Timestamp,
-) -> Vec<Waiting> {
-    let is_queued =
-        |pod: &&Pod| pod.metadata.deletion_timestamp.is_none() && !pods::pod_gpus(pod).is_empty();
-    let mut pods: Vec<_> = pods.filter(is_queued).collect();
-    pods.sort_by_key(|pod| {
-        (
-            Reverse(
-                pod.spec
-                    .as_ref()
-                    .and_then(|spec| spec.priority)
-                    .unwrap_or(0),
-            ),
-            pod.creation_timestamp(),
-        )
-    });
-    // An outlook takes a look at every node, and a backlog's pods are mostly alike.
-    let mut outlooks = HashMap::new();
-    let waiting = |pod: &Pod| {
-        let requests = pods::pod_gpus(pod);
-        let (reason, message) = gated(pod).unwrap_or_else(|| {
-            let Some(machines) = machines else {
-                return (Reason::Scheduler, String::new());
-            };
-            let question = (NodeConstraints::of(pod).key(), requests.clone());
-            let outlook = outlooks
-                .entry(question)
-                .or_insert_with(|| outlook(pod, machines));
-            outlook
-                .coming
-                .pop()
-                .unwrap_or_else(|| outlook.otherwise.clone())
+impl VisiblePods {
+    pub fn new(mut unbound: Vec<Pod>) -> Self {
+        unbound.retain(|pod| {
+            pod.metadata.deletion_timestamp.is_none() && !pods::pod_gpus(pod).is_empty()
         });
-        Waiting {
+        Self {
+            all: unbound.iter().map(PodSummary::from).collect(),
+            shown: unbound,
+        }
+    }
+}
+
+/// The `shown` pods, in the order in which the planner serves them.
+pub fn queue(
+    mut shown: Vec<&Pod>,
+    all_pods: &[PodSummary],
+    nodes: Option<&ClusterNodes>,
+    now: Timestamp,
+) -> Vec<WaitingPodView> {
+    shown.sort_by_cached_key(|pod| planner_input::rank(&PodSummary::from(*pod)));
+    let mut planned = nodes
+        .map(|nodes| ask_the_planner(nodes, all_pods))
+        .unwrap_or_default();
+    let inventory = nodes
+        .map(|nodes| Inventory::new(&nodes.with_gpus))
+        .unwrap_or_default();
+    let mut check = nodes.map(|nodes| NoSuchGpuCheck::new(&inventory, &nodes.all));
+    let mut views = Vec::new();
+    for pod in shown {
+        let requests = pods::pod_gpus(pod);
+        let (reason, message) = if let Some(gated) = gated(pod) {
+            gated
+        } else if let Some(check) = &mut check
+            && let Some(advice) = check.advice(&NodeConstraints::of(pod), &requests)
+        {
+            (WaitCategory::NoSuchGpu, advice)
+        } else if let Some(explanation) = pod.uid().and_then(|uid| planned.remove(&uid)) {
+            explanation
+        } else {
+            (WaitCategory::Scheduler, String::new())
+        };
+        let created = pod.creation_timestamp();
+        views.push(WaitingPodView {
             namespace: pod.namespace().unwrap_or_default(),
             pod: pod.name_any(),
             requests,
-            seconds: pod
-                .creation_timestamp()
-                .map_or(0, |time| now.duration_since(time.0).as_secs().max(0)),
+            seconds: created.map_or(0, |time| now.duration_since(time.0).as_secs().max(0)),
             reason,
             message,
             scheduler_message: scheduler_message(pod),
-        }
-    };
-    pods.into_iter().map(waiting).collect()
-}
-
-fn gated(pod: &Pod) -> Option<(Reason, String)> {
-    let gates = pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.scheduling_gates.iter().flatten());
-    let names: Vec<_> = gates.map(|gate| gate.name.as_str()).collect();
-    (!names.is_empty()).then(|| {
-        (
-            Reason::Gated,
-            format!("Held by the scheduling gate {}.", names.join(", ")),
-        )
-    })
-}
-
-fn scheduler_message(pod: &Pod) -> Option<String> {
-    let mut conditions = pod
-        .status
-        .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
-    conditions
-        .find(|condition| condition.type_ == "PodScheduled")?
-        .message
-        .clone()
-}
-
-fn outlook(pod: &Pod, machines: &Machines) -> Outlook {
-    let asked = pods::pod_gpus(pod);
-    let constraints = NodeConstraints::of(pod);
-    if let Some(advice) = why_never(&constraints, &asked, &machines.with_gpus, &machines.all) {
-        return Outlook {
-            coming: Vec::new(),
-            otherwise: (Reason::NoSuchGpu, advice),
-        };
+        });
     }
-    let suitable = machines.with_gpus.iter().filter(|pair| {
-        constraints.may_run_now(&pair.0)
-            && Inventory::new(std::slice::from_ref(pair))
-                .usable_by(&crate::cluster::scheduling::NodeConstraints::of(pod))
-                .can_hold(&asked)
-    });
-    let sites: Vec<_> = suitable
-        .map(|(node, gpu_node)| Site {
-            node,
-            gpu_node,
-            view: NodeView::new(node, gpu_node, None),
+    views
+}
+
+/// By pod UID.
+fn ask_the_planner(nodes: &ClusterNodes, pods: &[PodSummary]) -> HashMap<String, Explanation> {
+    // A node that migfit only measures counts too, if another plugin advertises its GPUs.
+    let usable: Vec<_> = nodes
+        .with_gpus
+        .iter()
+        .filter(|(node, gpu_node)| {
+            gpu_node.is_served(node) || !pods::node_gpu_capacity(node).is_empty()
         })
         .collect();
-    Outlook {
-        coming: sites.iter().flat_map(|site| site.coming(&asked)).collect(),
-        otherwise: hindrance(&sites, &asked),
-    }
+    let input = planner_input::read(&usable, pods);
+    let uids = input.pending.iter().map(|pod| pod.uid.to_owned());
+    uids.zip(planner::explain(&input).into_iter().map(describe))
+        .collect()
 }
 
-fn hindrance(sites: &[Site], asked: &Counts) -> (Reason, String) {
-    if sites.is_empty() {
-        return (
-            Reason::Scheduler,
+fn describe(reason: WaitReason) -> Explanation {
+    match reason {
+        // A device that the controller has not planned yet is not being made.
+        WaitReason::NewlyPlanned(planner::CardName { node, .. })
+        | WaitReason::DevicesReady { node }
+        | WaitReason::NoCpuOrMemory { node }
+        | WaitReason::BackedOff { node }
+        | WaitReason::NextPass { node } => (
+            WaitCategory::Scheduler,
+            format!("The cards of {node} have room for it."),
+        ),
+        WaitReason::NoNode => (
+            WaitCategory::Scheduler,
             "No node that migfit watches can take it now.".into(),
-        );
-    }
-    // Room that is already being carved is for the pods ahead.
-    if let Some(site) = sites
-        .iter()
-        .find(|site| site.has_room(asked, is_taken) && site.coming(asked).is_empty())
-    {
-        return (
-            Reason::Scheduler,
-            format!("The cards of {} have room for it.", site.view.name),
-        );
-    }
-    let cards = || {
-        sites
-            .iter()
-            .flat_map(|site| site.view.cards.iter().map(move |card| (site, card)))
-    };
-    if let Some((site, card)) =
-        cards().find(|(_, card)| card.devices.iter().any(|device| device.draining))
-    {
-        let busy = card
-            .devices
-            .iter()
-            .filter(|device| device.draining && device.busy)
-            .count();
-        let message = format!(
-            "{} is being drained for a pod that has waited long, with {} still to finish.",
-            site.name_of(card),
-            crate::cli::table::count(busy, "pod")
-        );
-        return (Reason::Draining, message);
-    }
-    let fault = cards().find_map(|(site, card)| {
-        let fault = card
-            .devices
-            .iter()
-            .find_map(|device| device.unhealthy.as_ref())
-            .or(card.unhealthy.as_ref())?;
-        Some(format!(
-            "What it could use is out of service: {} had {fault}.",
-            site.name_of(card)
-        ))
-    });
-    let has_sound_room = sites
-        .iter()
-        .any(|site| site.has_room(asked, |device| device.unhealthy.is_some()));
-    match fault.filter(|_| !has_sound_room) {
-        Some(message) => (Reason::Unhealthy, message),
-        None => (
-            Reason::Busy,
+        ),
+        WaitReason::CreatingSlice(card) => (
+            WaitCategory::Partitioning,
+            format!("A slice is being carved from {card}."),
+        ),
+        WaitReason::DisablingMig(card) => (
+            WaitCategory::Partitioning,
+            format!("MIG is being turned off for {card}."),
+        ),
+        WaitReason::TooSoonToSwitch { node } => (
+            WaitCategory::Partitioning,
+            format!("An idle card of {node} has to switch its MIG mode first."),
+        ),
+        WaitReason::DriverRefused { card, refusal } => (
+            WaitCategory::DriverRefused,
+            format!("{card} is to serve it, but: {refusal}"),
+        ),
+        WaitReason::Draining { card, pods_left } => (
+            WaitCategory::Draining,
+            format!(
+                "{card} is being drained for a pod that has waited long, with {} still to finish.",
+                count(pods_left, "pod")
+            ),
+        ),
+        WaitReason::Unhealthy { card, fault } => (
+            WaitCategory::Unhealthy,
+            format!("What it could use is out of service: {card} had {fault}."),
+        ),
+        WaitReason::CardClosed(card) => (
+            WaitCategory::Unhealthy,
+            format!("What it could use is out of service: {card} takes no new slice."),
+        ),
+        WaitReason::Busy => (
+            WaitCategory::Busy,
             "Other pods leave no room on any card that it may use.".into(),
         ),
     }
 }
 
-fn is_taken(device: &DeviceView) -> bool {
-    device.busy || device.draining || device.unhealthy.is_some()
+fn gated(pod: &Pod) -> Option<Explanation> {
+    let gates = pod.spec.as_ref()?.scheduling_gates.as_ref()?;
+    if gates.is_empty() {
+        return None;
+    }
+    let names: Vec<_> = gates.iter().map(|gate| gate.name.as_str()).collect();
+    let message = format!("Held by the scheduling gate {}.", names.join(", "));
+    Some((WaitCategory::Gated, message))
 }
 
-impl Site<'_> {
-    fn name_of(&self, card: &CardView) -> String {
-        format!("gpu{} on {}", card.index, self.view.name)
-    }
-
-    fn coming(&self, asked: &Counts) -> Vec<(Reason, String)> {
-        let on_card = |card: &CardView| {
-            let slices = card
-                .carving
-                .iter()
-                .map(|slice| Resource::Slice(slice.profile.clone()));
-            let devices = slices.chain(card.turning_mig_off.then_some(Resource::Card));
-            let name = self.name_of(card);
-            let why = match &card.problem {
-                Some(problem) => (
-                    Reason::DriverRefused,
-                    format!("{name} is to serve it, but: {problem}"),
-                ),
-                None if card.turning_mig_off => (
-                    Reason::Carving,
-                    format!("MIG is being turned off for {name}."),
-                ),
-                None => (
-                    Reason::Carving,
-                    format!("A slice is being carved from {name}."),
-                ),
-            };
-            vec![
-                why;
-                devices
-                    .filter(|resource| asked.contains_key(resource))
-                    .count()
-            ]
-        };
-        self.view.cards.iter().flat_map(on_card).collect()
-    }
-
-    /// Among the devices that are not `taken`, or where migfit serves the node, in the slots that they leave.
-    fn has_room(&self, asked: &Counts, taken: impl Fn(&DeviceView) -> bool) -> bool {
-        let free = |resource: &Resource| {
-            let alike = || {
-                let devices = self.view.cards.iter().flat_map(|card| &card.devices);
-                devices.filter(|device| device.profile.as_deref() == resource.profile())
-            };
-            alike().filter(|device| !taken(device)).count() as u32
-        };
-        let Some(status) = self
-            .gpu_node
-            .status
-            .as_ref()
-            .filter(|status| status.is_served(self.node))
-        else {
-            return asked
-                .iter()
-                .all(|(resource, count)| free(resource) >= *count);
-        };
-        let cards = status.cards_with_models().filter_map(|(card, model)| {
-            let view = self
-                .view
-                .cards
-                .iter()
-                .find(|view| view.index == card.index)?;
-            let held = view.devices.iter().filter(|device| taken(device));
-            let held: Vec<_> = held
-                .filter_map(|device| {
-                    Some(model.profile(device.profile.as_ref()?)?.at(device.start))
-                })
-                .collect();
-            (card.mig_enabled && card.unhealthy.is_none())
-                .then(|| Card::new(model, held.iter().map(|slice| (slice, Usage::Busy))))
-        });
-        let host = Host {
-            cards: cards.collect(),
-            ..Host::default()
-        };
-        // The scheduler counts a pod on a draining slice against the slices of that name which are still offered.
-        let devices = self.view.cards.iter().flat_map(|card| &card.devices);
-        let hiding = devices.filter(|device| device.draining && device.busy && taken(device));
-        let mut profiles = pods::profiles(asked);
-        let hidden: Vec<_> = hiding
-            .filter_map(|device| device.profile.clone())
-            .filter(|name| profiles.contains(name))
-            .collect();
-        profiles.extend(hidden);
-        free(&Resource::Card) >= asked.get(&Resource::Card).copied().unwrap_or(0)
-            && host.can_hold(&profiles)
-    }
+fn scheduler_message(pod: &Pod) -> Option<String> {
+    let mut conditions = pod.status.as_ref()?.conditions.as_ref()?.iter();
+    let scheduled = conditions.find(|condition| condition.type_ == "PodScheduled")?;
+    scheduled.message.clone()
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Node;
 use crate::api::gpu_node::{CardStatus, GpuNodeStatus};
 use crate::cluster::pods::{self, Counts};
 use crate::device::{Model, Resource};
-use crate::planner::{Card, Host};
+use crate::planner;
 use crate::policy::Candidate;
 
 /// All that a decision can read of a node's GPUs. Busy slices and peaks are not among it.
@@ -167,10 +167,8 @@ impl NodeGpus {
             return false;
         };
         let sliced = others.iter().filter(|card| card.setup.can_be_sliced());
-        let host = Host {
-            cards: sliced.map(|card| Card::empty(&card.model)).collect(),
-            ..Host::default()
-        };
-        whole.iter().all(|card| card.setup.can_be_whole()) && host.can_hold(&pods::profiles(counts))
+        let models = sliced.map(|card| &card.model);
+        whole.iter().all(|card| card.setup.can_be_whole())
+            && planner::can_hold(models, &pods::profiles(counts))
     }
 }

@@ -2,19 +2,19 @@
 
 use super::*;
 
-fn draining(host: &Host) -> String {
-    host.cards
+fn draining(node: &NodeLayout) -> String {
+    node.cards
         .iter()
-        .flat_map(Card::draining)
+        .flat_map(CardLayout::draining)
         .map(|slice| slice.to_string())
         .collect::<Vec<_>>()
         .join(" ")
 }
 
-/// The pod, with the drain that it gets on this host.
-fn with_drain(host: &Host, pod: Waiting) -> Waiting {
-    match plan(&mut [host.clone()], std::slice::from_ref(&pod)).remove(0) {
-        Outcome::Draining(drain) => Waiting {
+/// The pod, with the drain that it gets on this node.
+fn with_drain(node: &NodeLayout, pod: QueuedPod) -> QueuedPod {
+    match plan(&mut [node.clone()], std::slice::from_ref(&pod)).remove(0) {
+        PodOutcome::Draining(drain) => QueuedPod {
             drain: Some(drain),
             ..pod
         },
@@ -25,24 +25,24 @@ fn with_drain(host: &Host, pod: Waiting) -> Waiting {
 #[test]
 fn only_the_cheapest_placement_is_drained_and_no_later_pod_gets_its_room() {
     let model = a100();
-    let mut hosts = [host(
+    let mut nodes = [node(
         &model,
         &[("1g.10gb@0 1g.10gb@1 2g.20gb@2 2g.20gb@4", "1g.10gb@6")],
     )];
-    let outcomes = plan(&mut hosts, &[overdue("3g.40gb"), pod("1g.10gb")]);
-    assert!(matches!(outcomes[..], [Outcome::Draining(_), WAITS]));
-    assert_eq!(draining(&hosts[0]), "2g.20gb@4 1g.10gb@6");
-    assert_eq!(hosts[0].cards[0].slices().len(), 5);
+    let outcomes = plan(&mut nodes, &[overdue("3g.40gb"), pod("1g.10gb")]);
+    assert!(matches!(outcomes[..], [PodOutcome::Draining(_), WAITS]));
+    assert_eq!(draining(&nodes[0]), "2g.20gb@4 1g.10gb@6");
+    assert_eq!(nodes[0].cards[0].slices().len(), 5);
 }
 
 #[test]
 fn the_pod_gets_the_room_once_it_is_clear() {
     let model = a100();
-    let large = with_drain(&host(&model, &[("1g.10gb@6", "")]), overdue("7g.80gb"));
-    let mut hosts = [host(&model, &[("", "1g.10gb@6")])];
-    assert_eq!(plan(&mut hosts, &[large, pod("1g.10gb")]), [HERE, WAITS]);
+    let large = with_drain(&node(&model, &[("1g.10gb@6", "")]), overdue("7g.80gb"));
+    let mut nodes = [node(&model, &[("", "1g.10gb@6")])];
+    assert_eq!(plan(&mut nodes, &[large, pod("1g.10gb")]), [HERE, WAITS]);
     assert_eq!(
-        (layout(&hosts[0]), draining(&hosts[0])),
+        (layout(&nodes[0]), draining(&nodes[0])),
         (vec!["7g.80gb@0".into()], String::new())
     );
 }
@@ -50,14 +50,14 @@ fn the_pod_gets_the_room_once_it_is_clear() {
 #[test]
 fn a_drain_ends_when_room_comes_free_elsewhere() {
     let model = a100();
-    let busy = host(&model, &[("1g.10gb@6", "")]);
+    let busy = node(&model, &[("1g.10gb@6", "")]);
     let large = with_drain(&busy, overdue("7g.80gb"));
-    let mut hosts = [busy, host(&model, &[("", "")])];
+    let mut nodes = [busy, node(&model, &[("", "")])];
     assert_eq!(
-        plan(&mut hosts, &[large, pod("1g.10gb")]),
-        [Outcome::Served(1), HERE]
+        plan(&mut nodes, &[large, pod("1g.10gb")]),
+        [PodOutcome::Assigned(1), HERE]
     );
-    assert_eq!(draining(&hosts[0]), "");
+    assert_eq!(draining(&nodes[0]), "");
 }
 
 #[test]
@@ -69,33 +69,33 @@ fn a_pod_whose_line_moves_drains_only_once_it_is_far_overtaken() {
         (-1, 0, "1g.10gb@6"),
         (1, 50, ""),
     ] {
-        let mut hosts = [host(&model, &[("7g.80gb@0", ""), ("1g.10gb@6", "")])];
-        let last_admitted = Some(Rank {
+        let mut nodes = [node(&model, &[("7g.80gb@0", ""), ("1g.10gb@6", "")])];
+        let last_bound = Some(Rank {
             priority: Reverse(priority),
             created_second,
         });
         plan(
-            &mut hosts,
-            &[Waiting {
-                last_admitted,
+            &mut nodes,
+            &[QueuedPod {
+                last_bound,
                 ..overdue("7g.80gb")
             }],
         );
-        assert_eq!(draining(&hosts[0]), expected, "{last_admitted:?}");
+        assert_eq!(draining(&nodes[0]), expected, "{last_bound:?}");
     }
 }
 
 #[test]
 fn a_node_has_one_drain() {
     let model = a100();
-    let mut hosts = vec![host(&model, &[("1g.10gb@6", ""), ("1g.10gb@5", "")]); 2];
-    let outcomes = plan(&mut hosts, &vec![overdue("7g.80gb"); 3]);
+    let mut nodes = vec![node(&model, &[("1g.10gb@6", ""), ("1g.10gb@5", "")]); 2];
+    let outcomes = plan(&mut nodes, &vec![overdue("7g.80gb"); 3]);
     assert!(matches!(
         outcomes[..],
-        [Outcome::Draining(_), Outcome::Draining(_), WAITS]
+        [PodOutcome::Draining(_), PodOutcome::Draining(_), WAITS]
     ));
     assert_eq!(
-        hosts.iter().map(draining).collect::<Vec<_>>(),
+        nodes.iter().map(draining).collect::<Vec<_>>(),
         ["1g.10gb@6"; 2]
     );
 }
@@ -103,8 +103,8 @@ fn a_node_has_one_drain() {
 #[test]
 fn no_drain_starts_or_stands_in_the_way_of_a_higher_rank() {
     let model = a100();
-    let full = host(&model, &[("4g.40gb@0 3g.40gb@4", "")]);
-    let urgent = |profile| Waiting {
+    let full = node(&model, &[("4g.40gb@0 3g.40gb@4", "")]);
+    let urgent = |profile| QueuedPod {
         rank: Rank {
             priority: Reverse(1),
             created_second: 0,
@@ -117,9 +117,9 @@ fn no_drain_starts_or_stands_in_the_way_of_a_higher_rank() {
             ("1g.10gb", ""),
             ("1g.5gb", "4g.40gb@0 3g.40gb@4"),
         ] {
-            let mut hosts = [full.clone()];
-            plan(&mut hosts, &[large.clone(), urgent(other)]);
-            assert_eq!(draining(&hosts[0]), expected, "{other}");
+            let mut nodes = [full.clone()];
+            plan(&mut nodes, &[large.clone(), urgent(other)]);
+            assert_eq!(draining(&nodes[0]), expected, "{other}");
         }
     }
 }
@@ -127,12 +127,12 @@ fn no_drain_starts_or_stands_in_the_way_of_a_higher_rank() {
 #[test]
 fn no_drain_hides_a_slice_that_is_promised_to_a_higher_rank() {
     let model = a100();
-    let mut hosts = [host(
+    let mut nodes = [node(
         &model,
         &[("1g.10gb@6", ""), ("4g.40gb@0", "1g.10gb@6")],
     )];
     assert_eq!(
-        plan(&mut hosts, &[pod("1g.10gb"), overdue("7g.80gb")]),
+        plan(&mut nodes, &[pod("1g.10gb"), overdue("7g.80gb")]),
         [HERE, WAITS]
     );
 }
@@ -140,9 +140,9 @@ fn no_drain_hides_a_slice_that_is_promised_to_a_higher_rank() {
 #[test]
 fn a_pod_beside_a_drain_gets_enough_slices_for_the_scheduler_to_see_one() {
     let model = a100();
-    let mut hosts = [host(&model, &[("1g.10gb@6", ""), ("4g.40gb@0", "")])];
+    let mut nodes = [node(&model, &[("1g.10gb@6", ""), ("4g.40gb@0", "")])];
     let outcomes = plan(
-        &mut hosts,
+        &mut nodes,
         &[
             overdue("7g.80gb"),
             pod("1g.10gb"),
@@ -152,10 +152,10 @@ fn a_pod_beside_a_drain_gets_enough_slices_for_the_scheduler_to_see_one() {
     );
     assert!(matches!(
         outcomes[..],
-        [Outcome::Draining(_), HERE, HERE, WAITS]
+        [PodOutcome::Draining(_), HERE, HERE, WAITS]
     ));
     assert_eq!(
-        layout(&hosts[0])[1],
+        layout(&nodes[0])[1],
         "4g.40gb@0 1g.10gb@4 1g.10gb@5 1g.10gb@6"
     );
 }
@@ -164,29 +164,29 @@ fn a_pod_beside_a_drain_gets_enough_slices_for_the_scheduler_to_see_one() {
 fn a_slice_of_the_right_name_is_drained_only_for_a_pod_that_needs_several() {
     let model = a100();
     for (profiles, expected) in [("3g.40gb", ""), ("3g.40gb 3g.40gb", "3g.40gb@0 3g.40gb@4")] {
-        let mut hosts = [host(&model, &[("3g.40gb@0 3g.40gb@4", "")])];
-        let last_admitted = Some(Rank {
+        let mut nodes = [node(&model, &[("3g.40gb@0 3g.40gb@4", "")])];
+        let last_bound = Some(Rank {
             priority: Reverse(-1),
             created_second: 0,
         });
         plan(
-            &mut hosts,
-            &[Waiting {
-                last_admitted,
+            &mut nodes,
+            &[QueuedPod {
+                last_bound,
                 ..overdue(profiles)
             }],
         );
-        assert_eq!(draining(&hosts[0]), expected);
+        assert_eq!(draining(&nodes[0]), expected);
     }
 }
 
 #[test]
 fn a_drain_may_last_as_long_as_its_pod_had_waited() {
     let (model, hours) = (a100(), Duration::from_hours);
-    let busy = host(&model, &[("1g.10gb@6", "")]);
+    let busy = node(&model, &[("1g.10gb@6", "")]);
     let large = with_drain(
         &busy,
-        Waiting {
+        QueuedPod {
             waited: hours(2),
             ..pod("7g.80gb")
         },
@@ -194,81 +194,81 @@ fn a_drain_may_last_as_long_as_its_pod_had_waited() {
     let after = |waited| {
         plan(
             &mut [busy.clone()],
-            &[Waiting {
+            &[QueuedPod {
                 waited,
                 ..large.clone()
             }],
         )
         .remove(0)
     };
-    assert!(matches!(after(hours(3)), Outcome::Draining(_)));
-    assert_eq!(after(hours(4)), Outcome::GaveUp(0));
+    assert!(matches!(after(hours(3)), PodOutcome::Draining(_)));
+    assert_eq!(after(hours(4)), PodOutcome::DrainTimedOut(0));
 }
 
 #[test]
-fn a_resting_node_is_drained_last_and_only_for_a_pod_that_is_far_overtaken() {
+fn a_node_in_cooldown_is_drained_last_and_only_for_a_pod_that_is_far_overtaken() {
     let model = a100();
-    let resting = Host {
-        is_resting: true,
-        ..host(&model, &[("1g.10gb@6", "")])
+    let cooling = NodeLayout {
+        is_in_cooldown: true,
+        ..node(&model, &[("1g.10gb@6", "")])
     };
-    let overtaken = Waiting {
-        last_admitted: Some(Rank {
+    let overtaken = QueuedPod {
+        last_bound: Some(Rank {
             created_second: 30,
             ..Rank::default()
         }),
         ..overdue("7g.80gb")
     };
     for (pod, expected) in [(overdue("7g.80gb"), ""), (overtaken.clone(), "1g.10gb@6")] {
-        let mut hosts = [resting.clone()];
-        plan(&mut hosts, &[pod]);
-        assert_eq!(draining(&hosts[0]), expected);
+        let mut nodes = [cooling.clone()];
+        plan(&mut nodes, &[pod]);
+        assert_eq!(draining(&nodes[0]), expected);
     }
-    let mut hosts = [resting, host(&model, &[("1g.10gb@5 1g.10gb@6", "")])];
-    plan(&mut hosts, &[overtaken]);
-    assert_eq!(hosts.each_ref().map(draining), ["", "1g.10gb@5 1g.10gb@6"]);
+    let mut nodes = [cooling, node(&model, &[("1g.10gb@5 1g.10gb@6", "")])];
+    plan(&mut nodes, &[overtaken]);
+    assert_eq!(nodes.each_ref().map(draining), ["", "1g.10gb@5 1g.10gb@6"]);
 }
 
 #[test]
 fn a_budget_is_charged_for_the_slots_that_a_drain_idles() {
     let (model, seconds) = (a100(), Duration::from_secs);
-    let (mut hosts, mut budget) = (
-        [host(&model, &[("4g.40gb@0", ""), ("7g.80gb@0", "")])],
+    let (mut nodes, mut budget) = (
+        [node(&model, &[("4g.40gb@0", ""), ("7g.80gb@0", "")])],
         DrainBudget::default(),
     );
-    let (undrained, last_admitted) = (
-        hosts[0].clone(),
+    let (undrained, last_bound) = (
+        nodes[0].clone(),
         Some(Rank {
             created_second: 30,
             ..Rank::default()
         }),
     );
-    budget.note(&undrained, seconds(0));
+    budget.update(&undrained, seconds(0));
     assert!(budget.is_untouched());
     plan(
-        &mut hosts,
-        &[Waiting {
-            last_admitted,
+        &mut nodes,
+        &[QueuedPod {
+            last_bound,
             ..overdue("7g.80gb")
         }],
     );
-    budget.note(&hosts[0], seconds(0));
+    budget.update(&nodes[0], seconds(0));
     // A quarter of the node is idle and a twentieth may be, so five minutes are gone in 25.
     assert_eq!(
         [1499, 1501].map(|second| budget.is_spent(seconds(second))),
         [false, true]
     );
-    budget.note(&undrained, seconds(2000));
-    assert_eq!(budget.renewal(), Some(seconds(4001)));
+    budget.update(&undrained, seconds(2000));
+    assert_eq!(budget.cooldown_end(), Some(seconds(4001)));
     assert_eq!(
         [3999, 4001].map(|second| budget.is_spent(seconds(second))),
         [true, false]
     );
 
     let hours = |count: u64| seconds(count * 3600);
-    budget.note(&hosts[0], hours(2));
-    budget.note(&undrained, hours(50));
+    budget.update(&nodes[0], hours(2));
+    budget.update(&undrained, hours(50));
     let is_spent =
         [hours(56) - seconds(1), hours(56) + seconds(1)].map(|time| budget.is_spent(time));
-    assert_eq!(is_spent, [true, false], "no rest outlasts six hours");
+    assert_eq!(is_spent, [true, false], "no cooldown outlasts six hours");
 }

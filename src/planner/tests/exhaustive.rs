@@ -66,20 +66,20 @@ fn a_slice_is_placed_whenever_it_can_be_and_leaves_the_largest_room_that_any_pla
         };
         for busy in every_layout(&model) {
             for profile in &model.profiles {
-                let mut hosts = [Host {
+                let mut nodes = [NodeLayout {
                     cards: vec![card(&model, &busy, &Layout::new())],
-                    ..Host::default()
+                    ..NodeLayout::default()
                 }];
                 let options = additions(&model, &busy, profile);
-                let is_served = plan(&mut hosts, &[pod(&profile.name)]) == [HERE];
+                let is_assigned = plan(&mut nodes, &[pod(&profile.name)]) == [HERE];
                 assert_eq!(
-                    is_served,
+                    is_assigned,
                     !options.is_empty(),
                     "{} beside {busy:?}",
                     profile.name
                 );
-                if is_served {
-                    let chosen: Layout = hosts[0].cards[0].slices().into_iter().collect();
+                if is_assigned {
+                    let chosen: Layout = nodes[0].cards[0].slices().into_iter().collect();
                     assert!(options.contains(&chosen), "{chosen:?}");
                     assert_eq!(
                         Some(largest_room(&chosen)),
@@ -104,9 +104,9 @@ fn any_slices_that_can_share_a_card_are_fitted_onto_an_idle_one() {
             .into_iter()
             .map(|layout| (names(&layout), layout))
             .collect();
-        let idle = |free: &Layout| Host {
+        let idle = |free: &Layout| NodeLayout {
             cards: vec![card(&model, &Layout::new(), free)],
-            ..Host::default()
+            ..NodeLayout::default()
         };
         for (profiles, layout) in &possible {
             for profile in &model.profiles {

@@ -1,4 +1,4 @@
-//! Cards that are carved once, and the search for the best way to carve them.
+//! Cards that are partitioned once, and the search for the best way to do so.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::queue::{Cluster, JobId, Queue, Score, Setting};
+use super::queue::{JobId, Queue, QueueScore, Scenario, SharingPolicy};
 use crate::device::Profile;
-use crate::planner::{Card, Usage};
+use crate::planner::{CardLayout, Occupancy};
 
 /// How many slices of each profile the cluster has.
-pub type Stock = BTreeMap<String, usize>;
+pub type SliceCounts = BTreeMap<String, usize>;
 
 /// A job takes the smallest free slice that is large enough.
 pub struct Fixed<'a> {
@@ -29,7 +29,7 @@ impl<'a> Fixed<'a> {
     }
 }
 
-impl<'a> Cluster<'a> for Fixed<'a> {
+impl<'a> SharingPolicy<'a> for Fixed<'a> {
     fn fill(&mut self, queue: &mut Queue<'a>, _: Duration) {
         queue.start_each(|job, need| {
             let kind = self
@@ -51,32 +51,25 @@ impl<'a> Cluster<'a> for Fixed<'a> {
 
 /// Knows the whole trace. Starts from whole cards, and gives cards another layout for as long as that helps,
 /// many at a time and then fewer.
-pub fn best(setting: Setting) -> Result<(Stock, Score)> {
-    let layouts = full_layouts(setting);
-    let stock = |cards: &[usize]| {
-        let mut stock = Stock::new();
-        for (layout, cards) in layouts.iter().zip(cards).filter(|(_, cards)| **cards > 0) {
-            layout
-                .iter()
-                .for_each(|profile| *stock.entry(profile.clone()).or_default() += cards);
-        }
-        stock
-    };
+pub fn best(scenario: Scenario) -> Result<(SliceCounts, QueueScore)> {
+    let layouts = full_layouts(scenario);
     let play = |cards: &[usize]| {
-        let slices = stock(cards)
+        let slices = slice_counts(&layouts, cards)
             .into_iter()
-            .filter_map(|(name, count)| Some((setting.model.profile(&name)?, count)));
-        setting.play(Fixed::new(slices.collect()))
+            .filter_map(|(name, count)| Some((scenario.model.profile(&name)?, count)));
+        scenario.play(Fixed::new(slices.collect()))
     };
     let all_whole = |layout: &Vec<String>| {
-        if layout.contains(&setting.whole.name) {
-            setting.cards()
+        if layout.contains(&scenario.whole.name) {
+            scenario.cards()
         } else {
             0
         }
     };
+    // How many cards have each layout.
     let mut cards: Vec<_> = layouts.iter().map(all_whole).collect();
-    let (mut score, mut step) = (play(&cards)?, setting.cards());
+    let mut score = play(&cards)?;
+    let mut step = scenario.cards();
     while step > 0 {
         let before = cards.clone();
         for from in (0..layouts.len()).filter(|from| before[*from] >= step) {
@@ -85,8 +78,11 @@ pub fn best(setting: Setting) -> Result<(Stock, Score)> {
                 moved[from] -= step;
                 moved[to] += step;
                 // Layouts with no slice for some run fail, and are no candidates.
-                if let Some(better) = play(&moved).ok().filter(|other| *other < score) {
-                    (cards, score) = (moved, better);
+                if let Ok(other) = play(&moved)
+                    && other < score
+                {
+                    cards = moved;
+                    score = other;
                 }
             }
         }
@@ -94,21 +90,34 @@ pub fn best(setting: Setting) -> Result<(Stock, Score)> {
             step /= 2;
         }
     }
-    Ok((stock(&cards), score))
+    Ok((slice_counts(&layouts, &cards), score))
+}
+
+fn slice_counts(layouts: &[Vec<String>], cards_of_each: &[usize]) -> SliceCounts {
+    let mut counts = SliceCounts::new();
+    for (layout, &cards) in layouts.iter().zip(cards_of_each) {
+        if cards > 0 {
+            for profile in layout {
+                *counts.entry(profile.clone()).or_default() += cards;
+            }
+        }
+    }
+    counts
 }
 
 /// The profiles of each legal layout to which nothing can be added.
-fn full_layouts(setting: Setting) -> Vec<Vec<String>> {
-    let (mut found, mut open) = (Vec::new(), vec![(Card::empty(setting.model), 0)]);
+fn full_layouts(scenario: Scenario) -> Vec<Vec<String>> {
+    let mut found = Vec::new();
+    let mut open = vec![(CardLayout::empty(scenario.model), 0)];
     while let Some((card, from)) = open.pop() {
         let mut is_full = true;
-        for profile in setting.model.plain_profiles() {
+        for profile in scenario.model.plain_profiles() {
             for start in card.open_starts(profile) {
                 is_full = false;
                 // Going from left to right reaches each layout once.
                 if start >= from {
                     let mut next = card.clone();
-                    next.take(profile, start, Usage::Busy);
+                    next.take(profile, start, Occupancy::Busy);
                     open.push((next, start));
                 }
             }

@@ -3,37 +3,37 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::queue::{Cluster, JobId, Queue, Setting};
+use super::queue::{JobId, Queue, Scenario, SharingPolicy};
 use crate::device::Profile;
 
 #[derive(Clone, Copy)]
-struct Left {
+struct FreeCapacity {
     slots: u32,
     compute_slices: u32,
 }
 
 pub struct Pooled<'a> {
-    cards: Vec<Left>,
+    cards: Vec<FreeCapacity>,
     running: HashMap<JobId, (usize, &'a Profile)>,
 }
 
 impl Pooled<'_> {
-    pub fn new(setting: Setting) -> Self {
-        let whole = Left {
-            slots: setting.whole.slots,
-            compute_slices: setting.whole.compute_slices,
+    pub fn new(scenario: Scenario) -> Self {
+        let whole = FreeCapacity {
+            slots: scenario.whole.slots,
+            compute_slices: scenario.whole.compute_slices,
         };
         Self {
-            cards: vec![whole; setting.cards()],
+            cards: vec![whole; scenario.cards()],
             running: HashMap::new(),
         }
     }
 }
 
-impl<'a> Cluster<'a> for Pooled<'a> {
+impl<'a> SharingPolicy<'a> for Pooled<'a> {
     fn fill(&mut self, queue: &mut Queue<'a>, _: Duration) {
         queue.start_each(|job, profile| {
-            let fits = |left: &Left| {
+            let fits = |left: &FreeCapacity| {
                 left.slots >= profile.slots && left.compute_slices >= profile.compute_slices
             };
             let roomy = self

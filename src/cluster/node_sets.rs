@@ -5,40 +5,40 @@ use std::collections::HashMap;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use crate::cluster::scheduling::NodeConstraints;
-use crate::planner::Pool;
+use super::scheduling::NodeConstraints;
+use crate::planner::NodeSet;
 
 type NodesByValue<'a> = HashMap<&'a str, Vec<usize>>;
 
-pub struct Pools<'a> {
+pub struct NodeSets<'a> {
     nodes: Vec<&'a Node>,
     by_label: HashMap<&'a str, NodesByValue<'a>>,
     by_constraints: HashMap<String, usize>,
-    pub all: Vec<Pool>,
+    pub sets: Vec<NodeSet>,
 }
 
-impl<'a> Pools<'a> {
+impl<'a> NodeSets<'a> {
     pub fn new(nodes: Vec<&'a Node>) -> Self {
         Self {
             nodes,
             by_label: HashMap::new(),
             by_constraints: HashMap::new(),
-            all: Vec::new(),
+            sets: Vec::new(),
         }
     }
 
-    pub fn of(&mut self, constraints: &'a NodeConstraints) -> usize {
-        let next = self.all.len();
-        let pool = *self.by_constraints.entry(constraints.key()).or_insert(next);
-        if pool == next {
-            let candidates = self.candidates(constraints).into_iter();
-            self.all.push(
-                candidates
-                    .filter(|index| constraints.may_run_now(self.nodes[*index]))
-                    .collect(),
-            );
+    /// Which of the sets is this pod's.
+    pub fn index_for(&mut self, constraints: &'a NodeConstraints) -> usize {
+        let key = constraints.key();
+        if let Some(index) = self.by_constraints.get(&key) {
+            return *index;
         }
-        pool
+        let candidates = self.candidates(constraints).into_iter();
+        let set = candidates.filter(|node| constraints.may_run_now(self.nodes[*node]));
+        let index = self.sets.len();
+        self.sets.push(set.collect());
+        self.by_constraints.insert(key, index);
+        index
     }
 
     /// Pods that each select a node of their own would otherwise each cost a look at every node.
@@ -59,10 +59,9 @@ impl<'a> Pools<'a> {
 fn by_value<'a>(nodes: &[&'a Node], key: &str) -> NodesByValue<'a> {
     let mut found = NodesByValue::new();
     for (index, node) in nodes.iter().enumerate() {
-        node.labels()
-            .get(key)
-            .into_iter()
-            .for_each(|value| found.entry(value).or_default().push(index));
+        if let Some(value) = node.labels().get(key) {
+            found.entry(value).or_default().push(index);
+        }
     }
     found
 }

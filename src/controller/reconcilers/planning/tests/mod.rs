@@ -1,21 +1,26 @@
 //! Passes over a cluster whose agents do as they are told, or nothing.
 
+mod reasons;
+
+use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::api::gpu_node::{CardStatus, GpuNodeSpec, GpuNodeStatus, Holder, Role};
+use crate::api::gpu_node::{
+    CardStatus, DeviceStatus, GpuNodeSpec, GpuNodeStatus, Holder, Role, WantedCard,
+};
+use crate::cluster::planner_input;
 use crate::cluster::pod_summary::PodSummary;
 use crate::device::{Model, Slice, catalog};
 
 #[derive(Default)]
-pub struct Cluster {
+pub struct TestCluster {
     pub nodes: Vec<(Arc<Node>, Arc<GpuNode>)>,
     pub pods: Vec<Arc<PodSummary>>,
-    memory: Memory,
-    start: Option<Instant>,
+    planner: Planner,
 }
 
 /// A busy slice ends in `*`, and an unhealthy one in `!`. With no slices, MIG is off.
@@ -55,7 +60,7 @@ fn one(profile: &str) -> Value {
     json!({format!("nvidia.com/mig-{profile}"): "1"})
 }
 
-impl Cluster {
+impl TestCluster {
     pub fn add_node(&mut self, name: &str, model: &Model, mut cards: Vec<CardStatus>) -> &mut Node {
         let mut spec = GpuNodeSpec::default();
         for (index, card) in cards.iter_mut().enumerate() {
@@ -151,13 +156,29 @@ impl Cluster {
         (status.mig_enabled, status.devices) = (mig_enabled, devices);
     }
 
+    fn changes(&mut self, second: u64) -> Vec<SpecUpdate> {
+        let now = Duration::from_secs(second);
+        changed_layouts(&self.nodes, &self.pods, &mut self.planner, now)
+    }
+
+    /// Makes a pass, and writes nothing.
+    fn reasons(&mut self, second: u64) -> Vec<String> {
+        let nodes: Vec<_> = self.nodes.iter().collect();
+        let input = planner_input::read(&nodes, self.pods.iter().map(Arc::as_ref));
+        let plan = self.planner.plan(&input, Duration::from_secs(second));
+        plan.wait_reasons()
+            .iter()
+            .map(ToString::to_string)
+            .collect()
+    }
+
     /// Writes the plan, and returns every card that is named in one. A draining slice ends in `~`.
     fn pass(&mut self, second: u64) -> Vec<String> {
-        let now = *self.start.get_or_insert_with(Instant::now) + Duration::from_secs(second);
-        let nodes = self.nodes.clone();
-        for (changed, cards) in changed_layouts(&nodes, &self.pods, &mut self.memory, now) {
-            let index: usize = changed.name_any().parse().unwrap();
-            Arc::make_mut(&mut self.nodes[index].1).spec.cards = cards;
+        for change in self.changes(second) {
+            let is_changed =
+                |(node, _): &(Arc<Node>, _)| node.name_any() == change.gpu_node.name_any();
+            let index = self.nodes.iter().position(is_changed).unwrap();
+            Arc::make_mut(&mut self.nodes[index].1).spec.cards = change.cards;
         }
         let text = |card: &WantedCard| {
             let slice = |slice: &Slice| {
@@ -192,7 +213,7 @@ fn a_plan_stands_until_a_pod_takes_a_slice_in_its_way() {
         ("7g.80gb@0*", "1g.10gb@6", "7g.80gb@0"),
         ("7g.80gb@0", "1g.5gb@6", "7g.80gb@0"),
     ] {
-        let mut cluster = Cluster::of([vec![card(present)]]);
+        let mut cluster = TestCluster::of([vec![card(present)]]);
         Arc::make_mut(&mut cluster.nodes[0].1).spec.cards[0].slices = vec![wanted.parse().unwrap()];
         assert_eq!(cluster.pass(0), [expected]);
     }
@@ -200,7 +221,7 @@ fn a_plan_stands_until_a_pod_takes_a_slice_in_its_way() {
 
 #[test]
 fn any_scheduler_is_served_on_the_nodes_it_may_use_and_a_gated_pod_is_not() {
-    let mut cluster = Cluster::of([vec![card("7g.80gb@0")], vec![card("7g.80gb@0")]]);
+    let mut cluster = TestCluster::of([vec![card("7g.80gb@0")], vec![card("7g.80gb@0")]]);
     Arc::make_mut(&mut cluster.nodes[1].0)
         .labels_mut()
         .insert("zone".into(), "b".into());
@@ -224,7 +245,7 @@ fn any_scheduler_is_served_on_the_nodes_it_may_use_and_a_gated_pod_is_not() {
 
 #[test]
 fn a_silent_node_costs_one_pod_one_wait_and_later_pods_none() {
-    let mut cluster = Cluster::of([vec![card("7g.80gb@0")], vec![card("7g.80gb@0")]]);
+    let mut cluster = TestCluster::of([vec![card("7g.80gb@0")], vec![card("7g.80gb@0")]]);
     cluster.add("first", one("3g.40gb"), json!({}));
     assert_eq!(cluster.pass(0), ["3g.40gb@4", "7g.80gb@0"]);
     assert_eq!(cluster.pass(1), ["3g.40gb@4", "7g.80gb@0"]);
@@ -236,7 +257,7 @@ fn a_silent_node_costs_one_pod_one_wait_and_later_pods_none() {
 
 #[test]
 fn a_plan_that_does_not_get_its_pod_bound_moves_to_another_node() {
-    let mut cluster = Cluster::of([vec![card("3g.40gb@4")], vec![card("7g.80gb@0")]]);
+    let mut cluster = TestCluster::of([vec![card("3g.40gb@4")], vec![card("7g.80gb@0")]]);
     cluster.add("pod", one("3g.40gb"), json!({}));
     assert_eq!(cluster.pass(0), ["3g.40gb@4", "7g.80gb@0"]);
     cluster.pass(30);
@@ -249,7 +270,7 @@ fn nothing_is_placed_on_what_is_unhealthy() {
         unhealthy: Some("XID 79".into()),
         ..card("3g.40gb@4")
     };
-    let mut cluster = Cluster::of([vec![sick, card("3g.40gb@4!")]]);
+    let mut cluster = TestCluster::of([vec![sick, card("3g.40gb@4!")]]);
     cluster.add("large", one("7g.80gb"), json!({}));
     cluster.add("half", one("3g.40gb"), json!({}));
     assert_eq!(cluster.pass(0), ["3g.40gb@4", "3g.40gb@0 3g.40gb@4"]);
@@ -257,14 +278,14 @@ fn nothing_is_placed_on_what_is_unhealthy() {
 
 #[test]
 fn a_pod_on_an_unhealthy_slice_still_counts_against_the_healthy_ones() {
-    let mut cluster = Cluster::of([vec![card("1g.10gb@5 1g.10gb@6*!")]]);
+    let mut cluster = TestCluster::of([vec![card("1g.10gb@5 1g.10gb@6*!")]]);
     cluster.add("pod", one("1g.10gb"), json!({}));
     assert_eq!(cluster.pass(0), ["1g.10gb@4 1g.10gb@5 1g.10gb@6"]);
 }
 
 #[test]
 fn a_drain_starts_after_a_minute_stays_put_and_ends_with_its_pod() {
-    let mut cluster = Cluster::of([vec![
+    let mut cluster = TestCluster::of([vec![
         card("2g.20gb@0* 2g.20gb@2*"),
         card("1g.10gb@0 3g.40gb@4*"),
     ]]);
@@ -293,7 +314,7 @@ fn a_drain_starts_after_a_minute_stays_put_and_ends_with_its_pod() {
 
 #[test]
 fn a_slice_that_outlasts_a_drain_is_left_alone_and_a_server_is_never_waited_for() {
-    let mut cluster = Cluster::of([vec![
+    let mut cluster = TestCluster::of([vec![
         card("1g.10gb@6*"),
         card("2g.20gb@4*"),
         card("3g.40gb@4*"),
@@ -316,8 +337,8 @@ fn a_slice_that_outlasts_a_drain_is_left_alone_and_a_server_is_never_waited_for(
 }
 
 #[test]
-fn a_node_rests_after_a_drain_has_idled_it_for_long() {
-    let mut cluster = Cluster::of([vec![card("1g.10gb@6*")]]);
+fn a_node_cools_down_after_a_drain_has_idled_it_for_long() {
+    let mut cluster = TestCluster::of([vec![card("1g.10gb@6*")]]);
     cluster.add("first", one("7g.80gb"), json!({}));
     cluster.pass(0);
     assert_eq!(cluster.pass(60), ["1g.10gb@6~"]);
@@ -331,7 +352,7 @@ fn a_node_rests_after_a_drain_has_idled_it_for_long() {
 
 #[test]
 fn a_card_is_switched_on_demand_and_not_straight_back() {
-    let mut cluster = Cluster::of([vec![auto("7g.80gb@0")]]);
+    let mut cluster = TestCluster::of([vec![auto("7g.80gb@0")]]);
     cluster.add("whole", json!({"nvidia.com/gpu": "1"}), json!({}));
     assert_eq!(cluster.pass(0), ["7g.80gb@0"]);
     assert_eq!(cluster.pass(10), ["whole"]);
@@ -348,7 +369,7 @@ fn a_card_is_switched_on_demand_and_not_straight_back() {
 
 #[test]
 fn a_whole_card_is_kept_for_a_pod_that_is_bound_to_it() {
-    let mut cluster = Cluster::of([vec![auto(""), card("7g.80gb@0*")]]);
+    let mut cluster = TestCluster::of([vec![auto(""), card("7g.80gb@0*")]]);
     cluster.add(
         "whole",
         json!({"nvidia.com/gpu": "1"}),

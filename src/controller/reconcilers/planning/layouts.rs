@@ -1,0 +1,139 @@
+//! One pass of the planner: from the cached objects to the layouts that must change.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use tracing::Level;
+
+use crate::api::gpu_node::{GpuNode, WantedCard};
+use crate::cluster::planner_input;
+use crate::cluster::pod_summary::PodSummary;
+use crate::planner::{Plan, Planner, PlannerInput};
+
+/// A backlog of thousands can wait behind one node's drain.
+const MOST_REASONS_LOGGED: usize = 20;
+
+/// A new `spec.cards` for a GpuNode.
+pub struct SpecUpdate {
+    pub gpu_node: Arc<GpuNode>,
+    pub cards: Vec<WantedCard>,
+    /// For each pod that waits for this node. Empty unless debug logging is on.
+    reasons: Vec<String>,
+}
+
+pub fn changed_layouts(
+    nodes: &[(Arc<Node>, Arc<GpuNode>)],
+    pods: &[Arc<PodSummary>],
+    planner: &mut Planner,
+    now: Duration,
+) -> Vec<SpecUpdate> {
+    let (served, handed_back): (Vec<_>, Vec<_>) = nodes
+        .iter()
+        .partition(|(node, gpu_node)| gpu_node.is_served(node));
+    let input = planner_input::read(&served, pods.iter().map(Arc::as_ref));
+    let plan = planner.plan(&input, now);
+    for node in &plan.new_cooldowns {
+        tracing::info!(node, "in cooldown, since drains have idled too much of it");
+    }
+
+    let mut changes = Vec::new();
+    for (index, (_, gpu_node)) in served.into_iter().enumerate() {
+        let cards = plan.cards(index).into_iter().map(WantedCard::from);
+        changes.extend(SpecUpdate::new(gpu_node, cards.collect()));
+    }
+    // An old plan must not be carried out when the node is handed over again.
+    for (_, gpu_node) in handed_back {
+        changes.extend(SpecUpdate::new(gpu_node, Vec::new()));
+    }
+    if !changes.is_empty() && tracing::enabled!(Level::DEBUG) {
+        let mut reasons = reasons_by_node(&plan, &input, pods);
+        for change in &mut changes {
+            let node = change.gpu_node.name_any();
+            change.reasons = reasons.remove(node.as_str()).unwrap_or_default();
+        }
+    }
+    changes
+}
+
+fn reasons_by_node<'a>(
+    plan: &Plan<'a>,
+    input: &PlannerInput,
+    pods: &[Arc<PodSummary>],
+) -> HashMap<&'a str, Vec<String>> {
+    let by_uid: HashMap<_, _> = pods
+        .iter()
+        .filter_map(|pod| Some((pod.metadata.uid.as_deref()?, pod)))
+        .collect();
+    let mut in_order: Vec<_> = input.pending.iter().zip(plan.wait_reasons()).collect();
+    in_order.sort_by_key(|(pending, _)| pending.rank);
+    let mut by_node: HashMap<_, Vec<_>> = HashMap::new();
+    for (pending, reason) in in_order {
+        if let Some(node) = reason.node()
+            && let Some(pod) = by_uid.get(pending.uid)
+        {
+            let namespace = pod.namespace().unwrap_or_default();
+            let text = format!("{namespace}/{} {reason}", pod.name_any());
+            by_node.entry(node).or_default().push(text);
+        }
+    }
+    by_node
+}
+
+impl SpecUpdate {
+    /// Absent if the GpuNode has these cards already.
+    fn new(gpu_node: &Arc<GpuNode>, cards: Vec<WantedCard>) -> Option<Self> {
+        (gpu_node.spec.cards != cards).then(|| Self {
+            gpu_node: gpu_node.clone(),
+            cards,
+            reasons: Vec::new(),
+        })
+    }
+
+    pub fn log(&self) {
+        tracing::debug!(
+            node = self.gpu_node.name_any(),
+            slices = self.describe_cards(),
+            reasons = self.describe_reasons(),
+            "planned"
+        );
+    }
+
+    /// Such as `gpu0: 1g.10gb@6 (draining), 3g.40gb@0; gpu1: MIG off`.
+    fn describe_cards(&self) -> String {
+        let reported = self.gpu_node.status.iter().flat_map(|status| &status.cards);
+        let mut cards = Vec::new();
+        for card in reported {
+            if let Some(wanted) = self.cards.iter().find(|wanted| wanted.uuid == card.uuid) {
+                cards.push(format!("gpu{}: {}", card.index, describe_card(wanted)));
+            }
+        }
+        cards.join("; ")
+    }
+
+    fn describe_reasons(&self) -> String {
+        match self.reasons.split_at_checked(MOST_REASONS_LOGGED) {
+            Some((first, others)) if !others.is_empty() => {
+                format!("{}; and {} more", first.join("; "), others.len())
+            }
+            _ => self.reasons.join("; "),
+        }
+    }
+}
+
+fn describe_card(card: &WantedCard) -> String {
+    if card.whole {
+        return "MIG off".into();
+    }
+    let mut slices = Vec::new();
+    for slice in &card.slices {
+        if card.draining.contains(slice) {
+            slices.push(format!("{slice} (draining)"));
+        } else {
+            slices.push(slice.to_string());
+        }
+    }
+    slices.join(", ")
+}

@@ -1,0 +1,313 @@
+//! Goes once through the queue, and finds each pod its GPUs, a drain, or nothing.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::card::Occupancy;
+use super::drain::{DRAIN_AFTER, Drain, DrainScore, Reservation};
+use super::input::{NodeSet, Rank};
+use super::node::{NodeLayout, NodeScore};
+use super::ranking::{NodeChange, Ranking, RequestId};
+use super::resources::{Demand, Resources};
+
+/// By then the scheduler has bound a pod that a node outside the plan can serve.
+const SWITCH_AFTER: Duration = Duration::from_secs(10);
+
+/// A pending pod, with what earlier passes know of it.
+#[derive(Clone, Debug, Default)]
+pub struct QueuedPod {
+    pub rank: Rank,
+    /// The hindmost rank of the pods that hold a GPU on its nodes.
+    pub last_bound: Option<Rank>,
+    pub waited: Duration,
+    pub demand: Demand,
+    pub node_set: usize,
+    /// Nodes that have been tried in vain.
+    pub backed_off: Vec<usize>,
+    /// From the last pass.
+    pub drain: Option<Drain>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PodOutcome {
+    /// This node has room for the pod.
+    Assigned(usize),
+    Draining(Drain),
+    /// The drain of this node has run out of time. The slices that it still holds are
+    /// [`Lasting`](Occupancy::Lasting) from the next pass on.
+    DrainTimedOut(usize),
+    Unassigned,
+}
+
+/// Takes pods by priority, then age, and leaves in `nodes` the layouts that they need.
+pub fn assign(
+    nodes: &mut [NodeLayout<'_>],
+    node_sets: &[NodeSet],
+    pods: &[QueuedPod],
+) -> Vec<PodOutcome> {
+    for drain in pods.iter().filter_map(|pod| pod.drain.as_ref()) {
+        drain.reservation.apply_to(&mut nodes[drain.node]);
+    }
+    let mut assigner = Assigner::new(nodes, node_sets);
+    let mut outcomes = vec![PodOutcome::Unassigned; pods.len()];
+    let classes = PodClass::of_each(pods);
+    for index in by_rank(pods) {
+        outcomes[index] = assigner.attend(&pods[index], classes[index]);
+    }
+    outcomes
+}
+
+/// The pods' indices, in the order of the queue.
+pub fn by_rank(pods: &[QueuedPod]) -> Vec<usize> {
+    let mut indices: Vec<_> = (0..pods.len()).collect();
+    indices.sort_by_key(|index| pods[*index].rank);
+    indices
+}
+
+/// Pods that differ in nothing but CPU, memory and rank.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct PodClass {
+    request: RequestId,
+    node_set: usize,
+}
+
+impl PodClass {
+    pub fn of_each(pods: &[QueuedPod]) -> Vec<Self> {
+        let mut requests = HashMap::new();
+        let mut classes = Vec::new();
+        for pod in pods {
+            let gpus = (&pod.demand.profiles, pod.demand.resources.whole_cards);
+            let next = requests.len();
+            classes.push(Self {
+                request: *requests.entry(gpus).or_insert(next),
+                node_set: pod.node_set,
+            });
+        }
+        classes
+    }
+}
+
+impl QueuedPod {
+    fn is_allowed_on(&self, node: usize, node_sets: &[NodeSet]) -> bool {
+        node_sets[self.node_set].contains(&node) && !self.backed_off.contains(&node)
+    }
+
+    pub fn fits_cpu_and_memory(&self, node: &NodeLayout) -> bool {
+        node.free.covers_cpu_and_memory(self.demand.resources)
+    }
+
+    fn may_use(&self, node: usize, nodes: &[NodeLayout], node_sets: &[NodeSet]) -> bool {
+        self.is_allowed_on(node, node_sets) && self.fits_cpu_and_memory(&nodes[node])
+    }
+
+    /// By a pod of lower priority, or by one that is half its age or less.
+    fn is_far_overtaken(&self) -> bool {
+        let half_wait = i64::try_from(self.waited.as_secs() / 2).unwrap_or(i64::MAX);
+        let far_behind = Rank {
+            created_second: self.rank.created_second.saturating_add(half_wait),
+            ..self.rank
+        };
+        self.last_bound.is_some_and(|rank| rank >= far_behind)
+    }
+
+    pub fn accepts(&self, score: NodeScore) -> bool {
+        score.mode_switches == 0 || self.waited >= SWITCH_AFTER
+    }
+}
+
+/// Nodes in cooldown come last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct DrainOrder {
+    is_in_cooldown: bool,
+    score: DrainScore,
+}
+
+struct Assigner<'p, 'a> {
+    nodes: &'p mut [NodeLayout<'a>],
+    node_sets: &'p [NodeSet],
+    changes: Vec<NodeChange>,
+    for_room: Ranking<NodeScore>,
+    for_drains: Ranking<DrainOrder>,
+    unassigned: UnassignedPods<'p>,
+    /// Whether a slice of the very name will come free.
+    is_line_moving: HashMap<PodClass, bool>,
+}
+
+/// The pods that got nothing so far. They outrank every pod still to come.
+struct UnassignedPods<'p> {
+    /// For each node, the distinct requests of those that could run there.
+    demands: Vec<Vec<&'p Demand>>,
+    /// For each request, whether each node's `demands` have it.
+    is_listed: HashMap<RequestId, Vec<bool>>,
+    /// The CPU and memory of those that have been listed. A pod that needs more adds no node.
+    sizes: HashMap<PodClass, Vec<Resources>>,
+}
+
+impl<'p, 'a> Assigner<'p, 'a> {
+    fn new(nodes: &'p mut [NodeLayout<'a>], node_sets: &'p [NodeSet]) -> Self {
+        Self {
+            changes: Vec::new(),
+            for_room: Ranking::new(nodes.len()),
+            for_drains: Ranking::new(nodes.len()),
+            unassigned: UnassignedPods {
+                demands: vec![Vec::new(); nodes.len()],
+                is_listed: HashMap::new(),
+                sizes: HashMap::new(),
+            },
+            is_line_moving: HashMap::new(),
+            nodes,
+            node_sets,
+        }
+    }
+
+    fn attend(&mut self, pod: &'p QueuedPod, class: PodClass) -> PodOutcome {
+        let outcome = match &pod.drain {
+            Some(drain) => self.follow_up(pod, class, drain),
+            None => self
+                .find_room(pod, class)
+                .or_else(|| self.start_drain(pod, class)),
+        };
+        outcome.unwrap_or_else(|| {
+            self.unassigned
+                .add(pod, class, self.nodes, &self.node_sets[pod.node_set]);
+            PodOutcome::Unassigned
+        })
+    }
+
+    fn find_room(&mut self, pod: &QueuedPod, class: PodClass) -> Option<PodOutcome> {
+        let nodes = &*self.nodes;
+        let score_of = |node: usize| nodes[node].score(&pod.demand);
+        let (_, node) = self
+            .for_room
+            .best_first(class.request, &self.changes, score_of)
+            .take_while(|(score, _)| pod.accepts(*score))
+            .find(|(_, node)| pod.may_use(*node, nodes, self.node_sets))?;
+        let (_, after) = nodes[node].with(&pod.demand)?;
+        self.nodes[node] = after;
+        self.changes.push(NodeChange::LostRoom(node));
+        Some(PodOutcome::Assigned(node))
+    }
+
+    /// Gives the pod its room if the drain has cleared it, and otherwise keeps or ends the drain.
+    fn follow_up(&mut self, pod: &QueuedPod, class: PodClass, drain: &Drain) -> Option<PodOutcome> {
+        let node = drain.node;
+        if !pod.is_allowed_on(node, self.node_sets) {
+            self.end_drain(node);
+            return self.find_room(pod, class);
+        }
+        let outranking = &self.unassigned.demands[node];
+        if drain.reservation.holds_up(&self.nodes[node], outranking) {
+            // The room goes to the pod of higher rank, in the next pass.
+            self.end_drain(node);
+            return None;
+        }
+        let mut undrained = self.nodes[node].clone();
+        undrained.end_drain();
+        if pod.fits_cpu_and_memory(&undrained)
+            && let Some((score, after)) = undrained.with(&pod.demand)
+            && score.mode_switches == 0
+        {
+            self.nodes[node] = after;
+            self.changes.push(NodeChange::GainedRoom(node));
+            return Some(PodOutcome::Assigned(node));
+        }
+        if !drain.reservation.is_worth_waiting_for(&undrained) {
+            self.end_drain(node);
+            return self.find_room(pod, class);
+        }
+        if let Some(assigned) = self.find_room(pod, class) {
+            self.end_drain(node);
+            Some(assigned)
+        } else if pod.waited >= drain.until {
+            Some(PodOutcome::DrainTimedOut(node))
+        } else {
+            Some(PodOutcome::Draining(drain.clone()))
+        }
+    }
+
+    fn end_drain(&mut self, node: usize) {
+        self.nodes[node].end_drain();
+        self.changes.push(NodeChange::GainedRoom(node));
+    }
+
+    fn start_drain(&mut self, pod: &QueuedPod, class: PodClass) -> Option<PodOutcome> {
+        if pod.waited < DRAIN_AFTER {
+            return None;
+        }
+        // A drain idles a card. It is not worth that to put a backlog, whose lines all move, in exact order.
+        if !pod.is_far_overtaken() && self.is_line_moving(pod, class) {
+            return None;
+        }
+        loop {
+            let nodes = &*self.nodes;
+            let outranking = &self.unassigned.demands;
+            let best_on = |node: usize| {
+                Reservation::best(&nodes[node], &pod.demand).filter(|(_, reservation)| {
+                    !reservation.holds_up(&nodes[node], &outranking[node])
+                })
+            };
+            let order_of = |node: usize| {
+                best_on(node).map(|(score, _)| DrainOrder {
+                    is_in_cooldown: nodes[node].is_in_cooldown,
+                    score,
+                })
+            };
+            let (_, node) = self
+                .for_drains
+                .best_first(class.request, &self.changes, order_of)
+                .take_while(|(order, _)| !order.is_in_cooldown || pod.is_far_overtaken())
+                .find(|(_, node)| pod.may_use(*node, nodes, self.node_sets))?;
+            // A pod of higher rank can have come to want the node since it was scored. A change has
+            // it scored again.
+            let best = best_on(node);
+            self.changes.push(NodeChange::LostRoom(node));
+            if let Some((_, reservation)) = best {
+                reservation.apply_to(&mut self.nodes[node]);
+                let drain = Drain::new(node, reservation, pod.waited);
+                return Some(PodOutcome::Draining(drain));
+            }
+        }
+    }
+
+    /// The scheduler gives a slice that comes free to the first pod that asks for its name.
+    fn is_line_moving(&mut self, pod: &QueuedPod, class: PodClass) -> bool {
+        let Some(name) = pod.demand.lone_slice() else {
+            return false;
+        };
+        *self.is_line_moving.entry(class).or_insert_with(|| {
+            let nodes = self.node_sets[pod.node_set].iter();
+            nodes
+                .flat_map(|node| self.nodes[*node].placements())
+                .any(|placement| {
+                    matches!(placement.occupancy, Occupancy::Busy | Occupancy::Promised)
+                        && placement.profile.name == name
+                })
+        })
+    }
+}
+
+impl<'p> UnassignedPods<'p> {
+    fn add(&mut self, pod: &'p QueuedPod, class: PodClass, nodes: &[NodeLayout], set: &NodeSet) {
+        let size = pod.demand.resources;
+        let sizes = self.sizes.entry(class).or_default();
+        if sizes.iter().any(|other| size.covers_cpu_and_memory(*other)) {
+            return;
+        }
+        if pod.backed_off.is_empty() {
+            sizes.push(size);
+        }
+        let is_listed = self
+            .is_listed
+            .entry(class.request)
+            .or_insert_with(|| vec![false; nodes.len()]);
+        for &node in set {
+            if !is_listed[node]
+                && !pod.backed_off.contains(&node)
+                && pod.fits_cpu_and_memory(&nodes[node])
+            {
+                is_listed[node] = true;
+                self.demands[node].push(&pod.demand);
+            }
+        }
+    }
+}
