@@ -164,3 +164,28 @@ fn a_request_to_stop_reaches_the_command() {
     .unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(143));
 }
+
+#[test]
+fn a_run_is_added_only_where_replay_will_read_it() {
+    let machine = Machine::new();
+    let trace = |rows: &[u8]| [b"workload,size,peak_mib,seconds,start_s\n", rows].concat();
+    for (rows, workload, expected) in [
+        (&b"caf\xe9,,1,1,0"[..], "thé", "it is in windows-1252"),
+        (b"caf\xe9,,1,1,0", "tea", "no process of the command"),
+        (
+            b"a,,1,1,0\nb,,1,2,0\nSumme aller,,1,3,0",
+            "a",
+            "a row of totals",
+        ),
+        (
+            b"a,,1,1,0\nb,,1,2,0\nsummarize,,9,3,0",
+            "a",
+            "no process of the command",
+        ),
+        (b"a,,much,1,0", "a", "line 2: peak_mib"),
+    ] {
+        fs::write(machine.trace(), trace(rows)).unwrap();
+        let args = format!("--append trace.csv --workload {workload} -- true");
+        assert_has(&machine.measure(&args).2, &[expected]);
+    }
+}

@@ -2,24 +2,27 @@
 
 mod support;
 
-use std::process::Command;
+use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 
 const HEADER: &str = "workload,size,peak_mib,seconds,start_s\n";
 
-/// Standard output on success, or else standard error.
-fn replay(trace: impl AsRef<[u8]>, args: &str) -> Result<String, String> {
+fn run(trace: impl AsRef<[u8]>, args: &str) -> Output {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("trace.csv"), trace).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_migfit"));
-    let output = command
+    command
         .args(["replay", "trace.csv"])
         .args(args.split(' '))
         .current_dir(&folder)
         .output()
-        .unwrap();
-    support::outcome(output)
+        .unwrap()
+}
+
+/// Standard output on success, or else standard error.
+fn replay(trace: impl AsRef<[u8]>, args: &str) -> Result<String, String> {
+    support::outcome(run(trace, args))
 }
 
 fn report(trace: impl AsRef<[u8]>) -> Value {
@@ -172,6 +175,55 @@ fn a_trace_saved_by_a_spreadsheet_reads_the_same() {
     }
 }
 
+fn names_and_notes(trace: &[u8]) -> (Vec<String>, String) {
+    let output = run(trace, "--gpu a100-80gb -o json");
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let runs = report["runs"].as_array().unwrap().iter();
+    let names = runs.map(|run| run["workload"].as_str().unwrap().to_owned());
+    (names.collect(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+fn no_row_is_left_out_in_silence() {
+    for (last, count, note) in [
+        ("summarize,9000,30", 3, "counts as a run"),
+        ("total-segmentator,9000,30", 3, "counts as a run"),
+        ("Grand total:,6000,30", 2, "is left out"),
+        ("Summary,12000,30", 2, "is left out"),
+    ] {
+        let trace = format!("workload,peak_mib,seconds\na,6000,10\nb,6000,20\n{last}\n");
+        let (names, notes) = names_and_notes(trace.as_bytes());
+        assert!(
+            names.len() == count && notes.contains(note),
+            "{last}: {names:?} {notes}"
+        );
+    }
+}
+
+#[test]
+fn no_name_is_garbled_in_silence() {
+    let trace = |rows: &[u8]| [b"workload,peak_mib,seconds,note\n", rows].concat();
+    for (rows, complaint) in [
+        (
+            &b"r\xc3\xa9sum\xc3\xa9,1,1\ncaf\xe9,1,1"[..],
+            "line 3: workload \"caf\u{fffd}\" is damaged",
+        ),
+        (b"\x8aw\x8fK,1,1", "is in neither UTF-8 nor Windows-1252"),
+    ] {
+        let error = replay(trace(rows), "--gpu a100-80gb").unwrap_err();
+        assert!(error.contains(complaint), "{error}");
+    }
+    for (rows, name, is_guess) in [
+        (&b"r\xc3\xa9sum\xc3\xa9,1,1,\xff"[..], "résumé", false),
+        (b"a,1,1,\x8aw\x8fK", "a", false),
+        (b"caf\xe9,1,1", "café", true),
+    ] {
+        let (names, notes) = names_and_notes(&trace(rows));
+        assert_eq!(names, [name]);
+        assert_eq!(notes.contains("read as Windows-1252"), is_guess, "{notes}");
+    }
+}
+
 #[test]
 fn a_bad_cell_names_its_line() {
     for (row, complaint) in [
@@ -190,7 +242,7 @@ fn a_bad_cell_names_its_line() {
         (",1,6000,1,0", "workload is empty"),
         ("a,1,6000,1,", "start_s must be given for every run"),
     ] {
-        for end in ["\n", "\r\n"] {
+        for end in ["\n", "\r\n", "\r"] {
             let trace = format!("Title\n\n{HEADER}a,1,6000,1,0\n\n\n{row}\n").replace('\n', end);
             let error = replay(trace, "--gpu a100-80gb").unwrap_err();
             assert!(

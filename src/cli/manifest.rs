@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use crate::admission::COMPLETION_INDEX;
 use crate::cluster::owner::Owner;
-use crate::text::one_line;
+use crate::text::{decode_unicode, one_line};
 
 /// API group, kind, and where the pod's template lies.
 const KINDS: [(&str, &str, &str); 9] = [
@@ -34,12 +34,8 @@ pub fn read(path: &Path) -> Result<Vec<Value>> {
 }
 
 fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
-    // PowerShell's `>` writes UTF-16, which its byte order mark gives away.
-    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
-    ensure!(
-        !is_damaged,
-        "it is not text in UTF-8, or in UTF-16 with a byte order mark"
-    );
+    let text = decode_unicode(bytes)?;
+    // As kubectl does, since several JSON objects in a row are no YAML.
     let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text)
         .into_iter()
         .collect();
@@ -50,9 +46,9 @@ fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
             .map_err(|error| anyhow!("it is neither YAML nor JSON: {error}"))
     })?;
     let mut objects = Vec::new();
-    documents
-        .into_iter()
-        .try_for_each(|document| flatten(document, &mut objects))?;
+    for document in documents {
+        flatten(document, &mut objects)?;
+    }
     Ok(objects)
 }
 
@@ -173,9 +169,8 @@ impl Template {
                 &json!({"metadata": {"annotations": {COMPLETION_INDEX: null}}}),
             );
         }
-        object
-            .pointer_mut(self.pointer)
-            .into_iter()
-            .for_each(|place| *place = pod.take());
+        if let Some(place) = object.pointer_mut(self.pointer) {
+            *place = pod;
+        }
     }
 }

@@ -1,16 +1,16 @@
 //! `migfit tokens`: the size of AlphaFold 3 inputs.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ruzstd::decoding::StreamingDecoder;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::frameworks::alphafold3::{self, DEFAULT_BUCKETS, FoldJob};
-use crate::text::one_line;
+use crate::frameworks::alphafold3::{self, Compression, DEFAULT_BUCKETS, FoldJob};
+use crate::text::{decode_unicode, one_line};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -88,16 +88,7 @@ fn count(file: &Path, buckets: &[u64]) -> Result<Vec<Row>> {
     } else {
         Box::new(File::open(file)?)
     };
-    let mut json = BufReader::new(source);
-    match json.fill_buf()? {
-        [] => bail!("it is empty"),
-        [0xef, 0xbb, 0xbf, ..] => json.consume(3),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
-            bail!("it is in UTF-16, which AlphaFold 3 cannot read: save it as UTF-8")
-        }
-        _ => {}
-    }
-    let jobs = alphafold3::read_jobs(json)?;
+    let jobs = alphafold3::read_jobs(BufReader::new(source))?;
     ensure!(!jobs.is_empty(), "its list of jobs is empty");
     let row = |job: FoldJob| {
         let tokens =
@@ -112,21 +103,19 @@ fn count(file: &Path, buckets: &[u64]) -> Result<Vec<Row>> {
     jobs.into_iter().map(row).collect()
 }
 
-/// AlphaFold 3 tells gzip, xz and zstd by their first bytes, whatever the file's name.
 fn read_unpacked(path: &Path) -> Result<String> {
-    let (packed, mut bytes) = (fs::read(path)?, Vec::new());
+    let packed = fs::read(path)?;
     let mut source = &packed[..];
-    match source {
-        [0x1f, 0x8b, ..] => {
+    let mut bytes = Vec::new();
+    match Compression::of(source) {
+        Some(Compression::Gzip) => {
             _ = flate2::read::MultiGzDecoder::new(source).read_to_end(&mut bytes)?
         }
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => lzma_rs::xz_decompress(&mut source, &mut bytes)?,
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-            _ = StreamingDecoder::new(source)?.read_to_end(&mut bytes)?
-        }
-        _ => bytes = packed,
+        Some(Compression::Xz) => lzma_rs::xz_decompress(&mut source, &mut bytes)?,
+        Some(Compression::Zstd) => _ = StreamingDecoder::new(source)?.read_to_end(&mut bytes)?,
+        None => bytes = packed,
     }
-    String::from_utf8(bytes).context("it is not text")
+    decode_unicode(&bytes)
 }
 
 fn table(rows: &[Row]) -> String {

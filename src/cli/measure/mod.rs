@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{self, SignalKind, signal};
 
-use self::trace::Trace;
+use self::trace::TraceFile;
 use crate::agent::metering::standalone::CommandMeter;
 use crate::api::names::PYTHONPATH;
 use crate::frameworks;
@@ -44,7 +44,15 @@ fn positive(text: &str) -> Result<f64, &'static str> {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let mut session = CommandMeter::open()
         .context("there is no usable NVIDIA driver here, so the command was not run")?;
-    let trace = args.append.as_deref().map(Trace::open).transpose()?;
+    let workload = args
+        .workload
+        .clone()
+        .unwrap_or_else(|| trace::name_of(&args.command));
+    let trace = args
+        .append
+        .as_deref()
+        .map(|path| TraceFile::open(path, workload))
+        .transpose()?;
     let probe = tempfile::tempdir().context("cannot make a folder for the probe")?;
     let (program, arguments) = args.command.split_first().context("there is no command")?;
     let (started_at, started) = (jiff::Timestamp::now(), Instant::now());
@@ -90,15 +98,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     });
     eprint!("{}", report::describe(measurement.as_ref(), args.size));
     if let Some(trace) = trace {
-        let workload = args
-            .workload
-            .clone()
-            .unwrap_or_else(|| trace::name_of(&args.command));
         let added = report::proved_peak(measurement.as_ref())
             .context("the run proved no peak")
-            .and_then(|peak| {
-                trace.append(&workload, args.size, peak, started.elapsed(), started_at)
-            });
+            .and_then(|peak| trace.append(args.size, peak, started.elapsed(), started_at));
         added
             .unwrap_or_else(|error| eprintln!("migfit: nothing was added to the trace: {error:#}"));
     }

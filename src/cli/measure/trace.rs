@@ -6,19 +6,22 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+
 use jiff::Timestamp;
 
+use crate::simulation::trace::{COLUMNS, check_room_for};
 use crate::text::one_line;
 use crate::units::Mib;
 
-const HEADER: &str = "workload,size,peak_mib,seconds,start_s";
+pub struct TraceFile {
+    file: File,
+    workload: String,
+}
 
-pub struct Trace(File);
-
-impl Trace {
+impl TraceFile {
     /// Before the command runs, so that no long run is lost to a wrong path.
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, workload: String) -> Result<Self> {
         let open = || {
             let mut file = File::options()
                 .read(true)
@@ -29,64 +32,43 @@ impl Trace {
             file.lock()?;
             let mut bytes = Vec::new();
             file.read_to_end(&mut bytes)?;
-            match String::from_utf8_lossy(&bytes)
-                .trim_start_matches('\u{feff}')
-                .lines()
-                .next()
-            {
-                None => writeln!(file, "{HEADER}")?,
-                Some(first) => {
-                    ensure!(
-                        first.trim().eq_ignore_ascii_case(HEADER),
-                        "its first line is not {HEADER}"
-                    )
+            // An editor may have saved an empty file with a byte order mark.
+            if bytes.is_empty() || bytes == "\u{feff}".as_bytes() {
+                writeln!(file, "{}", COLUMNS.join(","))?;
+            } else {
+                check_room_for(&workload, &bytes)?;
+                if !bytes.ends_with(b"\n") {
+                    writeln!(file)?;
                 }
             }
-            let last_row = String::from_utf8_lossy(&bytes)
-                .lines()
-                .rfind(|line| !line.trim().is_empty())
-                .map(str::to_lowercase);
-            let is_total = |row: String| {
-                ["total", "totals", "grand total", "sum"]
-                    .iter()
-                    .any(|word| row.starts_with(&format!("{word},")))
-            };
-            ensure!(
-                !last_row.is_some_and(is_total),
-                "it ends in a row of totals, which would then pass for a run"
-            );
-            if bytes.last().is_some_and(|last| *last != b'\n') {
-                writeln!(file)?;
-            }
             file.unlock()?;
-            Ok(Self(file))
+            anyhow::Ok(Self { file, workload })
         };
         open().with_context(|| format!("cannot add to {}", path.display()))
     }
 
     pub fn append(
         mut self,
-        workload: &str,
         size: Option<f64>,
         peak: Mib,
         time: Duration,
         start: Timestamp,
     ) -> Result<()> {
         // A spreadsheet would run a cell that starts like a formula.
-        let quote = if workload.trim_start().starts_with(['=', '+', '-', '@']) {
+        let quote = if self.workload.trim_start().starts_with(['=', '+', '-', '@']) {
             "'"
         } else {
             ""
         };
         let mut row = csv::Writer::from_writer(Vec::new());
         row.write_record([
-            format!("{quote}{}", one_line(workload, 200)),
+            format!("{quote}{}", one_line(&self.workload, 200)),
             size.map(|size| size.to_string()).unwrap_or_default(),
             peak.0.to_string(),
             format!("{:.1}", time.as_secs_f64()),
             start.as_second().to_string(),
         ])?;
-        Ok(self.0.write_all(&row.into_inner()?)?)
+        Ok(self.file.write_all(&row.into_inner()?)?)
     }
 }
 

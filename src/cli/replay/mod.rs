@@ -53,5 +53,9 @@ pub fn run(args: &Args) -> Result<()> {
 
 pub(super) fn read_trace(path: &Path) -> Result<trace::Trace> {
     let read = || trace::parse(&super::read_input(path)?);
-    read().with_context(|| path.display().to_string())
+    let trace = read().with_context(|| path.display().to_string())?;
+    for note in &trace.notes {
+        eprintln!("migfit: {}: {note}", path.display());
+    }
+    Ok(trace)
 }

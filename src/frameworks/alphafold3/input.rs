@@ -4,12 +4,15 @@
 //! here may be `untagged` or `flatten`, which buffer.
 
 use std::fmt;
-use std::io::Read;
+use std::io::{BufRead, BufReader};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
+use encoding_rs::{Encoding, UTF_8};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+
+use crate::text::decode;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an AlphaFold 3 job")]
@@ -120,10 +123,70 @@ impl<'de> Visitor<'de> for FoldJobs {
     }
 }
 
-pub fn read_jobs(json: impl Read) -> Result<Vec<FoldJob>> {
-    let mut reader = serde_json::Deserializer::from_reader(json);
+/// AlphaFold 3 tells these by a userCCD's first bytes, whatever the file's name.
+pub enum Compression {
+    Gzip,
+    Xz,
+    Zstd,
+}
+
+impl Compression {
+    pub fn of(bytes: &[u8]) -> Option<Self> {
+        match bytes {
+            [0x1f, 0x8b, ..] => Some(Self::Gzip),
+            [0xfd, b'7', b'z', b'X', b'Z', ..] => Some(Self::Xz),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+}
+
+pub fn read_jobs(mut json: impl BufRead) -> Result<Vec<FoldJob>> {
+    let start = json.fill_buf()?;
+    ensure!(!start.is_empty(), "it is empty");
+    ensure!(
+        Encoding::for_bom(start).is_none_or(|(marked, _)| marked == UTF_8),
+        "it is in UTF-16, which AlphaFold 3 cannot read: save it as UTF-8"
+    );
+    let mut reader = serde_json::Deserializer::from_reader(BufReader::new(decode(json, UTF_8)));
     let FoldJobs(jobs) =
         serde_path_to_error::deserialize(&mut reader).map_err(|error| anyhow!("{error}"))?;
     reader.end()?;
+    for job in &jobs {
+        ensure!(
+            !job.name.contains(char::REPLACEMENT_CHARACTER),
+            "{}name: it is not in UTF-8: save the file as UTF-8",
+            job.place
+        );
+    }
     Ok(jobs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(before: &[u8], fields: &[u8]) -> Result<String> {
+        let json = [before, b"{\"sequences\": [], ", fields, b"}"].concat();
+        Ok(read_jobs(&json[..])?.remove(0).name)
+    }
+
+    #[test]
+    fn a_byte_order_mark_is_skipped_and_a_garbled_name_is_refused() {
+        assert_eq!(
+            name(b"\xef\xbb\xbf", b"\"name\": \"\xc3\xa9\"").unwrap(),
+            "é"
+        );
+        assert_eq!(
+            name(b"", b"\"name\": \"a\", \"description\": \"\xe9\"").unwrap(),
+            "a"
+        );
+        for (before, cause) in [
+            (&b""[..], "name: it is not in UTF-8"),
+            (b"\xff\xfe", "it is in UTF-16"),
+        ] {
+            let error = name(before, b"\"name\": \"\xe9\"").unwrap_err().to_string();
+            assert!(error.starts_with(cause), "{error}");
+        }
+    }
 }

@@ -10,7 +10,7 @@ mod smiles;
 mod tokens;
 
 pub use command::{Command, InputPath, SCRIPT, split_flag};
-pub use input::{FoldJob, read_jobs};
+pub use input::{Compression, FoldJob, read_jobs};
 pub use memory::{DEFAULT_BUCKETS, bucket};
 pub use tokens::count_tokens;
 

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::{Command, InputPath, count_tokens, read_jobs};
+use super::{Command, Compression, InputPath, count_tokens, read_jobs};
 use crate::frameworks::{MountedFiles, Program};
+use crate::text::decode_unicode;
 
 /// Of the largest input. Absent unless all of them are among the files.
 pub(super) fn most_tokens(program: &Program, files: &MountedFiles) -> Result<Option<f64>> {
@@ -47,9 +48,8 @@ fn count_file(path: &Path, json: &[u8], files: &MountedFiles) -> Result<Option<u
             .by_path
             .get(&path.with_file_name(name))
             .context("it is in no ConfigMap")?;
-        String::from_utf8(bytes.to_vec())
-            .ok()
-            .context("it is packed")
+        ensure!(Compression::of(bytes).is_none(), "it is packed");
+        decode_unicode(bytes)
     };
     let mut most = None;
     for job in read_jobs(json)? {

@@ -1,24 +1,29 @@
 //! The runs of a trace file.
 
+mod encoding;
 mod number;
 mod sheet;
+mod totals;
 
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use csv::StringRecord;
+use encoding_rs::{UTF_8, WINDOWS_1252};
 
 use self::number::Marks;
 use self::sheet::{Sheet, cell};
 use crate::text::one_line;
 use crate::units::Mib;
 
-const COLUMNS: [&str; 5] = ["workload", "size", "peak_mib", "seconds", "start_s"];
+pub const COLUMNS: [&str; 5] = ["workload", "size", "peak_mib", "seconds", "start_s"];
 
 pub struct Trace {
     pub workloads: Vec<String>,
     /// In file order. There is at least one, and together they take some time.
     pub rows: Vec<Row>,
+    /// What had to be assumed in reading it, for the user to check.
+    pub notes: Vec<String>,
 }
 
 pub struct Row {
@@ -32,73 +37,8 @@ pub struct Row {
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Trace> {
-    let sheet = Sheet::new(bytes, &COLUMNS)?;
-    let workload = sheet.required_column("workload")?;
-    let (size, start) = (sheet.column("size")?, sheet.column("start_s")?);
-    let (peak, seconds) = (
-        Some(sheet.required_column("peak_mib")?),
-        Some(sheet.required_column("seconds")?),
-    );
-
-    let mut marks = Marks::default();
-    sheet.for_each_row(|row| {
-        [size, peak, seconds, start]
-            .into_iter()
-            .flatten()
-            .for_each(|column| marks.note(cell(row, column)));
-        Ok(())
-    })?;
-    let number = |row: &StringRecord, name: &str, column: Option<usize>| {
-        let text = column
-            .map(|column| cell(row, column))
-            .filter(|text| !text.is_empty());
-        let value = text.map(|text| {
-            let value = marks.parse(text, sheet.delimiter).and_then(not_negative);
-            value.map_err(|why| anyhow!("{name} {:?} {why}", one_line(text, 40)))
-        });
-        value.transpose()
-    };
-
-    let (mut trace, mut known) = (
-        Trace {
-            workloads: Vec::new(),
-            rows: Vec::new(),
-        },
-        HashMap::new(),
-    );
-    sheet.for_each_row(|row| {
-        let name = cell(row, workload);
-        ensure!(!name.is_empty(), "workload is empty");
-        let workload = known.get(name).copied().unwrap_or_else(|| {
-            known.insert(name.to_owned(), trace.workloads.len());
-            trace.workloads.push(name.to_owned());
-            trace.workloads.len() - 1
-        });
-        let row = Row {
-            workload,
-            size: number(row, "size", size)?,
-            peak: Mib(number(row, "peak_mib", peak)?
-                .context("peak_mib is empty")?
-                .ceil() as u64),
-            seconds: number(row, "seconds", seconds)?.context("seconds is empty")?,
-            start: number(row, "start_s", start)?,
-        };
-        ensure!(
-            row.size != Some(0.0),
-            "size is 0: give a positive number, or leave it empty"
-        );
-        let is_like_first = trace
-            .rows
-            .first()
-            .is_none_or(|first| first.start.is_some() == row.start.is_some());
-        ensure!(
-            is_like_first,
-            "start_s must be given for every run or for none"
-        );
-        trace.rows.push(row);
-        Ok(())
-    })?;
-    drop_total(&mut trace);
+    let mut trace = read_rows(&Sheet::new(bytes, &COLUMNS)?)?;
+    totals::take_off(&mut trace);
     ensure!(!trace.rows.is_empty(), "it has no runs under its header");
     let total: f64 = trace.rows.iter().map(|row| row.seconds).sum();
     ensure!(
@@ -108,21 +48,141 @@ pub fn parse(bytes: &[u8]) -> Result<Trace> {
     Ok(trace)
 }
 
-/// A last row that is called a total, and adds up like one, is no run.
-fn drop_total(trace: &mut Trace) {
-    let Some((last, others)) = trace.rows.split_last() else {
-        return;
-    };
-    let name = trace.workloads[last.workload].to_lowercase();
-    let sum: f64 = others.iter().map(|row| row.seconds).sum();
-    if (name.contains("total") || name.starts_with("sum"))
-        && others.iter().all(|row| row.workload != last.workload)
-        && (last.seconds - sum).abs() < 1.0
-        && others.len() > 1
-    {
-        trace.rows.pop();
-        trace.workloads.pop();
+/// Whether the file will still be a trace with a run of this workload added, as [`COLUMNS`] in UTF-8.
+pub fn check_room_for(workload: &str, bytes: &[u8]) -> Result<()> {
+    let sheet = Sheet::new(bytes, &COLUMNS);
+    let wrong_header = || format!("its first line is not {}", COLUMNS.join(","));
+    let sheet = sheet.with_context(wrong_header)?;
+    ensure!(sheet.starts_with(&COLUMNS), wrong_header());
+    ensure!(
+        sheet.encoding == UTF_8 || sheet.encoding == WINDOWS_1252 && workload.is_ascii(),
+        "it is in {}: save it as CSV in UTF-8",
+        sheet.encoding.name()
+    );
+    let mut trace = read_rows(&sheet)?;
+    let row_count = trace.rows.len();
+    let is_labelled = trace
+        .rows
+        .last()
+        .is_some_and(|row| totals::is_only_a_label(&trace.workloads[row.workload]));
+    totals::take_off(&mut trace);
+    ensure!(
+        !is_labelled && trace.rows.len() == row_count,
+        "it ends in a row of totals, which would then pass for a run"
+    );
+    Ok(())
+}
+
+/// Where each of [`COLUMNS`] lies, and how its numbers are written.
+struct Columns {
+    workload: usize,
+    size: Option<usize>,
+    peak: usize,
+    seconds: usize,
+    start: Option<usize>,
+    marks: Marks,
+    delimiter: u8,
+}
+
+impl Columns {
+    fn of(sheet: &Sheet) -> Result<Self> {
+        let mut columns = Self {
+            workload: sheet.required_column("workload")?,
+            size: sheet.column("size")?,
+            start: sheet.column("start_s")?,
+            peak: sheet.required_column("peak_mib")?,
+            seconds: sheet.required_column("seconds")?,
+            marks: Marks::default(),
+            delimiter: sheet.delimiter,
+        };
+        let numeric = [
+            columns.size,
+            Some(columns.peak),
+            Some(columns.seconds),
+            columns.start,
+        ];
+        sheet.for_each_row(|record| {
+            for column in numeric.into_iter().flatten() {
+                columns.marks.note(cell(record, column));
+            }
+            Ok(())
+        })?;
+        Ok(columns)
     }
+
+    fn row(&self, record: &StringRecord, workload: usize) -> Result<Row> {
+        let optional = |name, column: Option<usize>| match column {
+            Some(column) => self.number(name, cell(record, column)),
+            None => Ok(None),
+        };
+        let required = |name, column| {
+            optional(name, Some(column))?.with_context(|| format!("{name} is empty"))
+        };
+        let row = Row {
+            workload,
+            size: optional("size", self.size)?,
+            peak: Mib(required("peak_mib", self.peak)?.ceil() as u64),
+            seconds: required("seconds", self.seconds)?,
+            start: optional("start_s", self.start)?,
+        };
+        ensure!(
+            row.size != Some(0.0),
+            "size is 0: give a positive number, or leave it empty"
+        );
+        Ok(row)
+    }
+
+    fn number(&self, name: &str, text: &str) -> Result<Option<f64>> {
+        if text.is_empty() {
+            return Ok(None);
+        }
+        match self
+            .marks
+            .parse(text, self.delimiter)
+            .and_then(not_negative)
+        {
+            Ok(value) => Ok(Some(value)),
+            Err(why) => Err(anyhow!("{name} {:?} {why}", one_line(text, 40))),
+        }
+    }
+}
+
+fn read_rows(sheet: &Sheet) -> Result<Trace> {
+    let columns = Columns::of(sheet)?;
+    let mut trace = Trace {
+        workloads: Vec::new(),
+        rows: Vec::new(),
+        notes: Vec::new(),
+    };
+    let mut indexes = HashMap::new();
+    sheet.for_each_row(|record| {
+        let name = cell(record, columns.workload);
+        ensure!(!name.is_empty(), "workload is empty");
+        if !indexes.contains_key(name) {
+            encoding::check_name(name, sheet.encoding)?;
+            indexes.insert(name.to_owned(), trace.workloads.len());
+            trace.workloads.push(name.to_owned());
+        }
+        let row = columns.row(record, indexes[name])?;
+        if let Some(first) = trace.rows.first() {
+            ensure!(
+                first.start.is_some() == row.start.is_some(),
+                "start_s must be given for every run or for none"
+            );
+        }
+        trace.rows.push(row);
+        Ok(())
+    })?;
+    // No rule can tell Windows-1252 from the code pages of its neighbours.
+    if sheet.encoding == WINDOWS_1252
+        && let Some(name) = trace.workloads.iter().find(|name| !name.is_ascii())
+    {
+        trace.notes.push(format!(
+            "it is read as Windows-1252; if {:?} is wrong, save it as CSV in UTF-8",
+            one_line(name, 40)
+        ));
+    }
+    Ok(trace)
 }
 
 fn not_negative(value: f64) -> Result<f64> {

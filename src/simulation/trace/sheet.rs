@@ -1,9 +1,11 @@
 //! A table with named columns, in CSV as spreadsheets save it.
 
-use std::borrow::Cow;
-
 use anyhow::{Context, Result, bail, ensure};
 use csv::{Reader, ReaderBuilder, StringRecord};
+use encoding_rs::Encoding;
+
+use super::encoding::encoding_of;
+use crate::text::decode_all;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// How far down the header is looked for.
@@ -11,6 +13,7 @@ const MOST_TITLE_ROWS: usize = 100;
 
 pub struct Sheet {
     text: String,
+    pub encoding: &'static Encoding,
     pub delimiter: u8,
     header: StringRecord,
 }
@@ -18,7 +21,13 @@ pub struct Sheet {
 impl Sheet {
     /// The header is the first row that has the most of these columns.
     pub fn new(bytes: &[u8], columns: &[&str]) -> Result<Self> {
-        let text = decode(bytes)?.replace("\r\n", "\n").replace('\r', "\n");
+        let encoding = encoding_of(bytes);
+        let text = decode_all(bytes, encoding)?;
+        ensure!(!text.trim().is_empty(), "it is empty");
+        ensure!(
+            !text.contains('\0'),
+            "it is not text: save it as CSV in UTF-8"
+        );
         let mut best = None;
         let mut most = 0;
         for delimiter in DELIMITERS {
@@ -40,9 +49,16 @@ impl Sheet {
             best.with_context(|| format!("it has no header such as {}", columns.join(",")))?;
         Ok(Self {
             text,
+            encoding,
             delimiter,
             header,
         })
+    }
+
+    /// Whether the file starts with just this header, between commas.
+    pub fn starts_with(&self, columns: &[&str]) -> bool {
+        let header = self.header.iter().map(|cell| trim(cell).to_lowercase());
+        offset(&self.header) == 0 && self.delimiter == b',' && header.eq(columns.iter().copied())
     }
 
     pub fn column(&self, name: &str) -> Result<Option<usize>> {
@@ -87,15 +103,11 @@ impl Sheet {
         Ok(())
     }
 
-    /// The reader's own count stops short of the empty lines that it skipped to reach the row.
-    fn line(&self, row: &StringRecord) -> u64 {
-        let skipped = self
-            .text
-            .bytes()
-            .skip(offset(row))
-            .take_while(|byte| *byte == b'\n')
-            .count();
-        row.position().map_or(1, csv::Position::line) + skipped as u64
+    /// The reader's own count misses lines that end in CR alone, and the empty ones just before the row.
+    fn line(&self, row: &StringRecord) -> usize {
+        let from_row = self.text[offset(row)..].trim_start_matches(['\r', '\n']);
+        let before = &self.text[..self.text.len() - from_row.len()];
+        before.matches(['\r', '\n']).count() - before.matches("\r\n").count() + 1
     }
 }
 
@@ -103,6 +115,7 @@ pub fn cell(row: &StringRecord, column: usize) -> &str {
     trim(row.get(column).unwrap_or_default())
 }
 
+/// Files that were joined keep a byte order mark in the middle, and pasted text brings zero-width spaces.
 fn trim(cell: &str) -> &str {
     cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'))
 }
@@ -127,20 +140,4 @@ fn is_name(cell: &str, name: &str) -> bool {
             .replace(|c: char| !c.is_alphanumeric(), "")
     };
     letters(cell) == letters(name)
-}
-
-/// UTF-8, UTF-16 with a byte order mark, or else the code page of Excel's plain CSV.
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
-    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
-    let text = if is_damaged {
-        encoding_rs::WINDOWS_1252.decode(bytes).0
-    } else {
-        text
-    };
-    ensure!(!text.trim().is_empty(), "it is empty");
-    ensure!(
-        !text.contains('\0'),
-        "it is not text: save it as CSV in UTF-8"
-    );
-    Ok(text)
 }
