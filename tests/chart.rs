@@ -240,10 +240,8 @@ fn the_network_policy_opens_each_port_of_the_controller_to_all_until_callers_are
     );
     assert!(plain["NetworkPolicy/migfit-agent"]["spec"]["ingress"].is_null());
 
-    let (callers, egress) = (
-        json!([{"ipBlock": {"cidr": "10.0.0.0/28"}}]),
-        json!([{"ports": [{"port": 443}]}]),
-    );
+    let callers = json!([{"ipBlock": {"cidr": "10.0.0.0/28"}}]);
+    let egress = json!([{"ports": [{"port": 443}]}]);
     let narrow = objects(&[
         "--set-json",
         &format!("networkPolicy.webhookFrom={callers},networkPolicy.egress={egress}"),
@@ -294,10 +292,8 @@ fn the_service_monitor_finds_the_metrics_port() {
         EVERYTHING,
         "--set=metrics.serviceMonitor.labels.release=main",
     ]);
-    let (monitor, service) = (
-        &objects["ServiceMonitor/migfit"],
-        &objects["Service/migfit"],
-    );
+    let monitor = &objects["ServiceMonitor/migfit"];
+    let service = &objects["Service/migfit"];
     assert_eq!(monitor["metadata"]["labels"]["release"], "main");
     for (label, value) in monitor["spec"]["selector"]["matchLabels"]
         .as_object()
@@ -332,10 +328,8 @@ fn promtool(rules: &Value, tests: &str) {
 
 #[test]
 fn each_alert_fires_when_it_should_and_is_otherwise_quiet() {
-    let (rules, tests) = (
-        &objects(&["--set", EVERYTHING])["PrometheusRule/migfit"]["spec"],
-        read("tests/data/alerts-test.yaml"),
-    );
+    let rules = &objects(&["--set", EVERYTHING])["PrometheusRule/migfit"]["spec"];
+    let tests = read("tests/data/alerts-test.yaml");
     promtool(rules, &tests);
     for rule in rules["groups"][0]["rules"].as_array().unwrap() {
         let name = rule["alert"].as_str().unwrap();

@@ -16,9 +16,9 @@ fn input(name: &str, residues: usize) -> Value {
 
 fn campaign(inputs: &[(&str, Value)]) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
-    inputs
-        .iter()
-        .for_each(|(file, json)| fs::write(folder.path().join(file), json.to_string()).unwrap());
+    for (file, json) in inputs {
+        fs::write(folder.path().join(file), json.to_string()).unwrap();
+    }
     folder
 }
 

@@ -45,9 +45,9 @@ impl Machine {
 
 #[track_caller]
 fn assert_has(text: &str, parts: &[&str]) {
-    parts
-        .iter()
-        .for_each(|part| assert!(text.contains(part), "{part:?} is not in {text}"));
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in {text}");
+    }
 }
 
 #[test]

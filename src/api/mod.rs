@@ -1,6 +1,7 @@
 //! The custom resources, and the public names of labels and annotations.
 
 pub mod admitted;
+pub mod card_problem;
 pub mod device_label;
 pub mod gpu_node;
 pub mod gpu_workload;

@@ -93,7 +93,7 @@ pub fn title(object: &Value) -> String {
 }
 
 /// A pod as an object's controller would make it.
-pub struct Template {
+pub struct WorkloadPod {
     pub pod: Value,
     pub namespace: Option<String>,
     job: Option<Job>,
@@ -109,7 +109,7 @@ fn job_settings(object: &Value, spec: &Value) -> Result<Job> {
     serde_path_to_error::deserialize(job).map_err(|error| anyhow!("{error}"))
 }
 
-impl Template {
+impl WorkloadPod {
     pub fn of(object: &Value) -> Result<Option<Self>> {
         let group = object["apiVersion"]
             .as_str()

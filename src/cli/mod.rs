@@ -30,7 +30,7 @@ use clap::{CommandFactory, Parser};
 /// Gives each GPU pod the smallest MIG slice that its measured memory need fits
 #[derive(Parser)]
 #[command(name = "migfit", version)]
-enum Command {
+enum Subcommand {
     /// Draw each card's slices with their pods and peaks, and say what is waiting and why
     Status(status::Args),
     /// Compare the memory that workloads held with what they used, and count the card-hours saved
@@ -65,28 +65,28 @@ pub fn main() -> ExitCode {
     let words: Vec<_> = std::env::args_os().collect();
     if plugin::is_completing(&words) {
         return exit_code(print(&completions::for_kubectl(
-            Command::command(),
+            Subcommand::command(),
             &words[1..],
         )));
     }
-    let result = match Command::parse_from(plugin::arguments(words)) {
-        Command::Status(args) => status::run(&args),
-        Command::Report(args) => report::run(&args),
-        Command::Explain(args) => explain::run(&args),
-        Command::Doctor(args) => doctor::run(&args),
-        Command::Restore(args) => restore::run(&args),
-        Command::Replay(args) => replay::run(&args),
-        Command::Simulate(args) => simulate::run(&args),
-        Command::Tokens(args) => tokens::run(&args),
-        Command::Fold(args) => fold::run(&args),
-        Command::Measure(args) => match measure::run(&args) {
+    let result = match Subcommand::parse_from(plugin::arguments(words)) {
+        Subcommand::Status(args) => status::run(&args),
+        Subcommand::Report(args) => report::run(&args),
+        Subcommand::Explain(args) => explain::run(&args),
+        Subcommand::Doctor(args) => doctor::run(&args),
+        Subcommand::Restore(args) => restore::run(&args),
+        Subcommand::Replay(args) => replay::run(&args),
+        Subcommand::Simulate(args) => simulate::run(&args),
+        Subcommand::Tokens(args) => tokens::run(&args),
+        Subcommand::Fold(args) => fold::run(&args),
+        Subcommand::Measure(args) => match measure::run(&args) {
             Ok(code) => return code,
             Err(error) => Err(error),
         },
-        Command::Agent(args) => agent::run(args),
-        Command::Controller(args) => controller::run(args),
-        Command::Crds => crds::run(),
-        Command::Completions(args) => completions::run(&args, Command::command()),
+        Subcommand::Agent(args) => agent::run(args),
+        Subcommand::Controller(args) => controller::run(args),
+        Subcommand::Crds => crds::run(),
+        Subcommand::Completions(args) => completions::run(&args, Subcommand::command()),
     };
     exit_code(result)
 }

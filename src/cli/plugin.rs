@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-/// People type these before the command, since kubectl takes them there.
+/// People type these before the command, since kubectl takes them there. They cannot be clap's global
+/// flags, as each command has its own formats for -o, and most have no use for the others.
 const FLAGS_WITH_VALUES: [&str; 6] = [
     "-n",
     "--namespace",

@@ -19,20 +19,20 @@ pub struct Args {
     paths: Vec<PathBuf>,
     /// Print each job's tokens and bucket, not only the largest count
     #[arg(short, long, value_name = "FORMAT")]
-    output: Option<Format>,
+    output: Option<TokensFormat>,
     /// The sizes that inputs are padded to, as for run_alphafold.py [default: those of version 3.0.4]
     #[arg(long, value_name = "N,N,...", value_delimiter = ',', default_values_t = DEFAULT_BUCKETS, hide_default_value = true)]
     buckets: Vec<u64>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum TokensFormat {
     Table,
     Json,
 }
 
 #[derive(Serialize)]
-pub struct Row {
+pub struct TokenCount {
     pub file: String,
     pub name: String,
     tokens: u64,
@@ -51,12 +51,12 @@ pub fn run(args: &Args) -> Result<()> {
     let largest = rows.iter().map(|row| row.tokens).max().unwrap_or(0);
     super::print(&match args.output {
         None => format!("{largest}\n"),
-        Some(Format::Json) => format!("{:#}\n", json!({"largest": largest, "jobs": rows})),
-        Some(Format::Table) => table(&rows),
+        Some(TokensFormat::Json) => format!("{:#}\n", json!({"largest": largest, "jobs": rows})),
+        Some(TokensFormat::Table) => table(&rows),
     })
 }
 
-pub fn count_all(path: &Path, buckets: &[u64]) -> Result<Vec<Row>> {
+pub fn count_all(path: &Path, buckets: &[u64]) -> Result<Vec<TokenCount>> {
     let mut rows = Vec::new();
     for file in inputs(path).with_context(|| path.display().to_string())? {
         rows.extend(count(&file, buckets).with_context(|| file.display().to_string())?);
@@ -82,7 +82,7 @@ fn inputs(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn count(file: &Path, buckets: &[u64]) -> Result<Vec<Row>> {
+fn count(file: &Path, buckets: &[u64]) -> Result<Vec<TokenCount>> {
     let source: Box<dyn Read> = if file == Path::new("-") {
         Box::new(std::io::stdin())
     } else {
@@ -93,7 +93,7 @@ fn count(file: &Path, buckets: &[u64]) -> Result<Vec<Row>> {
     let row = |job: FoldJob| {
         let tokens =
             alphafold3::count_tokens(&job, |path| read_unpacked(&file.with_file_name(path)))?;
-        Ok(Row {
+        Ok(TokenCount {
             file: file.display().to_string(),
             name: job.name,
             tokens,
@@ -118,8 +118,8 @@ fn read_unpacked(path: &Path) -> Result<String> {
     decode_unicode(&bytes)
 }
 
-fn table(rows: &[Row]) -> String {
-    let cells = |row: &Row| {
+fn table(rows: &[TokenCount]) -> String {
+    let cells = |row: &TokenCount| {
         [
             one_line(&row.file, 200),
             one_line(&row.name, 80),

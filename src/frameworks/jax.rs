@@ -217,7 +217,8 @@ mod tests {
 
     #[test]
     fn one_fraction_is_set_and_the_other_blanked() {
-        let (new, old) = (["0.89", ""], ["", "0.89"]);
+        let new = ["0.89", ""];
+        let old = ["", "0.89"];
         for (framework, command, env, learned, expected) in [
             (Framework::Jax, "", &[][..], Learned::default(), old),
             (Framework::Alphafold3, "", &[], Learned::default(), new),

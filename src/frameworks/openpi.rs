@@ -43,12 +43,13 @@ fn published_need(program: &Program) -> Option<&'static str> {
 
 fn adjust(context: LaunchContext, settings: &mut EnvSettings) {
     jax::adjust(context, FractionName::PythonClient, settings);
-    let (shards, gpus) = (fsdp_devices(context.program), context.gpus);
+    let shards = fsdp_devices(context.program);
+    let gpus = context.gpus;
     if gpus < shards {
         settings.warn(format!(
             "fsdp_devices is {shards}, but it asks for only {gpus}: ask for {shards} GPUs"
         ));
-    } else if gpus % shards != 0 {
+    } else if !gpus.is_multiple_of(shards) {
         settings.warn(format!(
             "OpenPI will refuse {gpus} GPUs: ask for a multiple of fsdp_devices, {shards}"
         ));
@@ -62,10 +63,8 @@ mod tests {
 
     #[test]
     fn the_gpus_must_be_a_multiple_of_the_shards() {
-        let (program, learned) = (
-            Program::of("train.py x --fsdp_devices $(N)", &[("N", "2")]),
-            Learned::default(),
-        );
+        let program = Program::of("train.py x --fsdp_devices $(N)", &[("N", "2")]);
+        let learned = Learned::default();
         let warnings = |gpus| {
             let context = LaunchContext {
                 gpus,

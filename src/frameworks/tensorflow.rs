@@ -21,10 +21,8 @@ mod tests {
 
     #[test]
     fn growth_is_turned_on_in_the_one_spelling_that_counts() {
-        let (program, learned) = (
-            Program::of("", &[(ALLOW_GROWTH, "True")]),
-            Learned::default(),
-        );
+        let program = Program::of("", &[(ALLOW_GROWTH, "True")]);
+        let learned = Learned::default();
         assert!((TENSORFLOW.reserves)(&program.env));
         let set = settings(
             Some(Framework::Tensorflow),

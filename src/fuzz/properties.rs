@@ -13,10 +13,8 @@ pub fn a_cgroup_file_gives_part_of_itself_or_nothing(text: &str) {
 }
 
 pub fn no_shell_string_gets_both_fractions(command: &str, value_of_a: &str) {
-    let (program, learned) = (
-        Program::of(command, &[("A", value_of_a)]),
-        Learned::default(),
-    );
+    let program = Program::of(command, &[("A", value_of_a)]);
+    let learned = Learned::default();
     let framework = frameworks::recognise(&program, DetectedFramework::default());
     let settings = frameworks::settings(framework, LaunchContext::on(9728, &program, &learned));
     let is_fraction = |name: &str, value: &str| name.ends_with("MEM_FRACTION") && !value.is_empty();
@@ -58,7 +56,8 @@ pub fn a_probe_message_claims_no_more_than_the_driver_showed(message: &[u8]) {
     let Some(report) = ProbeReport::parse(message) else {
         return;
     };
-    let (mut peaks, sampled) = (ProcessPeaks::default(), Mib(9000));
+    let mut peaks = ProcessPeaks::default();
+    let sampled = Mib(9000);
     peaks.sample(&[1], sampled);
     peaks.report(1, report);
     let Some(probed) = peaks

@@ -11,6 +11,7 @@ use super::card::{DeviceState, MigMode, MigSwitch, NvmlCard, NvmlDevice};
 use super::error::{DriverError, attempt};
 use super::meter::Meter;
 use super::mig::{self, Handle, KnownProfile};
+use crate::api::card_problem::CardProblem;
 use crate::device::{Model, Slice};
 use crate::units::Mib;
 
@@ -97,10 +98,11 @@ impl Driver {
     }
 
     pub fn switch_mig(self, card: u32, switch: MigSwitch) -> Result<(), DriverError> {
-        let action = match switch {
-            MigSwitch::On => "turn MIG on",
-            MigSwitch::Off => "turn MIG off",
+        let state = match switch {
+            MigSwitch::On => "on",
+            MigSwitch::Off => "off",
         };
+        let action = format!("{} {state}", CardProblem::MigSwitch.words());
         attempt(action, || {
             let card = self.0.device_by_index(card)?;
             // The call can succeed while its second result says that the mode did not change.

@@ -2,6 +2,8 @@
 
 use nvml_wrapper::error::NvmlError;
 
+use crate::api::card_problem::CardProblem;
+
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action}: {}", describe(.cause))]
 pub struct DriverError {
@@ -13,7 +15,10 @@ fn describe(error: &NvmlError) -> String {
     match error {
         // The wrapper has no name for this code.
         NvmlError::UnexpectedVariant(23) => "the card has no room for it".into(),
-        NvmlError::InUse => "it is in use, by a process or by a monitor such as DCGM".into(),
+        NvmlError::InUse => format!(
+            "it is {}, by a process or by a monitor such as DCGM",
+            CardProblem::InUse.words()
+        ),
         other => other.to_string(),
     }
 }

@@ -84,8 +84,9 @@ impl fmt::Display for Finding {
             self.check,
             one_line(&self.message, 600)
         )?;
-        self.remedy
-            .iter()
-            .try_for_each(|remedy| writeln!(f, "{:20} -> {}", "", one_line(remedy, 600)))
+        if let Some(remedy) = &self.remedy {
+            writeln!(f, "{:20} -> {}", "", one_line(remedy, 600))?;
+        }
+        Ok(())
     }
 }

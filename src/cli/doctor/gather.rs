@@ -19,7 +19,7 @@ use crate::cli::cluster::{list, plain};
 use crate::device::Resource;
 
 #[derive(Default)]
-pub struct Facts {
+pub struct Installation {
     /// This release's, each with the cluster's.
     pub definitions: Vec<(CustomResourceDefinition, Option<CustomResourceDefinition>)>,
     pub webhook: Option<MutatingWebhookConfiguration>,
@@ -35,13 +35,13 @@ pub struct Facts {
     pub trial: Option<(String, Result<bool, String>)>,
 }
 
-impl Facts {
+impl Installation {
     pub fn in_mode(&self, least: Mode) -> impl Iterator<Item = String> {
         let mode = |namespace: &Namespace| Mode::from_label(namespace.labels().get(MODE_LABEL)?);
         let names = self
             .namespaces
             .iter()
-            .filter(move |namespace| mode(namespace) >= Some(least));
+            .filter(move |namespace| mode(namespace).is_some_and(|mode| mode >= least));
         names
             .map(ResourceExt::name_any)
             .filter(|name| *name != self.own_namespace && name != "kube-system")
@@ -55,10 +55,10 @@ impl Facts {
     }
 }
 
-pub async fn facts(client: &Client) -> Result<Facts> {
-    let mut facts = Facts {
+pub async fn facts(client: &Client) -> Result<Installation> {
+    let mut facts = Installation {
         nodes: list(Api::all(client.clone())).await?,
-        ..Facts::default()
+        ..Installation::default()
     };
     for own in [GpuNode::crd(), GpuWorkload::crd()] {
         let stored = Api::all(client.clone())

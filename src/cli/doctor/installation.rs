@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::finding::{Finding, or_ok};
-use super::gather::Facts;
+use super::gather::Installation;
 use crate::api::names::{MODE_LABEL, Mode};
 use crate::cli::table::count;
 use crate::cluster::pods;
@@ -16,7 +16,7 @@ use crate::policy::quota_objection;
 
 const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 
-pub fn check(facts: &Facts) -> Vec<Finding> {
+pub fn check(facts: &Installation) -> Vec<Finding> {
     if facts.webhook.is_none() {
         let message = "there is no webhook configuration named migfit";
         return vec![Finding::problem(
@@ -47,7 +47,7 @@ fn has_every_field(stored: &Value, own: &Value) -> bool {
         .is_none_or(|own| has_every_field(&stored["items"], own))
 }
 
-fn definitions(facts: &Facts) -> Vec<Finding> {
+fn definitions(facts: &Installation) -> Vec<Finding> {
     let schema =
         |definition| json!(definition)["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
     let remedy =
@@ -71,7 +71,7 @@ fn definitions(facts: &Facts) -> Vec<Finding> {
     or_ok(found, "crds", "both have every field of this release")
 }
 
-fn privileges(facts: &Facts) -> Vec<Finding> {
+fn privileges(facts: &Installation) -> Vec<Finding> {
     let namespace = &facts.own_namespace;
     let Some(spec) = facts
         .agents
@@ -125,7 +125,7 @@ fn privileges(facts: &Facts) -> Vec<Finding> {
 }
 
 /// That the agent needs a runtime class shows that NVIDIA's runtime is not the default.
-fn runtime(facts: &Facts) -> Vec<Finding> {
+fn runtime(facts: &Installation) -> Vec<Finding> {
     let Some(spec) = facts
         .agents
         .as_ref()
@@ -153,7 +153,7 @@ fn runtime(facts: &Facts) -> Vec<Finding> {
     or_ok(found, "runtime", "GPU pods need no runtime class")
 }
 
-fn webhook(facts: &Facts) -> Finding {
+fn webhook(facts: &Installation) -> Finding {
     let logs = format!(
         "kubectl -n {} logs deployment/migfit-controller",
         facts.own_namespace
@@ -210,7 +210,7 @@ fn webhook(facts: &Facts) -> Finding {
     }
 }
 
-fn modes(facts: &Facts) -> Vec<Finding> {
+fn modes(facts: &Installation) -> Vec<Finding> {
     let unknown = facts.namespaces.iter().filter_map(|namespace| {
         let value = namespace
             .labels()
@@ -226,10 +226,8 @@ fn modes(facts: &Facts) -> Vec<Finding> {
             "Set it to observe, measure, enforce or off.",
         ))
     });
-    let (watched, enforced) = (
-        facts.in_mode(Mode::Observe).count(),
-        facts.in_mode(Mode::Enforce).count(),
-    );
+    let watched = facts.in_mode(Mode::Observe).count();
+    let enforced = facts.in_mode(Mode::Enforce).count();
     or_ok(
         unknown,
         "modes",
@@ -241,7 +239,7 @@ fn modes(facts: &Facts) -> Vec<Finding> {
 }
 
 /// Those that migfit could carve, and those that another plugin offers.
-fn slices(facts: &Facts) -> BTreeSet<Resource> {
+fn slices(facts: &Installation) -> BTreeSet<Resource> {
     let profiles = facts
         .statuses
         .values()
@@ -257,7 +255,7 @@ fn slices(facts: &Facts) -> BTreeSet<Resource> {
         .collect()
 }
 
-fn quotas(facts: &Facts) -> Vec<Finding> {
+fn quotas(facts: &Installation) -> Vec<Finding> {
     let slices = slices(facts);
     let found = facts.in_mode(Mode::Enforce).filter_map(|namespace| {
         let own = facts

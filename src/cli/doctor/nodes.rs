@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use super::finding::{Finding, or_ok};
-use super::gather::Facts;
+use super::gather::Installation;
+use crate::api::card_problem::CardProblem;
 use crate::api::gpu_node::{CardStatus, GpuNodeStatus, Role, device_label};
 use crate::api::names::{MIG_LABEL, MigPolicy, RESTORE};
 use crate::cli::table::count;
@@ -20,7 +21,7 @@ const GPU_LABELS: [&str; 2] = [
 const OPERATOR_PLUGIN: &str = "nvidia.com/gpu.deploy.device-plugin";
 const OPERATOR_MIG_MANAGER: &str = "nvidia.com/gpu.deploy.mig-manager";
 
-pub fn check(facts: &Facts) -> Vec<Finding> {
+pub fn check(facts: &Installation) -> Vec<Finding> {
     if facts.webhook.is_none() {
         return Vec::new();
     }
@@ -70,7 +71,7 @@ fn has_gpus(node: &Node) -> bool {
         || !pods::node_gpu_capacity(node).is_empty()
 }
 
-fn driver(facts: &Facts) -> Vec<Finding> {
+fn driver(facts: &Installation) -> Vec<Finding> {
     let no_driver = |message: String| {
         Finding::problem(
             "driver",
@@ -114,7 +115,8 @@ fn driver(facts: &Facts) -> Vec<Finding> {
 }
 
 fn mig_mode(node: &Node, status: &GpuNodeStatus) -> Option<Finding> {
-    let (name, value) = (node.name_any(), label(node, MIG_LABEL)?);
+    let name = node.name_any();
+    let value = label(node, MIG_LABEL)?;
     let could_carve = |card: &CardStatus| card.mig_enabled || card.switchable;
     match MigPolicy::from_label(value) {
         None if value == RESTORE => Some(Finding::warning(
@@ -170,29 +172,21 @@ fn rivals(node: &Node, status: &GpuNodeStatus) -> Vec<Finding> {
 }
 
 pub fn remedy_for_refusal(text: &str) -> &'static str {
-    let remedies = [
-        (
-            "permission",
-            "Carving needs root, CAP_SYS_ADMIN and /dev/nvidia-caps/nvidia-cap1. In a container, run privileged.",
-        ),
-        (
-            "CDI",
-            "On the node, run: nvidia-ctk cdi generate --output=/var/run/cdi/nvidia.yaml",
-        ),
-        (
-            "turn MIG",
-            "Drain the node, stop DCGM and the agent, switch with nvidia-smi -mig, and reset the card or reboot.",
-        ),
-        (
-            "in use",
-            "End the process, or restart DCGM, which can hold an idle slice.",
-        ),
-    ];
-    let known = remedies.into_iter().find(|(sign, _)| text.contains(sign));
-    known.map_or(
-        "See nvidia-smi and the kernel's log on the node.",
-        |(_, remedy)| remedy,
-    )
+    match CardProblem::named_in(text) {
+        Some(CardProblem::NoPermission) => {
+            "Carving needs root, CAP_SYS_ADMIN and /dev/nvidia-caps/nvidia-cap1. In a container, run privileged."
+        }
+        Some(CardProblem::NoCdiSpec) => {
+            "On the node, run: nvidia-ctk cdi generate --output=/var/run/cdi/nvidia.yaml"
+        }
+        Some(CardProblem::MigSwitch) => {
+            "Drain the node, stop DCGM and the agent, switch with nvidia-smi -mig, and reset the card or reboot."
+        }
+        Some(CardProblem::InUse) => {
+            "End the process, or restart DCGM, which can hold an idle slice."
+        }
+        None => "See nvidia-smi and the kernel's log on the node.",
+    }
 }
 
 fn troubles(node: &Node, card: &CardStatus) -> Vec<Finding> {

@@ -1,7 +1,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, from_value, json};
 
-use super::gather::Facts;
+use super::gather::Installation;
 use super::*;
 use crate::api::gpu_node::GpuNode;
 use crate::device::catalog;
@@ -32,7 +32,7 @@ fn cluster() -> Value {
 fn complaints(change: Value) -> String {
     let mut all = cluster();
     json_patch::merge(&mut all, &change);
-    let facts = Facts {
+    let facts = Installation {
         definitions: vec![(GpuNode::crd(), from_value(all["crd"].take()).unwrap())],
         webhook: from_value(all["webhook"].take()).unwrap(),
         own_namespace: "own".into(),

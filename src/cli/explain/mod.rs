@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use self::source::ClusterSource;
 use super::Format;
-use super::manifest::{self, Template};
+use super::manifest::{self, WorkloadPod};
 use crate::admission;
 use crate::cluster::pods;
 use crate::device::{Model, catalog};
@@ -90,7 +90,7 @@ async fn explain(
 ) -> Result<Option<String>> {
     let title = manifest::title(object);
     let place = || format!("{}: {title}", args.file.display());
-    let Some(template) = Template::of(object).with_context(place)? else {
+    let Some(template) = WorkloadPod::of(object).with_context(place)? else {
         return Ok(None);
     };
     let (pod, unknown_fields) = admission::read_pod(&template.pod).with_context(place)?;

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use self::template::Template;
-use super::tokens::{Row, count_all};
+use self::template::JobTemplate;
+use super::tokens::{TokenCount, count_all};
 use crate::api::names::{self, NVIDIA_VISIBLE_DEVICES};
 use crate::device::Resource;
 
@@ -48,7 +48,7 @@ enum Stage {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let template = super::manifest::read(&args.template).and_then(Template::new);
+    let template = super::manifest::read(&args.template).and_then(JobTemplate::new);
     let template = template.with_context(|| args.template.display().to_string())?;
     ensure!(
         args.stage.is_some() || !template.is_queued_by_kueue,
@@ -126,7 +126,7 @@ fn parts(files: &[String]) -> impl Iterator<Item = (String, &[String])> {
         .map(move |(index, part)| (ending(index), part))
 }
 
-fn file_names(rows: &[Row]) -> Result<Vec<String>> {
+fn file_names(rows: &[TokenCount]) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for row in rows {
         ensure!(
@@ -145,8 +145,9 @@ fn file_names(rows: &[Row]) -> Result<Vec<String>> {
 }
 
 /// What the search writes for each job: AlphaFold 3 names it after the job, not the file.
-fn data_files_by_bucket(rows: &[Row]) -> Result<BTreeMap<u64, Vec<String>>> {
-    let (mut by_bucket, mut taken) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+fn data_files_by_bucket(rows: &[TokenCount]) -> Result<BTreeMap<u64, Vec<String>>> {
+    let mut by_bucket = BTreeMap::<_, Vec<_>>::new();
+    let mut taken = BTreeMap::new();
     for row in rows {
         let mut name = row.name.replace(' ', "_");
         name.retain(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
@@ -169,13 +170,14 @@ fn data_files_by_bucket(rows: &[Row]) -> Result<BTreeMap<u64, Vec<String>>> {
     Ok(by_bucket)
 }
 
-fn without_gpu(mut job: Value, template: &Template) -> Value {
+fn without_gpu(mut job: Value, template: &JobTemplate) -> Value {
     let mut drop_keys = |pointer: &str, is_dropped: &dyn Fn(&str) -> bool| {
         let map = job
             .pointer_mut(&format!("/spec/template/{pointer}"))
             .and_then(Value::as_object_mut);
-        map.into_iter()
-            .for_each(|map| map.retain(|key, _| !is_dropped(key)));
+        if let Some(map) = map {
+            map.retain(|key, _| !is_dropped(key));
+        }
     };
     for list in ["limits", "requests"] {
         drop_keys(

@@ -22,7 +22,7 @@ const STAGE_FLAGS: [&str; 4] = [
 const LONGEST_NAME: usize = 36;
 const DEFAULT_RETRIES: u64 = 2;
 
-pub struct Template {
+pub struct JobTemplate {
     job: Value,
     name: String,
     /// The index of the container that asks for a GPU.
@@ -35,7 +35,7 @@ pub struct Template {
     pub is_queued_by_kueue: bool,
 }
 
-impl Template {
+impl JobTemplate {
     pub fn new(objects: Vec<Value>) -> Result<Self> {
         let [mut job] = <[Value; 1]>::try_from(objects)
             .map_err(|all| anyhow!("it has {} objects, not one Job", all.len()))?;
@@ -103,13 +103,10 @@ impl Template {
         let annotations = job
             .pointer_mut("/spec/template/metadata/annotations")
             .and_then(Value::as_object_mut);
-        annotations.into_iter().for_each(|all| {
-            all.retain(|key, _| {
-                ![names::SIZE, names::MEMORY]
-                    .iter()
-                    .any(|name| key.starts_with(name))
-            })
-        });
+        if let Some(annotations) = annotations {
+            annotations
+                .retain(|key, _| !key.starts_with(names::SIZE) && !key.starts_with(names::MEMORY));
+        }
         let mut labels = job["metadata"]["labels"]
             .as_object()
             .into_iter()
@@ -138,7 +135,8 @@ impl Template {
         folder: &str,
         files: &[String],
     ) -> Value {
-        let (mut job, spec) = (self.job.clone(), &self.job["spec"]);
+        let mut job = self.job.clone();
+        let spec = &self.job["spec"];
         let retries = spec["backoffLimitPerIndex"]
             .as_u64()
             .or(spec["backoffLimit"].as_u64())

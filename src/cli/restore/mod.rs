@@ -45,10 +45,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     super::block_on(async {
         let client = args.connection.client().await?;
-        let (nodes, statuses) = (
-            list(Api::<Node>::all(client.clone())).await?,
-            statuses(&client).await?,
-        );
+        let nodes = list(Api::<Node>::all(client.clone())).await?;
+        let statuses = statuses(&client).await?;
         if let Some(name) = args
             .nodes
             .iter()
@@ -61,7 +59,8 @@ pub fn run(args: &Args) -> Result<()> {
             .iter()
             .filter(|node| args.all || args.nodes.contains(&node.name_any()))
         {
-            let (name, status) = (node.name_any(), statuses.get(&node.name_any()));
+            let name = node.name_any();
+            let status = statuses.get(&node.name_any());
             if args.all && is_migfits(node, status) && !node.labels().contains_key(MIG_LABEL) {
                 print(&format!(
                     "{name}: left as it is, since its label was taken off. Name it to restore it\n"
@@ -117,7 +116,7 @@ async fn label(client: &Client, node: &str, value: Option<&str>) -> Result<()> {
         .with_context(|| format!("cannot label {node}"))
 }
 
-async fn wait(client: &Client, names: Vec<String>, patience: Duration) -> Result<()> {
+async fn wait(client: &Client, names: Vec<String>, timeout: Duration) -> Result<()> {
     let started = Instant::now();
     let mut said: BTreeMap<_, _> = names.into_iter().map(|name| (name, Vec::new())).collect();
     while !said.is_empty() {
@@ -139,7 +138,7 @@ async fn wait(client: &Client, names: Vec<String>, patience: Duration) -> Result
             said.insert(name, now);
         }
         ensure!(
-            said.is_empty() || started.elapsed() < patience,
+            said.is_empty() || started.elapsed() < timeout,
             "not yet handed back: {}. The agents go on; run this again to finish",
             said.keys().cloned().collect::<Vec<_>>().join(", ")
         );
@@ -152,20 +151,23 @@ async fn warn_of_leftovers(client: &Client) -> Result<()> {
     let mut waiting = list(Api::<Pod>::all(client.clone())).await?;
     waiting.retain(|pod| pods::is_waiting(pod) && !pods::demand(pod).profiles.is_empty());
     if let Some(first) = waiting.first() {
-        let (count, namespace) = (
-            count(waiting.len(), "waiting pod"),
-            first.namespace().unwrap_or_default(),
-        );
+        let count = count(waiting.len(), "waiting pod");
+        let namespace = first.namespace().unwrap_or_default();
         print(&format!(
             "Slices are still asked for by {count}, such as {namespace}/{}. Make them again, unless another plugin will offer those.\n",
             first.name_any()
         ))?;
     }
     let jobs = list(Api::<Job>::all(client.clone())).await?;
-    jobs.iter().filter(|job| job.annotations().contains_key(RESUME)).try_for_each(|job| {
-        let (namespace, name) = (job.namespace().unwrap_or_default(), job.name_any());
+    for job in jobs
+        .iter()
+        .filter(|job| job.annotations().contains_key(RESUME))
+    {
+        let namespace = job.namespace().unwrap_or_default();
+        let name = job.name_any();
         print(&format!(
             "Job {namespace}/{name} is suspended until migfit resumes it. Do not uninstall before that.\n"
-        ))
-    })
+        ))?;
+    }
+    Ok(())
 }

@@ -19,7 +19,8 @@ enum Word<'a> {
 }
 
 fn words(text: &str) -> Result<Vec<Word<'_>>> {
-    let (mut words, mut rest) = (Vec::new(), text.trim_start());
+    let mut words = Vec::new();
+    let mut rest = text.trim_start();
     while let Some(first) = rest.chars().next() {
         let before = &text[..text.len() - rest.len()];
         let unclosed = || {

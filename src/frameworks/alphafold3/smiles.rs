@@ -7,7 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 pub fn heavy_atoms(smiles: &str) -> Result<u64> {
     // What follows a space is the molecule's name.
     let smiles = smiles.split_whitespace().next().context("it is empty")?;
-    let (mut count, mut depth, mut open_rings) = (0, 0u32, BTreeSet::new());
+    let mut count = 0;
+    let mut depth = 0u32;
+    let mut open_rings = BTreeSet::new();
     let mut rest = smiles;
     while let Some(first) = rest.chars().next() {
         let place = smiles.len() - rest.len() + 1;

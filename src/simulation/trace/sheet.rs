@@ -83,7 +83,8 @@ impl Sheet {
 
     /// Visits each row under the header that holds data. An error gains its line.
     pub fn for_each_row(&self, mut visit: impl FnMut(&StringRecord) -> Result<()>) -> Result<()> {
-        let (mut reader, mut row) = (reader(&self.text, self.delimiter), StringRecord::new());
+        let mut reader = reader(&self.text, self.delimiter);
+        let mut row = StringRecord::new();
         while reader.read_record(&mut row)? {
             let is_blank_from = |column| row.iter().skip(column).all(|cell| cell.trim().is_empty());
             // Files that were joined repeat the header.

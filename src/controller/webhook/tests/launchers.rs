@@ -3,7 +3,7 @@
 //! Lines about what happens after admission are tested with the ledger, the backlog and the evictor.
 
 use super::*;
-use crate::cli::manifest::{self, Template};
+use crate::cli::manifest::{self, WorkloadPod};
 
 const NEW: &str = "XLA_CLIENT_MEM_FRACTION";
 const OLD: &str = "XLA_PYTHON_CLIENT_MEM_FRACTION";
@@ -18,7 +18,7 @@ struct Launched {
 /// Every workload has had a run that peaked at 6 GiB, so any pod that could shrink would.
 fn launch(name: &str) -> Launched {
     let path = format!("{}/tests/data/pods/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
-    let template = Template::of(&manifest::read(path.as_ref()).unwrap()[0])
+    let template = WorkloadPod::of(&manifest::read(path.as_ref()).unwrap()[0])
         .unwrap()
         .unwrap();
     let mut pod = template.pod.clone();
