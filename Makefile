@@ -1,7 +1,7 @@
 export PATH := $(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/python/bin:$(PATH)
 
 MIGFIT := $(or $(CARGO_TARGET_DIR),target)/debug/migfit
-SCRIPTS := .ci/run tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh tests/demo tests/fuzz/run tests/package
+SCRIPTS := .ci/run tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh tests/demo tests/fuzz/instrument tests/fuzz/run tests/package
 RENDER := helm template migfit charts/migfit --namespace migfit-system --kube-version 1.34.0
 
 .PHONY: build demo demo-down test test-unit test-frameworks test-cluster test-package chaos fuzz bench lint generate
@@ -51,6 +51,7 @@ chaos: build
 
 # make fuzz ONLY=shell FUZZ_SECONDS=600
 fuzz:
+	cargo clippy --example fuzzer --features fuzz --locked -- --deny warnings
 	tests/fuzz/run $(ONLY)
 
 bench:
@@ -63,7 +64,6 @@ lint: build
 	tests/cluster/fetch-tools lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
-	cargo clippy --workspace --test fuzz --locked -- --deny warnings
 	ruff check benches scripts src tests
 	ruff format --check benches scripts src tests
 	PYTHONPATH=.tools/python python3 -m mypy --strict --ignore-missing-imports benches scripts src/agent/metering/probe

@@ -18,8 +18,8 @@ mod cluster;
 mod controller;
 mod device;
 mod frameworks;
-#[cfg(test)]
-mod fuzz;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod nvml;
 mod planner;
 mod policy;

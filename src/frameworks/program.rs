@@ -24,7 +24,7 @@ impl Program {
     }
 
     /// A shell that runs this script.
-    #[cfg(test)]
+    #[cfg(any(test, feature = "fuzz"))]
     pub fn of(script: &str, env: &[(&str, &str)]) -> Self {
         let argv = Argv(["sh", "-c", "--", script].map(String::from).into());
         let env = env

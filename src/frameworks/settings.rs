@@ -101,7 +101,7 @@ impl EnvSettings {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzz"))]
 impl<'a> LaunchContext<'a> {
     pub fn on(memory_mib: u64, program: &'a Program, learned: &'a Learned) -> Self {
         let device = AssignedDevice {

@@ -5,6 +5,7 @@ use crate::agent::metering::probe_report::ProbeReport;
 use crate::agent::metering::process_peaks::ProcessPeaks;
 use crate::frameworks::alphafold3::{Command, count_tokens, read_jobs};
 use crate::frameworks::{self, DetectedFramework, LaunchContext, Learned, Program, openpi};
+use crate::simulation::trace;
 use crate::sizing::Outcome;
 use crate::units::Mib;
 
@@ -75,4 +76,15 @@ pub fn a_smiles_string_has_no_more_tokens_than_characters(smiles: &str) {
     let input = serde_json::json!({"sequences": [{"ligand": {"smiles": smiles}}]}).to_string();
     let tokens = count_tokens(&read_jobs(input.as_bytes()).unwrap()[0], |_| unreachable!());
     assert!(tokens.unwrap_or(0) <= smiles.len() as u64);
+}
+
+pub fn a_trace_that_is_read_has_runs_and_no_damaged_name(bytes: &[u8]) {
+    let Ok(trace) = trace::parse(bytes) else {
+        return;
+    };
+    assert!(!trace.rows.is_empty());
+    for row in &trace.rows {
+        assert!(!trace.workloads[row.workload].contains(char::REPLACEMENT_CHARACTER));
+        assert!(row.seconds.is_finite() && row.seconds >= 0.0);
+    }
 }
