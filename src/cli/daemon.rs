@@ -10,11 +10,11 @@ use crate::cluster::supervisor::Supervisor;
 pub struct Logs {
     /// RUST_LOG sets the level
     #[arg(long, value_name = "FORMAT", default_value = "text")]
-    log_format: Format,
+    log_format: LogFormat,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+enum LogFormat {
     Text,
     /// One object a line
     Json,
@@ -29,7 +29,7 @@ pub fn run(
         .with_env_filter(filter)
         .with_ansi(false)
         .with_writer(std::io::stderr);
-    if logs.log_format == Format::Text {
+    if logs.log_format == LogFormat::Text {
         lines.init();
         return until_stopped(work);
     }

@@ -10,6 +10,12 @@ const INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
 /// A Job counts restarts in place against its limit, and two can pass before the pod is evicted.
 const FAILURES_BEFORE_EVICTION: i64 = 3;
 pub const KUEUE: &str = "kueue.x-k8s.io/";
+const REPLACING_KINDS: &[&str] = &[
+    "ReplicaSet",
+    "StatefulSet",
+    "DaemonSet",
+    "ReplicationController",
+];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Owner {
@@ -36,74 +42,79 @@ pub fn has_failed_pods(job: &Job) -> bool {
 
 impl Owner {
     pub fn of(pod: &Pod, job: Option<&Job>) -> Self {
-        let restarts_in_place = pod
-            .spec
-            .as_ref()
-            .is_some_and(|spec| spec.restart_policy.as_deref() != Some("Never"));
-        let bears = |failures| job.is_some_and(|job| bears_failures(job, pod, failures));
-        let mut labels = pod
-            .labels()
-            .keys()
-            .chain(job.into_iter().flat_map(|job| job.labels().keys()));
-        Self {
-            deadline_seconds: job.and_then(|job| job.spec.as_ref()?.active_deadline_seconds),
-            will_retry: bears(if restarts_in_place {
+        let mut owner = Self {
+            deadline_seconds: None,
+            will_retry: controller(pod, &["ReplicaSet"]).is_some(),
+            will_replace: controller(pod, REPLACING_KINDS).is_some(),
+            is_queued_by_kueue: has_kueue_label(pod),
+        };
+        if let Some(job) = job {
+            let failures_per_oom = if restarts_in_place(pod) {
                 FAILURES_BEFORE_EVICTION
             } else {
                 1
-            }) || controller(pod, &["ReplicaSet"]).is_some(),
-            will_replace: bears(1)
-                || controller(
-                    pod,
-                    &[
-                        "ReplicaSet",
-                        "StatefulSet",
-                        "DaemonSet",
-                        "ReplicationController",
-                    ],
-                )
-                .is_some(),
-            is_queued_by_kueue: labels.any(|label| label.starts_with(KUEUE)),
+            };
+            owner.deadline_seconds = job
+                .spec
+                .as_ref()
+                .and_then(|spec| spec.active_deadline_seconds);
+            owner.will_retry |= survives_failures(job, pod, failures_per_oom);
+            owner.will_replace |= survives_failures(job, pod, 1);
+            owner.is_queued_by_kueue |= has_kueue_label(job);
         }
+        owner
     }
 }
 
+pub fn has_kueue_label(object: &impl ResourceExt) -> bool {
+    object.labels().keys().any(|label| label.starts_with(KUEUE))
+}
+
+fn restarts_in_place(pod: &Pod) -> bool {
+    let Some(spec) = &pod.spec else { return false };
+    spec.restart_policy.as_deref() != Some("Never")
+}
+
 fn failed_pods(job: &Job) -> i64 {
-    job.status.as_ref().map_or(0, |status| {
-        let uncounted = status
-            .uncounted_terminated_pods
-            .as_ref()
-            .and_then(|pods| pods.failed.as_ref());
-        i64::from(status.failed.unwrap_or(0)) + uncounted.map_or(0, Vec::len) as i64
-    })
+    let Some(status) = &job.status else { return 0 };
+    let terminated = status.uncounted_terminated_pods.as_ref();
+    let uncounted = terminated.and_then(|pods| pods.failed.as_ref());
+    i64::from(status.failed.unwrap_or(0)) + uncounted.map_or(0, Vec::len) as i64
 }
 
 /// Pods that run side by side share one limit, and could each fail that often.
-fn bears_failures(job: &Job, pod: &Pod, failures: i64) -> bool {
+fn survives_failures(job: &Job, pod: &Pod, failures: i64) -> bool {
     let Some(spec) = &job.spec else { return false };
-    let mut rules = spec
-        .pod_failure_policy
-        .iter()
-        .flat_map(|policy| &policy.rules);
-    let at_once = spec
-        .parallelism
-        .unwrap_or(1)
-        .min(spec.completions.unwrap_or(i32::MAX))
-        .max(1);
-    let limit = spec.backoff_limit.unwrap_or(
-        spec.backoff_limit_per_index
-            .map_or(DEFAULT_BACKOFF_LIMIT, |_| i32::MAX),
-    );
-    let index_failures = pod
-        .annotations()
-        .get(INDEX_FAILURES)
-        .and_then(|text| text.parse().ok())
-        .unwrap_or(0);
-    !rules.any(|rule| rule.action.starts_with("Fail") && rule.on_exit_codes.is_some())
-        && failed_pods(job) + failures * i64::from(at_once) <= i64::from(limit)
-        && spec
-            .backoff_limit_per_index
-            .is_none_or(|limit| index_failures < limit)
+    if let Some(policy) = &spec.pod_failure_policy {
+        let mut on_exit_codes = policy
+            .rules
+            .iter()
+            .filter(|rule| rule.on_exit_codes.is_some());
+        if on_exit_codes.any(|rule| rule.action.starts_with("Fail")) {
+            return false;
+        }
+    }
+    if let Some(limit) = spec.backoff_limit_per_index
+        && index_failures(pod) >= limit
+    {
+        return false;
+    }
+    let limit = match (spec.backoff_limit, spec.backoff_limit_per_index) {
+        (Some(limit), _) => limit,
+        // Kubernetes' default where each index has a limit of its own.
+        (None, Some(_)) => i32::MAX,
+        (None, None) => DEFAULT_BACKOFF_LIMIT,
+    };
+    let mut at_once = spec.parallelism.unwrap_or(1);
+    if let Some(completions) = spec.completions {
+        at_once = at_once.min(completions);
+    }
+    failed_pods(job) + failures * i64::from(at_once.max(1)) <= i64::from(limit)
+}
+
+fn index_failures(pod: &Pod) -> i32 {
+    let count = pod.annotations().get(INDEX_FAILURES);
+    count.and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
 #[cfg(test)]

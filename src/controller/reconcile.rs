@@ -40,10 +40,10 @@ pub struct ReconcileContext {
 pub struct Reconcilers {
     caches: Arc<Caches>,
     metrics: Metrics,
-    entries: Vec<Entry>,
+    entries: Vec<ReconcilerEntry>,
 }
 
-struct Entry {
+struct ReconcilerEntry {
     context: Arc<ReconcileContext>,
     run: fn(&ReconcileContext, &CancellationToken),
 }
@@ -74,7 +74,7 @@ impl Reconcilers {
             metrics: self.metrics.clone(),
             events,
         };
-        self.entries.push(Entry {
+        self.entries.push(ReconcilerEntry {
             context: Arc::new(context),
             run: run_until_cancelled::<R>,
         });

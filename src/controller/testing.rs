@@ -11,6 +11,11 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tracing::subscriber::DefaultGuard;
 
+use super::caches::Caches;
+use super::events::EventQueue;
+use super::metrics::Metrics;
+use super::reconcile::ReconcileContext;
+
 /// The path and the body of each call.
 pub type ApiCalls = Arc<Mutex<Vec<(String, Value)>>>;
 
@@ -37,6 +42,16 @@ pub fn client_answering(code: u16, reason: &'static str) -> (Client, ApiCalls) {
 
 pub fn offline_client() -> Client {
     client_answering(503, "ServiceUnavailable").0
+}
+
+/// Its Events go nowhere.
+pub fn context(caches: Caches) -> ReconcileContext {
+    let (events, _writer) = EventQueue::new(caches.client.clone());
+    ReconcileContext {
+        caches: Arc::new(caches),
+        metrics: Metrics::default(),
+        events,
+    }
 }
 
 /// False if the condition has not come to hold within a minute.

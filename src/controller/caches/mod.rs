@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod bench;
 #[cfg(test)]
-mod fixed;
+pub mod fixed;
 mod index;
 
 use std::fmt::Debug;

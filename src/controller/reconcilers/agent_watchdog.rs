@@ -117,6 +117,38 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::admission::assumed;
+    use crate::controller::caches::fixed::store;
+    use crate::controller::testing::{client_answering, context};
+    use crate::device::catalog;
+
+    #[tokio::test]
+    async fn a_lost_agents_counts_are_zeroed_once_and_a_failed_patch_is_tried_again() {
+        let (mut node, gpu_node) =
+            assumed::node("a", &catalog::model("a100-80gb").unwrap(), 1, true);
+        let counts = json!({"nvidia.com/mig-1g.10gb": "7"});
+        node.status = serde_json::from_value(json!({"allocatable": counts})).unwrap();
+        let mut watchdog = AgentWatchdog {
+            last: Some(seen("running")),
+            ..AgentWatchdog::default()
+        };
+        for (code, patches, errors) in [(500, 1, 1), (200, 1, 0), (200, 0, 0)] {
+            let (client, calls) = client_answering(code, "");
+            let mut caches = Caches::empty(client);
+            caches.nodes = store([node.clone()]);
+            caches.gpu_nodes = store([gpu_node.clone()]);
+            assert_eq!(watchdog.pass(&context(caches)).await.len(), errors);
+            let calls = calls.lock().unwrap();
+            assert_eq!(calls.len(), patches);
+            for (path, body) in calls.iter() {
+                assert_eq!(path, "/api/v1/nodes/a/status");
+                assert_eq!(
+                    body["status"]["allocatable"],
+                    json!({"nvidia.com/mig-1g.10gb": "0"})
+                );
+            }
+        }
+    }
 
     fn seen(state: &str) -> AgentsAndRejections {
         let agent = json!({

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::api::admitted;
 use crate::api::gpu_workload::GpuWorkloadStatus;
 use crate::api::names::{Mode, REMADE, RESUME};
-use crate::cluster::owner::{self, KUEUE};
+use crate::cluster::owner;
 use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::{is_gone_or_changed, pods};
 use crate::controller::caches::Caches;
@@ -98,7 +98,7 @@ fn may_remake(job: &Job, own: &[&PodSummary]) -> bool {
             .owner_references()
             .iter()
             .any(|owner| owner.controller == Some(true) && owner.kind != "CronJob")
-        || job.labels().keys().any(|label| label.starts_with(KUEUE));
+        || owner::has_kueue_label(job);
     !is_anothers
         && times_remade(job) < MOST_TIMES
         && !own.is_empty()
@@ -239,6 +239,40 @@ mod tests {
     use serde_json::from_value;
 
     use super::*;
+    use crate::controller::testing::{CapturedLog, client_answering, context};
+
+    #[tokio::test]
+    async fn a_job_is_resumed_only_once_its_pods_are_gone_and_both_steps_are_logged() {
+        let log = CapturedLog::start();
+        let (client, calls) = client_answering(200, "");
+        let context = context(Caches::empty(client));
+        let job: Job = from_value(json!({
+            "metadata": {"namespace": "lab", "name": "j", "resourceVersion": "7"},
+            "spec": {"suspend": true},
+            "status": {"conditions": [{"type": "Suspended", "status": "True"}]},
+        }))
+        .unwrap();
+        let pod = from_value(json!({})).unwrap();
+        suspend(&context, &job, "").await.unwrap();
+        resume(&context.caches, &job, &[&pod]).await.unwrap();
+        assert_eq!(calls.lock().unwrap().len(), 1);
+        resume(&context.caches, &job, &[]).await.unwrap();
+
+        let change = |annotations: Value, suspend: bool| {
+            let metadata = json!({"resourceVersion": "7", "annotations": annotations});
+            json!({"metadata": metadata, "spec": {"suspend": suspend}})
+        };
+        let calls = calls.lock().unwrap();
+        assert_eq!(
+            calls[0].1,
+            change(json!({RESUME: "true", REMADE: "1"}), true)
+        );
+        assert_eq!(calls[1].1, change(json!({RESUME: null}), false));
+        for step in ["suspended", "resumed"] {
+            let line = format!(r#"{step} a Job namespace="lab" job="j""#);
+            assert!(log.text().contains(&line), "{}", log.text());
+        }
+    }
 
     #[test]
     fn only_a_job_that_wholly_waits_and_that_no_one_else_queues_is_remade() {

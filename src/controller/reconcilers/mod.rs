@@ -2,7 +2,7 @@
 
 mod advice;
 mod agent_watchdog;
-mod announce;
+mod event_publisher;
 mod eviction;
 mod history;
 mod job_resize;
@@ -25,7 +25,7 @@ pub fn all(supervisor: &mut Supervisor, caches: Arc<Caches>, metrics: Metrics) -
     all.add::<agent_watchdog::AgentWatchdog>(supervisor);
     all.add::<planning::LayoutReconciler>(supervisor);
     all.add::<recording::Recorder>(supervisor);
-    all.add::<announce::EventPublisher>(supervisor);
+    all.add::<event_publisher::EventPublisher>(supervisor);
     all.add::<job_resize::JobResize>(supervisor);
     all.add::<eviction::Evictor>(supervisor);
     all.add::<advice::Adviser>(supervisor);

@@ -149,3 +149,27 @@ fn namespace_is_gone(error: &kube::Error) -> bool {
     (status.is_not_found() && details.kind == "namespaces")
         || (status.is_forbidden() && is_terminating)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_namespace_that_is_gone_is_told_from_a_missing_resource_and_a_missing_right() {
+        let terminating = json!({"causes": [{"reason": "NamespaceTerminating"}]});
+        for (reason, details, expected) in [
+            (
+                "NotFound",
+                json!({"kind": "namespaces", "name": "lab"}),
+                true,
+            ),
+            ("NotFound", json!({}), false),
+            ("Forbidden", terminating, true),
+            ("Forbidden", json!({"kind": "gpuworkloads"}), false),
+        ] {
+            let status = json!({"reason": reason, "details": details});
+            let error = kube::Error::Api(serde_json::from_value(status.clone()).unwrap());
+            assert_eq!(namespace_is_gone(&error), expected, "{status}");
+        }
+    }
+}

@@ -162,34 +162,32 @@ impl CertRotator {
         if self.serving.is_some() && !*self.is_leader.borrow() {
             return Ok(());
         }
-        let ControllerSettings {
-            name,
-            namespace,
-            certificate_lifetime,
-            ..
-        } = &self.settings;
-        if let Some(renewed) = certificates.renewed(
-            &format!("{name}.{namespace}.svc"),
-            jiff::Timestamp::now(),
-            *certificate_lifetime,
-        )? {
-            let secret = Secret {
-                data: Some(renewed.to_secret()),
-                ..secret.clone()
-            };
-            match self
-                .secrets
-                .replace(name, &PostParams::default(), &secret)
-                .await
-            {
-                // Another replica was first.
-                Err(kube::Error::Api(status)) if status.is_conflict() => {}
-                written => drop(written.context("cannot write the Secret")?),
-            }
+        let settings = &self.settings;
+        let dns_name = format!("{}.{}.svc", settings.name, settings.namespace);
+        let now = jiff::Timestamp::now();
+        if let Some(renewed) =
+            certificates.renewed(&dns_name, now, settings.certificate_lifetime)?
+        {
+            self.store(secret.clone(), &renewed).await?;
         } else if *trusted != certificates.bundle() {
             self.trust(webhook, certificates.bundle()).await?;
         }
         Ok(())
+    }
+
+    async fn store(&self, mut secret: Secret, certificates: &Certificates) -> Result<()> {
+        secret.data = Some(certificates.to_secret());
+        let params = PostParams::default();
+        match self
+            .secrets
+            .replace(&self.settings.name, &params, &secret)
+            .await
+        {
+            Ok(_) => Ok(()),
+            // Another replica was first.
+            Err(kube::Error::Api(status)) if status.is_conflict() => Ok(()),
+            Err(error) => Err(error).context("cannot write the Secret"),
+        }
     }
 
     async fn trust(&self, webhook: &str, bundle: ByteString) -> Result<()> {

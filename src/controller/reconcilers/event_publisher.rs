@@ -27,7 +27,12 @@ impl Reconciler for EventPublisher {
     const NAME: &str = "announcer";
 
     async fn pass(&mut self, context: &ReconcileContext) -> Vec<anyhow::Error> {
-        for pod in context.caches.pods.state_filter(is_recent) {
+        // A full queue takes long, and meanwhile a list of the pods would keep each replaced version
+        // alive.
+        let pods = &context.caches.pods;
+        let recent = pods.state_filter(is_recent).into_iter();
+        let names: Vec<_> = recent.map(|pod| ObjectRef::from_obj(&*pod)).collect();
+        for pod in names.iter().filter_map(|name| pods.get(name)) {
             publish_decision(context, &pod).await;
         }
         let mut last_pass = std::mem::take(&mut self.cards);
