@@ -99,7 +99,7 @@ impl SimulationReport<'_> {
         );
         if self.does_not_fit > 0 {
             text += &format!(
-                "FreeCapacity out, as too large for the card: {}.\n",
+                "Left out, as too large for the card: {}.\n",
                 count(self.does_not_fit, "run")
             );
         }
