@@ -96,7 +96,7 @@ impl<'a> UsableNodes<'a> {
         device.resource == Resource::Card && suppliers.any(|group| group.gpus.has_capability_7())
     }
 
-    /// Unless nothing else would be left, the pod is not sized for such cards, and
+    /// Unless no full card would be left, the pod is not sized for such cards, and
     /// [`Self::affinity`] keeps it off their nodes.
     pub fn avoid_capability_7(&mut self) {
         let mut without = self.clone();
@@ -105,11 +105,7 @@ impl<'a> UsableNodes<'a> {
                 group.avoided.insert(Resource::Card);
             }
         }
-        if without
-            .groups
-            .iter()
-            .any(|group| !group.candidates.is_empty())
-        {
+        if without.candidates().full_card_memory().is_some() {
             *self = without;
         }
     }

@@ -264,6 +264,19 @@ fn the_search_alone_loses_its_gpu_and_beside_inference_gets_a_warning() {
 }
 
 #[test]
+fn where_the_only_full_cards_are_of_capability_7_it_is_set_up_for_them() {
+    let (mut sliced, mut gpu_node) = node("sliced", "a100-80gb", 1, true);
+    sliced.status = from_json(&json!({"capacity": {SMALL: "1"}}));
+    let status = gpu_node.status.as_mut().unwrap();
+    status.role = crate::api::gpu_node::Role::Measuring;
+    status.cards[0].devices = from_json(&json!([{"slice": "1g.10gb@0"}]));
+    let nodes = vec![(sliced, gpu_node), node("old", "v100-32gb", 1, false)];
+    let admitted = Cluster { nodes, ..fresh() }.admit(&fold(100, ""));
+    assert_eq!((admitted.resource(), admitted.env()[NEW]), (GPU, "0.96"));
+    assert!(admitted.env()["XLA_FLAGS"].contains("custom-kernel-fusion-rewriter"));
+}
+
+#[test]
 fn it_keeps_off_compute_capability_7_unless_nothing_else_is_left() {
     let nodes = vec![
         node("new", "l4", 1, false),
