@@ -70,7 +70,7 @@ impl ContainerDecision {
                     .program
                     .env
                     .get(*name)
-                    .is_some_and(|own| own != value)
+                    .is_some_and(|own| own.known() != Some(value))
             {
                 replaced.insert(name.to_string());
             }

@@ -9,7 +9,7 @@ use crate::api::names::{
 use crate::cluster::inventory::UsableNodes;
 use crate::cluster::pods;
 use crate::frameworks::{
-    self, AssignedDevice, COMPILATION_CACHE, EnvSettings, Framework, LaunchContext, Program,
+    self, AssignedDevice, COMPILATION_CACHE, EnvSettings, Framework, LaunchContext, SpecValue,
 };
 use crate::policy::{Assignment, DeviceRequest, Eligibility, SAME_SIZE, has_moving_tag};
 use crate::sizing::{self, Evidence};
@@ -86,7 +86,7 @@ pub fn environment(
             _ => false,
         },
         is_server: container.is_server,
-        hides_python_path: program.value(PYTHONPATH).is_some() || path == PythonPath::Replace,
+        hides_python_path: program.is_set(PYTHONPATH) || path == PythonPath::Replace,
     };
     Environment {
         settings,
@@ -100,7 +100,7 @@ fn use_jax_cache(
     cache: Result<Option<CacheMount>, String>,
     settings: &mut EnvSettings,
 ) -> Option<CacheMount> {
-    let has_its_own = container.program.value(COMPILATION_CACHE).is_some();
+    let has_its_own = container.program.is_set(COMPILATION_CACHE);
     if has_its_own || !container.framework.is_some_and(Framework::is_jax) {
         return None;
     }
@@ -186,6 +186,7 @@ impl PythonPath<'_> {
 
 /// A pod's PYTHONPATH replaces the image's, so unasked the probe is on only where that value is known.
 fn python_path<'a>(container: &'a ContainerContext, nodes: &UsableNodes) -> PythonPath<'a> {
+    const CANNOT_EXTEND: &str = "its PYTHONPATH cannot be extended";
     let program = &container.program;
     let is_asked = container.annotations.probe == Some(true);
     let cannot = |why| {
@@ -210,11 +211,14 @@ fn python_path<'a>(container: &'a ContainerContext, nodes: &UsableNodes) -> Pyth
         variables.any(|variable| variable.name == PYTHONPATH && variable.value_from.is_none());
     let learned = container.history.learned.python_path.as_ref();
     let learned = learned.filter(|_| is_asked || !has_moving_tag(&program.image));
-    match program.env.get(PYTHONPATH).or(learned) {
+    let path = match program.env.get(PYTHONPATH) {
+        Some(SpecValue::Known(path)) => Some(path),
+        Some(SpecValue::Hidden) => return cannot(CANNOT_EXTEND),
+        None => learned,
+    };
+    match path {
         // The kubelet would expand a $ in a value that is written into the pod.
-        Some(path) if path == Program::HIDDEN || (!is_literal && path.contains('$')) => {
-            cannot("its PYTHONPATH cannot be extended")
-        }
+        Some(path) if !is_literal && path.contains('$') => cannot(CANNOT_EXTEND),
         Some(path) => PythonPath::Extend(path),
         None if is_asked => PythonPath::Replace,
         None => PythonPath::Leave,

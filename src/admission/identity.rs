@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::{Container, Pod, VolumeMount};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ use crate::api::names::{is_object_name, short_hash};
 use crate::cluster::config_maps::{self, ConfigMaps};
 use crate::cluster::history::Origin;
 use crate::cluster::pods;
-use crate::frameworks::{Argv, Program};
+use crate::frameworks::{Argv, Program, SpecValue};
 
 /// These differ from run to run and do not change the work.
 const NOISY_VARIABLES: [&str; 8] = [
@@ -30,7 +30,10 @@ const NOISY_VARIABLES: [&str; 8] = [
 const CREDENTIAL_ENDINGS: [&str; 4] = ["_TOKEN", "_API_KEY", "_PASSWORD", "_SECRET"];
 const NOISY_FLAGS: [&str; 4] = ["--exp-name", "--exp_name", "--run-name", "--run_name"];
 
-pub const NEXTFLOW_PROCESS: &str = "nextflow.io/processName";
+/// What stands in a hash for a value that cannot be seen.
+const HIDDEN_IN_HASH: &str = "<hidden>";
+
+const NEXTFLOW_PROCESS: &str = "nextflow.io/processName";
 
 /// With a `shape`, the program's memory follows from that and its size, whatever else differs.
 pub fn workload_name(
@@ -43,8 +46,8 @@ pub fn workload_name(
 ) -> String {
     let Some(given) = &annotations.workload else {
         let image_name = program.repository().rsplit('/').next().unwrap_or_default();
-        let (group, scripts) = (launcher_group(pod), scripts(pod, program));
-        return match (shape, group) {
+        let scripts = scripts(pod, program);
+        return match (shape, launcher_group(pod)) {
             (Some(shape), group) => hashed(
                 image_name,
                 &json!([program.image, shape, group, scripts]).to_string(),
@@ -135,15 +138,11 @@ pub fn origin(container: &Container, program: &Program) -> Origin {
 
 /// Whether the command uses a variable whose value only the kubelet knows, such as the pod's name.
 pub fn command_uses_hidden_value(program: &Program) -> bool {
-    let hidden = program
-        .env
-        .iter()
-        .filter(|(name, value)| *value == Program::HIDDEN && changes_the_work(name, value));
+    let variables = work_variables(program).into_keys();
+    let hidden = variables.filter(|name| program.env.get(*name) == Some(&SpecValue::Hidden));
     // A run's own name may well hold the date.
     let command = quiet_words(&program.argv).join(" ");
-    let mut names = hidden
-        .map(|(name, _)| name.as_str())
-        .chain(["HOSTNAME", "hostname", "date"]);
+    let mut names = hidden.chain(["HOSTNAME", "hostname", "date"]);
     names.any(|name| {
         ["$", "$(", "${", "`"]
             .iter()
@@ -157,16 +156,12 @@ fn fingerprint(
     program: &Program,
     config_maps: &ConfigMaps,
 ) -> String {
-    let env: BTreeMap<_, _> = program
-        .env
-        .iter()
-        .filter(|(name, value)| changes_the_work(name, value))
-        .collect();
+    let env = work_variables(program);
     let keyed_secrets = container
         .env
         .iter()
         .flatten()
-        .filter(|variable| env.contains_key(&variable.name))
+        .filter(|variable| env.contains_key(variable.name.as_str()))
         .filter_map(|variable| {
             let secret = variable.value_from.as_ref()?.secret_key_ref.as_ref()?;
             Some(format!("{}/{}", secret.name, secret.key))
@@ -201,80 +196,80 @@ fn fingerprint(
 
 /// One command can be given other input by another volume, or by an init container that fetches it.
 fn data_sources(pod: &Pod, container: &Container, config_maps: &ConfigMaps) -> Vec<String> {
-    let volumes = container
-        .volume_mounts
-        .iter()
-        .flatten()
-        .filter_map(|mount| {
-            let volume = pod
-                .spec
-                .as_ref()?
-                .volumes
-                .as_ref()?
-                .iter()
-                .find(|volume| volume.name == mount.name)?;
-            let claim = volume
-                .persistent_volume_claim
-                .as_ref()
-                .map(|source| &source.claim_name);
-            let source = claim
-                .or(volume.host_path.as_ref().map(|source| &source.path))
-                .or(volume.nfs.as_ref().map(|source| &source.path));
-            let is_other_data = volume.csi.is_some()
-                || volume.image.is_some()
-                || volume.secret.is_some()
-                || volume.git_repo.is_some();
-            let source = source
-                .cloned()
-                .or_else(|| is_other_data.then(|| json!(volume).to_string()))?;
-            Some(format!(
-                "{source}/{}",
-                mount
-                    .sub_path
-                    .as_deref()
-                    .or(mount.sub_path_expr.as_deref())
-                    .unwrap_or_default()
-            ))
-        });
-    let mounts_of = |container: &Container| {
-        container
-            .volume_mounts
-            .iter()
-            .flatten()
-            .map(|mount| mount.name.clone())
-            .collect::<Vec<_>>()
-    };
-    // The API server mounts its token in every container.
-    let shares_a_volume = |init: &&Container| {
-        mounts_of(init)
-            .iter()
-            .any(|name| !name.starts_with("kube-api-access") && mounts_of(container).contains(name))
-    };
-    let inits = pod
+    let mounts = container.volume_mounts.iter().flatten();
+    let mut sources: Vec<_> = mounts
+        .filter_map(|mount| mounted_data(pod, mount))
+        .collect();
+    for init in pod
         .spec
         .iter()
         .flat_map(|spec| spec.init_containers.iter().flatten())
-        .filter(shares_a_volume);
-    let fetches = inits.map(|init| {
-        let Program {
-            image,
-            argv,
-            mut env,
-            ..
-        } = program::program(pod, init, config_maps);
-        env.retain(|name, value| changes_the_work(name, value));
-        json!([image, quiet_words(&argv), env]).to_string()
-    });
-    volumes.chain(fetches).collect()
+    {
+        if share_a_volume(init, container) {
+            let fetch = program::program(pod, init, config_maps);
+            sources.push(
+                json!([
+                    fetch.image,
+                    quiet_words(&fetch.argv),
+                    work_variables(&fetch)
+                ])
+                .to_string(),
+            );
+        }
+    }
+    sources
 }
 
-fn changes_the_work(variable: &str, value: &str) -> bool {
-    // MAX_TOKEN=512 is no credential.
-    let is_credential = CREDENTIAL_ENDINGS
-        .iter()
-        .any(|ending| variable.ends_with(ending))
-        && value.parse::<u32>().is_err();
-    !(is_managed(variable) || NOISY_VARIABLES.contains(&variable) || is_credential)
+/// Absent for a volume that brings no data of its own, such as an emptyDir.
+fn mounted_data(pod: &Pod, mount: &VolumeMount) -> Option<String> {
+    let volumes = pod.spec.as_ref()?.volumes.as_ref()?;
+    let volume = volumes.iter().find(|volume| volume.name == mount.name)?;
+    let source = if let Some(claim) = &volume.persistent_volume_claim {
+        claim.claim_name.clone()
+    } else if let Some(host_path) = &volume.host_path {
+        host_path.path.clone()
+    } else if let Some(nfs) = &volume.nfs {
+        nfs.path.clone()
+    } else if volume.csi.is_some()
+        || volume.image.is_some()
+        || volume.secret.is_some()
+        || volume.git_repo.is_some()
+    {
+        json!(volume).to_string()
+    } else {
+        return None;
+    };
+    let sub_path = mount.sub_path.as_deref().or(mount.sub_path_expr.as_deref());
+    Some(format!("{source}/{}", sub_path.unwrap_or_default()))
+}
+
+fn share_a_volume(a: &Container, b: &Container) -> bool {
+    let is_in_b = |name: &str| {
+        b.volume_mounts
+            .iter()
+            .flatten()
+            .any(|mount| mount.name == name)
+    };
+    let mut names = a.volume_mounts.iter().flatten().map(|mount| &mount.name);
+    // The API server mounts its token in every container.
+    names.any(|name| !name.starts_with("kube-api-access") && is_in_b(name))
+}
+
+/// The variables that can change the work, as they are hashed.
+fn work_variables(program: &Program) -> BTreeMap<&str, &str> {
+    let mut variables = BTreeMap::new();
+    for (name, value) in &program.env {
+        let value = value.known().unwrap_or(HIDDEN_IN_HASH);
+        // MAX_TOKEN=512 is no credential.
+        let is_credential = CREDENTIAL_ENDINGS
+            .iter()
+            .any(|ending| name.ends_with(ending))
+            && value.parse::<u32>().is_err();
+        if !(is_managed(name) || NOISY_VARIABLES.contains(&name.as_str()) || is_credential) {
+            variables.insert(name.as_str(), value);
+        }
+    }
+    variables
 }
 
 fn quiet_words(argv: &Argv) -> Vec<&str> {

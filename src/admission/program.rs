@@ -5,7 +5,7 @@ use kube::ResourceExt;
 
 use crate::api::names::{CUDA_VISIBLE_DEVICES, NVIDIA_VISIBLE_DEVICES};
 use crate::cluster::config_maps::ConfigMaps;
-use crate::frameworks::{Argv, Env, MANAGED_VARIABLES, Program};
+use crate::frameworks::{Argv, MANAGED_VARIABLES, Program, SpecEnv, SpecValue};
 
 /// Whether the webhook may set or drop this variable.
 pub fn is_managed(variable: &str) -> bool {
@@ -14,26 +14,20 @@ pub fn is_managed(variable: &str) -> bool {
 }
 
 pub fn program(pod: &Pod, container: &Container, config_maps: &ConfigMaps) -> Program {
-    let mut env = Env::new();
+    let mut env = SpecEnv::new();
     for source in container.env_from.iter().flatten() {
-        let data = source
-            .config_map_ref
-            .as_ref()
-            .and_then(|reference| config_maps.get(&reference.name)?.data.as_ref());
-        let prefix = source.prefix.as_deref().unwrap_or_default();
-        env.extend(
-            data.into_iter()
-                .flatten()
-                .map(|(name, value)| (format!("{prefix}{name}"), value.clone())),
-        );
+        if let Some(reference) = &source.config_map_ref
+            && let Some(config_map) = config_maps.get(&reference.name)
+        {
+            let prefix = source.prefix.as_deref().unwrap_or_default();
+            for (name, value) in config_map.data.iter().flatten() {
+                env.insert(format!("{prefix}{name}"), SpecValue::Known(value.clone()));
+            }
+        }
     }
     for variable in container.env.iter().flatten() {
-        env.insert(
-            variable.name.clone(),
-            value(pod, variable, config_maps)
-                .unwrap_or(Program::HIDDEN)
-                .to_owned(),
-        );
+        let value = value(pod, variable, config_maps).map_or(SpecValue::Hidden, SpecValue::from);
+        env.insert(variable.name.clone(), value);
     }
     Program::new(
         container.image.clone().unwrap_or_default(),

@@ -1,13 +1,13 @@
 //! Takes back what an earlier admission did, unless someone has edited it since.
 
-use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
+use k8s_openapi::api::core::v1::{Container, EnvVar, EnvVarSource, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::jax_cache;
 use crate::api::admitted::{Admitted, Record};
 use crate::cluster::pods::{self, Counts};
 use crate::device::Resource;
-use crate::frameworks::{FractionName, Program};
+use crate::frameworks::FractionName;
 
 pub fn undo(pod: &Pod, earlier: &Record) -> Pod {
     let mut pod = pod.clone();
@@ -61,8 +61,10 @@ fn restore(variable: &mut EnvVar, admitted: &Admitted) -> bool {
         && admitted.setup.has_unified_memory()
         && value.parse().ok() == admitted.setup.fraction
     {
-        // It would pass for the pod's own wish for unified memory.
-        variable.value = Some(Program::HIDDEN.into());
+        // It would pass for the pod's own wish for unified memory. The value that it replaced is
+        // lost, so it is hidden like one from a source that cannot be read.
+        variable.value = None;
+        variable.value_from = Some(EnvVarSource::default());
     }
     true
 }

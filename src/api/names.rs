@@ -1,6 +1,6 @@
 //! Names that users and other tools depend on.
 
-use std::fmt;
+use strum::{Display, EnumString};
 
 pub const PREFIX: &str = "migfit.io/";
 
@@ -39,7 +39,8 @@ pub const PYTHONPATH: &str = "PYTHONPATH";
 pub const PROBE_FOLDER: &str = "/migfit-probe";
 
 /// Each mode does all that the ones before it do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum Mode {
     Off,
     Observe,
@@ -49,25 +50,13 @@ pub enum Mode {
 
 impl Mode {
     pub fn from_label(value: &str) -> Option<Self> {
-        [Self::Off, Self::Observe, Self::Measure, Self::Enforce]
-            .into_iter()
-            .find(|mode| mode.to_string() == value)
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Off => "off",
-            Self::Observe => "observe",
-            Self::Measure => "measure",
-            Self::Enforce => "enforce",
-        })
+        value.parse().ok()
     }
 }
 
 /// The node label that hands a node's cards to migfit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum MigPolicy {
     Keep,
     Enable,
@@ -76,12 +65,7 @@ pub enum MigPolicy {
 
 impl MigPolicy {
     pub fn from_label(value: &str) -> Option<Self> {
-        match value {
-            "keep" => Some(Self::Keep),
-            "enable" => Some(Self::Enable),
-            "auto" => Some(Self::Auto),
-            _ => None,
-        }
+        value.parse().ok()
     }
 }
 

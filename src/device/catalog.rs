@@ -6,7 +6,7 @@ use super::{Model, Profile};
 use crate::units::Mib;
 
 #[derive(Deserialize)]
-struct Entry {
+struct ModelEntry {
     key: String,
     name: String,
     compute_capability: (u32, u32),
@@ -27,9 +27,13 @@ struct ProfileEntry {
 
 /// Each model with its key, such as `a100-80gb`.
 pub fn models() -> Vec<(String, Model)> {
-    // A test reads the table, so this cannot fail in a build that passed.
-    let entries: Vec<Entry> = serde_json::from_str(include_str!("cards.json")).unwrap_or_default();
-    let model = |entry: Entry| {
+    #[expect(
+        clippy::expect_used,
+        reason = "the table is built in, and a test reads it"
+    )]
+    let entries: Vec<ModelEntry> =
+        serde_json::from_str(include_str!("cards.json")).expect("cards.json is valid");
+    let model = |entry: ModelEntry| {
         let profiles = entry.profiles.into_iter().map(|profile| Profile {
             name: Profile::name_from_nvml(&profile.name),
             memory: Mib(profile.memory_mib),
@@ -39,8 +43,8 @@ pub fn models() -> Vec<(String, Model)> {
             slots: profile.slots,
             starts: profile.starts,
         });
-        let (memory, compute_capability) =
-            (Mib(entry.memory_mib), Some(entry.compute_capability.0));
+        let memory = Mib(entry.memory_mib);
+        let compute_capability = Some(entry.compute_capability.0);
         (
             entry.key,
             Model {

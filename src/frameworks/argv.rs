@@ -1,7 +1,7 @@
 //! A container's command and arguments, and the simple commands that they come to.
 
 use super::variables::{Expander, is_all_parameters, is_in_a_name};
-use super::{Env, shell};
+use super::{SpecEnv, shell};
 
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
 /// These hand their `-c` argument to a shell, and take a user or a file before it.
@@ -28,14 +28,14 @@ impl Argv {
     }
 
     /// The commands of the joined text, whatever its quotes say. Stored workload names hash these too.
-    pub(super) fn joined_commands(&self, env: &Env) -> Vec<SimpleCommand> {
+    pub(super) fn joined_commands(&self, env: &SpecEnv) -> Vec<SimpleCommand> {
         let script = Expander::new(env).for_either(&self.joined());
         let commands = shell::ignoring_quotes(&script);
         commands.into_iter().map(SimpleCommand).collect()
     }
 
     /// Itself, or else the commands of the script that it gives to a shell.
-    pub(super) fn simple_commands(&self, env: &Env) -> Vec<SimpleCommand> {
+    pub(super) fn simple_commands(&self, env: &SpecEnv) -> Vec<SimpleCommand> {
         let mut expander = Expander::new(env);
         let mut words: Vec<_> = self
             .0
@@ -180,7 +180,7 @@ mod tests {
     /// Arguments are written with ~ between them, and commands with a space.
     fn commands(argv: &str) -> String {
         let argv = Argv(argv.split('~').map(String::from).collect());
-        let env = Env::from([("A".into(), "--x 1".into())]);
+        let env = SpecEnv::from([("A".into(), "--x 1".into())]);
         let commands = argv.simple_commands(&env);
         let texts: Vec<_> = commands.iter().map(|command| command.0.join("~")).collect();
         texts.join(" ")

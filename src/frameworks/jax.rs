@@ -3,7 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Descriptor, Env, EnvSettings, Framework, LaunchContext, Learned, PLAIN, Program};
+use super::{
+    Descriptor, Env, EnvSettings, Framework, LaunchContext, Learned, PLAIN, Program, SpecValue,
+};
 use crate::sizing::CONTEXT_RESERVE;
 use crate::units::Mib;
 
@@ -55,6 +57,16 @@ impl FractionName {
             .find(|name| value(name.variable()).is_some_and(|value| !value.is_empty()))
     }
 
+    fn in_spec(program: &Program) -> Option<Self> {
+        let is_set = |name: &Self| {
+            program
+                .env
+                .get(name.variable())
+                .is_some_and(SpecValue::may_hold_text)
+        };
+        Self::BOTH.into_iter().find(is_set)
+    }
+
     pub(super) fn set_in(env: &Env) -> Option<Self> {
         Self::find(|name| env.get(name).map(String::as_str))
     }
@@ -76,7 +88,11 @@ pub fn given_fraction(settings: &EnvSettings) -> Option<f64> {
 }
 
 pub(super) fn is_configured(program: &Program) -> bool {
-    program.value(PREALLOCATE).is_some() || FractionName::find(|name| program.value(name)).is_some()
+    program.is_set(PREALLOCATE)
+        || FractionName::find(|name| program.value(name)).is_some()
+        || FractionName::BOTH
+            .iter()
+            .any(|name| program.is_hidden(name.variable()))
 }
 
 pub(super) fn adjust(
@@ -133,7 +149,7 @@ pub(super) fn set_fraction(
             .seen
             .fraction_name
             .filter(|_| learned.own_fraction.is_some()))
-        .or(FractionName::set_in(&program.env))
+        .or(FractionName::in_spec(program))
         .or(learned.seen.fraction_name)
         .unwrap_or(default_name);
     for name in FractionName::BOTH {
@@ -143,7 +159,8 @@ pub(super) fn set_fraction(
 
 /// The fraction that no variable of the pod can change: the command's, or one that a script seems to set.
 pub(super) fn pool_share(program: &Program, learned: &Learned) -> Option<f64> {
-    let in_spec = fraction_in(|name| program.env.get(name).map(String::as_str));
+    let in_spec = FractionName::in_spec(program)
+        .and_then(|name| parse_fraction(program.env.get(name.variable())?.known()?));
     let fixed = fraction_in(|name| program.assigned(name));
     if learned.fell_back {
         return fixed
@@ -173,7 +190,7 @@ pub(super) fn reserves(env: &Env) -> bool {
     !(grows || has_no_pool)
 }
 
-/// Whether a container's last words say that JAX found no GPU.
+/// Whether a container's termination message says that JAX found no GPU.
 pub fn says_no_gpu(text: &str) -> bool {
     let signs = [
         "Jax plugin configuration error",
@@ -190,6 +207,7 @@ pub fn says_no_gpu(text: &str) -> bool {
 mod tests {
     use super::FractionName::{Client, PythonClient};
     use super::*;
+    use crate::frameworks::env::process_env;
     use crate::frameworks::{DetectedFramework, settings};
     use crate::sizing::Probed;
 
@@ -295,7 +313,7 @@ mod tests {
             framework: Some(Framework::Jax),
             ..DetectedFramework::default()
         };
-        let reserves = |env| jax.reserves(&Program::of("", env).env);
+        let reserves = |env| jax.reserves(&process_env(env));
         assert!(reserves(&[(PREALLOCATE, "FALSE")]));
         assert!(reserves(&[
             (PREALLOCATE, "false"),

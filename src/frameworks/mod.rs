@@ -6,6 +6,7 @@ pub mod alphafold3;
 mod argv;
 mod descriptor;
 mod detected;
+mod env;
 mod hints;
 mod jax;
 pub mod openpi;
@@ -20,12 +21,11 @@ mod tensorflow;
 mod variables;
 mod vllm;
 
-use std::collections::BTreeMap;
-
 pub use allocation::failed_allocation;
 pub use argv::{Argv, SimpleCommand};
 use descriptor::{Descriptor, PLAIN};
 pub use detected::{DetectedFramework, OBSERVED_VARIABLES};
+pub use env::{Env, SpecEnv, SpecValue};
 pub use hints::{MemoryHints, MountedFiles, SizeEstimate, SizedInput};
 pub use jax::{
     COMPILATION_CACHE, DEFAULT_POOL_SHARE as JAX_DEFAULT_POOL_SHARE, FractionName, given_fraction,
@@ -95,8 +95,6 @@ pub const GROWTH: [(&str, &str); 2] = [
     (jax::PREALLOCATE, "false"),
     (tensorflow::ALLOW_GROWTH, "true"),
 ];
-
-pub type Env = BTreeMap<String, String>;
 
 impl Framework {
     fn descriptor(self) -> &'static Descriptor {
@@ -200,7 +198,10 @@ pub fn memory_hints(
 
 pub fn wants_unified_memory(program: &Program, learned: &Learned) -> bool {
     let value = |name: &str| program.value(name);
-    learned.spills || jax::is_unified(value) || paddle::is_unified(value)
+    learned.spills
+        || program.is_hidden(jax::UNIFIED_MEMORY)
+        || jax::is_unified(value)
+        || paddle::is_unified(value)
 }
 
 /// The part of any device that the program will let itself use, whatever migfit sets.
@@ -251,7 +252,7 @@ mod tests {
         Program::new(
             image.into(),
             Argv(command.split_whitespace().map(String::from).collect()),
-            Env::new(),
+            SpecEnv::new(),
         )
     }
 

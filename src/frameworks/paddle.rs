@@ -34,7 +34,7 @@ pub(super) const PADDLE: Descriptor = Descriptor {
 pub(super) fn is_configured(program: &Program) -> bool {
     [STRATEGY, LIMIT, FRACTION, NO_SUCH_FLAG]
         .iter()
-        .any(|name| program.value(name).is_some())
+        .any(|name| program.is_set(name))
 }
 
 pub(super) fn is_unified<'a>(value: impl Fn(&str) -> Option<&'a str>) -> bool {
@@ -57,20 +57,20 @@ fn adjust(
         if let Some(device) = device {
             settings.set(FRACTION, device.pool_share());
         }
-    } else if strategy != Program::HIDDEN {
+    } else if !program.is_hidden(STRATEGY) {
         settings.set(STRATEGY, GROWS);
         if strategy != GROWS {
             settings.warn(format!(
                 "its {STRATEGY} is none that Paddle has, and would crash it: use {GROWS}"
             ));
         }
-        if program.value(FRACTION).is_some() {
+        if program.is_set(FRACTION) {
             settings.warn(format!(
                 "{FRACTION} does nothing under {GROWS}, and is never a cap: {LIMIT} is"
             ));
         }
     }
-    if program.value(NO_SUCH_FLAG).is_some() {
+    if program.is_set(NO_SUCH_FLAG) {
         settings.warn(format!(
             "Paddle ignores {NO_SUCH_FLAG}: its flag is FLAGS_eager_delete_tensor_gb"
         ));
@@ -96,6 +96,7 @@ fn adjust(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::frameworks::env::process_env;
     use crate::frameworks::{Learned, says_out_of_memory, settings};
 
     fn with(env: &[(&str, &str)]) -> EnvSettings {
@@ -123,7 +124,7 @@ mod tests {
             with(&env).set,
             [(FRACTION, "0.89".into()), (LIMIT, "8704".into())]
         );
-        assert!(with(&env).warnings.is_empty() && reserves(&Program::of("", &env).env));
+        assert!(with(&env).warnings.is_empty() && reserves(&process_env(&env)));
     }
 
     #[test]

@@ -1,20 +1,17 @@
 //! What a container's spec tells of the program in it.
 
-use super::{Argv, Env, SimpleCommand};
+use super::{Argv, SimpleCommand, SpecEnv, SpecValue};
 
 #[derive(Clone, Debug, Default)]
 pub struct Program {
     pub image: String,
     pub argv: Argv,
-    /// A value that cannot be seen, such as a Secret's, is [`Program::HIDDEN`].
-    pub env: Env,
+    pub env: SpecEnv,
     commands: Vec<SimpleCommand>,
 }
 
 impl Program {
-    pub const HIDDEN: &str = "<hidden>";
-
-    pub fn new(image: String, argv: Argv, env: Env) -> Self {
+    pub fn new(image: String, argv: Argv, env: SpecEnv) -> Self {
         Self {
             commands: argv.simple_commands(&env),
             image,
@@ -29,7 +26,7 @@ impl Program {
         let argv = Argv(["sh", "-c", "--", script].map(String::from).into());
         let env = env
             .iter()
-            .map(|(name, value)| (name.to_string(), value.to_string()));
+            .map(|(name, value)| (name.to_string(), SpecValue::from(*value)));
         Self::new(String::new(), argv, env.collect())
     }
 
@@ -53,10 +50,17 @@ impl Program {
         last_first.find_map(|command| command.assigned(name))
     }
 
-    /// The value that the program will see, as far as the spec shows.
+    /// The value that the program will see. Absent if it is not set, or is hidden.
     pub fn value(&self, name: &str) -> Option<&str> {
-        self.assigned(name)
-            .or(self.env.get(name).map(String::as_str))
+        self.assigned(name).or_else(|| self.env.get(name)?.known())
+    }
+
+    pub fn is_set(&self, name: &str) -> bool {
+        self.assigned(name).is_some() || self.env.contains_key(name)
+    }
+
+    pub fn is_hidden(&self, name: &str) -> bool {
+        self.assigned(name).is_none() && self.env.get(name) == Some(&SpecValue::Hidden)
     }
 
     /// The last value of `--flag=value` or `--flag value`.

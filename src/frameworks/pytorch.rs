@@ -31,9 +31,10 @@ pub fn hides_the_cause(text: &str) -> bool {
 
 /// The older name is read first, and the two are not merged.
 fn option<'a>(program: &'a Program, name: &str) -> Option<&'a str> {
-    let options = program
-        .value("PYTORCH_CUDA_ALLOC_CONF")
-        .or_else(|| program.value("PYTORCH_ALLOC_CONF"))?;
+    let variable = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"]
+        .into_iter()
+        .find(|variable| program.is_set(variable))?;
+    let options = program.value(variable)?;
     options
         .split(',')
         .find_map(|option| Some(option.trim().strip_prefix(name)?.strip_prefix(':')?.trim()))

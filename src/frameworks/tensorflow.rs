@@ -17,13 +17,15 @@ pub(super) const TENSORFLOW: Descriptor = Descriptor {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::frameworks::env::process_env;
     use crate::frameworks::{LaunchContext, Learned, Program, says_out_of_memory, settings};
 
     #[test]
     fn growth_is_turned_on_in_the_one_spelling_that_counts() {
-        let program = Program::of("", &[(ALLOW_GROWTH, "True")]);
+        let env = [(ALLOW_GROWTH, "True")];
+        let program = Program::of("", &env);
         let learned = Learned::default();
-        assert!((TENSORFLOW.reserves)(&program.env));
+        assert!((TENSORFLOW.reserves)(&process_env(&env)));
         let set = settings(
             Some(Framework::Tensorflow),
             LaunchContext::on(9728, &program, &learned),

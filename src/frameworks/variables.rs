@@ -1,17 +1,17 @@
 //! Fills in a command's references to variables, as far as the spec shows their values.
 
-use super::{Env, Program};
+use super::{SpecEnv, SpecValue};
 
 /// In bytes, so that many references to a long value cost little.
 const MOST_FILLED_IN: usize = 1 << 20;
 
 pub struct Expander<'a> {
-    env: &'a Env,
+    env: &'a SpecEnv,
     bytes_left: usize,
 }
 
 impl<'a> Expander<'a> {
-    pub fn new(env: &'a Env) -> Self {
+    pub fn new(env: &'a SpecEnv) -> Self {
         Self {
             env,
             bytes_left: MOST_FILLED_IN,
@@ -59,8 +59,7 @@ impl<'a> Expander<'a> {
         for end in ends.chain([text.len()]) {
             let part = &text[start..end];
             if let Some((name, rest)) = reference(part)
-                && let Some(value) = self.env.get(name)
-                && value != Program::HIDDEN
+                && let Some(value) = self.env.get(name).and_then(SpecValue::known)
                 && self.spend(value.len())
             {
                 filled.extend([value, rest]);
@@ -113,7 +112,7 @@ mod tests {
 
     #[test]
     fn known_variables_are_filled_in() {
-        let env = Env::from([("A".into(), "1".into())]);
+        let env = SpecEnv::from([("A".into(), "1".into())]);
         let mut expander = Expander::new(&env);
         assert_eq!(expander.for_either(TEXT), "1/1x 1 $AB $(B) $(A $ é$é");
         assert_eq!(expander.for_kubelet("$A $(A) $$(A) $$$(A)"), "$A 1 $(A) $1");
@@ -125,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_long_value_is_filled_in_only_so_often() {
-        let env = Env::from([("A".into(), "x".repeat(100_000))]);
+        let env = SpecEnv::from([("A".into(), SpecValue::Known("x".repeat(100_000)))]);
         let words = Expander::new(&env).for_shell(&vec!["$A".to_owned(); 1000], &[]);
         assert_eq!(words.iter().filter(|word| *word != "$A").count(), 10);
     }

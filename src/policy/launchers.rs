@@ -44,13 +44,12 @@ pub fn is_rank(owner_kinds: &[&str], program: &Program) -> bool {
     owner_kinds.iter().any(|kind| RANK_OWNERS.contains(kind))
         || GROUP_SIZES
             .iter()
-            .filter_map(|name| program.value(name))
-            .any(is_several)
+            .any(|name| program.is_hidden(name) || program.value(name).is_some_and(is_several))
         || program
             .flag_where(is_group_size_flag)
             .is_some_and(|size| is_several(&size))
         || tensorflow_tasks(program) > 1
-        || program.value("JAX_COORDINATOR_ADDRESS").is_some()
+        || program.is_set("JAX_COORDINATOR_ADDRESS")
         || program.mentions("coordinator_address")
 }
 

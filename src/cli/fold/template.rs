@@ -9,7 +9,7 @@ use crate::api::names::{self, is_object_name, short_hash};
 use crate::cluster::owner::KUEUE;
 use crate::cluster::pods;
 use crate::frameworks::alphafold3::{Command, SCRIPT, split_flag};
-use crate::frameworks::{Argv, Env, Program};
+use crate::frameworks::{Argv, Program, SpecEnv};
 
 /// Each stage sets these itself, and the paths.
 const STAGE_FLAGS: [&str; 4] = [
@@ -82,7 +82,7 @@ impl JobTemplate {
         let command = Command::of(&Program::new(
             String::new(),
             Argv(given.clone()),
-            Env::new(),
+            SpecEnv::new(),
         ));
         let buckets = command
             .buckets()

@@ -241,13 +241,14 @@ impl Command {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::frameworks::{Argv, Env};
+    use crate::frameworks::{Argv, SpecEnv};
 
     fn command(text: &str) -> Command {
-        Command::of(&Program::of(
-            text,
-            &[("OFF", "false"), ("SECRET", Program::HIDDEN)],
-        ))
+        let mut program = Program::of(text, &[("OFF", "false")]);
+        program
+            .env
+            .insert("SECRET".into(), crate::frameworks::SpecValue::Hidden);
+        Command::of(&Program::new(program.image, program.argv, program.env))
     }
 
     #[test]
@@ -312,7 +313,7 @@ mod tests {
     fn arguments_after_a_script_count_only_where_it_passes_them_on() {
         let needs_no_gpu = |script: &str| {
             let argv = ["sh", "-c", script, "sh", "--norun_inference"].map(String::from);
-            let program = Program::new(String::new(), Argv(argv.into()), Env::new());
+            let program = Program::new(String::new(), Argv(argv.into()), SpecEnv::new());
             Command::of(&program).needs_no_gpu()
         };
         assert!(needs_no_gpu("python run_alphafold.py \"$@\""));

@@ -65,7 +65,7 @@ pub(super) fn estimate_for(bucket: f64, program: &Program) -> SizeEstimate {
 /// Spilling takes a fraction and unified memory, so both must be migfit's to set.
 pub(super) fn may_spill(program: &Program, learned: &Learned) -> bool {
     let is_fixed = |name: &FractionName| program.assigned(name.variable()).is_some();
-    program.value(jax::UNIFIED_MEMORY).is_none()
+    !program.is_set(jax::UNIFIED_MEMORY)
         && !FractionName::BOTH.iter().any(is_fixed)
         && !learned.fell_back
 }
@@ -124,25 +124,19 @@ fn spill(context: LaunchContext, device: AssignedDevice, need: Mib, settings: &m
 }
 
 fn suit_capability_7(program: &Program, settings: &mut EnvSettings) {
-    let own = program.value(XLA_FLAGS);
-    match own {
-        Some(own) if own.contains("custom-kernel-fusion-rewriter") => {}
+    let flags = program.value(XLA_FLAGS).unwrap_or(FLAG_OF_THE_IMAGE);
+    if !flags.contains("custom-kernel-fusion-rewriter") {
         // Of two such flags the last wins, and a value that cannot be seen cannot be extended.
-        Some(own)
-            if own.contains("xla_disable_hlo_passes")
-                || own == Program::HIDDEN
-                || program.assigned(XLA_FLAGS).is_some() =>
+        if flags.contains("xla_disable_hlo_passes")
+            || program.is_hidden(XLA_FLAGS)
+            || program.assigned(XLA_FLAGS).is_some()
         {
             settings.warn(format!(
                 "on compute capability 7 its {XLA_FLAGS} must hold {FLAG_FOR_CAPABILITY_7}"
             ));
+        } else {
+            settings.extend(XLA_FLAGS, FLAG_FOR_CAPABILITY_7, ' ', flags);
         }
-        _ => settings.extend(
-            XLA_FLAGS,
-            FLAG_FOR_CAPABILITY_7,
-            ' ',
-            own.unwrap_or(FLAG_OF_THE_IMAGE),
-        ),
     }
     if !Command::of(program).has_xla_attention() {
         settings.warn(

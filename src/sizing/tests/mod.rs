@@ -422,7 +422,9 @@ fn a_flood_of_one_size_leaves_the_other_sizes_and_the_floors() {
     history.extend([sized(300.0, oom(SMALL)), sized(900.0, oom(19968))]);
     let old = history.clone();
     history.push(sized(10.0, ok(1)));
-    (0..200).for_each(|_| record(&mut history, sized(10.0, ok(2000))));
+    for _ in 0..200 {
+        record(&mut history, sized(10.0, ok(2000)));
+    }
     assert_eq!(history.len(), MOST_RUNS);
     assert_eq!(history[..old.len()], old);
     assert!(

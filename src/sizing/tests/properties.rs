@@ -86,7 +86,7 @@ proptest! {
     #[test]
     fn never_at_or_under_a_floor(runs in prop_oneof![4 => any_history(12), 1 => any_history(150)], query in any_query()) {
         let mut history = Vec::new();
-        runs.iter().for_each(|run| record(&mut history, run.clone()));
+        for run in &runs { record(&mut history, run.clone()); }
         let failures = runs.iter().filter(|run| run.outcome == Outcome::OutOfMemory);
         let standing = failures.filter(|run| query.size.is_none() || run.size <= query.size);
         let floor = standing.filter_map(|run| run.capacity).max();
