@@ -57,7 +57,7 @@ fn bench_an_agent_with_56_busy_slices() {
     cluster.create((0..56).map(|number| pod(&format!("p{number}"), SMALL, "--seconds=900")));
     cluster.until_pods("Running", 56);
     std::thread::sleep(Duration::from_secs(10));
-    let agent = &cluster.list("-n migfit-system pods -l app.kubernetes.io/component=agent")[0];
+    let agent = &cluster.own_pods("agent")[0];
     let agent = Process::of(&cluster, agent);
     let before = agent.processor_time();
     std::thread::sleep(Duration::from_secs(60));

@@ -24,7 +24,7 @@ fn a_mixed_queue_on_two_nodes_finishes_without_a_failure() {
     }));
     cluster.until_pods("Succeeded", 40);
     cluster.until_recorded(40);
-    for pod in cluster.list("pods") {
+    for pod in cluster.list(Kind::Pod) {
         let (slice, peak) = (
             text(&pod["metadata"]["annotations"]["migfit.io/slice"]),
             text(&pod["metadata"]["annotations"]["migfit.io/peak"]),
@@ -185,6 +185,6 @@ fn a_large_pod_is_not_starved_by_small_ones_though_the_kubelet_restarts_during_t
     cluster.run("gpu node-1 release");
     cluster.until_pods("Succeeded", 15);
     let started =
-        |name: &str| text(&cluster.get(&format!("pod {name}"))["status"]["startTime"]).to_owned();
+        |name: &str| text(&cluster.get(Kind::Pod, name)["status"]["startTime"]).to_owned();
     assert!((7..14).all(|number| started(&format!("p{number}")) > started("large")));
 }

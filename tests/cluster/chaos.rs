@@ -1,9 +1,12 @@
 //! A backlog of mixed profiles goes through one fault after another.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use jiff::{SignedDuration, Timestamp};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, SliceRandom};
+use serde_json::{Value, json};
 
 use crate::harness::*;
 
@@ -40,60 +43,73 @@ const PROFILES: [&str; 6] = [
 ];
 const BACKLOG: usize = 10;
 
+/// From an agent's death or a kubelet's restart until the counts are zeroed, the Node counts devices that the
+/// kubelet cannot hand out. Left to the kubelet, that lasts up to ten seconds and costs every pod that is bound
+/// meanwhile. migfit must cut it short: these are the most that one such fault may cost, and for how long.
+const MOST_REFUSED: usize = 3;
+const REFUSALS_END_WITHIN: SignedDuration = SignedDuration::from_secs(10);
+
+/// The failed pods that none of the faults which began at those times accounts for.
+fn unexcused<'a>(failed: &'a [Value], faults: &[Timestamp]) -> Vec<&'a Value> {
+    let mut left: Vec<_> = failed.iter().collect();
+    for fault in faults {
+        // A pod's times are in whole seconds.
+        let window = fault.as_second()..=(*fault + REFUSALS_END_WITHIN).as_second();
+        let was_refused_then = |pod: &&Value| {
+            let time: Timestamp = text(&pod["status"]["startTime"]).parse().unwrap();
+            was_refused(pod) && window.contains(&time.as_second())
+        };
+        for _ in 0..MOST_REFUSED {
+            if let Some(index) = left.iter().position(was_refused_then) {
+                left.remove(index);
+            }
+        }
+    }
+    left
+}
+
+fn was_refused(pod: &Value) -> bool {
+    pod["status"]["reason"] == "UnexpectedAdmissionError"
+}
+
 struct Chaos {
     cluster: Cluster,
-    random: u64,
+    random: StdRng,
     created: usize,
-    /// Pods that a kubelet refused while it had no plugin, after a kill or its own restart.
-    in_a_window: BTreeSet<String>,
+    /// When the kubelet lost its plugin, to a kill or to its own restart.
+    plugin_lost: Vec<Timestamp>,
 }
 
 impl Chaos {
     /// The webhook's certificate is renewed throughout.
     fn start(name: &str, seed: u64) -> Self {
-        let cluster = Cluster::with_a_spare_node(name, "--set controller.certificateLifetime=2m");
         Self {
-            cluster,
-            random: seed,
+            cluster: Cluster::with_a_spare_node(name, "--set controller.certificateLifetime=2m"),
+            random: StdRng::seed_from_u64(seed),
             created: 0,
-            in_a_window: BTreeSet::new(),
+            plugin_lost: Vec::new(),
         }
     }
 
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        self.random = self
-            .random
-            .wrapping_mul(6364136223846793005)
-            .wrapping_add(1442695040888963407);
-        choices[(self.random >> 33) as usize % choices.len()]
-    }
-
-    fn in_phase(&self, phase: &str) -> Vec<Value> {
-        self.cluster
-            .list(&format!("pods --field-selector status.phase={phase}"))
-    }
-
     fn top_up(&mut self) {
-        let missing = BACKLOG.saturating_sub(self.in_phase("Pending").len());
-        let pods: Vec<_> = (self.created..self.created + missing)
-            .map(|number| {
-                pod(
-                    &format!("p{number}"),
-                    &format!("nvidia.com/mig-{}", self.pick(&PROFILES)),
-                    "--seconds=1",
-                )
-            })
-            .collect();
-        self.created += missing;
-        if missing > 0 {
+        let mut pods = Vec::new();
+        for _ in self.cluster.count_pods("Pending")..BACKLOG {
+            let resource = format!(
+                "nvidia.com/mig-{}",
+                PROFILES.choose(&mut self.random).unwrap()
+            );
+            pods.push(pod(&format!("p{}", self.created), &resource, "--seconds=1"));
+            self.created += 1;
+        }
+        if !pods.is_empty() {
             self.cluster.create(pods);
         }
     }
 
     /// Keeps the backlog up until that holds.
-    fn until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
+    fn until(&mut self, what: &str, holds: impl Fn(&Cluster) -> bool) {
         let give_up = Instant::now() + Duration::from_secs(400);
-        while !holds(self) {
+        while !holds(&self.cluster) {
             assert!(Instant::now() < give_up, "gave up waiting for {what}");
             self.top_up();
             std::thread::sleep(Duration::from_millis(500));
@@ -104,35 +120,32 @@ impl Chaos {
     fn spoil(&mut self, function: &str, how: &str) {
         self.cluster
             .run(&format!("gpu node-1 fault {function} --times 1 {how}"));
-        self.until(function, |chaos| {
-            chaos.cluster.driver("node-1")["faults"][function]["times"] == 0
+        self.until(function, |cluster| {
+            cluster.driver("node-1")["faults"][function]["times"] == 0
         });
     }
 
     fn inflict(&mut self, fault: Fault, pods_after: usize) {
         self.top_up();
-        let failed = |chaos: &Self| {
-            chaos
-                .in_phase("Failed")
-                .iter()
-                .map(|pod| text(&pod["metadata"]["name"]).to_owned())
-                .collect::<BTreeSet<_>>()
-        };
-        let failed_before = failed(self);
+        let failed_before = self.cluster.count_pods("Failed");
         match fault {
             Fault::Upgrade => self.cluster.restart_agents(),
             Fault::Kill(function) => {
                 self.spoil(function, "--delay-ms 20000");
+                self.plugin_lost.push(Timestamp::now());
                 self.cluster.kill_agent("node-1");
             }
-            Fault::KubeletRestart => drop(self.cluster.run("restart-kubelet node-1")),
-            Fault::ApiOutage => drop(self.cluster.run("restart-apiserver 5")),
+            Fault::KubeletRestart => {
+                self.plugin_lost.push(Timestamp::now());
+                self.cluster.run("restart-kubelet node-1");
+            }
+            Fault::ApiOutage => {
+                self.cluster.run("restart-apiserver 5");
+            }
             Fault::LeaderLoss => {
-                let lease = self.cluster.get("-n migfit-system lease migfit");
-                self.cluster.kubectl(&format!(
-                    "-n migfit-system delete pod {} --force",
-                    text(&lease["spec"]["holderIdentity"])
-                ));
+                let leader = self.cluster.leader();
+                self.cluster
+                    .kubectl(&format!("-n migfit-system delete pod {leader} --force"));
             }
             Fault::WebhookDown => {
                 self.cluster.scale_controller(0);
@@ -147,27 +160,19 @@ impl Chaos {
                 std::thread::sleep(Duration::from_secs(15));
             }
         }
-        let runs = |chaos: &Self| {
-            chaos
-                .cluster
-                .list("gpuworkloads")
-                .iter()
-                .filter_map(|workload| workload["status"]["totalRuns"].as_u64())
-                .sum::<u64>()
-        };
-        let (recorded, succeeded) = (runs(self), self.in_phase("Succeeded").len());
+        let recorded = self.cluster.total_runs();
+        let succeeded = self.cluster.count_pods("Succeeded");
         self.cluster.until("the webhook answers", true, || {
-            self.cluster.dry_run("default", &pod("p", SMALL, "")).0["metadata"]["annotations"]
-                .is_object()
+            self.cluster.dry_run(&pod("p", SMALL, ""))["metadata"]["annotations"].is_object()
         });
-        self.until(&format!("the queue moves after {fault:?}"), |chaos| {
-            runs(chaos) > recorded && chaos.in_phase("Succeeded").len() > succeeded + pods_after
+        self.until(&format!("the queue moves after {fault:?}"), |cluster| {
+            cluster.total_runs() > recorded
+                && cluster.count_pods("Succeeded") > succeeded + pods_after
         });
-        let newly_failed = &failed(self) - &failed_before;
-        println!("{fault:?}: {} pods failed", newly_failed.len());
-        if matches!(fault, Fault::Kill(_) | Fault::KubeletRestart) {
-            self.in_a_window.extend(newly_failed);
-        }
+        println!(
+            "{fault:?}: {} pods failed",
+            self.cluster.count_pods("Failed") - failed_before
+        );
         if matches!(fault, Fault::Kill(_)) {
             // A new pod, so that the kubelet's delay between restarts does not grow.
             self.cluster.restart_agents();
@@ -175,32 +180,49 @@ impl Chaos {
     }
 
     fn finish(self, faults: usize) {
-        self.cluster.until("the backlog is done", 0, || {
-            self.in_phase("Pending").len() + self.in_phase("Running").len()
+        let cluster = &self.cluster;
+        cluster.until("the backlog is done", self.created, || {
+            cluster.count_pods("Succeeded") + cluster.count_pods("Failed")
         });
-        let (succeeded, failed) = (self.in_phase("Succeeded"), self.in_phase("Failed"));
-        let (refused, disturbed): (Vec<_>, Vec<_>) = failed
-            .iter()
-            .partition(|pod| pod["status"]["reason"] == "UnexpectedAdmissionError");
-        let by_migfit = refused
-            .iter()
-            .filter(|pod| !self.in_a_window.contains(text(&pod["metadata"]["name"])))
-            .count();
+        let succeeded = cluster.pods_in_phase("Succeeded");
+        let failed = cluster.pods_in_phase("Failed");
+        let disturbed = failed.iter().filter(|pod| !was_refused(pod)).count();
+        let unexcused = unexcused(&failed, &self.plugin_lost);
         let admitted = succeeded
             .iter()
             .filter(|pod| pod["metadata"]["annotations"]["migfit.io/admitted"].is_string())
             .count();
-        self.cluster
-            .until_recorded((admitted + disturbed.len()) as u64);
+        cluster.until_recorded((admitted + disturbed) as u64);
         println!(
-            "{} pods, {faults} faults: {} succeeded, each run recorded once, {} disturbed, {by_migfit} failed by migfit, {} refused after a kill or a kubelet's restart",
+            "{} pods, {faults} faults: {} succeeded, each run recorded once, {disturbed} disturbed, {} failed by migfit, {} refused after a kill or a kubelet's restart",
             self.created,
             succeeded.len(),
-            disturbed.len(),
-            refused.len() - by_migfit,
+            unexcused.len() - disturbed,
+            failed.len() - unexcused.len(),
         );
-        assert_eq!((disturbed.len(), by_migfit), (0, 0), "{failed:?}");
+        assert!(
+            unexcused.is_empty(),
+            "the plugin was lost at {:?}: {unexcused:?}",
+            self.plugin_lost
+        );
     }
+}
+
+#[test]
+fn a_fault_excuses_only_a_few_refusals_that_follow_it_closely() {
+    let at = |second| Timestamp::from_second(second).unwrap();
+    let count = |reason: &str, seconds: &[i64]| {
+        let pod = |second: &i64| json!({"status": {"reason": reason, "startTime": at(*second)}});
+        unexcused(
+            &seconds.iter().map(pod).collect::<Vec<_>>(),
+            &[at(100), at(200)],
+        )
+        .len()
+    };
+    assert_eq!(count("UnexpectedAdmissionError", &[100, 101, 110, 205]), 0);
+    assert_eq!(count("UnexpectedAdmissionError", &[99, 111]), 2);
+    assert_eq!(count("UnexpectedAdmissionError", &[101; 5]), 2);
+    assert_eq!(count("Error", &[101]), 1);
 }
 
 #[test]
@@ -212,7 +234,9 @@ fn a_short_run_of_faults_costs_no_pod() {
         Fault::ApiOutage,
         Fault::LeaderLoss,
     ];
-    faults.into_iter().for_each(|fault| chaos.inflict(fault, 3));
+    for fault in faults {
+        chaos.inflict(fault, 3);
+    }
     chaos.finish(faults.len());
 }
 
@@ -220,18 +244,14 @@ fn a_short_run_of_faults_costs_no_pod() {
 #[test]
 #[ignore = "needs root, and half an hour"]
 fn a_long_run_of_faults_costs_no_pod() {
-    let mut chaos = Chaos::start(
-        "chaos",
-        std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap()),
-    );
-    let (mut left, mut faults) = (FAULTS.to_vec(), 0);
-    while !left.is_empty() || chaos.created < 500 {
-        if left.is_empty() {
-            left = FAULTS.to_vec();
-        }
-        let index = chaos.pick(&(0..left.len()).collect::<Vec<_>>());
-        chaos.inflict(left.swap_remove(index), 36);
-        faults += 1;
+    let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
+    let mut chaos = Chaos::start("chaos", seed);
+    let mut faults = FAULTS;
+    faults.shuffle(&mut chaos.random);
+    let mut inflicted = 0;
+    while inflicted < faults.len() || chaos.created < 500 {
+        chaos.inflict(faults[inflicted % faults.len()], 36);
+        inflicted += 1;
     }
-    chaos.finish(faults);
+    chaos.finish(inflicted);
 }

@@ -1,11 +1,10 @@
-//! What the chart promises an administrator. The checks share one cluster, since each costs most of a minute.
+//! What the chart promises an administrator. The checks build on each other, in one cluster.
 
 use serde_json::{Value, json};
 
 use crate::harness::*;
 
 const OWN: &str = "-n migfit-system";
-const CONTROLLERS: &str = "-n migfit-system pods -l app.kubernetes.io/component=controller";
 
 #[test]
 #[ignore = "needs root"]
@@ -15,12 +14,7 @@ fn the_chart_keeps_its_promises_on_pod_security_rights_metrics_and_certificates(
     a_mutated_pod_is_still_restricted(&cluster);
     viewers_read_only_their_own_workloads(&cluster);
     trouble_is_counted_once(&cluster);
-    for line in cluster
-        .kubectl(&format!(
-            "{OWN} logs -l app.kubernetes.io/name=migfit --tail=-1"
-        ))
-        .lines()
-    {
+    for line in (cluster.log_of("agent") + &cluster.log_of("controller")).lines() {
         assert!(
             serde_json::from_str::<Value>(line).is_ok_and(|line| line["message"].is_string()),
             "{line}"
@@ -63,8 +57,7 @@ fn a_mutated_pod_is_still_restricted(cluster: &Cluster) {
     let probed = annotated(restricted(pod("probed", GPU, "")), "probe", "true");
     cluster.until("the cache is mounted", true, || {
         cluster
-            .dry_run("default", &probed)
-            .0
+            .dry_run(&probed)
             .to_string()
             .contains("jax-cache-default")
     });
@@ -78,7 +71,7 @@ fn a_mutated_pod_is_still_restricted(cluster: &Cluster) {
 
     cluster.create([probed]);
     cluster.until_pods("Succeeded", 1);
-    let stored = cluster.get("pod probed");
+    let stored = cluster.get(Kind::Pod, "probed");
     assert!(
         resource_of(&stored) == SMALL && stored["spec"].to_string().contains("/migfit-probe"),
         "{stored}"
@@ -110,16 +103,6 @@ fn viewers_read_only_their_own_workloads(cluster: &Cluster) {
     }
 }
 
-fn scrape(cluster: &Cluster) -> Vec<String> {
-    let of_replica = |pod: &Value| {
-        let name = text(&pod["metadata"]["name"]);
-        cluster.kubectl(&format!(
-            "get --raw /api/v1/namespaces/migfit-system/pods/{name}:8080/proxy/metrics"
-        ))
-    };
-    cluster.list(CONTROLLERS).iter().map(of_replica).collect()
-}
-
 /// From each replica that has the series.
 fn samples(scrapes: &[String], series: &str) -> Vec<u64> {
     let prefix = format!("migfit_{series} ");
@@ -131,7 +114,10 @@ fn samples(scrapes: &[String], series: &str) -> Vec<u64> {
 }
 
 fn trouble_is_counted_once(cluster: &Cluster) {
-    assert_eq!(samples(&scrape(cluster), "ooms_after_shrink_total"), [0, 0]);
+    assert_eq!(
+        samples(&cluster.scrape(), "ooms_after_shrink_total"),
+        [0, 0]
+    );
     cluster.create([
         restricted(pod("outgrown", GPU, "--activations-mib=20000")),
         restricted(pod("holder", GPU, "--seconds=600")),
@@ -155,10 +141,10 @@ fn trouble_is_counted_once(cluster: &Cluster) {
         ),
     ];
     cluster.until("the sums over both replicas are right", expected, || {
-        let scrapes = scrape(cluster);
+        let scrapes = cluster.scrape();
         expected.map(|(series, _)| (series, samples(&scrapes, series).iter().sum::<u64>()))
     });
-    let scrapes = scrape(cluster);
+    let scrapes = cluster.scrape();
     assert!(
         samples(&scrapes, "layout_changes_total")
             .iter()
@@ -188,8 +174,8 @@ fn add_cert_managers_kinds(cluster: &Cluster) {
 
 /// Does what cert-manager would for the chart's Certificate, through an intermediate authority.
 fn issue(cluster: &Cluster, days: u32) -> Value {
-    let spec = cluster.get(&format!("{OWN} certificate migfit"))["spec"].take();
-    let file = |name: &str| format!("{}/issued-{name}", cluster.state.display());
+    let spec = cluster.kubectl_get(&format!("{OWN} certificate migfit"))["spec"].take();
+    let file = |name: &str| format!("{}/issued-{name}", cluster.state().display());
     let make = |name: &str, rest: String| {
         let (key, certificate) = (file(&format!("{name}.key")), file(name));
         let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
@@ -225,15 +211,14 @@ fn issue(cluster: &Cluster, days: u32) -> Value {
 }
 
 fn cert_manager_can_be_turned_on_and_off(cluster: &Cluster) {
-    let mutates =
-        || resource_of(&cluster.dry_run("default", &restricted(pod("p", GPU, ""))).0) == SMALL;
+    let mutates = || resource_of(&cluster.dry_run(&restricted(pod("p", GPU, "")))) == SMALL;
     let until_rolled_out = || {
         cluster.scale_controller(2);
         cluster.until("the webhook answers", true, mutates);
     };
     let days_left = || {
         let now = jiff::Timestamp::now().as_second() as u64;
-        let expiries = samples(&scrape(cluster), "certificate_expiry_timestamp_seconds");
+        let expiries = samples(&cluster.scrape(), "certificate_expiry_timestamp_seconds");
         expiries
             .iter()
             .map(|expiry| (expiry - now).div_ceil(24 * 3600))
@@ -246,17 +231,8 @@ fn cert_manager_can_be_turned_on_and_off(cluster: &Cluster) {
     ));
     let secret = issue(cluster, 10);
     cluster.until("a new replica says what it lacks", true, || {
-        let logs = [
-            "kubectl",
-            "-n",
-            "migfit-system",
-            "logs",
-            "-l",
-            "app.kubernetes.io/component=controller",
-        ];
         cluster
-            .try_run(&logs, "")
-            .stdout
+            .log_of("controller")
             .contains("caBundle does not hold")
     });
     assert!(mutates(), "the old replicas serve meanwhile");

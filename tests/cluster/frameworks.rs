@@ -12,7 +12,7 @@ fn with(mut pod: Value, container: Value) -> Value {
 #[test]
 #[ignore = "needs root"]
 fn the_probe_finds_the_live_peak_inside_a_pool_that_has_doubled() {
-    let cluster = Cluster::with_one_a100("probe", "");
+    let cluster = SharedCluster::namespace("probe");
     cluster.run("load-python");
     let confined = json!({"runAsUser": 1000, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}});
     for number in 1..=4 {
@@ -59,7 +59,7 @@ fn the_probe_finds_the_live_peak_inside_a_pool_that_has_doubled() {
 #[test]
 #[ignore = "needs root"]
 fn a_scripts_fraction_is_allowed_for_and_a_fall_to_the_cpu_is_not_repeated() {
-    let cluster = Cluster::with_one_a100("script", "");
+    let cluster = SharedCluster::namespace("script");
     // The shell builds the variable's name, so that the webhook cannot see it in the command.
     let script = json!({"command": ["sh", "-c", "env XLA_CLIENT_MEM_FRAC${none}TION=0.5 train"], "args": null});
     for number in 1..=3 {
@@ -110,12 +110,12 @@ fn alphafold3_is_counted_kept_off_old_cards_and_given_a_cache() {
     );
     cluster.until("the cache is mounted", true, || {
         cluster
-            .dry_run("default", &on_the_v100)
-            .0
+            .dry_run(&on_the_v100)
             .to_string()
             .contains("jax-cache-default")
     });
-    let (admitted, warnings) = cluster.dry_run("default", &on_the_v100);
+    let admitted = cluster.dry_run(&on_the_v100);
+    let warnings = cluster.warnings(&on_the_v100);
     assert!(
         admitted
             .to_string()
@@ -130,7 +130,7 @@ fn alphafold3_is_counted_kept_off_old_cards_and_given_a_cache() {
     ]);
     cluster.until_pods("Succeeded", 2);
     assert_eq!(cluster.kubectl("logs search"), "sees void\n");
-    let inferred = cluster.list("pods -l job-name=infer").remove(0);
+    let inferred = cluster.pods_labelled("job-name=infer").remove(0);
     assert!(
         inferred["spec"]["containers"][0]["resources"]["limits"][SMALL].is_string(),
         "{inferred}"

@@ -21,7 +21,7 @@ fn of_forty_jobs_submitted_at_once_all_but_the_first_few_run_on_slices() {
             .chain([queued]),
     );
     cluster.until("all Jobs are complete", 41, || {
-        let jobs = cluster.list("jobs");
+        let jobs = cluster.list(Kind::Job);
         assert!(
             jobs.iter().all(|job| job["status"]["failed"].is_null()),
             "{jobs:?}"
@@ -31,7 +31,7 @@ fn of_forty_jobs_submitted_at_once_all_but_the_first_few_run_on_slices() {
             .count()
     });
     let on_slices = cluster
-        .list("pods")
+        .list(Kind::Pod)
         .iter()
         .filter(|pod| resource_of(pod) == SMALL)
         .count();
@@ -43,7 +43,7 @@ fn of_forty_jobs_submitted_at_once_all_but_the_first_few_run_on_slices() {
             .contains("migfit.io/resume")
     );
     assert_eq!(
-        cluster.get("job queued")["metadata"]["annotations"]["migfit.io/remade"],
+        cluster.get(Kind::Job, "queued")["metadata"]["annotations"]["migfit.io/remade"],
         Value::Null
     );
     cluster.until_event("Resizing", "Chose nvidia.com/mig-1g.10gb");
@@ -52,7 +52,8 @@ fn of_forty_jobs_submitted_at_once_all_but_the_first_few_run_on_slices() {
 #[test]
 #[ignore = "needs root"]
 fn a_server_is_measured_once_steady_and_evicted_within_its_budget_when_it_outgrows_its_slice() {
-    let cluster = Cluster::with_one_a100("evict", "--set agent.steadyAfter=1s");
+    let cluster =
+        Cluster::with_one_a100("evict", "--set agent.steadyAfter=1s --set logLevel=debug");
     let deployment = |name: &str, args| {
         let metadata =
             json!({"labels": {"app": name}, "annotations": {"migfit.io/workload": "serve"}});
@@ -75,7 +76,7 @@ fn a_server_is_measured_once_steady_and_evicted_within_its_budget_when_it_outgro
     cluster.until_event("StuckOutOfMemory", "no owner would replace it");
     let resources = || {
         cluster
-            .list("pods")
+            .list(Kind::Pod)
             .iter()
             .map(|pod| resource_of(pod).to_owned())
             .collect::<Vec<_>>()
@@ -95,12 +96,30 @@ fn a_server_is_measured_once_steady_and_evicted_within_its_budget_when_it_outgro
             .contains("pool: ")
     });
     cluster.until_event("Evicted", "which ran out of GPU memory");
+
+    let log = cluster.log_of("controller");
+    let lines: Vec<Value> = log
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    for (message, field, part) in [
+        ("decided", "resource", "nvidia.com/mig-2g.20gb"),
+        ("planned", "slices", "2g.20gb@"),
+        ("evicting", "pod", "large-"),
+    ] {
+        let shows_it = |line: &Value| {
+            line["level"] == "DEBUG"
+                && line["message"] == message
+                && text(&line[field]).contains(part)
+        };
+        assert!(lines.iter().any(shows_it), "no {message:?} with {part:?}");
+    }
 }
 
 #[test]
 #[ignore = "needs root"]
 fn an_owners_limits_and_a_quota_hold_and_what_does_not_fit_is_told_so() {
-    let cluster = Cluster::with_one_a100("limits", "");
+    let cluster = SharedCluster::namespace("limits");
     let named = |name, workload, args| annotated(pod(name, GPU, args), "workload", workload);
     let workload = |spec| json!({"apiVersion": "migfit.io/v1alpha1", "kind": "GpuWorkload", "metadata": {"name": "fit"}, "spec": spec});
     for bad in [
@@ -120,7 +139,7 @@ fn an_owners_limits_and_a_quota_hold_and_what_does_not_fit_is_told_so() {
         );
     }
     cluster.create([workload(json!({"profile": "3g.40gb"}))]);
-    let advice = || cluster.get("gpuworkload fit")["status"]["advice"]["resource"].clone();
+    let advice = || cluster.get(Kind::GpuWorkload, "fit")["status"]["advice"]["resource"].clone();
     cluster.until(
         "the advice follows the spec",
         "nvidia.com/mig-3g.40gb",
@@ -132,7 +151,7 @@ fn an_owners_limits_and_a_quota_hold_and_what_does_not_fit_is_told_so() {
     ]);
     cluster.until_recorded(2);
     assert_eq!(
-        cluster.get("gpuworkload fit")["status"]["sizes"][0]["times"][0]["profile"],
+        cluster.get(Kind::GpuWorkload, "fit")["status"]["sizes"][0]["times"][0]["profile"],
         "3g.40gb"
     );
     cluster.until_event("DoesNotFit", "pod/huge");
@@ -144,7 +163,7 @@ fn an_owners_limits_and_a_quota_hold_and_what_does_not_fit_is_told_so() {
         cluster.kubectl("delete quota --all");
         cluster.kubectl(&format!("create quota gpus --hard={hard}"));
         cluster.until("the quota has a status", true, || {
-            cluster.get("quota gpus")["status"]["used"].is_object()
+            cluster.get(Kind::Quota, "gpus")["status"]["used"].is_object()
         });
         cluster.create([named("first", "fit", "--seconds=600")]);
         let second = cluster.try_run(
@@ -156,7 +175,7 @@ fn an_owners_limits_and_a_quota_hold_and_what_does_not_fit_is_told_so() {
             "{hard}: {}",
             second.stderr
         );
-        let resource = resource_of(&cluster.get("pod first")).to_owned();
+        let resource = resource_of(&cluster.get(Kind::Pod, "first")).to_owned();
         cluster.kubectl("delete pod first");
         resource
     };

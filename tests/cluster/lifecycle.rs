@@ -108,7 +108,7 @@ impl Administrator {
         let before = self.cluster.history().len();
         self.cluster.create([pod(name, GPU, "--seconds=1")]);
         self.cluster.until_recorded(before as u64 + 1);
-        let pod = self.cluster.get(&format!("pod {name}"));
+        let pod = self.cluster.get(Kind::Pod, name);
         (
             resource_of(&pod).to_owned(),
             pod["spec"]["containers"][0]["env"].to_string(),
@@ -125,7 +125,7 @@ impl Administrator {
         self.follow("Install");
         let asking = annotated(pod("p", GPU, ""), "memory", "8Gi");
         assert_eq!(
-            self.cluster.dry_run("default", &asking).0["metadata"]["annotations"],
+            self.cluster.dry_run(&asking)["metadata"]["annotations"],
             asking["metadata"]["annotations"]
         );
 
@@ -139,7 +139,7 @@ impl Administrator {
         );
         self.follow("Enforce");
         assert_eq!(
-            resource_of(&self.cluster.dry_run("default", &asking).0),
+            resource_of(&self.cluster.dry_run(&asking)),
             GPU,
             "no slice is on offer"
         );
@@ -165,10 +165,7 @@ impl Administrator {
         self.follow("Upgrade");
         assert!(self.knows_max_slowdown());
         assert!(
-            !self
-                .cluster
-                .list("pods --field-selector status.phase=Pending")
-                .is_empty(),
+            self.cluster.count_pods("Pending") > 0,
             "the backlog ran out too soon"
         );
         self.cluster.until_pods("Succeeded", 3 + BACKLOG);
@@ -207,16 +204,16 @@ impl Administrator {
         self.cluster.until_pods("Succeeded", 4 + BACKLOG);
         assert_eq!(self.cards(), found);
         assert_eq!(
-            self.cluster.get("node node-1")["metadata"]["labels"]["migfit.io/mig"],
+            self.cluster.get(Kind::Node, "node-1")["metadata"]["labels"]["migfit.io/mig"],
             Value::Null
         );
         assert_eq!(
-            self.cluster.get("gpunode node-1")["spec"]["cards"]
+            self.cluster.get(Kind::GpuNode, "node-1")["spec"]["cards"]
                 .as_array()
                 .map_or(0, Vec::len),
             0
         );
-        assert_clean(&self.cluster.logs());
+        self.cluster.expect_uninstall();
 
         self.follow("Uninstall");
         let installed =
@@ -235,12 +232,9 @@ impl Administrator {
 }
 
 fn follow_the_manual(version: &str, helm: &str) {
-    let cluster = Cluster {
-        state: state_folder(&format!("helm-{version}")),
-    };
-    cluster.run("up a100-80gb,a30:mig");
+    let cluster = Cluster::without_migfit(&format!("helm-{version}"), "a100-80gb,a30:mig");
     cluster.run("gpu node-1 carve 1 2g.12gb 2 --compute 1");
-    let desk = cluster.state.join("desk");
+    let desk = cluster.state().join("desk");
     fs::create_dir(&desk).unwrap();
     manual::furnish(&desk);
     let unread = manual::blocks()

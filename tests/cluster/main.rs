@@ -21,14 +21,18 @@ mod viewing;
 mod webhook;
 
 use std::process::Command;
+use std::time::Instant;
 
 #[test]
 #[ignore = "needs root"]
 fn the_demo_shows_the_whole_loop_and_cleans_up() {
+    let _room = harness::wait_for_room();
+    let started = Instant::now();
     let state = harness::state_folder("demo");
     let output = harness::command(Command::new(harness::repo().join("tests/demo")), &state)
         .output()
         .unwrap();
+    harness::print_time(started);
     let text = String::from_utf8_lossy(&output.stdout);
     assert!(
         output.status.success(),

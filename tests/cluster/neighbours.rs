@@ -94,12 +94,12 @@ fn beside_another_plugin_the_agent_only_measures_and_takes_over_when_it_leaves()
 #[ignore = "needs root"]
 fn an_agent_can_change_only_its_own_nodes_gpu_counts() {
     let cluster = Cluster::start("rights", "t4 t4", "");
-    let agents = cluster.list(
-        "-n migfit-system pods -l app.kubernetes.io/component=agent --field-selector spec.nodeName=node-1",
-    );
+    cluster.kubectl("label node node-1 migfit.io/mig=keep");
+    cluster.until("its card is offered", 1, || cluster.count("node-1", GPU));
+    let agent = cluster.agent_on("node-1");
     let bound_to = format!(
         "--bound-object-kind=Pod --bound-object-name={}",
-        text(&agents[0]["metadata"]["name"])
+        text(&agent["metadata"]["name"])
     );
     let token = cluster.kubectl(&format!(
         "-n migfit-system create token migfit-agent {bound_to}"

@@ -35,7 +35,7 @@ fn a_run_is_recorded_once_though_its_pod_is_gone_and_the_controller_was_down() {
     cluster.kubectl("delete pod stopped");
     cluster.kubectl("delete pod forced --force");
     cluster.run("gpu node-1 release");
-    cluster.until("only one pod is left", 1, || cluster.list("pods").len());
+    cluster.until("only one pod is left", 1, || cluster.list(Kind::Pod).len());
     cluster.until("all runs are reported", Some(4), || {
         cluster.gpu_node("node-1")["finishedRuns"]
             .as_array()
@@ -67,18 +67,14 @@ fn a_run_is_recorded_once_though_its_pod_is_gone_and_the_controller_was_down() {
 
     // As if a leader had died between recording the runs and acknowledging them.
     cluster.run("install --set agent.nodeSelector.absent=label");
-    cluster.until("the agents are gone", 0, || {
-        cluster
-            .list("-n migfit-system pods -l app.kubernetes.io/component=agent")
-            .len()
-    });
+    cluster.until("the agents are gone", 0, || cluster.own_pods("agent").len());
     let patch = json!({"status": {"finishedRuns": reported}}).to_string();
     cluster.run_with(
         "kubectl patch gpunode node-1 --subresource=status --type=merge --patch-file=/dev/stdin",
         &patch,
     );
     cluster.until("they are acknowledged", Some(4), || {
-        cluster.get("gpunode node-1")["spec"]["recordedRuns"]
+        cluster.get(Kind::GpuNode, "node-1")["spec"]["recordedRuns"]
             .as_array()
             .map(Vec::len)
     });
@@ -89,7 +85,7 @@ fn a_run_is_recorded_once_though_its_pod_is_gone_and_the_controller_was_down() {
 #[test]
 #[ignore = "needs root"]
 fn the_next_pod_learns_the_images_fraction_name_and_recovers_from_too_small_a_slice() {
-    let cluster = Cluster::with_one_a100("learn", "");
+    let cluster = SharedCluster::namespace("learn");
     let baked = |name, args| {
         let mut pod = annotated(pod(name, GPU, args), "workload", "fold");
         pod["spec"]["containers"][0]["image"] = "stand-in-baked:1.0".into();
@@ -109,7 +105,7 @@ fn the_next_pod_learns_the_images_fraction_name_and_recovers_from_too_small_a_sl
     let report = cluster
         .run_with(&explain, &baked("third", "").to_string())
         .stdout;
-    let (admitted, _) = cluster.dry_run("default", &baked("third", ""));
+    let admitted = cluster.dry_run(&baked("third", ""));
     assert!(
         report.contains(text(
             &admitted["metadata"]["annotations"]["migfit.io/decision"]
@@ -130,7 +126,7 @@ fn the_next_pod_learns_the_images_fraction_name_and_recovers_from_too_small_a_sl
     assert_eq!(tries, ["OutOfMemory 9728Mi", "Succeeded 40192Mi"]);
     cluster.until_event("OutOfGpuMemory", "job/larger");
     assert_eq!(
-        resource_of(&cluster.dry_run("default", &baked("last", "")).0),
+        resource_of(&cluster.dry_run(&baked("last", ""))),
         "nvidia.com/mig-3g.40gb"
     );
 }
@@ -138,7 +134,7 @@ fn the_next_pod_learns_the_images_fraction_name_and_recovers_from_too_small_a_sl
 #[test]
 #[ignore = "needs root"]
 fn a_reservation_or_a_gap_in_sampling_shrinks_nothing() {
-    let cluster = Cluster::with_one_a100("weak", "");
+    let cluster = SharedCluster::namespace("weak");
     let observed = json!({"metadata": {"labels": {"migfit.io/mode": "observe"}}});
     cluster.create([merged(pod("observed", FULL, "--seconds=1"), observed)]);
     cluster.until_recorded(1);
@@ -151,7 +147,7 @@ fn a_reservation_or_a_gap_in_sampling_shrinks_nothing() {
     cluster.run("gpu node-1 hold");
     cluster.create([pod("blind", GPU, "")]);
     cluster.until("it is measured", "6592Mi", || {
-        cluster.get("pod blind")["metadata"]["annotations"]["migfit.io/peak"].clone()
+        cluster.get(Kind::Pod, "blind")["metadata"]["annotations"]["migfit.io/peak"].clone()
     });
     cluster.run("gpu node-1 fault nvmlDeviceGetMemoryInfo_v2 --code 999 --times 50");
     cluster.until("the fault is over", 0, || {
@@ -161,9 +157,6 @@ fn a_reservation_or_a_gap_in_sampling_shrinks_nothing() {
     cluster.until_recorded(2);
     assert_eq!(run_of(&cluster, "blind")["partlyWatched"], true);
     for args in ["--seconds=1", ""] {
-        assert_eq!(
-            resource_of(&cluster.dry_run("default", &pod("next", GPU, args)).0),
-            FULL
-        );
+        assert_eq!(resource_of(&cluster.dry_run(&pod("next", GPU, args))), FULL);
     }
 }

@@ -23,18 +23,24 @@ fn the_agent_registers_again_when_the_kubelet_restarts() {
 #[ignore = "needs root"]
 fn counts_recover_from_a_crash_or_a_rejected_pod_and_a_label_hands_the_node_back() {
     let cluster = Cluster::with_one_a100("crash", "");
-    cluster.kill_agent("node-1");
-    cluster.until("the card is offered again", 1, || {
-        cluster.count("node-1", FULL)
+    let zeroings = || {
+        cluster
+            .log_of("controller")
+            .matches("zeroing the device counts")
+            .count()
+    };
+    // The first restart can be too quick to show in the pod's status. The kubelet delays the next.
+    cluster.until("the controller acts on a crash", true, || {
+        cluster.kill_agent("node-1");
+        cluster.until("the card is offered again", 1, || {
+            cluster.count("node-1", FULL)
+        });
+        zeroings() > 0
     });
 
     cluster.run("gpu node-1 hold");
     cluster.create([pod("holder", FULL, "")]);
     cluster.until_pods("Running", 1);
-    let logs = || {
-        cluster.kubectl("-n migfit-system logs -l app.kubernetes.io/component=controller --tail=-1")
-    };
-    let zeroings = || logs().matches("zeroing the device counts").count();
     let before = zeroings();
     cluster.create([merged(
         pod("rejected", FULL, ""),
@@ -68,11 +74,7 @@ fn after_a_reboot_the_slices_are_carved_again_and_no_waiting_pod_is_lost() {
     cluster.until_pods("Running", 7);
     cluster.run("reboot node-1");
     cluster.run("gpu node-1 release");
-    let count = |phase| {
-        cluster
-            .list(&format!("pods --field-selector status.phase={phase}"))
-            .len()
-    };
+    let count = |phase| cluster.count_pods(phase);
     cluster.until("every pod has ended", 16, || {
         count("Succeeded") + count("Failed")
     });

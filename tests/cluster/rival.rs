@@ -59,7 +59,7 @@ impl DevicePlugin for Rival {
 /// Serves one device on node-1 until the runtime is dropped.
 pub fn start(cluster: &Cluster, resource: &str, uuid: &str) -> Runtime {
     let folder = cluster
-        .state
+        .state()
         .join("node-1/files/var/lib/kubelet/device-plugins");
     let runtime = Runtime::new().unwrap();
     runtime.block_on(async {

@@ -15,38 +15,15 @@ use serde_json::{Value, json};
 use crate::bench::Process;
 use crate::harness::*;
 
-const STATE: &str = "MIGFIT_BENCH_INSIDE";
-
-/// Sets a cluster up, then runs this very test again in the control plane's network, where it does the work.
-fn beside_the_api_server(
-    set_up: impl FnOnce() -> Cluster,
-    work: impl AsyncFnOnce(&Cluster, Client),
-) {
-    if let Some(state) = std::env::var_os(STATE) {
-        let cluster = std::mem::ManuallyDrop::new(Cluster {
-            state: state.into(),
+/// Does the work on threads of its own, in the control plane's network.
+fn beside_the_api_server(cluster: &Cluster, work: impl AsyncFnOnce(&Cluster, Client) + Send) {
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            enter_control_network(cluster.state());
+            let runtime = tokio::runtime::Runtime::new().unwrap();
+            runtime.block_on(async { work(cluster, client(cluster.state()).await).await });
         });
-        let runtime = tokio::runtime::Runtime::new().unwrap();
-        return runtime
-            .block_on(async { work(&cluster, Client::try_default().await.unwrap()).await });
-    }
-    let (cluster, program, thread) = (
-        set_up(),
-        std::env::current_exe().unwrap(),
-        std::thread::current(),
-    );
-    let (state, program, test) = (
-        cluster.state.display(),
-        program.display(),
-        thread.name().unwrap(),
-    );
-    let output = cluster.run(&format!(
-        "on control env {STATE}={state} {program} --ignored --nocapture --exact {test}"
-    ));
-    output
-        .lines()
-        .filter_map(|line| line.split_once("=> "))
-        .for_each(|(_, figure)| println!("{figure}"));
+    });
 }
 
 async fn post(client: &Client, path: &str, object: &Value) -> Value {
@@ -82,7 +59,7 @@ async fn start_an_idle_webhook(cluster: &Cluster, patches: [(&'static str, Optio
         ))
     };
     let [certificate, key, authority] =
-        ["api.crt", "api.key", "ca.crt"].map(|name| cluster.state.join(name));
+        ["api.crt", "api.key", "ca.crt"].map(|name| cluster.state().join(name));
     let tls = axum_server::tls_rustls::RustlsConfig::from_pem_file(certificate, key)
         .await
         .unwrap();
@@ -92,7 +69,7 @@ async fn start_an_idle_webhook(cluster: &Cluster, patches: [(&'static str, Optio
     );
     let server = server.map(|tls| tls.acceptor(axum_server::accept::NoDelayAcceptor::new()));
     tokio::spawn(server.serve(axum::Router::new().fallback(allow).into_make_service()));
-    let mut configuration = cluster.get("mutatingwebhookconfiguration migfit");
+    let mut configuration = cluster.kubectl_get("mutatingwebhookconfiguration migfit");
     configuration["metadata"] = json!({"name": "idle"});
     let (webhook, bundle) = (
         &mut configuration["webhooks"][0],
@@ -145,7 +122,7 @@ async fn migfits_patch(client: &Client) -> Value {
 fn bench_creating_a_pod() {
     const PODS: usize = 300;
     beside_the_api_server(
-        || Cluster::with_one_a100("create", ""),
+        &Cluster::with_one_a100("create", ""),
         async |cluster, client| {
             let least = json!([{"op": "add", "path": "/metadata/annotations/a", "value": "b"}]);
             let patches = [
@@ -184,12 +161,10 @@ fn bench_creating_a_pod() {
             let [ratio, least, same] =
                 [sized, marked, replayed].map(|time| time.div_duration_f64(plain));
             println!(
-                "=> creating a pod: {sized:.2?}, {ratio:.2} x the {plain:.2?} with a webhook that does nothing"
+                "creating a pod: {sized:.2?}, {ratio:.2} x the {plain:.2?} with a webhook that does nothing"
             );
-            println!("=> with a webhook that adds one annotation: {least:.2} x");
-            println!(
-                "=> with a webhook that sends migfit's patch and decides nothing: {same:.2} x"
-            );
+            println!("with a webhook that adds one annotation: {least:.2} x");
+            println!("with a webhook that sends migfit's patch and decides nothing: {same:.2} x");
         },
     );
 }
@@ -222,13 +197,12 @@ async fn add_node(client: &Client, name: String, [node, gpu_node, agent, running
     }
     let mut gpu_node = merged(copy(gpu_node, &name), json!({"spec": {"cards": null}}));
     let cards = gpu_node["status"]["cards"].as_array_mut().unwrap();
-    cards
-        .iter_mut()
-        .for_each(|card| card["uuid"] = format!("{}-{name}", text(&card["uuid"])).into());
-    cards
-        .iter_mut()
-        .zip(devices.chunks(7))
-        .for_each(|(card, devices)| card["devices"] = devices.into());
+    for card in cards.iter_mut() {
+        card["uuid"] = format!("{}-{name}", text(&card["uuid"])).into();
+    }
+    for (card, devices) in cards.iter_mut().zip(devices.chunks(7)) {
+        card["devices"] = devices.into();
+    }
     post_with_status(client, "/apis/migfit.io/v1alpha1/gpunodes", gpu_node).await;
     post_with_status(
         client,
@@ -264,7 +238,7 @@ fn writes(cluster: &Cluster) -> f64 {
 #[ignore = "a benchmark"]
 fn bench_a_controller_with_1000_nodes_and_10000_pods() {
     beside_the_api_server(
-        || Cluster::start("large", &["a100-80gb:mig"; 8].join(","), ""),
+        &Cluster::start("large", &["a100-80gb:mig"; 8].join(","), ""),
         async |cluster, client| {
             cluster.kubectl("label node node-1 migfit.io/mig=keep");
             let job = annotated(
@@ -275,28 +249,27 @@ fn bench_a_controller_with_1000_nodes_and_10000_pods() {
             cluster.create([job]);
             cluster.until("the pod is measured", true, || {
                 cluster
-                    .get("pod real")
+                    .get(Kind::Pod, "real")
                     .to_string()
                     .contains("migfit.io/peak")
             });
-            let mut gpu_node = cluster.get("gpunode node-1");
+            let mut gpu_node = cluster.get(Kind::GpuNode, "node-1");
             gpu_node["status"]["cards"]
                 .as_array_mut()
                 .unwrap()
                 .sort_by_key(|card| card["devices"][0]["busy"] != true);
-            let agent = cluster
-                .list("-n migfit-system pods -l app.kubernetes.io/component=agent")
-                .remove(0);
+            let agent = cluster.own_pods("agent").remove(0);
             let originals = [
-                cluster.get("node node-1"),
+                cluster.get(Kind::Node, "node-1"),
                 gpu_node,
                 agent,
-                cluster.get("pod real"),
+                cluster.get(Kind::Pod, "real"),
             ];
             // It would find the copies' nodes dead, and evict their pods.
-            let manager =
-                std::fs::read_to_string(cluster.state.join("control/kube-controller-manager.pid"))
-                    .unwrap();
+            let manager = std::fs::read_to_string(
+                cluster.state().join("control/kube-controller-manager.pid"),
+            )
+            .unwrap();
             cluster.run(&format!("on control kill -STOP {manager}"));
             let nodes = stream::iter(0..1000)
                 .map(|number| add_node(&client, format!("copy-{number}"), &originals));
@@ -309,15 +282,14 @@ fn bench_a_controller_with_1000_nodes_and_10000_pods() {
             };
             (0..60).find(|_| writes_in(10) == 0.0);
             let at_rest = writes_in(60);
-            let replicas =
-                cluster.list("-n migfit-system pods -l app.kubernetes.io/component=controller");
+            let replicas = cluster.own_pods("controller");
             for pod in &replicas {
                 println!(
-                    "=> a controller with 1000 nodes and 10000 pods: {}",
+                    "a controller with 1000 nodes and 10000 pods: {}",
                     Process::of(cluster, pod).memory()
                 );
             }
-            println!("=> writes in a minute in which nothing changes: {at_rest}");
+            println!("writes in a minute in which nothing changes: {at_rest}");
         },
     );
 }

@@ -10,7 +10,7 @@ use crate::harness::*;
 fn kubectl(cluster: &Cluster, args: &str) -> Output {
     let script = format!(
         "PATH={}:$PATH exec kubectl {args}",
-        cluster.state.join("plugins").display()
+        cluster.state().join("plugins").display()
     );
     cluster.try_run(&["on", "control", "sh", "-c", &script], "")
 }
@@ -37,11 +37,11 @@ fn assert_says(text: &str, parts: &[&str]) {
 #[ignore = "needs root"]
 fn status_and_report_show_an_administrator_all_and_a_viewer_her_own() {
     let cluster = Cluster::start("viewing", "a100-80gb:mig,a100-80gb", "");
-    std::fs::create_dir(cluster.state.join("plugins")).unwrap();
+    std::fs::create_dir(cluster.state().join("plugins")).unwrap();
     for name in ["kubectl-migfit", "kubectl_complete-migfit"] {
         symlink(
             env!("CARGO_BIN_EXE_migfit"),
-            cluster.state.join("plugins").join(name),
+            cluster.state().join("plugins").join(name),
         )
         .unwrap();
     }
@@ -154,8 +154,7 @@ fn status_and_report_show_an_administrator_all_and_a_viewer_her_own() {
     cluster.kubectl("label --overwrite namespace trial migfit.io/mode=measure");
     cluster.until("the webhook has seen the label", true, || {
         cluster
-            .dry_run("trial", &on_trial("third"))
-            .0
+            .dry_run_in("trial", &on_trial("third"))
             .to_string()
             .contains("PREALLOCATE")
     });

@@ -28,7 +28,7 @@ fn pods_of_every_shape_are_admitted_and_run() {
         annotated(declared("crowded"), "probe", "false"),
         json!({"spec": spec}),
     );
-    let (_, warnings) = cluster.dry_run("default", &crowded);
+    let warnings = cluster.warnings(&crowded);
     assert!(
         warnings.contains("container main: replaced its own CUDA_VISIBLE_DEVICES"),
         "{warnings}"
@@ -36,7 +36,7 @@ fn pods_of_every_shape_are_admitted_and_run() {
     cluster.create([job(crowded, json!({}))]);
     cluster.until_pods("Succeeded", 1);
     cluster.until_recorded(3);
-    let stored = cluster.list("pods").remove(0);
+    let stored = cluster.list(Kind::Pod).remove(0);
     assert_eq!(
         stored["metadata"]["annotations"]["migfit.io/peak"],
         "init=6340Mi, main=6340Mi, sidecar=6340Mi"
@@ -44,16 +44,16 @@ fn pods_of_every_shape_are_admitted_and_run() {
     cluster.until_event("VariablesReplaced", "job/crowded");
 
     let copy = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "copy", "annotations": stored["metadata"]["annotations"]}, "spec": merged(stored["spec"].clone(), json!({"nodeName": null}))});
-    let (again, _) = cluster.dry_run("default", &copy);
+    let again = cluster.dry_run(&copy);
     assert_eq!(again["spec"], copy["spec"]);
     assert_eq!(
         again["metadata"]["annotations"]["migfit.io/peak"],
         Value::Null
     );
 
-    let (unchanged, warnings) =
-        cluster.dry_run("default", &annotated(pod("typo", GPU, ""), "memory", "8GB"));
-    assert_eq!(resource_of(&unchanged), GPU);
+    let typo = annotated(pod("typo", GPU, ""), "memory", "8GB");
+    assert_eq!(resource_of(&cluster.dry_run(&typo)), GPU);
+    let warnings = cluster.warnings(&typo);
     assert!(
         warnings.contains("migfit.io/memory is \"8GB\""),
         "{warnings}"
@@ -63,26 +63,26 @@ fn pods_of_every_shape_are_admitted_and_run() {
     cluster.kubectl("label namespace kube-system migfit-system migfit.io/mode=enforce");
     for namespace in ["plain", "kube-system", "migfit-system"] {
         assert_eq!(
-            resource_of(&cluster.dry_run(namespace, &declared("p")).0),
+            resource_of(&cluster.dry_run_in(namespace, &declared("p"))),
             GPU,
             "{namespace}"
         );
     }
     cluster.kubectl("label namespace plain migfit.io/mode=enforce");
     cluster.until("the label counts", SMALL, || {
-        resource_of(&cluster.dry_run("plain", &declared("p")).0).to_owned()
+        resource_of(&cluster.dry_run_in("plain", &declared("p"))).to_owned()
     });
     cluster.kubectl("create quota gpus -n plain --hard=requests.nvidia.com/gpu=2");
     cluster.until("the quota has a status", true, || {
-        cluster.get("-n plain quota gpus")["status"]["used"].is_object()
+        cluster.get_in("plain", Kind::Quota, "gpus")["status"]["used"].is_object()
     });
     cluster.until("the quota counts", GPU, || {
-        resource_of(&cluster.dry_run("plain", &declared("p")).0).to_owned()
+        resource_of(&cluster.dry_run_in("plain", &declared("p"))).to_owned()
     });
 
     cluster.scale_controller(0);
     assert_eq!(
-        resource_of(&cluster.dry_run("default", &declared("p")).0),
+        resource_of(&cluster.dry_run(&declared("p"))),
         GPU,
         "with the webhook down"
     );
@@ -93,28 +93,23 @@ fn pods_of_every_shape_are_admitted_and_run() {
 fn no_pod_is_missed_while_certificates_rotate_and_the_leader_changes() {
     let values = "--set controller.certificateLifetime=24s";
     let cluster = Cluster::with_a_spare_node("rotate", values);
-    let mutates = || {
-        assert_eq!(
-            resource_of(&cluster.dry_run("default", &declared("p")).0),
-            SMALL
-        )
-    };
+    let mutates = || assert_eq!(resource_of(&cluster.dry_run(&declared("p"))), SMALL);
     let certificates = std::cell::RefCell::new(std::collections::BTreeSet::new());
     cluster.until("the first certificate has expired", 4, || {
-        (0..3).for_each(|_| mutates());
-        certificates
-            .borrow_mut()
-            .insert(cluster.get("-n migfit-system secret migfit")["data"]["tls.crt"].to_string());
+        for _ in 0..3 {
+            mutates();
+        }
+        certificates.borrow_mut().insert(
+            cluster.get_in(OWN_NAMESPACE, Kind::Secret, "migfit")["data"]["tls.crt"].to_string(),
+        );
         certificates.borrow().len()
     });
 
-    let leader =
-        || text(&cluster.get("-n migfit-system lease migfit")["spec"]["holderIdentity"]).to_owned();
-    let first = leader();
+    let first = cluster.leader();
     cluster.kubectl(&format!("-n migfit-system delete pod {first} --wait=false"));
     cluster.until("another leads", true, || {
         mutates();
-        ![first.as_str(), ""].contains(&leader().as_str())
+        ![first.as_str(), ""].contains(&cluster.leader().as_str())
     });
     cluster.run(&format!("install {values}"));
     mutates();
