@@ -271,7 +271,10 @@ impl<N: NodePort, C: CardPort> NodeReconciler<N, C> {
     ) -> Result<()> {
         let wanted_cards = self.wanted_cards();
         let goals = self.goals(policy);
-        let busy = self.busy();
+        let mut busy = self.busy();
+        // A kubelet that has just restarted lists no pod's devices, so they all look free.
+        let ids = self.cards.devices().map(|(id, _)| id);
+        busy.extend(ids.filter(|id| self.advertiser.table().awaits_readmission(id)));
         let mut changes = self.changes(|card| {
             let wanted = wanted_cards.iter().find(|wanted| wanted.uuid == card.uuid);
             changes::to_wanted(card, wanted, goals.of(card), &busy)
