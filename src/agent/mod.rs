@@ -14,6 +14,8 @@ mod partition;
 mod reporter;
 pub mod settings;
 mod status;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 use std::path::PathBuf;

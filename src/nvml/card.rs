@@ -11,7 +11,7 @@ pub struct NvmlCard {
     pub index: u32,
     pub uuid: String,
     pub model: Model,
-    pub mig_mode: MigMode,
+    pub mig_mode: NvmlMigMode,
     pub numa_node: Option<u32>,
     /// The slices, or with MIG off the card itself.
     pub devices: Vec<NvmlDevice>,
@@ -21,7 +21,7 @@ pub struct NvmlCard {
 
 /// A switch that the driver refused for now takes place at the card's next reset.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum MigMode {
+pub enum NvmlMigMode {
     #[default]
     Unsupported,
     Off,
@@ -57,7 +57,7 @@ pub enum DeviceState {
     Divided,
 }
 
-impl MigMode {
+impl NvmlMigMode {
     pub fn is_on(self) -> bool {
         matches!(self, Self::On | Self::OnUntilReset)
     }

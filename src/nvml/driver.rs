@@ -7,7 +7,7 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper_sys::bindings::NVML_AFFINITY_SCOPE_NODE;
 
-use super::card::{DeviceState, MigMode, MigSwitch, NvmlCard, NvmlDevice};
+use super::card::{DeviceState, MigSwitch, NvmlCard, NvmlDevice, NvmlMigMode};
 use super::error::{DriverError, attempt};
 use super::meter::Meter;
 use super::mig::{self, Handle, KnownProfile};
@@ -43,7 +43,7 @@ impl Driver {
             let handle = self.0.device_by_index(index)?;
             let mig_mode = mig_mode(&handle)?;
             let profiles = match mig_mode {
-                MigMode::Unsupported => Vec::new(),
+                NvmlMigMode::Unsupported => Vec::new(),
                 _ => mig::profiles(&handle)?,
             };
             let mut card = NvmlCard {
@@ -111,16 +111,16 @@ impl Driver {
     }
 }
 
-fn mig_mode(card: &Handle) -> Result<MigMode, NvmlError> {
+fn mig_mode(card: &Handle) -> Result<NvmlMigMode, NvmlError> {
     let mode = match card.mig_mode() {
-        Err(NvmlError::NotSupported) => return Ok(MigMode::Unsupported),
+        Err(NvmlError::NotSupported) => return Ok(NvmlMigMode::Unsupported),
         other => other?,
     };
     Ok(match (mode.current == 1, mode.pending == 1) {
-        (true, true) => MigMode::On,
-        (true, false) => MigMode::OnUntilReset,
-        (false, true) => MigMode::OffUntilReset,
-        (false, false) => MigMode::Off,
+        (true, true) => NvmlMigMode::On,
+        (true, false) => NvmlMigMode::OnUntilReset,
+        (false, true) => NvmlMigMode::OffUntilReset,
+        (false, false) => NvmlMigMode::Off,
     })
 }
 

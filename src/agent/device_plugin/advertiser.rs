@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::device_list::{DeviceList, on_offer, withheld};
 use super::device_table::DeviceTable;
 use super::holds::Holds;
-use super::node_port::{BoundPod, NodePort, RunningPlugin, requested};
+use super::node_port::{NodePod, NodePort, RunningPlugin, requested};
 use crate::agent::device_id::{DeviceId, count_by_resource};
 use crate::cluster::pods::Counts;
 use crate::cluster::watch::Trigger;
@@ -67,7 +67,7 @@ impl<N: NodePort> Advertiser<N> {
     }
 
     /// Asks the kubelet which devices these pods hold.
-    pub async fn update_holds(&self, pods: &[BoundPod]) -> Result<()> {
+    pub async fn update_holds(&self, pods: &[NodePod]) -> Result<()> {
         let allocations = self.node.allocations().await?;
         self.table.update_holds(allocations, &requested(pods));
         Ok(())

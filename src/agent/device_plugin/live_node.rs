@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::device_table::DeviceTable;
 use super::kubelet::Kubelet;
-use super::node_port::{AllocatableDevices, BoundPod, DeviceAllocation, NodePort};
+use super::node_port::{AllocatableDevices, DeviceAllocation, NodePod, NodePort};
 use super::server::{PluginServer, PluginServers};
 use super::service::ContainerSetup;
 use crate::agent::caches::{NodeCaches, pods_on};
@@ -56,7 +56,7 @@ impl LiveNode {
     }
 }
 
-fn bound_pod(pod: &Pod) -> Option<BoundPod> {
+fn bound_pod(pod: &Pod) -> Option<NodePod> {
     let gpus = pods::pod_gpus(pod);
     if gpus.is_empty() || pods::is_finished(pod) {
         return None;
@@ -65,7 +65,7 @@ fn bound_pod(pod: &Pod) -> Option<BoundPod> {
         .status
         .as_ref()
         .is_some_and(|status| status.start_time.is_some());
-    Some(BoundPod {
+    Some(NodePod {
         name: pod.name_any(),
         gpus,
         is_admitted,
@@ -90,7 +90,7 @@ impl NodePort for LiveNode {
             .unwrap_or_default()
     }
 
-    fn cached_pods(&self) -> Vec<BoundPod> {
+    fn cached_pods(&self) -> Vec<NodePod> {
         self.caches
             .pods()
             .iter()
@@ -112,7 +112,7 @@ impl NodePort for LiveNode {
         Ok(())
     }
 
-    async fn list_pods(&self) -> Result<Vec<BoundPod>> {
+    async fn list_pods(&self) -> Result<Vec<NodePod>> {
         let pods = Api::<Pod>::all(self.client.clone());
         let on_this_node = ListParams::default().fields(&pods_on(&self.caches.node_name));
         let listed = timeout(API_TIMEOUT, pods.list(&on_this_node))

@@ -22,13 +22,13 @@ pub trait NodePort: Clone {
     /// The Node's allocatable counts that are above zero.
     fn counts(&self) -> Counts;
 
-    fn cached_pods(&self) -> Vec<BoundPod>;
+    fn cached_pods(&self) -> Vec<NodePod>;
 
     /// Leaves the resources that are not named as they are.
     async fn patch_counts(&self, counts: &Counts) -> Result<()>;
 
     /// Asks the API server, since the cache may not yet show a pod that has just been bound.
-    async fn list_pods(&self) -> Result<Vec<BoundPod>>;
+    async fn list_pods(&self) -> Result<Vec<NodePod>>;
 
     /// Asks the kubelet.
     async fn allocatable(&self) -> Result<AllocatableDevices>;
@@ -49,14 +49,14 @@ pub trait RunningPlugin {
 
 /// A pod on this node that asks for GPUs and has not finished.
 #[derive(Clone, Debug, PartialEq)]
-pub struct BoundPod {
+pub struct NodePod {
     pub name: String,
     pub gpus: Counts,
     /// By the kubelet, which has then picked its devices.
     pub is_admitted: bool,
 }
 
-pub fn requested(pods: &[BoundPod]) -> Counts {
+pub fn requested(pods: &[NodePod]) -> Counts {
     let mut total = Counts::new();
     for (resource, count) in pods.iter().flat_map(|pod| &pod.gpus) {
         *total.entry(resource.clone()).or_default() += count;

@@ -164,3 +164,113 @@ async fn wait_for_hang_up(ended: &CancellationToken, socket: &Path) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tonic::transport::{Endpoint, Server};
+    use tonic::{Code, Request, Response, Status};
+
+    use super::*;
+    use crate::agent::device_id::DeviceId;
+    use crate::agent::device_plugin::device_list::{DeviceList, ListedDevice};
+    use crate::agent::device_plugin::kubelet::plugin_api as api;
+    use crate::agent::device_plugin::kubelet::plugin_api::device_plugin_client::DevicePluginClient;
+    use crate::agent::device_plugin::kubelet::plugin_api::registration_server::{
+        Registration, RegistrationServer,
+    };
+    use crate::agent::settings::DeviceStrategy;
+
+    struct Registrar(mpsc::UnboundedSender<api::RegisterRequest>);
+
+    #[tonic::async_trait]
+    impl Registration for Registrar {
+        async fn register(
+            &self,
+            request: Request<api::RegisterRequest>,
+        ) -> Result<Response<api::Empty>, Status> {
+            self.0.send(request.into_inner()).unwrap();
+            Ok(Response::new(api::Empty {}))
+        }
+    }
+
+    fn one_device(id: &DeviceId, is_withheld: bool) -> DeviceList {
+        let device = ListedDevice {
+            uuid: "MIG-a".into(),
+            numa_node: None,
+            is_withheld,
+        };
+        [(id.clone(), device)].into()
+    }
+
+    #[tokio::test]
+    async fn a_plugin_lists_allocates_registers_again_and_hangs_up() {
+        timeout(Duration::from_secs(60), play_the_kubelet())
+            .await
+            .unwrap();
+    }
+
+    async fn play_the_kubelet() {
+        let folder = tempfile::tempdir().unwrap();
+        let (sender, mut registrations) = mpsc::unbounded_channel();
+        let socket = UnixListener::bind(folder.path().join("kubelet.sock")).unwrap();
+        let registrar = RegistrationServer::new(Registrar(sender));
+        tokio::spawn(
+            Server::builder().serve_with_incoming(registrar, UnixListenerStream::new(socket)),
+        );
+        let mut dial_back = async || {
+            let request = registrations.recv().await.unwrap();
+            assert_eq!(request.resource_name, "nvidia.com/mig-1g.10gb");
+            let path = folder.path().join(request.socket_file_name);
+            let endpoint = Endpoint::from_shared(format!("unix://{}", path.display())).unwrap();
+            let mut client = DevicePluginClient::new(endpoint.connect().await.unwrap());
+            let lists = client
+                .list_and_watch(api::Empty {})
+                .await
+                .unwrap()
+                .into_inner();
+            (client, lists)
+        };
+
+        let id = DeviceId::parse("GPU-a/1g.10gb@0").unwrap();
+        let table = Arc::new(DeviceTable::default());
+        table.set_existing(one_device(&id, false));
+        table.list(one_device(&id, false));
+        let kubelet = Kubelet::new(folder.path(), &folder.path().join("absent.sock")).unwrap();
+        let setup = ContainerSetup {
+            strategy: DeviceStrategy::Envvar,
+            probe_folder: None,
+        };
+        let mut supervisor = Supervisor::default();
+        let servers = PluginServers::new(&mut supervisor, kubelet, setup, Trigger::default());
+        let plugin = servers.start(id.resource(), table.clone());
+
+        let health = |list: Option<api::DeviceList>| list.unwrap().devices[0].health.clone();
+        let (_, mut lists) = dial_back().await;
+        assert_eq!(health(lists.message().await.unwrap()), "Healthy");
+        table.list(one_device(&id, true));
+        assert_eq!(health(lists.message().await.unwrap()), "Unhealthy");
+        drop(lists);
+
+        let (mut client, mut lists) = dial_back().await;
+        assert_eq!(health(lists.message().await.unwrap()), "Unhealthy");
+        let asking = |id: &str| api::AllocateRequest {
+            containers: vec![api::DeviceIds {
+                ids: vec![id.into()],
+            }],
+        };
+        let given = client
+            .allocate(asking("GPU-a/1g.10gb@0"))
+            .await
+            .unwrap()
+            .into_inner();
+        assert_eq!(given.containers[0].envs["NVIDIA_VISIBLE_DEVICES"], "MIG-a");
+        let refused = client
+            .allocate(asking("GPU-a/1g.10gb@1"))
+            .await
+            .unwrap_err();
+        assert_eq!(refused.code(), Code::NotFound);
+
+        drop(plugin);
+        assert!(lists.message().await.unwrap().is_none());
+    }
+}

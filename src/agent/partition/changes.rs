@@ -6,7 +6,7 @@ use super::modes::ModeGoal;
 use crate::agent::device_id::DeviceId;
 use crate::api::gpu_node::{OriginalLayout, WantedCard};
 use crate::device::Slice;
-use crate::nvml::{DeviceState, MigMode, MigSwitch, NvmlCard};
+use crate::nvml::{DeviceState, MigSwitch, NvmlCard, NvmlMigMode};
 
 /// In the order in which it is done.
 #[derive(Debug, Default, PartialEq)]
@@ -50,12 +50,11 @@ pub fn to_original(
     };
     match (card.mig_mode, mode) {
         // This takes back a switch that waits for a reset.
-        (MigMode::OnUntilReset, MigSwitch::On) | (MigMode::OffUntilReset, MigSwitch::Off) => {
-            Some(LayoutChange {
-                switch: Some(mode),
-                ..LayoutChange::default()
-            })
-        }
+        (NvmlMigMode::OnUntilReset, MigSwitch::On)
+        | (NvmlMigMode::OffUntilReset, MigSwitch::Off) => Some(LayoutChange {
+            switch: Some(mode),
+            ..LayoutChange::default()
+        }),
         _ => towards(card, Some(mode), &original.slices, busy),
     }
 }
@@ -67,7 +66,7 @@ fn towards(
     wanted: &[Slice],
     busy: &BTreeSet<DeviceId>,
 ) -> Option<LayoutChange> {
-    if card.mig_mode == MigMode::Unsupported {
+    if card.mig_mode == NvmlMigMode::Unsupported {
         return None;
     }
     let change = match (card.mig_mode.is_on(), mode) {
@@ -139,7 +138,7 @@ mod tests {
             index: 0,
             uuid: "GPU-a".into(),
             model: catalog::model("a100-80gb").unwrap(),
-            mig_mode: MigMode::On,
+            mig_mode: NvmlMigMode::On,
             devices,
             ..NvmlCard::default()
         }
@@ -252,7 +251,7 @@ mod tests {
     #[test]
     fn a_switch_that_waits_for_a_reset_is_taken_back() {
         let card = NvmlCard {
-            mig_mode: MigMode::OffUntilReset,
+            mig_mode: NvmlMigMode::OffUntilReset,
             ..card("", DeviceState::Divided)
         };
         assert_eq!(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::api::names::MigPolicy;
-use crate::nvml::{MigMode, NvmlCard};
+use crate::nvml::{NvmlCard, NvmlMigMode};
 
 /// From Hopper on, a card changes its mode without a reset.
 const FIRST_WITHOUT_RESET: u32 = 9;
@@ -35,7 +35,7 @@ impl ModeGoals {
         };
         let mut cards: Vec<_> = cards.collect();
         cards.sort_by_key(|card| {
-            let has_mig = card.mig_mode != MigMode::Unsupported;
+            let has_mig = card.mig_mode != NvmlMigMode::Unsupported;
             (has_mig, card.mig_mode.is_on(), card.index)
         });
         let mut goals = BTreeMap::new();
@@ -46,7 +46,7 @@ impl ModeGoals {
                 .compute_capability
                 .is_some_and(|major| major >= FIRST_WITHOUT_RESET);
             let goal = match policy {
-                _ if card.mig_mode == MigMode::Unsupported => ModeGoal::AsFound,
+                _ if card.mig_mode == NvmlMigMode::Unsupported => ModeGoal::AsFound,
                 MigPolicy::Enable if !stays_whole => ModeGoal::On,
                 MigPolicy::Auto if needs_no_reset && stays_whole => ModeGoal::Off,
                 MigPolicy::Auto if needs_no_reset => ModeGoal::OnDemand,
@@ -80,9 +80,9 @@ mod tests {
             ..NvmlCard::default()
         };
         let cards = [
-            card(0, "h100-80gb", MigMode::On),
-            card(1, "h100-80gb", MigMode::Off),
-            card(2, "a100-80gb", MigMode::On),
+            card(0, "h100-80gb", NvmlMigMode::On),
+            card(1, "h100-80gb", NvmlMigMode::Off),
+            card(2, "a100-80gb", NvmlMigMode::On),
         ];
         for (policy, label, expected) in [
             (MigPolicy::Keep, Some("2"), [AsFound, AsFound, AsFound]),

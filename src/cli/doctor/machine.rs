@@ -11,7 +11,7 @@ use super::nodes::remedy_for_refusal;
 use super::{Args, trial};
 use crate::agent::device_plugin::kubelet::Kubelet;
 use crate::cli::table::count;
-use crate::nvml::{self, Driver, MigMode, NvmlCard};
+use crate::nvml::{self, Driver, NvmlCard, NvmlMigMode};
 
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 /// The kernel gives its first PID namespace this number.
@@ -104,18 +104,18 @@ fn mig_mode(card: &Result<NvmlCard, nvml::DriverError>) -> Finding {
     };
     let name = format!("gpu{} ({})", card.index, card.model.name);
     match card.mig_mode {
-        MigMode::Unsupported => Finding::ok(
+        NvmlMigMode::Unsupported => Finding::ok(
             "mig",
             format!("{name} has no MIG, and can be measured and offered whole"),
         ),
-        MigMode::On | MigMode::OnUntilReset => Finding::ok(
+        NvmlMigMode::On | NvmlMigMode::OnUntilReset => Finding::ok(
             "mig",
             format!(
                 "{name} has it on, with {}",
                 count(card.devices.len(), "slice")
             ),
         ),
-        MigMode::Off | MigMode::OffUntilReset => Finding::warning(
+        NvmlMigMode::Off | NvmlMigMode::OffUntilReset => Finding::warning(
             "mig",
             format!("{name} has it off"),
             format!(
