@@ -30,12 +30,6 @@ pub enum NvmlMigMode {
     OnUntilReset,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum MigSwitch {
-    On,
-    Off,
-}
-
 #[derive(Clone)]
 pub struct NvmlDevice {
     pub slice: Option<Slice>,

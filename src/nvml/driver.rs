@@ -7,12 +7,12 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper_sys::bindings::NVML_AFFINITY_SCOPE_NODE;
 
-use super::card::{DeviceState, MigSwitch, NvmlCard, NvmlDevice, NvmlMigMode};
+use super::card::{DeviceState, NvmlCard, NvmlDevice, NvmlMigMode};
 use super::error::{DriverError, attempt};
 use super::meter::Meter;
 use super::mig::{self, Handle, KnownProfile};
 use crate::api::card_problem::CardProblem;
-use crate::device::{Model, Slice};
+use crate::device::{MigMode, Model, Slice};
 use crate::units::Mib;
 
 /// The numbers by which the kernel knows a device.
@@ -97,16 +97,16 @@ impl Driver {
         })
     }
 
-    pub fn switch_mig(self, card: u32, switch: MigSwitch) -> Result<(), DriverError> {
+    pub fn switch_mig(self, card: u32, switch: MigMode) -> Result<(), DriverError> {
         let state = match switch {
-            MigSwitch::On => "on",
-            MigSwitch::Off => "off",
+            MigMode::Enabled => "on",
+            MigMode::Disabled => "off",
         };
         let action = format!("{} {state}", CardProblem::MigSwitch.words());
         attempt(action, || {
             let card = self.0.device_by_index(card)?;
             // The call can succeed while its second result says that the mode did not change.
-            nvml_try(card.set_mig_mode(switch == MigSwitch::On)?)
+            nvml_try(card.set_mig_mode(switch == MigMode::Enabled)?)
         })
     }
 }

@@ -20,7 +20,7 @@ mod meter;
 #[allow(unsafe_code)]
 mod mig;
 
-pub use self::card::{DeviceState, MigSwitch, NvmlCard, NvmlDevice, NvmlMigMode};
+pub use self::card::{DeviceState, NvmlCard, NvmlDevice, NvmlMigMode};
 pub use self::driver::{DeviceNumbers, Driver};
 pub use self::error::DriverError;
 pub use self::faults::{Fault, FaultCause};

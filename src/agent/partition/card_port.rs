@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use crate::agent::device_id::DeviceId;
-use crate::device::Slice;
-use crate::nvml::{Fault, MigSwitch, NvmlCard};
+use crate::device::{MigMode, Slice};
+use crate::nvml::{Fault, NvmlCard};
 
 /// Cards are named by index.
 pub trait CardPort {
@@ -28,7 +28,7 @@ pub trait CardPort {
 
     fn destroy(&mut self, card: u32, slice: &Slice) -> Result<()>;
 
-    fn switch_mig(&mut self, card: u32, switch: MigSwitch) -> Result<()>;
+    fn switch_mig(&mut self, card: u32, switch: MigMode) -> Result<()>;
 
     /// The devices that have a process.
     fn occupied(&self) -> BTreeSet<DeviceId>;

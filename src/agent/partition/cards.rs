@@ -11,7 +11,8 @@ use super::changes::LayoutChange;
 use super::role::AgentRole;
 use crate::agent::device_id::DeviceId;
 use crate::agent::device_plugin::device_list::{self, DeviceList};
-use crate::nvml::{MigSwitch, NvmlCard, NvmlDevice};
+use crate::device::MigMode;
+use crate::nvml::{NvmlCard, NvmlDevice};
 
 /// Reading every slice is slow under load, and only another tool's changes make it necessary.
 const REREAD: Duration = Duration::from_secs(30);
@@ -160,7 +161,7 @@ impl<C: CardPort> NodeCards<C> {
         }
         match (self.apply(index, change), change.switch) {
             (Ok(()), Some(switch)) => {
-                tracing::info!(card = index, mig = switch == MigSwitch::On, "switched")
+                tracing::info!(card = index, mig = switch == MigMode::Enabled, "switched")
             }
             (Ok(()), None) => tracing::info!(
                 card = index,
@@ -187,7 +188,7 @@ impl<C: CardPort> NodeCards<C> {
         if let Some(switch) = change.switch
             && let Err(error) = self.port.switch_mig(index, switch)
         {
-            if switch == MigSwitch::Off {
+            if switch == MigMode::Disabled {
                 self.fill_empty_card(index);
             }
             return Err(DriverRefusal::new(&error, MIG_MODE_BACKOFF));

@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use super::modes::ModeGoal;
 use crate::agent::device_id::DeviceId;
 use crate::api::gpu_node::{OriginalLayout, WantedCard};
-use crate::device::Slice;
-use crate::nvml::{DeviceState, MigSwitch, NvmlCard, NvmlMigMode};
+use crate::device::{MigMode, Slice};
+use crate::nvml::{DeviceState, NvmlCard, NvmlMigMode};
 
 /// In the order in which it is done.
 #[derive(Debug, Default, PartialEq)]
 pub struct LayoutChange {
     /// To be withdrawn first, and destroyed if they are slices.
     pub doomed: BTreeSet<DeviceId>,
-    pub switch: Option<MigSwitch>,
+    pub switch: Option<MigMode>,
     pub create: Vec<Slice>,
 }
 
@@ -28,10 +28,10 @@ pub fn to_wanted(
         .map(|wanted| &wanted.slices)
         .filter(|slices| is_possible(card, slices));
     let mode = match goal {
-        ModeGoal::On => Some(MigSwitch::On),
-        ModeGoal::Off => Some(MigSwitch::Off),
-        ModeGoal::OnDemand if wanted.is_some_and(|wanted| wanted.whole) => Some(MigSwitch::Off),
-        ModeGoal::OnDemand if slices.is_some() => Some(MigSwitch::On),
+        ModeGoal::On => Some(MigMode::Enabled),
+        ModeGoal::Off => Some(MigMode::Disabled),
+        ModeGoal::OnDemand if wanted.is_some_and(|wanted| wanted.whole) => Some(MigMode::Disabled),
+        ModeGoal::OnDemand if slices.is_some() => Some(MigMode::Enabled),
         ModeGoal::OnDemand | ModeGoal::AsFound => None,
     };
     towards(card, mode, slices.unwrap_or(&card.slices()), busy)
@@ -44,14 +44,14 @@ pub fn to_original(
     busy: &BTreeSet<DeviceId>,
 ) -> Option<LayoutChange> {
     let mode = if original.mig_enabled {
-        MigSwitch::On
+        MigMode::Enabled
     } else {
-        MigSwitch::Off
+        MigMode::Disabled
     };
     match (card.mig_mode, mode) {
         // This takes back a switch that waits for a reset.
-        (NvmlMigMode::OnUntilReset, MigSwitch::On)
-        | (NvmlMigMode::OffUntilReset, MigSwitch::Off) => Some(LayoutChange {
+        (NvmlMigMode::OnUntilReset, MigMode::Enabled)
+        | (NvmlMigMode::OffUntilReset, MigMode::Disabled) => Some(LayoutChange {
             switch: Some(mode),
             ..LayoutChange::default()
         }),
@@ -62,7 +62,7 @@ pub fn to_original(
 /// Without a `mode`, the card keeps the one that it has.
 fn towards(
     card: &NvmlCard,
-    mode: Option<MigSwitch>,
+    mode: Option<MigMode>,
     wanted: &[Slice],
     busy: &BTreeSet<DeviceId>,
 ) -> Option<LayoutChange> {
@@ -70,7 +70,7 @@ fn towards(
         return None;
     }
     let change = match (card.mig_mode.is_on(), mode) {
-        (true, Some(MigSwitch::Off)) | (false, Some(MigSwitch::On)) => LayoutChange {
+        (true, Some(MigMode::Disabled)) | (false, Some(MigMode::Enabled)) => LayoutChange {
             doomed: card
                 .devices
                 .iter()
@@ -195,7 +195,7 @@ mod tests {
         };
         let expected = LayoutChange {
             doomed: ids("1g.10gb@0"),
-            switch: Some(MigSwitch::Off),
+            switch: Some(MigMode::Disabled),
             create: Vec::new(),
         };
         assert_eq!(towards(ModeGoal::OnDemand, ""), Some(expected));
@@ -229,7 +229,7 @@ mod tests {
         assert_eq!(
             back(false, "", ""),
             Some(LayoutChange {
-                switch: Some(MigSwitch::Off),
+                switch: Some(MigMode::Disabled),
                 ..all()
             })
         );
@@ -257,7 +257,7 @@ mod tests {
         assert_eq!(
             to_original(&card, &OriginalLayout::default(), &ids("")),
             Some(LayoutChange {
-                switch: Some(MigSwitch::Off),
+                switch: Some(MigMode::Disabled),
                 ..LayoutChange::default()
             })
         );

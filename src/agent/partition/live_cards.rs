@@ -18,8 +18,8 @@ use crate::agent::settings::{AgentSettings, DeviceStrategy};
 use crate::agent::threads::spawn_supervised;
 use crate::cluster::supervisor::Supervisor;
 use crate::cluster::watch::Trigger;
-use crate::device::Slice;
-use crate::nvml::{Driver, DriverError, Fault, MigSwitch, NvmlCard};
+use crate::device::{MigMode, Slice};
+use crate::nvml::{Driver, DriverError, Fault, NvmlCard};
 
 pub struct LiveCards {
     driver: Driver,
@@ -121,7 +121,7 @@ impl CardPort for LiveCards {
         Ok(block_in_place(|| self.driver.destroy(card, slice))?)
     }
 
-    fn switch_mig(&mut self, card: u32, switch: MigSwitch) -> Result<()> {
+    fn switch_mig(&mut self, card: u32, switch: MigMode) -> Result<()> {
         Ok(block_in_place(|| self.driver.switch_mig(card, switch))?)
     }
 

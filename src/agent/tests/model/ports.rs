@@ -19,8 +19,8 @@ use crate::agent::partition::card_port::CardPort;
 use crate::api::gpu_node::GpuNode;
 use crate::api::names::MIG_LABEL;
 use crate::cluster::pods::Counts;
-use crate::device::{Model, Resource, Slice};
-use crate::nvml::{DeviceState, Fault, MigSwitch, NvmlCard, NvmlDevice, NvmlMigMode};
+use crate::device::{MigMode, Model, Resource, Slice};
+use crate::nvml::{DeviceState, Fault, NvmlCard, NvmlDevice, NvmlMigMode};
 use crate::units::Mib;
 
 impl SharedModel {
@@ -202,7 +202,7 @@ impl CardPort for ModelCard {
         })
     }
 
-    fn switch_mig(&mut self, _: u32, _: MigSwitch) -> Result<()> {
+    fn switch_mig(&mut self, _: u32, _: MigMode) -> Result<()> {
         bail!("this card needs a reset for that")
     }
 
