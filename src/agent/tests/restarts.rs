@@ -43,14 +43,13 @@ async fn a_stopping_agent_zeroes_the_counts_and_lets_bound_pods_in() {
 #[tokio::test(start_paused = true)]
 async fn a_stopping_agent_starts_over_when_the_kubelet_restores_the_count() {
     let mut node = with_a_pod().await;
-    let model = node.model.clone();
-    let restore = async {
-        let stale = model.with(|state| state.kubelet_counts());
-        model.until(|state| !state.lists(FIRST)).await;
-        model.change(|state| state.post_status(stale));
-    };
-    tokio::join!(node.stop_agent(), restore);
-    assert!(node.is(|state| state.counts.is_empty()));
+    let stale = node.model.with(|state| state.kubelet_counts());
+    node.ask_agent_to_stop();
+    node.until("unlisting", |state| !state.lists(FIRST)).await;
+    node.submit(SMALL);
+    node.model.change(|state| state.post_status(stale));
+    node.agent_ends().await.unwrap();
+    assert!(node.is(|state| state.counts.is_empty() && state.has_pod_on(SECOND)));
     node.assert_safe();
 }
 

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use self::ports::ModelCard;
 use self::shared::SharedModel;
 use self::state::{CARD_UUID, ModelPod, id_of};
-pub use self::state::{KubeletStage, ModelState, PodStage, Violation};
+pub use self::state::{KubeletStage, ModelState, PodStage, SMALL, Violation};
 use crate::agent::partition::reconciler::{NodeReconciler, NodeSnapshot};
 use crate::agent::status::status;
 use crate::api::gpu_node::WantedCard;
@@ -24,7 +24,6 @@ use crate::device::{Resource, Slice, catalog};
 use crate::nvml::{Fault, FaultCause};
 
 pub const RECOVER_AFTER: Duration = Duration::from_secs(30);
-pub const SMALL: &str = "1g.10gb";
 
 pub fn slices(text: &str) -> Vec<Slice> {
     text.split_whitespace()
@@ -105,8 +104,12 @@ impl TestNode {
         self.agent = Some((stop.clone(), tokio::spawn(reconciler.run(stop))));
     }
 
-    pub async fn stop_agent(&mut self) {
+    pub fn ask_agent_to_stop(&self) {
         self.agent.as_ref().unwrap().0.cancel();
+    }
+
+    pub async fn stop_agent(&mut self) {
+        self.ask_agent_to_stop();
         self.agent_ends().await.unwrap();
     }
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use super::state::{Delays, KubeletStage, Millis, ModelRegistration, ModelState, PodStage};
+use super::state::{Delays, KubeletStage, Millis, ModelRegistration, ModelState, PodStage, SMALL};
 use crate::agent::device_plugin::device_table::DeviceTable;
 use crate::cluster::watch::Trigger;
 use crate::device::Resource;
@@ -15,7 +15,8 @@ use crate::device::Resource;
 #[derive(Clone)]
 pub struct SharedModel {
     state: Arc<Mutex<ModelState>>,
-    changes: watch::Sender<()>,
+    /// Not a watch channel, which wakes its receivers in a random order: a seed must repeat its run.
+    changes: Arc<Notify>,
     /// The agent's.
     pub trigger: Trigger,
 }
@@ -24,7 +25,7 @@ impl SharedModel {
     pub fn start(state: ModelState) -> Self {
         let model = Self {
             state: Arc::new(Mutex::new(state)),
-            changes: watch::Sender::new(()),
+            changes: Arc::default(),
             trigger: Trigger::default(),
         };
         tokio::spawn(model.clone().fill_caches());
@@ -44,14 +45,13 @@ impl SharedModel {
         state.check_counts();
         let result = change(state);
         state.check_counts();
-        self.changes.send_replace(());
+        self.changes.notify_waiters();
         result
     }
 
     pub async fn until(&self, holds: impl Fn(&ModelState) -> bool) {
-        let mut changes = self.changes.subscribe();
         while !self.with(|state| holds(state)) {
-            changes.changed().await.unwrap();
+            self.changes.notified().await;
         }
     }
 
@@ -143,6 +143,9 @@ impl SharedModel {
                     .insert(resource.clone(), ModelRegistration { table, list })
             });
             lists.changed().await.unwrap();
+            // The table's channel wakes the plugins in a random order, and this puts them in line.
+            let is_small = resource.profile() == Some(SMALL);
+            sleep(Duration::from_millis(if is_small { 1 } else { 2 })).await;
         }
     }
 }

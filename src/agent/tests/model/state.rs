@@ -19,6 +19,7 @@ use crate::cluster::pods::Counts;
 use crate::device::{Resource, Slice};
 use crate::nvml::Fault;
 
+pub const SMALL: &str = "1g.10gb";
 pub const CARD_UUID: &str = "GPU-a";
 
 pub type Millis = RangeInclusive<u64>;
