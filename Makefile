@@ -1,13 +1,21 @@
 export PATH := $(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/python/bin:$(PATH)
 
 MIGFIT := $(or $(CARGO_TARGET_DIR),target)/debug/migfit
-SCRIPTS := .ci/run tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh tests/demo tests/fuzz/instrument tests/fuzz/run tests/package
+SCRIPTS := .ci/run tests/cluster/build-released tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh \
+	tests/copy-dependencies tests/demo tests/fuzz/instrument tests/fuzz/run tests/package
 RENDER := helm template migfit charts/migfit --namespace migfit-system --kube-version 1.34.0
+# A thread for each test: the harness limits how many clusters are up at once.
+CLUSTER_TESTS := cargo test --workspace --locked --test cluster -- --ignored --test-threads 64
 
-.PHONY: build demo demo-down test test-unit test-frameworks test-cluster test-package chaos fuzz bench lint generate
+.PHONY: build build-tests demo demo-down test test-unit test-frameworks test-cluster test-release test-helm-3 \
+	test-upgrade test-package chaos fuzz bench lint generate
 
 build:
 	cargo build --workspace --locked
+
+# The programs too. After `build`, the tests would compile again each dependency to which they add a feature.
+build-tests:
+	cargo build --workspace --locked --lib --bins --tests
 
 # make demo KEEP=1 leaves the cluster up.
 demo:
@@ -20,34 +28,47 @@ demo-down:
 
 test: test-unit test-frameworks test-cluster
 
-test-unit: build
+test-unit: build-tests
 	tests/cluster/fetch-tools pynvml
 	tests/cluster/fetch-tools chart
 	cargo test --workspace --locked
 
-test-frameworks: build
+test-frameworks: build-tests
 	tests/cluster/fetch-tools frameworks
 	MIGFIT=$(MIGFIT) python3 -m unittest discover --start-directory tests/frameworks
 
 # make test-cluster ONLY=webhook runs the tests with that in their name.
-test-cluster: build
+test-cluster: build-tests
 	@if tests/cluster/cluster check; then \
 		tests/cluster/fetch-tools cluster && tests/cluster/fetch-tools chart && \
-		cargo test --workspace --locked --test cluster -- --ignored --test-threads 3 --skip a_long_run --skip bench_ $(ONLY); \
+		$(CLUSTER_TESTS) --skip a_long_run --skip bench_ --skip with_helm_3 --skip upgrade:: $(ONLY); \
 	elif [ -n "$$CI" ]; then \
 		echo "In CI the cluster tests must run." >&2; exit 1; \
 	else \
 		echo "SKIPPED: the cluster tests." >&2; \
 	fi
 
+# What `test` leaves for the time of a release.
+test-release: test-helm-3 test-upgrade test-package
+
+test-helm-3: build-tests
+	tests/cluster/cluster check
+	tests/cluster/fetch-tools helm-3
+	$(CLUSTER_TESTS) with_helm_3
+
+test-upgrade: build-tests
+	tests/cluster/cluster check
+	tests/cluster/build-released
+	$(CLUSTER_TESTS) upgrade::
+
 test-package: build
 	tests/cluster/fetch-tools lint
 	tests/package
 
 # make chaos SEED=7 picks other faults and pods.
-chaos: build
+chaos: build-tests
 	tests/cluster/cluster check
-	cargo test --workspace --locked --test cluster -- --ignored --nocapture a_long_run
+	$(CLUSTER_TESTS) --nocapture a_long_run
 
 # make fuzz ONLY=shell FUZZ_SECONDS=600
 fuzz:
@@ -60,10 +81,10 @@ bench:
 	tests/cluster/fetch-tools frameworks
 	python3 benches/probe_start.py .tools/frameworks/*/bin/python
 
-lint: build
+lint: build-tests
 	tests/cluster/fetch-tools lint
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	cargo clippy --workspace --all-targets --all-features --locked -- --deny warnings
 	ruff check benches scripts src tests
 	ruff format --check benches scripts src tests
 	PYTHONPATH=.tools/python python3 -m mypy --strict --ignore-missing-imports benches scripts src/agent/metering/probe

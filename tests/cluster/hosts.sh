@@ -7,8 +7,13 @@ await() {
     local give_up=$((SECONDS + 120))
     until "$@" >/dev/null 2>&1; do
         [ $SECONDS -lt $give_up ] || fail "gave up waiting for: $* (logs are under $STATE)"
-        sleep 0.1
+        sleep "${pause:-0.1}"
     done
+}
+
+# Each start of kubectl takes processor time from what it waits for.
+await_kubectl() {
+    pause=0.5 await on control kubectl "$@"
 }
 
 anchor() {

@@ -34,16 +34,22 @@ import_image() {
     done
 }
 
+# load_migfit_image BINARY TAG, with the same contents and settings as deploy/Dockerfile gives.
+load_migfit_image() {
+    local root=$STATE/images/migfit
+    add_program "$root" "$1" /usr/local/bin/migfit
+    strip "$root/usr/local/bin/migfit"
+    import_image "migfit:$2" "$root" '{"Env": ["PATH=/usr/local/bin:/bin"], "User": "65532:65532", "Entrypoint": ["migfit"]}'
+    rm -r "$root" "$root.tar"
+}
+
 load_images() {
     local work=$STATE/images version path='"PATH=/usr/local/bin:/bin"'
     add_busybox "$work/busybox"
     import_image busybox:test "$work/busybox" "{\"Env\": [$path], \"Cmd\": [\"sleep\", \"86400000\"]}"
 
-    # The same contents and settings as deploy/Dockerfile gives.
     version=$("$BUILD/migfit" --version | cut -d' ' -f2)
-    add_program "$work/migfit" "$BUILD/migfit" /usr/local/bin/migfit
-    strip "$work/migfit/usr/local/bin/migfit"
-    import_image "migfit:$version" "$work/migfit" "{\"Env\": [$path], \"User\": \"65532:65532\", \"Entrypoint\": [\"migfit\"]}"
+    load_migfit_image "$BUILD/migfit" "$version"
 
     # The agent knows a JAX process by the files that it maps, so the stand-in lies in a folder of JAX's name.
     add_busybox "$work/job"

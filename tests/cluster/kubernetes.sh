@@ -39,7 +39,7 @@ start_apiserver() {
         --service-account-key-file="$STATE/api.key" --service-account-signing-key-file="$STATE/api.key" \
         --token-auth-file="$STATE/tokens.csv" --authorization-mode=RBAC \
         --allow-privileged --kubelet-preferred-address-types=InternalIP
-    await on control kubectl get --raw /readyz
+    await_kubectl get --raw /readyz
 }
 
 # The API server is killed, and is back after that many seconds.

@@ -17,6 +17,7 @@ mod recording;
 mod restarts;
 mod rival;
 mod scale;
+mod upgrade;
 mod viewing;
 mod webhook;
 
