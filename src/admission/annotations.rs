@@ -127,7 +127,8 @@ pub fn check_keys(pod: &Pod) -> Result<(), BadInput> {
 }
 
 pub fn of_container(pod: &Pod, container: &str) -> Result<Annotations, BadInput> {
-    let (place, all) = ("the annotation", pod.annotations());
+    let place = "the annotation";
+    let all = pod.annotations();
     let key = |name: &str| {
         Some(format!("{name}.{container}"))
             .filter(|own| all.contains_key(own))

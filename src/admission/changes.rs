@@ -6,7 +6,7 @@ use super::container::{ContainerContext, sets_variable};
 use super::environment::Environment;
 use super::jax_cache::CacheMount;
 use super::program::is_managed;
-use crate::api::admitted::{Admitted, Rewrite};
+use crate::api::admitted::{AdmissionRecord, Rewrite};
 use crate::api::names::{Mode, NVIDIA_VISIBLE_DEVICES};
 use crate::device::Resource;
 use crate::frameworks::Framework;
@@ -24,7 +24,7 @@ pub struct ContainerDecision {
     pub cache: Option<CacheMount>,
     /// Whether migfit must learn why it fails, having chosen its device or set its allocator for one.
     pub needs_termination_message: bool,
-    pub admitted: Admitted,
+    pub admitted: AdmissionRecord,
     pub sentence: String,
 }
 
@@ -33,7 +33,7 @@ impl ContainerDecision {
     pub(super) fn new(
         container: &ContainerContext,
         assignment: &Assignment,
-        earlier: &Admitted,
+        earlier: &AdmissionRecord,
         environment: Environment,
         summary: &str,
     ) -> Self {
@@ -44,11 +44,11 @@ impl ContainerDecision {
         } = environment;
         let is_set = |name: &str| settings.value(name).is_some();
         let is_own = |name: &str| sets_variable(container.spec, name);
-        let mut admitted = Admitted {
+        let mut admitted = AdmissionRecord {
             workload: container.workload.clone(),
             size: container.size,
             setup,
-            ..Admitted::default()
+            ..AdmissionRecord::default()
         };
 
         let mut set = Vec::new();

@@ -11,7 +11,7 @@ use super::selection::select_all;
 use super::snapshot::ClusterSnapshot;
 use super::undo::undo;
 use super::{jax_cache, warnings};
-use crate::api::admitted::{self, Record};
+use crate::api::admitted::{self, AdmissionRecords};
 use crate::api::names::Mode;
 use crate::cluster::pods;
 use crate::cluster::scheduling::NodeConstraints;
@@ -98,11 +98,11 @@ pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput
 }
 
 /// What an earlier admission did to this pod or its original, as far as this one takes that back.
-fn earlier_admission(pod: &Pod, mode: Mode) -> Record {
+fn earlier_admission(pod: &Pod, mode: Mode) -> AdmissionRecords {
     if mode == Mode::Observe {
-        return Record::new();
+        return AdmissionRecords::new();
     }
-    let mut earlier = admitted::record(pod);
+    let mut earlier = admitted::records(pod);
     // A copy that cannot be given another slice keeps the one that it has, and the variables for it.
     if mode != Mode::Enforce || pods::node_name(pod).is_some() {
         earlier.retain(|_, admitted| admitted.request.is_none());

@@ -6,7 +6,7 @@ use super::annotations::OUTPUTS;
 use super::changes::ContainerDecision;
 use super::decide::Decision;
 use super::jax_cache;
-use crate::api::admitted::Record;
+use crate::api::admitted::AdmissionRecords;
 use crate::api::names::{self, Mode};
 use crate::device::Resource;
 
@@ -30,7 +30,7 @@ pub fn apply(pod: &mut Value, decision: &Decision) {
             .collect::<Vec<_>>()
             .join(" "),
     };
-    let record: Record = decision
+    let record: AdmissionRecords = decision
         .containers
         .iter()
         .map(|c| (c.name.clone(), c.admitted.clone()))

@@ -4,12 +4,12 @@ use k8s_openapi::api::core::v1::{Container, EnvVar, EnvVarSource, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use super::jax_cache;
-use crate::api::admitted::{Admitted, Record};
+use crate::api::admitted::{AdmissionRecord, AdmissionRecords};
 use crate::cluster::pods::{self, Counts};
 use crate::device::Resource;
 use crate::frameworks::FractionName;
 
-pub fn undo(pod: &Pod, earlier: &Record) -> Pod {
+pub fn undo(pod: &Pod, earlier: &AdmissionRecords) -> Pod {
     let mut pod = pod.clone();
     for container in pods::containers_mut(&mut pod) {
         let Some(admitted) = earlier.get(&container.name) else {
@@ -36,12 +36,10 @@ pub fn undo(pod: &Pod, earlier: &Record) -> Pod {
 }
 
 /// Whether the variable is the pod's own.
-fn restore(variable: &mut EnvVar, admitted: &Admitted) -> bool {
+fn restore(variable: &mut EnvVar, admitted: &AdmissionRecord) -> bool {
     // The API server drops an empty value.
-    let (name, value) = (
-        &variable.name,
-        variable.value.as_deref().unwrap_or_default(),
-    );
+    let name = &variable.name;
+    let value = variable.value.as_deref().unwrap_or_default();
     if variable.value_from.is_some() {
         return true;
     }

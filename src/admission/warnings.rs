@@ -3,7 +3,7 @@
 use super::changes::ContainerDecision;
 use super::container::ContainerContext;
 use super::program::is_managed;
-use crate::api::admitted::Admitted;
+use crate::api::admitted::AdmissionRecord;
 use crate::api::names::{self, Mode};
 use crate::cluster::inventory::UsableNodes;
 use crate::frameworks::{Framework, JAX_DEFAULT_POOL_SHARE};
@@ -74,7 +74,7 @@ pub fn if_not_offered(
 pub fn record(
     mut warnings: Vec<String>,
     decided: &mut ContainerDecision,
-    earlier: &Admitted,
+    earlier: &AdmissionRecord,
 ) -> Vec<String> {
     let admitted = &mut decided.admitted;
     admitted.warnings.clone_from(&earlier.warnings);

@@ -14,11 +14,11 @@ use crate::frameworks::Framework;
 use crate::units::Mib;
 
 /// By container name.
-pub type Record = BTreeMap<String, Admitted>;
+pub type AdmissionRecords = BTreeMap<String, AdmissionRecord>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Admitted {
+pub struct AdmissionRecord {
     /// The GpuWorkload's name.
     pub workload: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -88,25 +88,25 @@ pub struct Rewrite {
 }
 
 /// A pod's owner can edit the annotation, so what is unusable in it is left out.
-pub fn record(pod: &impl ResourceExt) -> Record {
+pub fn records(pod: &impl ResourceExt) -> AdmissionRecords {
     let text = pod.annotations().get(names::ADMITTED);
-    let mut record: Record = text
+    let mut records: AdmissionRecords = text
         .and_then(|text| serde_json::from_str(text).ok())
         .unwrap_or_default();
-    record.retain(|_, admitted| names::is_object_name(&admitted.workload));
-    record
+    records.retain(|_, admitted| names::is_object_name(&admitted.workload));
+    records
 }
 
-/// As [`record`], without the containers that were left no GPU.
-pub fn with_gpus(pod: &impl ResourceExt) -> Record {
-    let mut record = record(pod);
-    record.retain(|_, admitted| {
+/// As [`records`], without the containers that were left no GPU.
+pub fn with_gpus(pod: &impl ResourceExt) -> AdmissionRecords {
+    let mut records = records(pod);
+    records.retain(|_, admitted| {
         admitted
             .request
             .as_ref()
             .is_none_or(|rewrite| rewrite.to.is_some())
     });
-    record
+    records
 }
 
 /// The decision, cut to a length that is safe to copy into other objects.

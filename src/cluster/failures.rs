@@ -4,12 +4,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
 
 use super::pods;
-use crate::api::admitted::{self, Admitted};
+use crate::api::admitted::{self, AdmissionRecord};
 use crate::frameworks::{failed_allocation, says_out_of_memory};
 use crate::sizing::{Outcome, Run};
 
 /// The run that such an end stands for, as far as the pod alone shows it.
-pub fn out_of_memory(ended: &ContainerStateTerminated, admitted: &Admitted) -> Option<Run> {
+pub fn out_of_memory(ended: &ContainerStateTerminated, admitted: &AdmissionRecord) -> Option<Run> {
     let text = ended.message.as_deref().unwrap_or_default();
     let is_the_hosts = ended.reason.as_deref() == Some("OOMKilled");
     (ended.exit_code != 0 && !is_the_hosts && says_out_of_memory(text)).then(|| Run {

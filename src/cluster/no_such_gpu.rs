@@ -48,7 +48,7 @@ fn why_never(
         let counts = pods::node_gpu_capacity(node);
         asked
             .iter()
-            .all(|(resource, count)| counts.get(resource) >= Some(count))
+            .all(|(resource, count)| counts.get(resource).is_some_and(|has| has >= count))
             && constraints.may_run_later(node)
     };
     let usable = inventory.usable_by(constraints);

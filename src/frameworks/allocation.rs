@@ -1,4 +1,4 @@
-//! The size of the allocation that failed, from a framework's last words.
+//! The size of the allocation that failed, from a container's termination message.
 
 use crate::units::Mib;
 

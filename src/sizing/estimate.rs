@@ -79,10 +79,8 @@ fn keep_near(points: &mut Vec<Point>, size: f64) {
 
 /// The fit at this size, held to what is plausible.
 fn read_curve(points: &[Point], size: f64) -> Option<Fit> {
-    let (smallest, largest) = (
-        sizes(points).reduce(f64::min)?,
-        sizes(points).reduce(f64::max)?,
-    );
+    let smallest = sizes(points).reduce(f64::min)?;
+    let largest = sizes(points).reduce(f64::max)?;
     let has_slope = largest >= smallest * ALIKE;
     let fit = fit(points, if has_slope { 2 } else { 0 }, size)?;
     let growth = size / largest;

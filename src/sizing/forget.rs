@@ -42,10 +42,8 @@ pub fn forgettable(history: &[Run]) -> impl Iterator<Item = usize> {
 fn largest_in_each_band<'a>(facts: &'a [Fact]) -> [Option<&'a Fact<'a>>; BANDS + 1] {
     let successes = || facts.iter().filter(|fact| fact.succeeded_on().is_some());
     let sizes = || successes().filter_map(|fact| fact.size);
-    let (low, high) = (
-        sizes().fold(f64::MAX, f64::min).ln(),
-        sizes().fold(0.0, f64::max).ln(),
-    );
+    let low = sizes().fold(f64::MAX, f64::min).ln();
+    let high = sizes().fold(0.0, f64::max).ln();
     let width = ((high - low) / BANDS as f64).max(f64::EPSILON);
     let mut largest = [None::<&Fact>; BANDS + 1];
     for fact in successes() {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cgroup::{RunId, run_id};
 use super::observation::Observation;
-use crate::api::admitted::{self, Admitted};
+use crate::api::admitted::{self, AdmissionRecord};
 use crate::api::device_label::DeviceLabels;
 use crate::api::gpu_node::FinishedRun;
 use crate::api::gpu_workload::RunRecord;
@@ -183,7 +183,7 @@ fn runs_of(
         })
 }
 
-fn new_run(id: RunId, pod: &Pod, container: &str, admitted: &Admitted) -> FinishedRun {
+fn new_run(id: RunId, pod: &Pod, container: &str, admitted: &AdmissionRecord) -> FinishedRun {
     FinishedRun {
         namespace: pod.namespace().unwrap_or_default(),
         workload: admitted.workload.clone(),
@@ -207,7 +207,7 @@ fn new_run(id: RunId, pod: &Pod, container: &str, admitted: &Admitted) -> Finish
 fn note_end(
     record: &mut RunRecord,
     pod: &Pod,
-    admitted: &Admitted,
+    admitted: &AdmissionRecord,
     started: Option<Timestamp>,
     ended: &ContainerStateTerminated,
 ) {

@@ -173,7 +173,7 @@ mod tests {
     }
 
     #[test]
-    fn a_layout_that_cannot_be_carved_destroys_nothing() {
+    fn a_layout_that_cannot_be_created_destroys_nothing() {
         for wanted in ["", "7g.80gb@1", "9g.90gb@0", "7g.80gb@0 1g.10gb@0"] {
             assert_eq!(towards(wanted, ""), None, "{wanted}");
         }

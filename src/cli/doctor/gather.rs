@@ -55,8 +55,8 @@ impl Installation {
     }
 }
 
-pub async fn facts(client: &Client) -> Result<Installation> {
-    let mut facts = Installation {
+pub async fn installation(client: &Client) -> Result<Installation> {
+    let mut installed = Installation {
         nodes: list(Api::all(client.clone())).await?,
         ..Installation::default()
     };
@@ -65,47 +65,51 @@ pub async fn facts(client: &Client) -> Result<Installation> {
             .get_opt(&own.name_any())
             .await
             .map_err(plain)?;
-        facts.definitions.push((own, stored));
+        installed.definitions.push((own, stored));
     }
-    facts.webhook = Api::all(client.clone())
+    installed.webhook = Api::all(client.clone())
         .get_opt("migfit")
         .await
         .map_err(plain)?;
-    let mut webhooks = facts
+    let mut webhooks = installed
         .webhook
         .iter()
         .flat_map(|configuration| configuration.webhooks.iter().flatten());
     let Some(service) = webhooks.find_map(|webhook| webhook.client_config.service.as_ref()) else {
-        return Ok(facts);
+        return Ok(installed);
     };
-    facts.own_namespace = service.namespace.clone();
-    facts.agents = Api::namespaced(client.clone(), &facts.own_namespace)
+    installed.own_namespace = service.namespace.clone();
+    installed.agents = Api::namespaced(client.clone(), &installed.own_namespace)
         .get_opt("migfit-agent")
         .await
         .map_err(plain)?;
-    facts.own_pods = list(Api::namespaced(client.clone(), &facts.own_namespace)).await?;
-    if facts.definitions.iter().all(|(_, stored)| stored.is_some()) {
+    installed.own_pods = list(Api::namespaced(client.clone(), &installed.own_namespace)).await?;
+    if installed
+        .definitions
+        .iter()
+        .all(|(_, stored)| stored.is_some())
+    {
         let gpu_nodes = list(Api::<GpuNode>::all(client.clone())).await?.into_iter();
-        facts.statuses = gpu_nodes
+        installed.statuses = gpu_nodes
             .filter_map(|gpu_node| gpu_node.metadata.name.zip(gpu_node.status))
             .collect();
     }
-    facts.namespaces = list(Api::all(client.clone())).await?;
-    facts.quotas = list(Api::all(client.clone()))
+    installed.namespaces = list(Api::all(client.clone())).await?;
+    installed.quotas = list(Api::all(client.clone()))
         .await?
         .into_iter()
         .map(Arc::new)
         .collect();
     // A quota or a policy may refuse the pod in one namespace and not in the next.
-    for namespace in facts.in_mode(Mode::Observe).take(5).collect::<Vec<_>>() {
+    for namespace in installed.in_mode(Mode::Observe).take(5).collect::<Vec<_>>() {
         let result = try_a_pod(client, &namespace)
             .await
             .map_err(|error| format!("{error:#}"));
-        if facts.trial.insert((namespace, result)).1.is_ok() {
+        if installed.trial.insert((namespace, result)).1.is_ok() {
             break;
         }
     }
-    Ok(facts)
+    Ok(installed)
 }
 
 async fn try_a_pod(client: &Client, namespace: &str) -> Result<bool> {

@@ -16,8 +16,8 @@ use crate::policy::quota_objection;
 
 const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 
-pub fn check(facts: &Installation) -> Vec<Finding> {
-    if facts.webhook.is_none() {
+pub fn check(installed: &Installation) -> Vec<Finding> {
+    if installed.webhook.is_none() {
         let message = "there is no webhook configuration named migfit";
         return vec![Finding::problem(
             "install",
@@ -26,12 +26,12 @@ pub fn check(facts: &Installation) -> Vec<Finding> {
         )];
     }
     [
-        definitions(facts),
-        privileges(facts),
-        runtime(facts),
-        vec![webhook(facts)],
-        modes(facts),
-        quotas(facts),
+        definitions(installed),
+        privileges(installed),
+        runtime(installed),
+        vec![webhook(installed)],
+        modes(installed),
+        quotas(installed),
     ]
     .concat()
 }
@@ -47,12 +47,12 @@ fn has_every_field(stored: &Value, own: &Value) -> bool {
         .is_none_or(|own| has_every_field(&stored["items"], own))
 }
 
-fn definitions(facts: &Installation) -> Vec<Finding> {
+fn definitions(installed: &Installation) -> Vec<Finding> {
     let schema =
         |definition| json!(definition)["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
     let remedy =
         "Upgrade the chart to this command's version, or run: migfit crds | kubectl apply -f -";
-    let found = facts
+    let found = installed
         .definitions
         .iter()
         .filter_map(|(own, stored)| match stored {
@@ -71,9 +71,9 @@ fn definitions(facts: &Installation) -> Vec<Finding> {
     or_ok(found, "crds", "both have every field of this release")
 }
 
-fn privileges(facts: &Installation) -> Vec<Finding> {
-    let namespace = &facts.own_namespace;
-    let Some(spec) = facts
+fn privileges(installed: &Installation) -> Vec<Finding> {
+    let namespace = &installed.own_namespace;
+    let Some(spec) = installed
         .agents
         .as_ref()
         .and_then(|agents| agents.spec.template.spec.as_ref())
@@ -84,7 +84,7 @@ fn privileges(facts: &Installation) -> Vec<Finding> {
             "Install the chart again.",
         )];
     };
-    let own = facts
+    let own = installed
         .namespaces
         .iter()
         .find(|found| found.name_any() == *namespace);
@@ -99,7 +99,7 @@ fn privileges(facts: &Installation) -> Vec<Finding> {
         )
     });
     // A policy can change the pods and leave the DaemonSet alone.
-    let mut specs = facts
+    let mut specs = installed
         .ready_pods("agent")
         .filter_map(|pod| pod.spec.as_ref())
         .chain([spec]);
@@ -125,8 +125,8 @@ fn privileges(facts: &Installation) -> Vec<Finding> {
 }
 
 /// That the agent needs a runtime class shows that NVIDIA's runtime is not the default.
-fn runtime(facts: &Installation) -> Vec<Finding> {
-    let Some(spec) = facts
+fn runtime(installed: &Installation) -> Vec<Finding> {
+    let Some(spec) = installed
         .agents
         .as_ref()
         .and_then(|agents| agents.spec.template.spec.as_ref())
@@ -153,14 +153,14 @@ fn runtime(facts: &Installation) -> Vec<Finding> {
     or_ok(found, "runtime", "GPU pods need no runtime class")
 }
 
-fn webhook(facts: &Installation) -> Finding {
+fn webhook(installed: &Installation) -> Finding {
     let logs = format!(
         "kubectl -n {} logs deployment/migfit-controller",
-        facts.own_namespace
+        installed.own_namespace
     );
-    let ready = facts.ready_pods("controller").count();
+    let ready = installed.ready_pods("controller").count();
     let replicas = count(ready, "ready replica");
-    let mut webhooks = facts
+    let mut webhooks = installed
         .webhook
         .iter()
         .flat_map(|configuration| configuration.webhooks.iter().flatten());
@@ -171,7 +171,7 @@ fn webhook(facts: &Installation) -> Finding {
             .as_ref()
             .is_some_and(|bundle| !bundle.0.is_empty())
     });
-    match &facts.trial {
+    match &installed.trial {
         _ if !is_trusted => Finding::problem(
             "webhook",
             "its configuration has no caBundle, so pods go unsized",
@@ -210,8 +210,8 @@ fn webhook(facts: &Installation) -> Finding {
     }
 }
 
-fn modes(facts: &Installation) -> Vec<Finding> {
-    let unknown = facts.namespaces.iter().filter_map(|namespace| {
+fn modes(installed: &Installation) -> Vec<Finding> {
+    let unknown = installed.namespaces.iter().filter_map(|namespace| {
         let value = namespace
             .labels()
             .get(MODE_LABEL)
@@ -226,8 +226,8 @@ fn modes(facts: &Installation) -> Vec<Finding> {
             "Set it to observe, measure, enforce or off.",
         ))
     });
-    let watched = facts.in_mode(Mode::Observe).count();
-    let enforced = facts.in_mode(Mode::Enforce).count();
+    let watched = installed.in_mode(Mode::Observe).count();
+    let enforced = installed.in_mode(Mode::Enforce).count();
     or_ok(
         unknown,
         "modes",
@@ -238,14 +238,14 @@ fn modes(facts: &Installation) -> Vec<Finding> {
     )
 }
 
-/// Those that migfit could carve, and those that another plugin offers.
-fn slices(facts: &Installation) -> BTreeSet<Resource> {
-    let profiles = facts
+/// Those that migfit could create, and those that another plugin offers.
+fn slices(installed: &Installation) -> BTreeSet<Resource> {
+    let profiles = installed
         .statuses
         .values()
         .flat_map(|status| &status.models)
         .flat_map(|model| model.plain_profiles());
-    let offered = facts
+    let offered = installed
         .nodes
         .iter()
         .flat_map(|node| pods::node_gpus(node).into_keys());
@@ -255,10 +255,10 @@ fn slices(facts: &Installation) -> BTreeSet<Resource> {
         .collect()
 }
 
-fn quotas(facts: &Installation) -> Vec<Finding> {
-    let slices = slices(facts);
-    let found = facts.in_mode(Mode::Enforce).filter_map(|namespace| {
-        let own = facts
+fn quotas(installed: &Installation) -> Vec<Finding> {
+    let slices = slices(installed);
+    let found = installed.in_mode(Mode::Enforce).filter_map(|namespace| {
+        let own = installed
             .quotas
             .iter()
             .filter(|quota| quota.metadata.namespace.as_ref() == Some(&namespace));

@@ -46,9 +46,9 @@ pub async fn check(
         .map(|index| driver.read_card(index))
         .collect();
     findings.extend(cards.iter().map(mig_mode));
-    let (plugins, may_carve) = plugins(pod_resources_socket).await;
+    let (plugins, may_partition) = plugins(pod_resources_socket).await;
     findings.push(plugins);
-    if *carve && (!may_carve || agent_listens(device_plugin_dir)) {
+    if *carve && (!may_partition || agent_listens(device_plugin_dir)) {
         let message =
             "not tried: migfit's agent may serve this node, and could offer the slice to a pod";
         findings.push(Finding::problem(
@@ -62,7 +62,7 @@ pub async fn check(
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
         );
-        findings.push(trial::carve_and_destroy(driver, cards.iter().flatten()));
+        findings.push(trial::create_and_destroy(driver, cards.iter().flatten()));
     }
     Ok(findings)
 }

@@ -48,8 +48,8 @@ pub fn run(args: &Args) -> Result<()> {
         if args.local || args.carve {
             return machine::check(args).await;
         }
-        let facts = gather::facts(&args.connection.client().await?).await?;
-        Ok([installation::check(&facts), nodes::check(&facts)].concat())
+        let installed = gather::installation(&args.connection.client().await?).await?;
+        Ok([installation::check(&installed), nodes::check(&installed)].concat())
     })?;
     super::print(&match args.output {
         None => findings.iter().map(Finding::to_string).collect(),

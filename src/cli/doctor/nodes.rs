@@ -21,17 +21,17 @@ const GPU_LABELS: [&str; 2] = [
 const OPERATOR_PLUGIN: &str = "nvidia.com/gpu.deploy.device-plugin";
 const OPERATOR_MIG_MANAGER: &str = "nvidia.com/gpu.deploy.mig-manager";
 
-pub fn check(facts: &Installation) -> Vec<Finding> {
-    if facts.webhook.is_none() {
+pub fn check(installed: &Installation) -> Vec<Finding> {
+    if installed.webhook.is_none() {
         return Vec::new();
     }
     let reported = || {
-        facts
+        installed
             .nodes
             .iter()
-            .filter_map(|node| Some((node, facts.statuses.get(&node.name_any())?)))
+            .filter_map(|node| Some((node, installed.statuses.get(&node.name_any())?)))
     };
-    let cards = || facts.statuses.values().flat_map(|status| &status.cards);
+    let cards = || installed.statuses.values().flat_map(|status| &status.cards);
     let served = reported()
         .filter(|(node, status)| status.is_served(node))
         .count();
@@ -39,7 +39,7 @@ pub fn check(facts: &Installation) -> Vec<Finding> {
     let troubles = reported()
         .flat_map(|(node, status)| status.cards.iter().flat_map(|card| troubles(node, card)));
     [
-        driver(facts),
+        driver(installed),
         or_ok(
             reported().filter_map(|(node, status)| mig_mode(node, status)),
             "mig",
@@ -50,7 +50,7 @@ pub fn check(facts: &Installation) -> Vec<Finding> {
             ),
         ),
         or_ok(
-            reported().flat_map(|(node, status)| rivals(node, status)),
+            reported().flat_map(|(node, status)| other_plugins(node, status)),
             "rivals",
             "none on a node that is labelled for migfit",
         ),
@@ -71,7 +71,7 @@ fn has_gpus(node: &Node) -> bool {
         || !pods::node_gpu_capacity(node).is_empty()
 }
 
-fn driver(facts: &Installation) -> Vec<Finding> {
+fn driver(installed: &Installation) -> Vec<Finding> {
     let no_driver = |message: String| {
         Finding::problem(
             "driver",
@@ -79,7 +79,7 @@ fn driver(facts: &Installation) -> Vec<Finding> {
             "Install NVIDIA's driver and container toolkit, and set agent.runtimeClassName unless its runtime is the default. The agent's log has the driver's error.",
         )
     };
-    let with_agent: BTreeSet<_> = facts
+    let with_agent: BTreeSet<_> = installed
         .ready_pods("agent")
         .filter_map(pods::node_name)
         .collect();
@@ -87,14 +87,14 @@ fn driver(facts: &Installation) -> Vec<Finding> {
         let name = node.name_any();
         match (
             with_agent.contains(name.as_str()),
-            facts.statuses.contains_key(&name),
+            installed.statuses.contains_key(&name),
         ) {
             (false, is_known) if is_known || has_gpus(node) => Some(Finding::problem(
                 "driver",
                 format!("no agent runs on {name}"),
                 format!(
                     "Check agent.nodeSelector and agent.tolerations, and: kubectl -n {} describe daemonset migfit-agent",
-                    facts.own_namespace
+                    installed.own_namespace
                 ),
             )),
             (true, false) if has_gpus(node) => {
@@ -103,21 +103,21 @@ fn driver(facts: &Installation) -> Vec<Finding> {
             _ => None,
         }
     };
-    let mut found: Vec<_> = facts.nodes.iter().filter_map(of_node).collect();
-    if found.is_empty() && facts.statuses.is_empty() {
+    let mut found: Vec<_> = installed.nodes.iter().filter_map(of_node).collect();
+    if found.is_empty() && installed.statuses.is_empty() {
         found.push(no_driver("no agent has found a GPU".into()));
     }
     or_ok(
         found,
         "driver",
-        format!("it answers on {}", count(facts.statuses.len(), "node")),
+        format!("it answers on {}", count(installed.statuses.len(), "node")),
     )
 }
 
 fn mig_mode(node: &Node, status: &GpuNodeStatus) -> Option<Finding> {
     let name = node.name_any();
     let value = label(node, MIG_LABEL)?;
-    let could_carve = |card: &CardStatus| card.mig_enabled || card.switchable;
+    let could_partition = |card: &CardStatus| card.mig_enabled || card.switchable;
     match MigPolicy::from_label(value) {
         None if value == RESTORE => Some(Finding::warning(
             "mig",
@@ -129,7 +129,7 @@ fn mig_mode(node: &Node, status: &GpuNodeStatus) -> Option<Finding> {
             format!("{name} has {MIG_LABEL}={value}"),
             "Set it to keep, enable or auto.",
         )),
-        Some(_) if status.role == Role::Serving && !status.cards.iter().any(could_carve) => {
+        Some(_) if status.role == Role::Serving && !status.cards.iter().any(could_partition) => {
             Some(Finding::warning(
                 "mig",
                 format!("no card of {name} is in MIG mode, so it offers whole cards only"),
@@ -142,7 +142,7 @@ fn mig_mode(node: &Node, status: &GpuNodeStatus) -> Option<Finding> {
     }
 }
 
-fn rivals(node: &Node, status: &GpuNodeStatus) -> Vec<Finding> {
+fn other_plugins(node: &Node, status: &GpuNodeStatus) -> Vec<Finding> {
     if label(node, MIG_LABEL)
         .and_then(MigPolicy::from_label)
         .is_none()

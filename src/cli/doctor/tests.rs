@@ -32,7 +32,7 @@ fn cluster() -> Value {
 fn complaints(change: Value) -> String {
     let mut all = cluster();
     json_patch::merge(&mut all, &change);
-    let facts = Installation {
+    let installed = Installation {
         definitions: vec![(GpuNode::crd(), from_value(all["crd"].take()).unwrap())],
         webhook: from_value(all["webhook"].take()).unwrap(),
         own_namespace: "own".into(),
@@ -44,7 +44,7 @@ fn complaints(change: Value) -> String {
         quotas: from_value(all["quotas"].take()).unwrap(),
         trial: from_value(all["trial"].take()).unwrap(),
     };
-    let findings = [installation::check(&facts), nodes::check(&facts)].concat();
+    let findings = [installation::check(&installed), nodes::check(&installed)].concat();
     let bad: Vec<_> = findings
         .iter()
         .filter(|finding| finding.level != Level::Ok)

@@ -11,7 +11,10 @@ use crate::device::Slice;
 use crate::nvml::{DeviceState, Driver, NvmlCard, NvmlDevice};
 use crate::planner::{self, Occupancy};
 
-pub fn carve_and_destroy<'a>(driver: Driver, cards: impl Iterator<Item = &'a NvmlCard>) -> Finding {
+pub fn create_and_destroy<'a>(
+    driver: Driver,
+    cards: impl Iterator<Item = &'a NvmlCard>,
+) -> Finding {
     let mut idle = cards.filter(|card| {
         card.mig_mode.is_on() && card.devices.iter().all(|device| is_idle(card, device))
     });

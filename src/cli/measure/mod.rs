@@ -55,7 +55,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .transpose()?;
     let probe = tempfile::tempdir().context("cannot make a folder for the probe")?;
     let (program, arguments) = args.command.split_first().context("there is no command")?;
-    let (started_at, started) = (jiff::Timestamp::now(), Instant::now());
+    let started_at = jiff::Timestamp::now();
+    let started = Instant::now();
     let status = super::block_on(async {
         if let Err(error) = session.serve_probe(probe.path()) {
             eprintln!("migfit: measuring through NVML alone: {error:#}");
@@ -66,10 +67,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             .envs(frameworks::GROWTH)
             .env(PYTHONPATH, python_path(probe.path()));
         // A terminal sends Ctrl-C to the command too, so that is only outlived.
-        let (_interrupts, terminations) = (
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        );
+        let _interrupts = signal(SignalKind::interrupt())?;
+        let terminations = signal(SignalKind::terminate())?;
         match command.spawn() {
             Ok(child) => tokio::select! {
                 status = wait(child, terminations) => status.map(Ok),

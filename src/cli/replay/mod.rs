@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use self::report::Report;
+use self::report::ReplayReport;
 use crate::device::Model;
 use crate::simulation::card::MigCard;
 use crate::simulation::replay::rules::{Floor, LargestSeen, Migfit, Vpa, WholeCard};
@@ -23,11 +23,11 @@ pub struct Args {
     gpu: Model,
     /// JSON also has the profiles that each run tried
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
-    output: Format,
+    output: TableFormat,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(super) enum Format {
+pub(super) enum TableFormat {
     Table,
     Json,
 }
@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> Result<()> {
     let card = MigCard::new(&args.gpu)?;
     let trace = read_trace(&args.trace)?;
     let schedule = Schedule::new(&trace);
-    let report = Report {
+    let report = ReplayReport {
         card: &card,
         trace: &trace,
         whole_card: schedule.replay::<WholeCard>(&card),
@@ -46,8 +46,8 @@ pub fn run(args: &Args) -> Result<()> {
         floor: schedule.replay::<Floor>(&card),
     };
     super::print(&match args.output {
-        Format::Table => report.table(),
-        Format::Json => report.json()?,
+        TableFormat::Table => report.table(),
+        TableFormat::Json => report.json()?,
     })
 }
 

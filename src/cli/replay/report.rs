@@ -9,7 +9,7 @@ use crate::simulation::card::MigCard;
 use crate::simulation::replay::score::ReplayScore;
 use crate::simulation::trace::Trace;
 
-pub struct Report<'a> {
+pub struct ReplayReport<'a> {
     pub card: &'a MigCard<'a>,
     pub trace: &'a Trace,
     pub whole_card: ReplayScore<'a>,
@@ -24,18 +24,18 @@ struct Document<'a> {
     gpu: &'a str,
     policies: Map<String, Value>,
     does_not_fit: usize,
-    runs: Vec<Run<'a>>,
+    runs: Vec<ReplayedRun<'a>>,
 }
 
 #[derive(Serialize)]
-struct Run<'a> {
+struct ReplayedRun<'a> {
     workload: &'a str,
     size: Option<f64>,
     peak_mib: u64,
     tried: Vec<&'a str>,
 }
 
-impl Report<'_> {
+impl ReplayReport<'_> {
     fn scores(&self) -> [(&'static str, &ReplayScore<'_>); 5] {
         [
             ("whole_card", &self.whole_card),
@@ -65,10 +65,8 @@ impl Report<'_> {
             ]
         });
         let table = table(["POLICY", "COST", "WASTE", "OOM", "OOM RUNS"], rows);
-        let (runs, workloads) = (
-            count(self.trace.rows.len(), "run"),
-            count(self.trace.workloads.len(), "workload"),
-        );
+        let runs = count(self.trace.rows.len(), "run");
+        let workloads = count(self.trace.workloads.len(), "workload");
         let mut text = format!(
             "{runs} of {workloads} on {}\n\n{table}\n",
             self.card.model.name
@@ -86,23 +84,29 @@ impl Report<'_> {
 
     pub fn json(&self) -> Result<String> {
         let policies = self.scores().into_iter().map(|(name, score)| {
-            let (waste, oom) = (self.waste(score), self.oom(score));
+            let waste = self.waste(score);
+            let oom = self.oom(score);
             (
                 name.to_owned(),
                 json!({"cost": score.cost, "waste": waste, "oom": oom, "oom_runs": score.oom_runs}),
             )
         });
-        let runs = self.trace.rows.iter().enumerate().map(|(index, row)| Run {
-            workload: &self.trace.workloads[row.workload],
-            size: row.size,
-            peak_mib: row.peak.0,
-            tried: self
-                .migfit
-                .tried(index)
-                .iter()
-                .map(|slice| slice.name.as_str())
-                .collect(),
-        });
+        let runs = self
+            .trace
+            .rows
+            .iter()
+            .enumerate()
+            .map(|(index, row)| ReplayedRun {
+                workload: &self.trace.workloads[row.workload],
+                size: row.size,
+                peak_mib: row.peak.0,
+                tried: self
+                    .migfit
+                    .tried(index)
+                    .iter()
+                    .map(|slice| slice.name.as_str())
+                    .collect(),
+            });
         let document = Document {
             gpu: &self.card.model.name,
             policies: policies.collect(),

@@ -32,7 +32,7 @@ enum Mark {
     OutOfMemory,
 }
 
-struct Point<'a> {
+struct PlottedRun<'a> {
     record: &'a RunRecord,
     /// Its size, or else its place in the history.
     place: f64,
@@ -64,9 +64,10 @@ impl Mark {
     }
 }
 
-impl<'a> Point<'a> {
+impl<'a> PlottedRun<'a> {
     fn new(record: &'a RunRecord, place: f64) -> Option<Self> {
-        let (run, held) = (&record.run, record.run.capacity?);
+        let run = &record.run;
+        let held = record.run.capacity?;
         let (mark, memory) = match run.used() {
             _ if run.outcome == Outcome::OutOfMemory => (Mark::OutOfMemory, held),
             Some(used) if run.outcome.is_success() => (Mark::Peak, used),
@@ -139,7 +140,7 @@ pub fn memory(history: &[RunRecord], profiles: &[Profile]) -> Markup {
     let points = history
         .iter()
         .enumerate()
-        .filter_map(|(index, record)| Point::new(record, place(index, record)));
+        .filter_map(|(index, record)| PlottedRun::new(record, place(index, record)));
     let mut points: Vec<_> = points.collect();
     points.sort_by(|a, b| a.place.total_cmp(&b.place).then(b.memory.cmp(&a.memory)));
     let (Some(first), Some(last)) = (points.first(), points.last()) else {
@@ -147,7 +148,7 @@ pub fn memory(history: &[RunRecord], profiles: &[Profile]) -> Markup {
     };
     let is_logarithmic = has_sizes && last.place / first.place > WIDEST_LINEAR;
     let along = |place: f64| if is_logarithmic { place.ln() } else { place };
-    let x = |point: &Point| {
+    let x = |point: &PlottedRun| {
         let span = along(last.place) - along(first.place);
         let part = if span > 0.0 {
             (along(point.place) - along(first.place)) / span
@@ -210,7 +211,7 @@ pub fn memory(history: &[RunRecord], profiles: &[Profile]) -> Markup {
 }
 
 /// The slice sizes up to the largest that a run held, with their names. A card with no MIG has just its own.
-fn levels(points: &[Point], profiles: &[Profile]) -> BTreeMap<Mib, String> {
+fn levels(points: &[PlottedRun], profiles: &[Profile]) -> BTreeMap<Mib, String> {
     let most = points
         .iter()
         .map(|point| point.held)

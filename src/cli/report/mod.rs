@@ -28,7 +28,7 @@ use crate::frameworks::Framework;
 pub struct Args {
     /// html is one page, with each workload's memory curve
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
-    output: Format,
+    output: ReportFormat,
     #[command(flatten)]
     namespaces: Namespaces,
     #[command(flatten)]
@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum ReportFormat {
     Table,
     Json,
     Csv,
@@ -85,10 +85,10 @@ pub fn run(args: &Args) -> Result<()> {
         Ok(Report::new(namespace, &workloads, gpu_nodes.as_deref()))
     })?;
     super::print(&match args.output {
-        Format::Table => text::report(&report),
-        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
-        Format::Csv => csv::report(&report)?,
-        Format::Html => page::report(&report).into_string() + "\n",
+        ReportFormat::Table => text::report(&report),
+        ReportFormat::Json => serde_json::to_string_pretty(&report)? + "\n",
+        ReportFormat::Csv => csv::report(&report)?,
+        ReportFormat::Html => page::report(&report).into_string() + "\n",
     })
 }
 

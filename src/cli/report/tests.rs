@@ -151,10 +151,9 @@ fn several_cards_a_card_with_no_mig_and_a_running_server_have_nothing_to_save() 
 #[test]
 fn a_card_that_only_the_cluster_knows_is_counted_with_it_and_left_out_without() {
     let mut model = catalog::model("a100-80gb").unwrap();
-    model
-        .profiles
-        .iter_mut()
-        .for_each(|profile| profile.sm_count *= 3);
+    for profile in &mut model.profiles {
+        profile.sm_count *= 3;
+    }
     let workloads = [workload(
         "lab",
         "fit",

@@ -67,7 +67,8 @@ pub fn hours(hours: f64) -> String {
 }
 
 fn saving(saving: Saving) -> String {
-    let (counted, unslowed) = (hours(saving.hours), hours(saving.unslowed_hours));
+    let counted = hours(saving.hours);
+    let unslowed = hours(saving.unslowed_hours);
     if counted == unslowed {
         counted
     } else {

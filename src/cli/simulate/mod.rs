@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use self::report::SimulationReport;
-use super::replay::{Format, read_trace};
+use super::replay::{TableFormat, read_trace};
 use crate::device::Model;
 use crate::simulation::card::MigCard;
 use crate::simulation::queues::{Scenario, SimulatedJob, compare};
@@ -36,7 +36,7 @@ pub struct Args {
     at_once: bool,
     /// How to print the figures
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
-    output: Format,
+    output: TableFormat,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -59,8 +59,8 @@ pub fn run(args: &Args) -> Result<()> {
         sm_slowdown: compare(scenario(true))?,
     };
     super::print(&match args.output {
-        Format::Table => report.table(),
-        Format::Json => report.json()?,
+        TableFormat::Table => report.table(),
+        TableFormat::Json => report.json()?,
     })
 }
 

@@ -72,7 +72,8 @@ fn bar(card: &CardView) -> String {
     let slots = card.slots.clamp(1, BAR_COLUMNS as u32 / 2);
     let width = |covered: u32| covered as usize * (BAR_COLUMNS / slots as usize) - 1;
     let empty = |covered| (" ".repeat(width(covered)), "·".repeat(width(covered)));
-    let (mut cells, mut next) = (Vec::new(), 0);
+    let mut cells = Vec::new();
+    let mut next = 0;
     for device in &card.devices {
         let (start, end) = (
             device.start.max(next),
@@ -82,10 +83,8 @@ fn bar(card: &CardView) -> String {
             continue;
         }
         cells.extend((start > next).then(|| empty(start - next)));
-        let (name, width) = (
-            device.profile.as_deref().unwrap_or("whole card, MIG off"),
-            width(end - start),
-        );
+        let name = device.profile.as_deref().unwrap_or("whole card, MIG off");
+        let width = width(end - start);
         cells.push((
             format!("{:width$.width$}", one_line(name, width)),
             gauge(device, width),
@@ -132,10 +131,8 @@ fn rows(card: &CardView, device: &DeviceView) -> Vec<String> {
         .map(|mark| format!(" ({mark})"))
         .collect();
     let row = |peak: Option<u64>, who: &str| {
-        let (peak, memory) = (
-            peak.map_or("-".into(), |peak| Mib(peak).to_string()),
-            Mib(device.memory_mib).to_string(),
-        );
+        let peak = peak.map_or("-".into(), |peak| Mib(peak).to_string());
+        let memory = Mib(device.memory_mib).to_string();
         one_line(
             &format!("    {label:<11} {peak:>9} of {memory:<9}  {who}{marks}"),
             500,

@@ -69,7 +69,7 @@ async fn publish_decision(context: &ReconcileContext, pod: &PodSummary) {
     let Some(decision) = admitted::decision(pod) else {
         return;
     };
-    let record = admitted::record(pod);
+    let record = admitted::records(pod);
     let mut subjects = pod_and_owner(pod);
     let event = if record.values().all(|admitted| admitted.replaced.is_empty()) {
         Event::normal("Sized", decision)
@@ -95,7 +95,7 @@ async fn publish_holders(context: &ReconcileContext, gpu_node: &GpuNode, status:
         let Some(pod) = caches.pod(&holder.namespace, &holder.pod, &holder.pod_uid) else {
             continue;
         };
-        if let Some(admitted) = admitted::record(&*pod).get(&holder.container)
+        if let Some(admitted) = admitted::records(&*pod).get(&holder.container)
             && let Some(event) = pod_events::device_full(admitted, holder)
         {
             events.publish(pod_and_owner(&pod), &event).await;

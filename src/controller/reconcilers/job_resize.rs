@@ -113,7 +113,7 @@ fn is_turned_away(pod: &PodSummary) -> bool {
 fn evidence(caches: &Caches, pod: &PodSummary, candidates: &Candidates) -> Vec<Option<Resource>> {
     let namespace = pod.namespace().unwrap_or_default();
     let mut advice = Vec::new();
-    for admitted in admitted::record(pod).into_values() {
+    for admitted in admitted::records(pod).into_values() {
         let Some(workload) = caches
             .workloads
             .get(&ObjectRef::new(&admitted.workload).within(&namespace))

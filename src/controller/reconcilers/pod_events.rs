@@ -1,6 +1,6 @@
 //! The warnings that a pod's admission record calls for.
 
-use crate::api::admitted::{Admitted, Record};
+use crate::api::admitted::{AdmissionRecord, AdmissionRecords};
 use crate::api::gpu_node::Holder;
 use crate::controller::events::Event;
 use crate::frameworks::Framework;
@@ -9,7 +9,7 @@ use crate::sizing::CONTEXT_RESERVE;
 /// Of one container. They are read from an annotation, which the pod's owner can edit.
 const MOST_WARNINGS: usize = 8;
 
-pub fn advice(record: &Record) -> Vec<Event> {
+pub fn advice(record: &AdmissionRecords) -> Vec<Event> {
     let mut events = Vec::new();
     for (container, admitted) in record {
         for text in admitted.warnings.iter().take(MOST_WARNINGS) {
@@ -23,7 +23,7 @@ pub fn advice(record: &Record) -> Vec<Event> {
 }
 
 /// A server can fail requests for want of memory and stay up, so that no exit ever tells of it.
-pub fn device_full(admitted: &Admitted, holder: &Holder) -> Option<Event> {
+pub fn device_full(admitted: &AdmissionRecord, holder: &Holder) -> Option<Event> {
     let setup = &admitted.setup;
     let device = setup.device?;
     let is_full = holder.peak? >= device.less(CONTEXT_RESERVE);
@@ -59,9 +59,9 @@ mod tests {
                 ..Setup::default()
             };
             device_full(
-                &Admitted {
+                &AdmissionRecord {
                     setup,
-                    ..Admitted::default()
+                    ..AdmissionRecord::default()
                 },
                 &Holder {
                     peak: Some(Mib(peak)),

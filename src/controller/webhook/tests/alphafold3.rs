@@ -33,7 +33,7 @@ fn on(key: &str) -> Cluster {
     }
 }
 
-fn record(admitted: &Admitted) -> Value {
+fn record(admitted: &Reviewed) -> Value {
     serde_json::from_str::<Value>(admitted.annotation("admitted")).unwrap()["main"].take()
 }
 

@@ -49,7 +49,7 @@ fn launch(name: &str) -> Launched {
 }
 
 impl Launched {
-    fn admit(&self) -> Admitted {
+    fn admit(&self) -> Reviewed {
         self.cluster.admit(&self.pod)
     }
 
@@ -86,7 +86,7 @@ impl Launched {
     }
 }
 
-impl Admitted {
+impl Reviewed {
     fn gpu_of(&self, index: usize) -> String {
         let gpus = |list: &str| {
             let names = self.pod["spec"]["containers"][index]["resources"][list]

@@ -128,7 +128,7 @@ impl Source for Cluster {
     }
 }
 
-struct Admitted {
+struct Reviewed {
     pod: Value,
     warnings: String,
 }
@@ -139,7 +139,7 @@ impl Cluster {
         self
     }
 
-    fn review(&self, operation: &str, namespace: &str, pod: &Value) -> Admitted {
+    fn review(&self, operation: &str, namespace: &str, pod: &Value) -> Reviewed {
         let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview",
             "request": {"uid": "u", "operation": operation, "namespace": namespace, "object": pod, "aLaterField": 1}});
         let request = Request::post("/mutate")
@@ -169,14 +169,14 @@ impl Cluster {
             )
             .unwrap();
         }
-        Admitted {
+        Reviewed {
             pod,
             warnings: from_json::<Vec<String>>(&response["warnings"]).join("\n"),
         }
     }
 
     /// Every admission is also checked to be idempotent.
-    fn admit(&self, pod: &Value) -> Admitted {
+    fn admit(&self, pod: &Value) -> Reviewed {
         let admitted = self.review("CREATE", "lab", pod);
         assert_eq!(
             self.review("CREATE", "lab", &admitted.pod).pod,
@@ -187,7 +187,7 @@ impl Cluster {
     }
 }
 
-impl Admitted {
+impl Reviewed {
     fn annotation(&self, name: &str) -> &str {
         self.pod["metadata"]["annotations"][format!("migfit.io/{name}")]
             .as_str()

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn avoided(admitted: &Admitted) -> &Value {
+fn avoided(admitted: &Reviewed) -> &Value {
     &admitted.pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
         ["nodeSelectorTerms"]
 }
@@ -328,14 +328,9 @@ fn a_measuring_run_is_steered_to_the_largest_cards() {
 fn a_card_that_switches_on_demand_offers_both_but_is_measured_as_it_is() {
     for (mig_enabled, full) in [(true, FULL), (false, GPU)] {
         let mut nodes = vec![node("a", "h100-80gb", 2, mig_enabled)];
-        nodes[0]
-            .1
-            .status
-            .as_mut()
-            .unwrap()
-            .cards
-            .iter_mut()
-            .for_each(|card| card.switchable = true);
+        for card in &mut nodes[0].1.status.as_mut().unwrap().cards {
+            card.switchable = true;
+        }
         let (new, known) = (
             Cluster {
                 nodes: nodes.clone(),
