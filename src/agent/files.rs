@@ -1,22 +1,19 @@
 //! Changes to files that others may be reading.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use tempfile::NamedTempFile;
-
 /// A reader sees the old contents or the new. Anyone may read the file: a container may not be root.
 pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let folder = path.parent().ok_or(ErrorKind::InvalidInput)?;
-    let mut file = NamedTempFile::new_in(folder)?;
+    // Under a fixed name, so that the next write takes up what a killed agent left behind.
+    let new = path.with_added_extension("new");
+    let mut file = File::create(&new)?;
     file.write_all(contents)?;
-    file.as_file()
-        .set_permissions(Permissions::from_mode(0o644))?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+    file.set_permissions(Permissions::from_mode(0o644))?;
+    file.sync_all()?;
+    fs::rename(new, path)
 }
 
 pub fn remove_if_present(path: &Path) -> io::Result<()> {
@@ -35,6 +32,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("spec.json");
         replace(&path, b"old").unwrap();
+        fs::write(folder.path().join("spec.json.new"), b"half written").unwrap();
         replace(&path, b"new").unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"new");
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o644);
