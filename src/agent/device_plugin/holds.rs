@@ -61,15 +61,18 @@ impl Holds {
         requested: &Counts,
         now: Instant,
     ) {
+        let unaccounted = unaccounted_for(&allocations, requested);
         if self.allocations.is_none() {
-            // An earlier agent may have handed out any of them.
-            for id in existing.keys() {
+            // An earlier agent may have handed out any device of such a resource.
+            for id in existing
+                .keys()
+                .filter(|id| unaccounted.contains(&id.resource()))
+            {
                 let presumed = Hold::Presumed { handed_out: None };
                 self.by_device.entry(id.clone()).or_insert(presumed);
             }
         }
         let is_complete = allocations.len() >= requested.values().sum::<u32>() as usize;
-        let unaccounted = unaccounted_for(&allocations, requested);
         let resolved: Vec<_> = allocations
             .into_iter()
             .filter_map(|allocation| Some((resolve(&allocation.id, existing)?, allocation)))
@@ -204,6 +207,14 @@ mod tests {
             holds.update(&existing(), allocations, &asking(1), Instant::now());
             assert_eq!(holds.in_doubt(&asking(1)).len(), expected);
         }
+    }
+
+    #[test]
+    fn a_new_agent_trusts_an_idle_device_whose_own_resource_is_accounted_for() {
+        let other = Counts::from([(Resource::Slice("3g.40gb".into()), 1)]);
+        let mut holds = Holds::default();
+        holds.update(&existing(), Vec::new(), &other, Instant::now());
+        assert!(!holds.is_held_or_missing(&id(0)));
     }
 
     #[test]
