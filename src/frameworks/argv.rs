@@ -6,6 +6,7 @@ use super::{SpecEnv, shell};
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
 /// These hand their `-c` argument to a shell, and take a user or a file before it.
 const SHELL_STARTERS: [&str; 3] = ["su", "runuser", "flock"];
+const LEAD_INS: [&str; 8] = ["env", "exec", "time", "if", "then", "else", "do", "!"];
 /// A shell that is started by more shells than this is a program like any other.
 const MOST_NESTED_SHELLS: usize = 4;
 
@@ -27,8 +28,8 @@ impl Argv {
         self.0.iter().flat_map(|word| word.split_whitespace())
     }
 
-    /// The commands of the joined text, whatever its quotes say. Stored workload names hash these too.
-    pub(super) fn joined_commands(&self, env: &SpecEnv) -> Vec<SimpleCommand> {
+    /// The commands of the joined text, whatever its quotes say.
+    pub(super) fn unquoted_commands(&self, env: &SpecEnv) -> Vec<SimpleCommand> {
         let script = Expander::new(env).for_either(&self.joined());
         let commands = shell::ignoring_quotes(&script);
         commands.into_iter().map(SimpleCommand).collect()
@@ -59,7 +60,6 @@ impl Argv {
 impl SimpleCommand {
     /// Past keywords and assignments. Absent if there is nothing else.
     pub fn program_name(&self) -> Option<&str> {
-        const LEAD_INS: [&str; 8] = ["env", "exec", "time", "if", "then", "else", "do", "!"];
         self.0
             .iter()
             .filter(|word| assignment(word).is_none() && !word.starts_with('-'))
@@ -83,17 +83,35 @@ impl SimpleCommand {
         None
     }
 
-    /// The last value of `NAME=value`, also as an argument of `env` or `export`.
+    /// The last value of `NAME=value` before the program's name, or after `export`.
     pub fn assigned(&self, name: &str) -> Option<&str> {
-        let mut assignments = self.0.iter().filter_map(|word| assignment(word));
-        let (_, value) = assignments.rfind(|(assigned, _)| *assigned == name)?;
-        Some(value)
+        let mut found = None;
+        for word in &self.0 {
+            match assignment(word) {
+                Some((assigned, value)) if assigned == name => found = Some(value),
+                Some(_) => {}
+                None if word == "export" || LEAD_INS.contains(&word.as_str()) => {}
+                None => break,
+            }
+        }
+        found
+    }
+
+    /// The last value of `NAME=value`, wherever that stands.
+    pub fn assigned_anywhere(&self, name: &str) -> Option<&str> {
+        let mut parts = self.0.iter().flat_map(|word| word.split(['(', ')'])).rev();
+        parts.find_map(|part| part.strip_prefix(name)?.strip_prefix('='))
     }
 }
 
-/// A subshell's opening bracket stays on its first word.
+/// A subshell's brackets stay on its first and last words.
 fn assignment(word: &str) -> Option<(&str, &str)> {
     let (name, value) = word.trim_start_matches('(').split_once('=')?;
+    let value = if value.contains('(') {
+        value
+    } else {
+        value.trim_end_matches(')')
+    };
     name.chars().all(is_in_a_name).then_some((name, value))
 }
 
@@ -115,6 +133,7 @@ impl<'a> ShellCall<'a> {
         let shell = words
             .iter()
             .position(|word| is_one_of(&SHELLS, word) || is_one_of(&SHELL_STARTERS, word))?;
+        let mut operands_left = usize::from(is_one_of(&SHELL_STARTERS, &words[shell]));
         let mut has_c = false;
         let mut rest = &words[shell + 1..];
         loop {
@@ -131,9 +150,9 @@ impl<'a> ShellCall<'a> {
                     taken += usize::from(letters.contains(['o', 'O']));
                 }
                 None if has_c => break,
-                // It runs a file, and any -c is that file's.
-                None if is_one_of(&SHELLS, &words[shell]) => return None,
-                None => {}
+                // It runs a file or a program, and any -c is that one's.
+                None if operands_left == 0 => return None,
+                None => operands_left -= 1,
             }
             rest = rest.get(taken..)?;
         }
@@ -193,6 +212,8 @@ mod tests {
             "python~-c~import a; a.b()",
             "bash~run.sh~-c~a;b",
             "bash~-c",
+            "flock~/lock~fit~-c~a;b",
+            "runuser~-u~lab~--~fit~-c~a;b",
         ] {
             assert_eq!(commands(argv), argv);
         }

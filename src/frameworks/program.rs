@@ -8,12 +8,14 @@ pub struct Program {
     pub argv: Argv,
     pub env: SpecEnv,
     commands: Vec<SimpleCommand>,
+    unquoted_commands: Vec<SimpleCommand>,
 }
 
 impl Program {
     pub fn new(image: String, argv: Argv, env: SpecEnv) -> Self {
         Self {
             commands: argv.simple_commands(&env),
+            unquoted_commands: argv.unquoted_commands(&env),
             image,
             argv,
             env,
@@ -44,10 +46,19 @@ impl Program {
         &self.commands
     }
 
+    /// With quoted text taken for commands too, as a wrapper script or a later `$CMD` may run it.
+    /// What is not found in [`Self::commands`] is looked for here: to miss it could cost a run.
+    pub(super) fn unquoted_commands(&self) -> &[SimpleCommand] {
+        &self.unquoted_commands
+    }
+
     /// The last value that the command itself gives a variable, as in `NAME=value python train.py`.
     pub fn assigned(&self, name: &str) -> Option<&str> {
-        let mut last_first = self.commands.iter().rev();
-        last_first.find_map(|command| command.assigned(name))
+        let mut commands = self.commands.iter().rev();
+        let mut unquoted = self.unquoted_commands.iter().rev();
+        commands
+            .find_map(|command| command.assigned(name))
+            .or_else(|| unquoted.find_map(|command| command.assigned_anywhere(name)))
     }
 
     /// The value that the program will see. Absent if it is not set, or is hidden.
@@ -69,7 +80,7 @@ impl Program {
     }
 
     pub fn flag_where(&self, is_it: impl Fn(&str) -> bool) -> Option<String> {
-        let mut last_first = self.commands.iter().rev();
+        let mut last_first = self.unquoted_commands.iter().chain(&self.commands).rev();
         last_first.find_map(|command| Some(command.flag(&is_it)?.to_owned()))
     }
 
@@ -111,10 +122,30 @@ mod tests {
             ("(A='a b' x)", Some("a b")),
             ("A=$B x", Some("0.7")),
             ("env XA=1 AB=2 python --A=3", None),
-            ("echo 'set A=1 first' # A=2", None),
+            ("A=1 x; echo 'set A=2 next' # A=3", Some("1")),
+            ("(export A=0.3); x", Some("0.3")),
+            ("(cd /w; export A=0.3); x", Some("0.3")),
+            ("/entrypoint.sh 'A=0.3 python x'", Some("0.3")),
+            ("CMD='env A=0.3 python x'; $CMD", Some("0.3")),
+            ("python -c \"os.environ.update(A='0.3')\"", Some("0.3")),
         ] {
             let program = Program::of(script, &[("B", "0.7")]);
             assert_eq!(program.assigned("A"), expected, "{script}");
+        }
+    }
+
+    #[test]
+    fn a_flag_is_found_in_quoted_text_that_may_be_run() {
+        for script in [
+            "ARGS=\"--nproc_per_node 1 --nnodes 4\"\ntorchrun $ARGS x",
+            "CMD='torchrun --nnodes=4 x'; eval $CMD",
+            "/entrypoint.sh 'torchrun --nnodes=4 x'",
+            "echo 'torchrun --nnodes=4 x' >run.sh; bash run.sh",
+            "bash /entry.sh bash -c 'torchrun --nnodes=4 x'",
+            "torchrun --nnodes=4 x; echo 'try --nnodes=8 next'",
+        ] {
+            let found = Program::of(script, &[]).flag("--nnodes");
+            assert_eq!(found.as_deref(), Some("4"), "{script}");
         }
     }
 }

@@ -140,10 +140,10 @@ impl Call {
     }
 }
 
-/// Stored workload names hash this, so it is read from the joined text, as theirs was.
+/// Stored workload names hash this, so it is read without quotes, as theirs was.
 fn shape_of(program: &Program) -> String {
-    let commands = program.argv.joined_commands(&program.env);
-    let calls = commands.into_iter().filter(Call::is_one).map(Call);
+    let commands = program.unquoted_commands().iter().cloned();
+    let calls = commands.filter(Call::is_one).map(Call);
     let shapes: Vec<_> = calls
         .filter(Call::may_use_gpu)
         .map(|call| call.shape())
@@ -155,7 +155,11 @@ impl Command {
     pub fn of(program: &Program) -> Self {
         let mut calls = Vec::new();
         let mut does_more = false;
-        for command in program.commands() {
+        let mut commands = program.commands();
+        if !commands.iter().any(Call::is_one) {
+            commands = program.unquoted_commands();
+        }
+        for command in commands {
             does_more |= command.0.iter().any(|word| may_hide_a_program(word));
             if Call::is_one(command) {
                 calls.push(Call(command.clone()));
@@ -318,6 +322,14 @@ mod tests {
         };
         assert!(needs_no_gpu("python run_alphafold.py \"$@\""));
         assert!(!needs_no_gpu("python run_alphafold.py"));
+    }
+
+    #[test]
+    fn a_call_that_is_handed_to_a_wrapper_in_one_argument_is_read() {
+        let wrapped =
+            command("/entrypoint.sh 'python run_alphafold.py --json_path=a --buckets=300'");
+        assert_eq!(wrapped.buckets(), Some(vec![300]));
+        assert!(wrapped.inputs().is_some());
     }
 
     #[test]
