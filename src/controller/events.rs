@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::{self as core, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::api::gpu_node::GpuNode;
 use crate::api::names::short_hash;
@@ -120,15 +120,21 @@ pub fn pod_and_owner(pod: &PodSummary) -> Vec<ObjectReference> {
     subjects
 }
 
+enum Queued {
+    Event(Box<core::Event>),
+    /// Answered once all that came before it has been written.
+    Flush(oneshot::Sender<()>),
+}
+
 pub struct EventQueue {
-    sender: mpsc::Sender<Box<core::Event>>,
+    sender: mpsc::Sender<Queued>,
     /// By a hash of the name. A large cluster has tens of thousands an hour.
     published: Mutex<HashMap<u64, Instant>>,
 }
 
 pub struct EventWriter {
     client: Client,
-    receiver: mpsc::Receiver<Box<core::Event>>,
+    receiver: mpsc::Receiver<Queued>,
 }
 
 impl EventQueue {
@@ -166,12 +172,16 @@ impl EventQueue {
         }
     }
 
-    fn send_if_new(
-        &self,
-        place: mpsc::Permit<Box<core::Event>>,
-        subject: ObjectReference,
-        event: &Event,
-    ) {
+    /// Returns when every Event that was published has been written, or has failed.
+    pub async fn flush(&self) {
+        let (done, flushed) = oneshot::channel();
+        // Both fail only without the writer, and then the process is stopping.
+        if self.sender.send(Queued::Flush(done)).await.is_ok() {
+            _ = flushed.await;
+        }
+    }
+
+    fn send_if_new(&self, place: mpsc::Permit<Queued>, subject: ObjectReference, event: &Event) {
         let name = event.name(&subject);
         let mut published = self
             .published
@@ -188,14 +198,21 @@ impl EventQueue {
             published.retain(|_, at| at.elapsed() < EVENT_LIFETIME);
         }
         published.insert(key, Instant::now());
-        place.send(event.to_object(name, subject));
+        place.send(Queued::Event(event.to_object(name, subject)));
     }
 }
 
 impl EventWriter {
     /// Until the queue is dropped and empty. A failure is only logged.
     pub async fn run(mut self) {
-        while let Some(event) = self.receiver.recv().await {
+        while let Some(queued) = self.receiver.recv().await {
+            let event = match queued {
+                Queued::Event(event) => event,
+                Queued::Flush(done) => {
+                    _ = done.send(());
+                    continue;
+                }
+            };
             let namespace = event
                 .involved_object
                 .namespace
@@ -249,6 +266,18 @@ mod tests {
             [&body["type"], &body["reason"], &body["message"]],
             ["Warning", "NoSuchGpu", "text"]
         );
+    }
+
+    #[tokio::test]
+    async fn a_flush_waits_for_the_writes() {
+        let (client, calls) = client_answering(409, "AlreadyExists");
+        let (queue, writer) = EventQueue::new(client);
+        tokio::spawn(writer.run());
+        queue
+            .publish(subjects(3), &Event::normal("Measured", String::new()))
+            .await;
+        queue.flush().await;
+        assert_eq!(calls.lock().unwrap().len(), 3);
     }
 
     #[tokio::test]

@@ -48,9 +48,11 @@ impl Reconciler for Recorder {
                     recorded.push(run.record.id.clone());
                 }
             }
-            // An acknowledged run leaves the status, so its pod is annotated first.
+            // An acknowledged run leaves the status, so its pod is annotated, and its Events are
+            // written, first.
             errors.extend(pod_usage::annotate_pods(caches, gpu_node).await);
             if recorded != gpu_node.spec.recorded_runs {
+                context.events.flush().await;
                 errors.extend(acknowledge(&caches.client, gpu_node, &recorded).await.err());
             }
         }
