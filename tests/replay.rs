@@ -280,3 +280,13 @@ fn a_file_that_is_no_trace_says_what_it_lacks() {
         assert!(error.contains(complaint), "{error}");
     }
 }
+
+#[test]
+fn names_that_differ_only_in_letter_case_are_pointed_out() {
+    let notes = |second: &str| {
+        let trace = format!("workload,peak_mib,seconds\nfit,6000,10\n{second},6000,20\n");
+        String::from_utf8(run(trace, "--gpu a100-80gb").stderr).unwrap()
+    };
+    assert!(notes("Fit").contains(r#""fit" and "Fit" count as two workloads"#));
+    assert_eq!(notes("fit") + &notes("fold"), "");
+}

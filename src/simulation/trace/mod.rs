@@ -39,6 +39,7 @@ pub struct Row {
 pub fn parse(bytes: &[u8]) -> Result<Trace> {
     let mut trace = read_rows(&Sheet::new(bytes, &COLUMNS)?)?;
     totals::take_off(&mut trace);
+    trace.notes.extend(note_on_like_names(&trace.workloads));
     ensure!(!trace.rows.is_empty(), "it has no runs under its header");
     let total: f64 = trace.rows.iter().map(|row| row.seconds).sum();
     ensure!(
@@ -46,6 +47,22 @@ pub fn parse(bytes: &[u8]) -> Result<Trace> {
         "its runs take {total} seconds in all, so there is no cost to compare"
     );
     Ok(trace)
+}
+
+/// Such names may be a slip in typing, but only the file's author knows.
+fn note_on_like_names(workloads: &[String]) -> Option<String> {
+    let mut by_folded_name = HashMap::new();
+    for name in workloads {
+        let folded = name.trim_end_matches('.').to_lowercase();
+        if let Some(earlier) = by_folded_name.insert(folded, name) {
+            return Some(format!(
+                "{:?} and {:?} count as two workloads: spell them alike if they are one",
+                one_line(earlier, 40),
+                one_line(name, 40)
+            ));
+        }
+    }
+    None
 }
 
 /// Whether the file will still be a trace with a run of this workload added, as [`COLUMNS`] in UTF-8.
