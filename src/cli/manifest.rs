@@ -39,17 +39,46 @@ fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
     let as_json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(&text)
         .into_iter()
         .collect();
-    let documents = as_json.or_else(|_| {
-        // `defaultMode: 0644` is octal to Kubernetes. A snippet of the file could show a secret.
-        let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
-        serde_saphyr::from_multiple_with_options(&text, options)
-            .map_err(|error| anyhow!("it is neither YAML nor JSON: {error}"))
-    })?;
+    let documents = as_json.or_else(|_| parse_yaml(&text))?;
     let mut objects = Vec::new();
     for document in documents {
         flatten(document, &mut objects)?;
     }
     Ok(objects)
+}
+
+fn parse_yaml(text: &str) -> Result<Vec<Value>> {
+    // The limits grow with the file, so they stop only aliases that multiply it, and deep nesting.
+    let usual = serde_saphyr::Budget::default();
+    let budget = serde_saphyr::budget! {
+        max_documents: usize::MAX,
+        max_events: usual.max_events + 2 * text.len(),
+        max_nodes: usual.max_nodes + text.len(),
+        max_total_scalar_bytes: usual.max_total_scalar_bytes + text.len(),
+        max_anchors: text.len(),
+        max_aliases: usual.max_aliases + text.len(),
+        max_merge_keys: usual.max_merge_keys + text.len(),
+        enforce_alias_anchor_ratio: false,
+    };
+    // `defaultMode: 0644` is octal to Kubernetes. A snippet of the file could show a secret.
+    let options =
+        serde_saphyr::options! { budget: budget, legacy_octal_numbers: true, with_snippet: false };
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        if is_over_a_limit(&error) {
+            anyhow!("it is nested too deeply, or its aliases make it too large: {error}")
+        } else {
+            anyhow!("it is neither YAML nor JSON: {error}")
+        }
+    })
+}
+
+fn is_over_a_limit(error: &serde_saphyr::Error) -> bool {
+    use serde_saphyr::Error;
+    match error {
+        Error::AliasError { error, .. } => is_over_a_limit(error),
+        Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => true,
+        _ => false,
+    }
 }
 
 fn flatten(mut document: Value, objects: &mut Vec<Value>) -> Result<()> {
@@ -172,5 +201,27 @@ impl WorkloadPod {
         if let Some(place) = object.pointer_mut(self.pointer) {
             *place = pod;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_may_hold_any_number_of_documents_and_values() {
+        let document = format!("---\nkind: Job\nargs: [{}]\n", "a,".repeat(130));
+        assert_eq!(parse(document.repeat(2000).as_bytes()).unwrap().len(), 2000);
+    }
+
+    #[test]
+    fn aliases_that_multiply_are_refused_as_that() {
+        let mut text = "kind: Job\na0: &a0 [x]\n".to_owned();
+        for level in 1..12 {
+            let aliases = format!("*a{},", level - 1).repeat(9);
+            text += &format!("a{level}: &a{level} [{aliases}]\n");
+        }
+        let error = parse(text.as_bytes()).unwrap_err().to_string();
+        assert!(error.contains("its aliases make it too large"), "{error}");
     }
 }
