@@ -61,7 +61,20 @@ fn why_never(
         .iter()
         .map(|profile| profile.name.clone())
         .collect();
-    let remedy = if asked.contains_key(&Resource::Card) {
+    let cards = asked
+        .get(&Resource::Card)
+        .map_or(0, |count| *count as usize);
+    let most = most_cards(constraints, all_nodes).max(usable.most_cards());
+    let remedy = if most > 0 && cards > most {
+        format!(
+            "A pod's GPUs are all on one node, and the largest has {most}: ask for at most that many, or split the work over several pods"
+        )
+    } else if cards > 1 && most > 0 {
+        format!(
+            "That name means a card with MIG off: turn MIG off on {cards} cards of one node, and keep it off with the node label {}={cards}",
+            names::WHOLE_CARDS_LABEL
+        )
+    } else if asked.contains_key(&Resource::Card) {
         format!(
             "That name means a card with MIG off: turn MIG off on a card, or see {} and `migfit explain` for why the pod got no slice",
             names::DECISION
@@ -86,4 +99,45 @@ fn why_never(
         "No node that this pod may use can supply {}. {remedy}.",
         asked.join(" and ")
     ))
+}
+
+/// The most whole cards that one node advertises, also where migfit has no agent.
+fn most_cards(constraints: &NodeConstraints, all_nodes: &[Arc<Node>]) -> usize {
+    let usable = all_nodes
+        .iter()
+        .filter(|node| constraints.may_run_later(node));
+    let counts = usable.filter_map(|node| pods::node_gpu_capacity(node).remove(&Resource::Card));
+    counts.max().unwrap_or(0) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admission::assumed;
+    use crate::device::catalog;
+
+    #[test]
+    fn mig_is_blamed_only_where_a_node_has_enough_cards() {
+        let advice = |count, mig_enabled| {
+            let model = catalog::model("a100-80gb").unwrap();
+            let (node, gpu_node) = assumed::node("a", &model, 2, mig_enabled);
+            let inventory = Inventory::new(&[(node.into(), gpu_node.into())]);
+            let constraints = NodeConstraints::of(&Default::default());
+            why_never(
+                &constraints,
+                &[(Resource::Card, count)].into(),
+                &inventory,
+                &[],
+            )
+        };
+        for mig_enabled in [true, false] {
+            let too_many = advice(3, mig_enabled).unwrap();
+            assert!(
+                too_many.contains("the largest has 2") && !too_many.contains("MIG"),
+                "{too_many}"
+            );
+        }
+        assert!(advice(2, true).unwrap().contains("migfit.io/whole-cards=2"));
+        assert_eq!(advice(2, false), None);
+    }
 }

@@ -96,6 +96,10 @@ impl NodeGpus {
         self.plugin == DevicePlugin::Migfit
     }
 
+    pub fn card_count(&self) -> usize {
+        self.cards.iter().map(|like| like.count).sum()
+    }
+
     /// Whether a whole card here can be a V100 or a T4.
     pub fn has_capability_7(&self) -> bool {
         let mut whole = self.cards.iter().filter(|like| like.setup.can_be_whole());

@@ -81,6 +81,12 @@ impl<'a> UsableNodes<'a> {
         self.groups.iter().any(|group| group.gpus.can_hold(counts))
     }
 
+    /// On one node, whatever their MIG mode.
+    pub fn most_cards(&self) -> usize {
+        let counts = self.groups.iter().map(|group| group.gpus.card_count());
+        counts.max().unwrap_or(0)
+    }
+
     /// Only migfit's own device plugin mounts the probe.
     pub fn any_is_served(&self) -> bool {
         self.groups.iter().any(|group| group.gpus.is_served())
