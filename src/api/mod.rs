@@ -2,6 +2,7 @@
 
 pub mod admitted;
 pub mod card_problem;
+pub mod decision;
 pub mod device_label;
 pub mod gpu_node;
 pub mod gpu_workload;

@@ -16,7 +16,10 @@ mod tests;
 
 pub use assignment::{Assignment, DeviceRequest};
 pub use candidates::{Candidate, Candidates, SAME_SIZE};
-pub use eligibility::{ContainerTraits, Eligibility, FullCardCause, eligibility, has_moving_tag};
+pub use eligibility::{
+    ContainerTraits, Doubt, Eligibility, FullCardCause, KeepCause, Unpredictable, eligibility,
+    has_moving_tag,
+};
 pub use limits::{Limits, Quota, quota_objection};
 pub use reason::Reason;
 pub use requirement::Requirement;

@@ -1,6 +1,8 @@
 //! The Event that tells of a recorded run.
 
+use crate::api::decision::SizedBy;
 use crate::api::gpu_workload::RunRecord;
+use crate::api::names;
 use crate::controller::events::Event;
 use crate::policy::Candidates;
 use crate::sizing::{Outcome, Probed};
@@ -15,6 +17,10 @@ pub fn run_event(record: &RunRecord, pod: &str, candidates: &Candidates) -> Even
         Outcome::CutShort => "was cut short",
     };
     let summary = format!("{pod} {ending}{}", usage(record).unwrap_or_default());
+    let allocation = run
+        .failed_allocation
+        .map(|size| format!(". An allocation of {size} failed"))
+        .unwrap_or_default();
     let event = match run.outcome {
         Outcome::OutOfMemory
             if run
@@ -23,10 +29,15 @@ pub fn run_event(record: &RunRecord, pod: &str, candidates: &Candidates) -> Even
         {
             Event::warning(
                 "DoesNotFit",
-                format!("{summary}. It does not fit: the cluster has no larger device"),
+                format!(
+                    "{summary}{allocation}. It does not fit: the cluster has no larger device. Give it a smaller batch or input"
+                ),
             )
         }
-        Outcome::OutOfMemory => Event::warning("OutOfGpuMemory", summary),
+        Outcome::OutOfMemory => Event::warning(
+            "OutOfGpuMemory",
+            format!("{summary}{allocation}. {}", after_oom(record)),
+        ),
         _ if run.peak.is_some() => Event::normal("Measured", summary),
         _ if record.fell_back_to_cpu => {
             let remedy = match record.setup.fraction {
@@ -50,6 +61,25 @@ pub fn run_event(record: &RunRecord, pod: &str, candidates: &Candidates) -> Even
     event.with_key(&record.id)
 }
 
+/// What the next pod gets, and what it takes to change that.
+fn after_oom(record: &RunRecord) -> String {
+    let remedy = match record.sized_by() {
+        SizedBy::Request => "name a larger profile".into(),
+        _ if !record.was_enforced() => {
+            return "migfit did not choose this device, and will not change the next pod's request"
+                .into();
+        }
+        SizedBy::Declaration(_) => format!("raise its {}", names::MEMORY),
+        SizedBy::NamespaceDefault => format!("give it a larger {} of its own", names::MEMORY),
+        SizedBy::MissingDeclaration => format!("state its need in {}", names::MEMORY),
+        SizedBy::WorkloadSpec => "raise its GpuWorkload's profile or maxMemory".into(),
+        SizedBy::History | SizedBy::MissingWorkloadName | SizedBy::NeedOfFullCard => {
+            return "The next pod of this workload gets a larger device, if a node that it may use has one".into();
+        }
+    };
+    format!("The next pod may get the same device, unless you {remedy}")
+}
+
 fn usage(RunRecord { run, slice, .. }: &RunRecord) -> Option<String> {
     let used = if run.reserved {
         "reserved"
@@ -63,14 +93,13 @@ fn usage(RunRecord { run, slice, .. }: &RunRecord) -> Option<String> {
              fragmentation,
              ..
          }| {
-            let gap = if run.reserved {
-                "unused"
-            } else {
-                "fragmentation"
+            let gap = match run.outcome {
+                // That room was too little for the allocation that failed, so it was no waste.
+                Outcome::OutOfMemory => String::new(),
+                _ if run.reserved => format!(", and {fragmentation} was unused"),
+                _ => format!(", and {fragmentation} was fragmentation"),
             };
-            format!(
-                "; its pool of {pool} held {live_peak} of live data, and {fragmentation} was {gap}"
-            )
+            format!("; its pool of {pool} held {live_peak} of live data{gap}")
         },
     );
     Some(format!(
@@ -80,4 +109,57 @@ fn usage(RunRecord { run, slice, .. }: &RunRecord) -> Option<String> {
         run.capacity?,
         inside.unwrap_or_default()
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::device::catalog;
+
+    fn oom(capacity: &str, decision: &str) -> String {
+        let record = json!({
+            "outcome": "OutOfMemory", "slice": "gpu0/1g.10gb@6", "peak": "9Gi", "capacity": capacity,
+            "reserved": true, "failedAllocation": "25Gi", "decision": decision,
+            "probed": {"livePeak": "512Mi", "pool": "8704Mi", "fragmentation": "8Gi"},
+        });
+        let candidates = Candidates::all_of(&catalog::model("a100-80gb").unwrap());
+        run_event(&from_value(record).unwrap(), "fit", &candidates).message
+    }
+
+    #[test]
+    fn an_oom_names_the_allocation_that_failed_and_what_follows() {
+        assert_eq!(
+            oom("9728Mi", "Chose a slice: 2 earlier runs peaked at 6.0 GiB."),
+            "fit ran out of GPU memory on gpu0/1g.10gb@6, and reserved 9.0 GiB of 9.5 GiB; its pool of \
+             8.5 GiB held 512 MiB of live data. An allocation of 25.0 GiB failed. The next pod of this \
+             workload gets a larger device, if a node that it may use has one"
+        );
+        for (capacity, decision, ending) in [
+            (
+                "9728Mi",
+                "Chose a slice: it declares 8.0 GiB in migfit.io/memory.",
+                "unless you raise its migfit.io/memory",
+            ),
+            (
+                "9728Mi",
+                "Kept a slice: it names that profile.",
+                "unless you name a larger profile",
+            ),
+            (
+                "40Gi",
+                "Kept nvidia.com/gpu in measure mode.",
+                "will not change the next pod's request",
+            ),
+            (
+                "80Gi",
+                "Chose a full card.",
+                "25.0 GiB failed. It does not fit: the cluster has no larger device. Give it a smaller batch or input",
+            ),
+        ] {
+            let message = oom(capacity, decision);
+            assert!(message.ends_with(ending), "{message}");
+        }
+    }
 }
