@@ -309,6 +309,12 @@ spec:
                         container:
                           default: ""
                           type: string
+                        created:
+                          description: When the pod was created, or the waiting pod
+                            that it replaced. Absent for a container's restart.
+                          format: date-time
+                          nullable: true
+                          type: string
                         decision:
                           nullable: true
                           type: string
@@ -373,6 +379,11 @@ spec:
                           - OutOfMemory
                           - Failed
                           - CutShort
+                          type: string
+                        owner:
+                          description: The pod's owner, such as Job/train, CronJob/nightly
+                            or Deployment/serve.
+                          nullable: true
                           type: string
                         partlyWatched:
                           description: Part of the run was not sampled.
@@ -507,6 +518,12 @@ spec:
                           description: Unified memory let it spill to the host, so
                             the device showed nothing of its need.
                           type: boolean
+                        waitSeconds:
+                          description: From then until a node took the pod.
+                          format: uint32
+                          minimum: 0
+                          nullable: true
+                          type: integer
                       type: object
                     workload:
                       default: ""
@@ -721,6 +738,12 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              droppedUntil:
+                description: The latest end of a run that the history has dropped.
+                  It holds every run that ended later.
+                format: date-time
+                nullable: true
+                type: string
               framework:
                 enum:
                 - jax
@@ -751,6 +774,12 @@ spec:
                       type: boolean
                     container:
                       default: ""
+                      type: string
+                    created:
+                      description: When the pod was created, or the waiting pod that
+                        it replaced. Absent for a container's restart.
+                      format: date-time
+                      nullable: true
                       type: string
                     decision:
                       nullable: true
@@ -815,6 +844,11 @@ spec:
                       - OutOfMemory
                       - Failed
                       - CutShort
+                      type: string
+                    owner:
+                      description: The pod's owner, such as Job/train, CronJob/nightly
+                        or Deployment/serve.
+                      nullable: true
                       type: string
                     partlyWatched:
                       description: Part of the run was not sampled.
@@ -947,6 +981,12 @@ spec:
                       description: Unified memory let it spill to the host, so the
                         device showed nothing of its need.
                       type: boolean
+                    waitSeconds:
+                      description: From then until a node took the pod.
+                      format: uint32
+                      minimum: 0
+                      nullable: true
+                      type: integer
                   type: object
                 type: array
               leavesFraction:

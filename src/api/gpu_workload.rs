@@ -9,7 +9,7 @@ use super::admitted::Setup;
 use super::device_label::DeviceLabels;
 use crate::frameworks::{DetectedFramework, Framework};
 use crate::policy::Limits;
-use crate::sizing::Run;
+use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
 
 /// The owner's limits. A pod that declares its memory is bound only by maxSlowdown.
@@ -85,6 +85,9 @@ pub struct GpuWorkloadStatus {
     pub leaves_fraction: bool,
     /// All runs ever recorded, those that the history has dropped included.
     pub total_runs: u64,
+    /// The latest end of a run that the history has dropped. It holds every run that ended later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped_until: Option<Timestamp>,
     /// The latest runs and the largest, oldest first.
     pub history: Vec<RunRecord>,
 }
@@ -130,6 +133,15 @@ pub struct RunRecord {
     pub pod: String,
     pub container: String,
     pub node: String,
+    /// The pod's owner, such as Job/train, CronJob/nightly or Deployment/serve.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    /// When the pod was created, or the waiting pod that it replaced. Absent for a container's restart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created: Option<Timestamp>,
+    /// From then until a node took the pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_seconds: Option<u32>,
     /// Where it ran, if it was seen on a GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slice: Option<DeviceLabels>,
@@ -152,4 +164,15 @@ pub struct RunRecord {
     /// It failed under a launcher that hid the reason, which may have been memory.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cause_is_hidden: bool,
+}
+
+impl RunRecord {
+    /// From the pod's creation until its work was done. Absent unless it succeeded.
+    pub fn turnaround_seconds(&self) -> Option<u32> {
+        if self.run.outcome != Outcome::Succeeded || self.setup.is_server {
+            return None;
+        }
+        let seconds = self.ended?.duration_since(self.created?).as_secs();
+        seconds.try_into().ok()
+    }
 }

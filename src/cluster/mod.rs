@@ -7,6 +7,7 @@ pub mod inventory;
 pub mod no_such_gpu;
 mod node_sets;
 pub mod owner;
+pub mod owner_name;
 pub mod planner_input;
 pub mod pod_summary;
 pub mod pods;

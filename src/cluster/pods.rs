@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Node, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
@@ -82,6 +83,19 @@ pub fn is_waiting(pod: &Pod) -> bool {
         && pod.metadata.deletion_timestamp.is_none()
         && gates.is_none_or(Vec::is_empty)
         && !pod_gpus(pod).is_empty()
+}
+
+/// When it joined the queue.
+pub fn waiting_since(pod: &Pod) -> Option<Timestamp> {
+    pod.metadata.creation_timestamp.as_ref().map(|time| time.0)
+}
+
+/// From then until a node took it, so without the time to pull its image. Absent while it waits.
+pub fn wait_seconds(pod: &Pod) -> Option<u32> {
+    let taken = pod.status.as_ref()?.start_time.as_ref()?.0;
+    // The kubelet's clock may be behind the API server's.
+    let seconds = taken.duration_since(waiting_since(pod)?).as_secs().max(0);
+    seconds.try_into().ok()
 }
 
 /// Of the resources that migfit plans with.

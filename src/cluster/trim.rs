@@ -4,6 +4,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Node, NodeStatus, Pod, PodStatus};
 use kube::ResourceExt;
 
+use super::owner_name::TEMPLATE_HASH_LABEL;
 use super::{owner, pods};
 use crate::api::names;
 
@@ -30,7 +31,8 @@ pub fn job(job: &mut Job) {
 pub fn pod(pod: &mut Pod) {
     pod.annotations_mut()
         .retain(|name, _| name.starts_with(names::PREFIX));
-    pod.metadata.labels = None;
+    pod.labels_mut()
+        .retain(|name, _| name == TEMPLATE_HASH_LABEL);
     if let Some(spec) = &mut pod.spec {
         spec.volumes = None;
         spec.ephemeral_containers = None;

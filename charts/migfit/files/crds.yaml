@@ -206,6 +206,13 @@ spec:
                         container:
                           default: ""
                           type: string
+                        created:
+                          description: >-
+                            When the pod was created, or the waiting pod that it replaced. Absent for a
+                            container's restart.
+                          format: date-time
+                          nullable: true
+                          type: string
                         decision:
                           nullable: true
                           type: string
@@ -268,6 +275,10 @@ spec:
                           - OutOfMemory
                           - Failed
                           - CutShort
+                          type: string
+                        owner:
+                          description: The pod's owner, such as Job/train, CronJob/nightly or Deployment/serve.
+                          nullable: true
                           type: string
                         partlyWatched:
                           description: Part of the run was not sampled.
@@ -395,6 +406,12 @@ spec:
                             Unified memory let it spill to the host, so the device showed nothing of its
                             need.
                           type: boolean
+                        waitSeconds:
+                          description: From then until a node took the pod.
+                          format: uint32
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
                       type: object
                     workload:
                       default: ""
@@ -603,6 +620,13 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              droppedUntil:
+                description: >-
+                  The latest end of a run that the history has dropped. It holds every run that
+                  ended later.
+                format: date-time
+                nullable: true
+                type: string
               framework:
                 enum:
                 - jax
@@ -632,6 +656,13 @@ spec:
                       type: boolean
                     container:
                       default: ""
+                      type: string
+                    created:
+                      description: >-
+                        When the pod was created, or the waiting pod that it replaced. Absent for a
+                        container's restart.
+                      format: date-time
+                      nullable: true
                       type: string
                     decision:
                       nullable: true
@@ -695,6 +726,10 @@ spec:
                       - OutOfMemory
                       - Failed
                       - CutShort
+                      type: string
+                    owner:
+                      description: The pod's owner, such as Job/train, CronJob/nightly or Deployment/serve.
+                      nullable: true
                       type: string
                     partlyWatched:
                       description: Part of the run was not sampled.
@@ -822,6 +857,12 @@ spec:
                         Unified memory let it spill to the host, so the device showed nothing of its
                         need.
                       type: boolean
+                    waitSeconds:
+                      description: From then until a node took the pod.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                   type: object
                 type: array
               leavesFraction:

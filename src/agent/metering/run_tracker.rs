@@ -13,6 +13,7 @@ use crate::api::admitted::{self, AdmissionRecord};
 use crate::api::device_label::DeviceLabels;
 use crate::api::gpu_node::FinishedRun;
 use crate::api::gpu_workload::RunRecord;
+use crate::cluster::owner_name::owner_name;
 use crate::cluster::{failures, pods};
 use crate::frameworks::{Framework, hides_the_cause, says_no_gpu};
 use crate::sizing::{Outcome, Probed, Run};
@@ -52,7 +53,9 @@ impl RunTracker {
             let Some(admitted) = record.get(&status.name) else {
                 continue;
             };
-            for (id, started, ended) in runs_of(status) {
+            let runs: Vec<_> = runs_of(status).collect();
+            let shows_all = usize::try_from(status.restart_count).is_ok_and(|n| n < runs.len());
+            for (index, (id, started, ended)) in runs.into_iter().enumerate() {
                 if self.closed.contains_key(&id) {
                     continue;
                 }
@@ -60,6 +63,11 @@ impl RunTracker {
                     .open
                     .entry(id.clone())
                     .or_insert_with(|| new_run(id.clone(), pod, &status.name, admitted));
+                // Only a container's first run has waited.
+                if shows_all && index == 0 {
+                    run.record.created = pods::waiting_since(pod);
+                    run.record.wait_seconds = pods::wait_seconds(pod);
+                }
                 run.record.run.partly_watched |= started
                     .is_some_and(|started| started.as_second() < observer.since().as_second());
                 if let Some(ended) = ended {
@@ -193,6 +201,7 @@ fn new_run(id: RunId, pod: &Pod, container: &str, admitted: &AdmissionRecord) ->
             pod: pod.name_any(),
             container: container.to_owned(),
             node: pods::node_name(pod).unwrap_or_default().to_owned(),
+            owner: owner_name(pod),
             decision: admitted::decision(pod),
             setup: admitted.setup.clone(),
             run: Run {

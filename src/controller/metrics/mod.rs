@@ -30,6 +30,12 @@ const LATENCY_SECONDS: [f64; 11] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 5.0,
 ];
 
+/// From a slice that is ready, to a week.
+const QUEUE_SECONDS: [f64; 15] = [
+    1.0, 3.0, 10.0, 30.0, 60.0, 180.0, 600.0, 1800.0, 3600.0, 7200.0, 14400.0, 28800.0, 86400.0,
+    259200.0, 604800.0,
+];
+
 type Counters = Family<[(&'static str, &'static str); 1], Counter>;
 
 /// What this replica has done. Clones count into the same place.
@@ -38,6 +44,8 @@ pub struct Metrics {
     admissions: Counters,
     admission_seconds: Histogram,
     runs: Counters,
+    wait_seconds: Histogram,
+    turnaround_seconds: Histogram,
     ooms_after_shrink: Counter,
     cpu_fallbacks: Counter,
     reconcile_errors: Counters,
@@ -83,6 +91,8 @@ impl Default for Metrics {
             admissions: at_zero(AdmissionOutcome::iter().map(Into::into)),
             admission_seconds: Histogram::new(LATENCY_SECONDS),
             runs: at_zero(outcomes.map(outcome_label)),
+            wait_seconds: Histogram::new(QUEUE_SECONDS),
+            turnaround_seconds: Histogram::new(QUEUE_SECONDS),
             ooms_after_shrink: Counter::default(),
             cpu_fallbacks: Counter::default(),
             reconcile_errors: Counters::default(),
@@ -104,6 +114,13 @@ impl Metrics {
         self.ooms_after_shrink
             .inc_by((outcome == Outcome::OutOfMemory && record.setup.is_shrunk).into());
         self.cpu_fallbacks.inc_by(record.fell_back_to_cpu.into());
+        // A server can be Steady several times, and it ends only once.
+        if let Some(seconds) = record.wait_seconds.filter(|_| outcome != Outcome::Steady) {
+            self.wait_seconds.observe(seconds.into());
+        }
+        if let Some(seconds) = record.turnaround_seconds() {
+            self.turnaround_seconds.observe(seconds.into());
+        }
     }
 
     pub fn errors_of(&self, reconciler: &'static str) -> Counter {
@@ -121,6 +138,16 @@ impl Metrics {
             own.admission_seconds,
         );
         registry.register("runs", "Runs recorded in a GpuWorkload", own.runs);
+        registry.register(
+            "run_wait_seconds",
+            "How long the pods of ended runs had waited for a node",
+            own.wait_seconds,
+        );
+        registry.register(
+            "run_turnaround_seconds",
+            "From a pod's creation to the end of its successful run",
+            own.turnaround_seconds,
+        );
         registry.register(
             "ooms_after_shrink",
             "Runs that ran out of memory on a smaller device that migfit chose",

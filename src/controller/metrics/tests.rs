@@ -177,6 +177,28 @@ fn counters_start_at_zero_and_an_oom_counts_against_migfit_only_after_a_shrink()
     assert_has(&expose(), &counts);
 }
 
+#[test]
+fn each_ended_run_counts_its_wait_and_each_successful_job_its_turnaround() {
+    let metrics = Metrics::default();
+    let timed = |outcome| json!({"outcome": outcome, "created": "2030-01-01T00:00:00Z", "waitSeconds": 40, "ended": NOW});
+    let untimed = json!({"outcome": "Succeeded", "ended": NOW});
+    for record in [
+        timed("Succeeded"),
+        timed("Failed"),
+        timed("Steady"),
+        untimed,
+    ] {
+        metrics.count_run(&from_value(record).unwrap());
+    }
+    let samples = [
+        "run_wait_seconds_count 2",
+        "run_wait_seconds_sum 80.0",
+        "run_turnaround_seconds_count 1",
+        "run_turnaround_seconds_sum 3600.0",
+    ];
+    assert_has(&of_leader(&metrics), &samples);
+}
+
 #[tokio::test]
 async fn a_call_that_gets_no_outcome_is_an_error_and_one_of_another_path_is_no_admission() {
     let metrics = Metrics::default();

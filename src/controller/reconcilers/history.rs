@@ -38,7 +38,8 @@ pub fn with_run(
         .take(runs.len().saturating_sub(MOST_RUNS))
         .collect();
     for index in dropped.into_iter().rev() {
-        status.history.remove(index);
+        let record = status.history.remove(index);
+        status.dropped_until = status.dropped_until.max(record.ended);
     }
     Some(status)
 }
@@ -129,6 +130,7 @@ mod tests {
         };
         RunRecord {
             id: number.to_string(),
+            ended: Timestamp::from_second(number as i64).ok(),
             run,
             ..RunRecord::default()
         }
@@ -154,6 +156,8 @@ mod tests {
             ),
             (100, MOST_RUNS, Some(Mib(23000)))
         );
+        // Runs 0 and 1 stay, so the 36 that went are 2 to 37.
+        assert_eq!(status.dropped_until, Timestamp::from_second(37).ok());
         assert_eq!(with_run(status, &record(1, 1000), &reported), None);
     }
 

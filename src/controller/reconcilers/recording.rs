@@ -6,16 +6,19 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::batch::v1::Job;
 use kube::api::{Patch, PatchParams, PostParams};
+use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
 use super::run_event::run_event;
 use super::{advice, history, pod_usage};
 use crate::api::gpu_node::{FinishedRun, GpuNode};
-use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadSpec};
+use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadSpec, RunRecord};
 use crate::api::names::is_object_name;
 use crate::cluster::inventory::Inventory;
+use crate::cluster::owner_name::owner_name;
 use crate::controller::events::{node_and_gpu_node, pod_and_owner};
 use crate::controller::reconcile::{ReconcileContext, Reconciler};
 use crate::policy::Candidates;
@@ -89,9 +92,8 @@ async fn record(
         metrics,
         events,
     } = context;
-    let FinishedRun {
-        namespace, record, ..
-    } = run;
+    let namespace = &run.namespace;
+    let record = &with_jobs_owner(run, &caches.jobs);
     if !(is_object_name(namespace) && is_object_name(&run.workload)) {
         return Ok(());
     }
@@ -117,6 +119,20 @@ async fn record(
     let event = run_event(record, &format!("{namespace}/{}", record.pod), candidates);
     events.publish(node_and_gpu_node(gpu_node), &event).await;
     Ok(())
+}
+
+/// A CronJob names each Job anew, so its own name says more. The agent sees only the pod.
+fn with_jobs_owner(run: &FinishedRun, jobs: &Store<Job>) -> RunRecord {
+    let mut record = run.record.clone();
+    let job = record
+        .owner
+        .as_deref()
+        .and_then(|owner| owner.strip_prefix("Job/"))
+        .and_then(|name| jobs.get(&ObjectRef::new(name).within(&run.namespace)));
+    if let Some(owner) = job.and_then(|job| owner_name(job.as_ref())) {
+        record.owner = Some(owner);
+    }
+    record
 }
 
 /// Absent if its namespace is gone.
@@ -154,7 +170,30 @@ fn namespace_is_gone(error: &kube::Error) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use kube::runtime::{reflector, watcher};
+
     use super::*;
+
+    #[test]
+    fn a_cron_jobs_run_is_filed_under_its_name() {
+        let (jobs, mut writer) = reflector::store::<Job>();
+        let cron = json!({"apiVersion": "batch/v1", "kind": "CronJob", "name": "nightly", "uid": "u", "controller": true});
+        for (name, owners) in [("nightly-291", json!([cron])), ("once", json!([]))] {
+            let job =
+                json!({"metadata": {"namespace": "lab", "name": name, "ownerReferences": owners}});
+            writer
+                .apply_watcher_event(&watcher::Event::Apply(serde_json::from_value(job).unwrap()));
+        }
+        for (seen, filed) in [
+            ("Job/nightly-291", "CronJob/nightly"),
+            ("Job/once", "Job/once"),
+            ("Job/deleted", "Job/deleted"),
+        ] {
+            let run = json!({"namespace": "lab", "record": {"owner": seen}});
+            let record = with_jobs_owner(&serde_json::from_value(run).unwrap(), &jobs);
+            assert_eq!(record.owner.as_deref(), Some(filed));
+        }
+    }
 
     #[test]
     fn a_namespace_that_is_gone_is_told_from_a_missing_resource_and_a_missing_right() {

@@ -211,3 +211,30 @@ fn a_run_that_spans_a_restart_of_the_agent_keeps_its_peak_and_is_marked() {
     let run = &tracker.finished()[0].record.run;
     assert_eq!((run.peak, run.partly_watched), (Some(Mib(7000)), true));
 }
+
+#[test]
+fn a_run_names_its_owner_and_only_the_first_of_a_container_has_waited() {
+    let runs_after = |restarts: i32| {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "serve-5d8f", "uid": "o", "controller": true});
+        let status = json!({"name": "main", "containerID": id("b"), "restartCount": restarts, "state": running(), "lastState": ended(1, "Error", "")});
+        let mut pod = pod(
+            running(),
+            json!({
+                "metadata": {"creationTimestamp": "2030-01-01T00:00:10Z", "ownerReferences": [owner], "labels": {"pod-template-hash": "5d8f"}},
+                "status": {"startTime": "2030-01-01T00:00:55Z", "containerStatuses": [status]},
+            }),
+        );
+        crate::cluster::trim::pod(&mut pod);
+        let mut tracker = RunTracker::default();
+        tracker.see(&pod, &Saw(1));
+        tracker.keep_pods(|_| false, &Saw(1));
+        let records = tracker.finished().iter().map(|run| &run.record);
+        let facts =
+            records.map(|record| json!([record.owner, record.created, record.wait_seconds]));
+        facts.collect::<Vec<_>>()
+    };
+    let first = json!(["Deployment/serve", "2030-01-01T00:00:10Z", 45]);
+    let restart = json!(["Deployment/serve", null, null]);
+    assert_eq!(runs_after(1), [first, restart.clone()]);
+    assert_eq!(runs_after(2), [restart.clone(), restart]);
+}
