@@ -31,6 +31,7 @@ pub struct ContainerContext<'a> {
     pub framework: Option<Framework>,
     pub eligibility: Eligibility,
     pub is_server: bool,
+    pub never_ends: bool,
     pub warnings: Vec<String>,
 }
 
@@ -107,6 +108,7 @@ impl<'a> ContainerContext<'a> {
                 && !sets_variable(spec, NVIDIA_VISIBLE_DEVICES),
         };
         let eligibility = policy::eligibility(&traits, &history.learned);
+        let never_ends = policy::never_ends(&traits);
         Ok(Self {
             spec,
             asked,
@@ -119,6 +121,7 @@ impl<'a> ContainerContext<'a> {
             framework,
             eligibility,
             is_server,
+            never_ends,
             warnings,
         })
     }

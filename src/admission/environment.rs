@@ -8,10 +8,11 @@ use crate::api::names::{
 };
 use crate::cluster::inventory::UsableNodes;
 use crate::cluster::pods;
+use crate::device::SAME_SIZE;
 use crate::frameworks::{
     self, AssignedDevice, COMPILATION_CACHE, EnvSettings, Framework, LaunchContext, SpecValue,
 };
-use crate::policy::{Assignment, DeviceRequest, Eligibility, SAME_SIZE, has_moving_tag};
+use crate::policy::{Assignment, DeviceRequest, Eligibility, has_moving_tag};
 use crate::sizing::{self, Evidence};
 use crate::units::Mib;
 

@@ -12,7 +12,7 @@ use crate::cluster::inventory::UsableNodes;
 use crate::cluster::pods::{self, Counts};
 use crate::frameworks;
 use crate::policy::{self, Assignment, Eligibility, FullCardCause, Limits, Reason, Requirement};
-use crate::sizing::{self, Outcome, Query, Speeds};
+use crate::sizing::{self, Outcome, Query};
 use crate::units::Mib;
 
 /// Each container is sized alone, but one node must be able to supply them all.
@@ -103,13 +103,11 @@ impl PodContext<'_> {
             has_hidden_failure: history.has_hidden_failure(*size),
             default_memory: self.default_memory,
             hints: frameworks::memory_hints(*framework, *size, program, &history.learned),
+            never_ends: container.never_ends,
         };
-        policy::select(
-            &requirement,
-            &Speeds::of(&history.runs, *size),
-            &nodes.candidates(),
-            &limits,
-        )
+        let candidates = nodes.candidates();
+        let speeds = candidates.speeds(&history.runs, *size);
+        policy::select(&requirement, &speeds, &candidates, None, &limits)
     }
 
     /// Not where it starts by wiping its checkpoints, or where nothing says if it would be in time.

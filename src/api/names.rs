@@ -10,6 +10,8 @@ pub const RESTORE: &str = "restore";
 pub const WHOLE_CARDS_LABEL: &str = "migfit.io/whole-cards";
 pub const MODE_LABEL: &str = "migfit.io/mode";
 pub const DEFAULT_MEMORY: &str = "migfit.io/default-memory";
+pub const POLICY: &str = "migfit.io/policy";
+pub const MAX_SLOWDOWN: &str = "migfit.io/max-slowdown";
 pub const JAX_CACHE: &str = "migfit.io/jax-cache";
 /// The chart puts it on migfit's own pods.
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
@@ -25,6 +27,8 @@ pub const DECISION: &str = "migfit.io/decision";
 pub const SLICE: &str = "migfit.io/slice";
 pub const PEAK: &str = "migfit.io/peak";
 pub const ADMITTED: &str = "migfit.io/admitted";
+/// On a waiting pod: migfit is about to delete it, so that its owner makes another.
+pub const REPLACING: &str = "migfit.io/replacing";
 
 /// On a Job: migfit has suspended it, and owes it a resumption.
 pub const RESUME: &str = "migfit.io/resume";

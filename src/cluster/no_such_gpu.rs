@@ -57,9 +57,9 @@ fn why_never(
     }
     let profiles: Vec<_> = usable
         .candidates()
-        .profiles()
+        .slices()
         .iter()
-        .map(|profile| profile.name.clone())
+        .filter_map(|slice| slice.resource.profile().map(String::from))
         .collect();
     let cards = asked
         .get(&Resource::Card)

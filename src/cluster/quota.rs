@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ResourceQuota;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
 use crate::device::Resource;
@@ -10,20 +11,26 @@ use crate::policy::Quota;
 use crate::units::parse_quantity;
 
 pub fn read(quota: &ResourceQuota) -> Quota {
-    let mut hard = BTreeMap::new();
-    for (name, quantity) in quota
-        .spec
-        .iter()
-        .flat_map(|spec| spec.hard.iter().flatten())
-    {
+    Quota {
+        name: quota.name_any(),
+        hard: gpus(quota.spec.as_ref().and_then(|spec| spec.hard.as_ref())),
+        used: gpus(
+            quota
+                .status
+                .as_ref()
+                .and_then(|status| status.used.as_ref()),
+        ),
+    }
+}
+
+fn gpus(list: Option<&BTreeMap<String, Quantity>>) -> BTreeMap<Resource, f64> {
+    let mut counts = BTreeMap::new();
+    for (name, quantity) in list.into_iter().flatten() {
         if let Some(resource) = name.strip_prefix("requests.").and_then(Resource::parse)
             && let Some(count) = parse_quantity(&quantity.0)
         {
-            hard.insert(resource, count);
+            counts.insert(resource, count);
         }
     }
-    Quota {
-        name: quota.name_any(),
-        hard,
-    }
+    counts
 }

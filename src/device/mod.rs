@@ -3,6 +3,8 @@
 pub mod catalog;
 mod model;
 mod resource;
+mod size;
 
 pub use model::{MigMode, Model, Profile, Slice};
 pub use resource::Resource;
+pub use size::{DeviceSize, SAME_SIZE, is_same_size};

@@ -237,7 +237,7 @@ impl<'a> CardLayout<'a> {
     }
 
     /// The slots that no new slice may cover.
-    fn blocked(&self) -> Slots {
+    pub(super) fn blocked(&self) -> Slots {
         let mut blocked = self.reserved;
         for placement in &self.placements {
             if !placement.is_free() {

@@ -12,6 +12,7 @@ mod card;
 mod card_history;
 mod drain;
 mod input;
+mod load;
 mod node;
 mod plan;
 mod ranking;
@@ -28,8 +29,9 @@ pub use drain::DRAIN_AFTER;
 pub use input::{
     BoundPod, CardInput, DeviceInput, NodeInput, NodeSet, PendingPod, PlannerInput, Rank,
 };
+pub use load::ClusterLoad;
 pub use node::can_hold;
 pub use plan::{CardPlan, Plan};
 pub use resources::{Demand, Resources};
-pub use state::{Planner, explain};
+pub use state::{Planner, explain, preview};
 pub use wait_reason::{CardName, WaitReason};

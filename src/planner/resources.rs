@@ -1,5 +1,6 @@
 //! What a pod asks for, and what a node has left.
 
+use crate::device::Resource;
 use crate::units::Mib;
 
 /// All that the planner counts, besides slices.
@@ -24,6 +25,12 @@ impl Resources {
     pub(super) fn covers_cpu_and_memory(self, other: Self) -> bool {
         self.millicores >= other.millicores && self.memory >= other.memory
     }
+
+    /// The larger of its shares of a node's CPU and memory.
+    pub(super) fn share_of(self, node: Self) -> f64 {
+        let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+        share(self.millicores, node.millicores).max(share(self.memory.0, node.memory.0))
+    }
 }
 
 /// One pod's requests.
@@ -37,6 +44,12 @@ pub struct Demand {
 impl Demand {
     pub(super) fn has_gpus(&self) -> bool {
         !self.profiles.is_empty() || self.resources.whole_cards > 0
+    }
+
+    /// One for each device.
+    pub(super) fn devices(&self) -> impl Iterator<Item = Resource> {
+        let cards = std::iter::repeat_n(Resource::Card, self.resources.whole_cards as usize);
+        cards.chain(self.profiles.iter().cloned().map(Resource::Slice))
     }
 
     /// The profile, if one slice is all the GPU that is asked for.

@@ -2,7 +2,7 @@
 
 use crate::device::Profile;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Slots(u64);
 
 impl Slots {

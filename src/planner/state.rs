@@ -37,10 +37,15 @@ struct PodWait {
 }
 
 /// Why each pending pod waits, for a caller that lacks the running planner's state.
+pub fn explain<'a>(input: &'a PlannerInput<'a>) -> Vec<WaitReason<'a>> {
+    preview(input).wait_reasons()
+}
+
+/// What the running planner will make of the input, as far as can be told without its state.
 ///
 /// This is a new planner's first pass, in which the drains of the cards' last plans stand. So it
 /// starts no drain and switches no card. The input may lack the pods that the caller cannot see.
-pub fn explain<'a>(input: &'a PlannerInput<'a>) -> Vec<WaitReason<'a>> {
+pub fn preview<'a>(input: &'a PlannerInput<'a>) -> Plan<'a> {
     let mut planner = Planner::default();
     let mut layouts = planner.starting_layouts(input, Duration::ZERO);
     for (node, layout) in input.nodes.iter().zip(&mut layouts) {
@@ -53,8 +58,7 @@ pub fn explain<'a>(input: &'a PlannerInput<'a>) -> Vec<WaitReason<'a>> {
         }
         layout.free.whole_cards = layout.free.whole_cards.min(idle_whole_cards);
     }
-    let plan = planner.plan_from(input, layouts, Duration::ZERO);
-    plan.wait_reasons()
+    planner.plan_from(input, layouts, Duration::ZERO)
 }
 
 /// A plan names the draining slices, but not the empty slots that are reserved with them. Any empty

@@ -1,6 +1,6 @@
 //! What a container is given.
 
-use crate::device::{Profile, Resource};
+use crate::device::Resource;
 use crate::units::Mib;
 
 /// A resource, and the least memory that it must have on the pod's node.
@@ -8,15 +8,6 @@ use crate::units::Mib;
 pub struct DeviceRequest {
     pub resource: Resource,
     pub memory: Mib,
-}
-
-impl From<&Profile> for DeviceRequest {
-    fn from(profile: &Profile) -> Self {
-        Self {
-            resource: Resource::Slice(profile.name.clone()),
-            memory: profile.memory,
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -4,12 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::assignment::DeviceRequest;
-use crate::device::{Model, Profile, Resource};
+use crate::device::{DeviceSize, Model, Profile, Resource, SAME_SIZE, is_same_size};
+use crate::sizing::{Run, Speeds};
 use crate::units::Mib;
-
-/// Cards of one nominal size differ a little, and a full-size slice is a little smaller than its
-/// card.
-pub const SAME_SIZE: f64 = 0.95;
 
 /// The devices of one resource name, on one kind of node.
 #[derive(Clone, Debug)]
@@ -21,6 +18,8 @@ pub struct Candidate {
     pub most_memory: Mib,
     /// The smallest one's. Absent for cards with MIG off.
     pub profile: Option<Profile>,
+    /// The smallest one's.
+    pub size: DeviceSize,
     /// How many cards can be had in full under this name, with no change of MIG mode.
     pub full_cards: usize,
 }
@@ -32,6 +31,7 @@ impl Candidate {
             memory: model.memory,
             most_memory: model.memory,
             profile: None,
+            size: DeviceSize::of(model, None),
             full_cards: 1,
         }
     }
@@ -42,22 +42,42 @@ impl Candidate {
             memory: profile.memory,
             most_memory: profile.memory,
             profile: Some(profile.clone()),
+            size: DeviceSize::of(model, Some(profile)),
             full_cards: usize::from(model.full_profile() == Some(profile)),
         }
     }
 
     /// Takes in another card's devices of the same name, on the same node.
     pub fn merge(&mut self, other: Self) {
-        self.memory = self.memory.min(other.memory);
-        self.most_memory = self.most_memory.max(other.most_memory);
-        self.full_cards += other.full_cards;
-        let profiles = self.profile.take().into_iter().chain(other.profile);
-        self.profile = profiles.min_by_key(profile_size);
+        let most_memory = self.most_memory.max(other.most_memory);
+        let full_cards = self.full_cards + other.full_cards;
+        if other.order_of_size() < self.order_of_size() {
+            *self = other;
+        }
+        self.most_memory = most_memory;
+        self.full_cards = full_cards;
     }
-}
 
-fn profile_size(profile: &Profile) -> (Mib, u32, u32) {
-    (profile.memory, profile.sm_count, profile.max_instances)
+    pub fn request(&self) -> DeviceRequest {
+        DeviceRequest {
+            resource: self.resource.clone(),
+            memory: self.memory,
+        }
+    }
+
+    fn order_of_size(&self) -> (Mib, Option<(u32, u32)>) {
+        let profile = self.profile.as_ref();
+        let within_a_size = profile.map(|profile| (profile.sm_count, profile.max_instances));
+        (self.memory, within_a_size)
+    }
+
+    /// Of the profiles with the least memory, the one with which a card uses the most SMs goes first.
+    fn order_of_choice(&self) -> (Mib, Reverse<u32>, &Resource) {
+        let sms_in_use = self.profile.as_ref().map_or(0, |profile| {
+            profile.sm_count.saturating_mul(profile.max_instances)
+        });
+        (self.memory, Reverse(sms_in_use), &self.resource)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -89,23 +109,46 @@ impl Candidates {
         self.0.is_empty()
     }
 
-    /// The profiles that migfit chooses among, one for each name. Where a name has several sizes,
-    /// the smallest is trusted.
-    pub fn profiles(&self) -> Vec<&Profile> {
-        let mut by_name = BTreeMap::<&str, &Profile>::new();
-        for profile in self
-            .0
-            .iter()
-            .filter_map(|candidate| candidate.profile.as_ref())
-        {
-            if profile.is_plain() {
-                let smallest = by_name.entry(&profile.name).or_insert(profile);
-                if profile_size(profile) < profile_size(smallest) {
-                    *smallest = profile;
-                }
-            }
-        }
-        by_name.into_values().collect()
+    /// What a history says of its speed on these devices, for an input of this size.
+    pub fn speeds(&self, history: &[Run], size: Option<f64>) -> Speeds {
+        let devices: Vec<_> = self.0.iter().map(|candidate| candidate.size).collect();
+        Speeds::of(history, size, &devices)
+    }
+
+    /// The slices that migfit chooses among, one for each name, the smallest first. Where a name has
+    /// several sizes, the smallest is trusted.
+    pub fn slices(&self) -> Vec<&Candidate> {
+        let is_plain = |slice: &&Candidate| slice.profile.as_ref().is_some_and(Profile::is_plain);
+        let mut slices: Vec<_> = self.0.iter().filter(is_plain).collect();
+        slices.sort_by_key(|slice| (&slice.resource, slice.order_of_size()));
+        slices.dedup_by_key(|slice| &slice.resource);
+        slices.sort_by_key(|slice| slice.order_of_choice());
+        slices
+    }
+
+    /// The cards that have MIG off, one for each size, the smallest first.
+    pub fn whole_cards(&self) -> Vec<&Candidate> {
+        let mut cards = self.full_cards_by_size();
+        cards.retain(|card| card.resource == Resource::Card);
+        cards
+    }
+
+    /// With MIG on or off: one for each name and nominal size, the smallest first.
+    pub(super) fn full_cards_by_size(&self) -> Vec<&Candidate> {
+        let mut cards: Vec<_> = self.full_cards().collect();
+        cards.sort_by_key(|card| (&card.resource, card.order_of_size()));
+        cards.dedup_by(|card, kept| {
+            card.resource == kept.resource && is_same_size(card.memory, kept.memory)
+        });
+        cards.sort_by_key(|card| card.memory);
+        cards
+    }
+
+    /// Whether it is a full card of the largest size.
+    pub(super) fn is_largest(&self, candidate: &Candidate) -> bool {
+        let largest = self.0.iter().map(|other| other.memory).max();
+        candidate.size.is_full_card()
+            && largest.is_some_and(|largest| is_same_size(candidate.memory, largest))
     }
 
     /// Whether a device with this much memory is as large as any.
@@ -137,7 +180,7 @@ impl Candidates {
         self.full_card_with(largest.times(SAME_SIZE))
     }
 
-    pub(super) fn full_card_with(&self, memory: Mib) -> Option<DeviceRequest> {
+    fn full_card_with(&self, memory: Mib) -> Option<DeviceRequest> {
         commonest(
             self.full_cards()
                 .filter(|candidate| candidate.memory >= memory),

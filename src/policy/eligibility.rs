@@ -105,6 +105,15 @@ pub fn eligibility(container: &ContainerTraits, learned: &Learned) -> Eligibilit
     }
 }
 
+/// Such a container has no run time to save.
+pub fn never_ends(container: &ContainerTraits) -> bool {
+    let waits_for_work = matches!(
+        unpredictable(container),
+        Some(Unpredictable::Notebook | Unpredictable::Shell | Unpredictable::Worker)
+    );
+    container.is_server || waits_for_work
+}
+
 fn must_keep(container: &ContainerTraits) -> Option<KeepCause> {
     let program = container.program;
     if container.gpus > 1 {

@@ -4,12 +4,49 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
+
 use crate::device::Resource;
 use crate::sizing::Query;
 use crate::units::Mib;
 
+/// How much a pod gets beyond the least device that fits it.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Policy {
+    #[default]
+    Balanced,
+    Smallest,
+}
+
+impl Policy {
+    pub const NAMES: &str = "balanced or smallest";
+}
+
+/// A number of at least 1.
+pub fn parse_max_slowdown(text: &str) -> Option<f64> {
+    let times: f64 = text.trim().parse().ok()?;
+    (times.is_finite() && times >= 1.0).then_some(times)
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Limits {
+    pub policy: Policy,
     /// The least need that is assumed, unless the pod declares its own.
     pub min_memory: Option<Mib>,
     pub max_memory: Option<Mib>,
@@ -19,6 +56,7 @@ pub struct Limits {
     pub profile: Option<String>,
     pub max_slowdown: Option<f64>,
     pub min_compute_slices: Option<u32>,
+    /// The time that this one run may take.
     pub deadline: Option<Duration>,
     pub quotas: Vec<Quota>,
 }
@@ -38,6 +76,23 @@ impl Limits {
 pub struct Quota {
     pub name: String,
     pub hard: BTreeMap<Resource, f64>,
+    /// By other pods than the one in question.
+    pub used: BTreeMap<Resource, f64>,
+}
+
+/// Whether the API server would admit one more of these now.
+pub(super) fn quota_has_room(quotas: &[Quota], resource: &Resource) -> bool {
+    let has_room = |quota: &Quota| {
+        let used = quota.used.get(resource).copied().unwrap_or(0.0);
+        quota.hard.get(resource).is_none_or(|hard| used < *hard)
+    };
+    quota_objection(quotas, resource).is_none() && quotas.iter().all(has_room)
+}
+
+/// Where quotas limit some devices and not this one, a pod that is moved onto it would escape them.
+pub(super) fn escapes_quota(quotas: &[Quota], resource: &Resource) -> bool {
+    let limited = || quotas.iter().flat_map(|quota| quota.hard.keys());
+    limited().next().is_some() && !limited().any(|name| name == resource)
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -4,10 +4,13 @@
 //! device: the webhook, the advice and every command call it.
 
 mod assignment;
+mod balance;
 mod candidates;
 mod eligibility;
+mod fit;
 mod launchers;
 mod limits;
+mod load;
 mod reason;
 mod requirement;
 mod select;
@@ -15,12 +18,13 @@ mod select;
 mod tests;
 
 pub use assignment::{Assignment, DeviceRequest};
-pub use candidates::{Candidate, Candidates, SAME_SIZE};
+pub use candidates::{Candidate, Candidates};
 pub use eligibility::{
     ContainerTraits, Doubt, Eligibility, FullCardCause, KeepCause, Unpredictable, eligibility,
-    has_moving_tag,
+    has_moving_tag, never_ends,
 };
-pub use limits::{Limits, Quota, quota_objection};
+pub use limits::{Limits, Policy, Quota, parse_max_slowdown, quota_objection};
+pub use load::{CardPool, Current, FreeDevice, Load};
 pub use reason::Reason;
 pub use requirement::Requirement;
 pub use select::{advise, select};

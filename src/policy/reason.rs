@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::eligibility::{Doubt, FullCardCause, KeepCause, Unpredictable};
 use super::limits::QuotaObjection;
+use crate::device::Resource;
 use crate::frameworks::SizeEstimate;
 use crate::sizing::Evidence;
 use crate::units::Mib;
@@ -60,6 +61,23 @@ pub enum Reason {
     PinNotOffered(Box<Reason>, String),
     MaxMemory(Box<Reason>, Mib),
     ChargedByKueue(Box<Reason>),
+    /// `least` is the least device that fits, where the pod got another.
+    ByLoad {
+        memory: Box<Reason>,
+        cause: LoadCause,
+        least: Option<Resource>,
+    },
+}
+
+/// Why a pod got this one of the devices that fit it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LoadCause {
+    SpareCards { empty: usize, cards: usize },
+    WorthTheWait { busy_share: f64 },
+    MostWork { busy_share: f64 },
+    AsFast,
+    Free,
+    Quota,
 }
 
 /// What rules out a slice that has enough memory.
@@ -149,6 +167,41 @@ impl fmt::Display for Reason {
             Self::ChargedByKueue(reason) => {
                 write!(f, "{reason}; Kueue has charged a whole GPU for it")
             }
+            Self::ByLoad {
+                memory,
+                cause,
+                least,
+            } => {
+                let Some(least) = least else {
+                    return write!(f, "{memory}, and {cause}");
+                };
+                let least = least.profile().unwrap_or("a whole card");
+                let when = match cause {
+                    LoadCause::SpareCards { .. } => " when pods wait",
+                    _ => "",
+                };
+                write!(f, "{cause}; it fits {least}{when}, since {memory}")
+            }
+        }
+    }
+}
+
+impl fmt::Display for LoadCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let at = |share: f64| format!("with {:.0}% of the cards held or asked for", share * 100.0);
+        match *self {
+            Self::SpareCards { cards: 1, .. } => f.write_str("the card is free"),
+            Self::SpareCards { empty: 1, cards } => write!(f, "1 of {cards} cards is free"),
+            Self::SpareCards { empty, cards } => write!(f, "{empty} of {cards} cards are free"),
+            Self::WorthTheWait { busy_share } => {
+                write!(f, "{}, that is worth the wait", at(busy_share))
+            }
+            Self::MostWork { busy_share } => {
+                write!(f, "{}, that gets the most work through", at(busy_share))
+            }
+            Self::AsFast => f.write_str("it runs about as fast there as on a full card"),
+            Self::Free => f.write_str("that card is free"),
+            Self::Quota => f.write_str("that is what its namespace's quota has room for"),
         }
     }
 }
@@ -157,7 +210,7 @@ impl fmt::Display for SpeedLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::MinCompute => "migfit.io/min-compute rules out smaller slices",
-            Self::MaxSlowdown => "its GpuWorkload's maxSlowdown rules out smaller slices",
+            Self::MaxSlowdown => "its maxSlowdown rules out smaller slices",
             Self::Deadline => "on a smaller slice it could miss its deadline",
         })
     }

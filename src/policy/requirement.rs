@@ -15,6 +15,8 @@ pub struct Requirement<'a> {
     /// The namespace's, for a container that has no typical run.
     pub default_memory: Option<Mib>,
     pub hints: MemoryHints,
+    /// Its pod has no run time to save, so it takes the least that fits.
+    pub never_ends: bool,
 }
 
 impl<'a> Requirement<'a> {
@@ -27,6 +29,7 @@ impl<'a> Requirement<'a> {
             has_hidden_failure: false,
             default_memory: None,
             hints: MemoryHints::default(),
+            never_ends: false,
         }
     }
 

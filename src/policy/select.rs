@@ -1,30 +1,32 @@
 //! Picks one container's device, and says why.
 
-use std::cmp::Reverse;
-
 use super::assignment::{Assignment, DeviceRequest};
-use super::candidates::{Candidates, SAME_SIZE};
+use super::candidates::{Candidate, Candidates};
 use super::eligibility::{Doubt, Eligibility, Unpredictable};
 use super::limits::{Limits, quota_objection};
-use super::reason::{Reason, SpeedLimit};
+use super::load::Load;
+use super::reason::Reason;
 use super::requirement::Requirement;
-use crate::device::{Profile, Resource};
+use crate::device::{Resource, SAME_SIZE};
 use crate::sizing::{CONTEXT_RESERVE, Need, Query, Run, Speeds};
 use crate::units::Mib;
 
 /// What a program that spills is taken to need, over the card that proved too small.
 const BEYOND_A_FAILURE: f64 = 1.25;
 
+/// With no load, a pod gets the least device that it may use.
 pub fn select(
     requirement: &Requirement,
     speeds: &Speeds,
     candidates: &Candidates,
+    load: Option<&Load>,
     limits: &Limits,
 ) -> (Assignment, Reason) {
     let selector = Selector {
         requirement,
         speeds,
         candidates,
+        load,
         limits,
     };
     let (assignment, reason) = selector.by_eligibility();
@@ -36,28 +38,30 @@ pub fn select(
     (assignment, reason)
 }
 
-/// What [`select`] gives a pod that adds nothing of its own to what these runs say.
+/// The least that [`select`] gives a pod that adds nothing of its own to what these runs say.
 pub fn advise(
     runs: &[Run],
     query: Query,
     candidates: &Candidates,
     limits: &Limits,
 ) -> Option<Resource> {
-    let speeds = Speeds::of(runs, query.size);
+    let speeds = candidates.speeds(runs, query.size);
     let (assignment, _) = select(
         &Requirement::from_runs(runs, query),
         &speeds,
         candidates,
+        None,
         limits,
     );
     assignment.device().map(|device| device.resource.clone())
 }
 
-struct Selector<'a> {
-    requirement: &'a Requirement<'a>,
-    speeds: &'a Speeds,
-    candidates: &'a Candidates,
-    limits: &'a Limits,
+pub(super) struct Selector<'a> {
+    pub requirement: &'a Requirement<'a>,
+    pub speeds: &'a Speeds,
+    pub candidates: &'a Candidates,
+    pub load: Option<&'a Load>,
+    pub limits: &'a Limits,
 }
 
 impl Selector<'_> {
@@ -87,7 +91,13 @@ impl Selector<'_> {
             return self.fit(need, Reason::NamespaceDefault(kind));
         }
         // Nothing is measured here, so it need not wait for the largest.
-        match self.candidates.any_full_card() {
+        let mut cards = self.candidates.full_cards_by_size();
+        if let Some(smallest) = self.candidates.whole_cards().first() {
+            // A request for the smallest whole card is met by any.
+            cards.retain(|card| card.resource != Resource::Card || card.memory == smallest.memory);
+        }
+        let free = self.first_free(cards).map(Candidate::request);
+        match free.or_else(|| self.candidates.any_full_card()) {
             Some(device) => (Assignment::FullCard(device), Reason::NothingDeclared(kind)),
             None => self.full_card(Reason::Unpredictable(kind)),
         }
@@ -98,17 +108,20 @@ impl Selector<'_> {
         if let Some(selected) = self.after_oom_on_the_largest(need) {
             return selected;
         }
-        self.full_card(match need.memory {
-            Some(memory) => Reason::AdviceOnly {
-                doubt,
-                evidence: need.evidence,
-                memory,
-            },
-            None => Reason::NoAdviceYet {
-                doubt,
-                published: self.requirement.hints.published_need,
-            },
-        })
+        let Some(memory) = need.memory else {
+            let published = self.requirement.hints.published_need;
+            return self.full_card(Reason::NoAdviceYet { doubt, published });
+        };
+        let reason = Reason::AdviceOnly {
+            doubt,
+            evidence: need.evidence,
+            memory,
+        };
+        // Without migfit it could get any whole card. If one proves too small, a retry mends that.
+        if doubt == Doubt::Server || self.requirement.query.is_retried {
+            return self.any_full_card_with(memory, reason);
+        }
+        self.full_card(reason)
     }
 
     fn by_history(&self) -> (Assignment, Reason) {
@@ -175,79 +188,8 @@ impl Selector<'_> {
         Some(self.fit(memory.min(largest), reason))
     }
 
-    /// The smallest device that holds the need, and is fast enough.
-    fn fit(&self, mut need: Mib, mut reason: Reason) -> (Assignment, Reason) {
-        if let Some(least) = self.limits.min_memory
-            && least > need
-            && !self.requirement.is_declared()
-        {
-            need = least;
-            reason = Reason::MinMemory(reason.into());
-        }
-
-        let all = self.candidates.profiles();
-        let most_sms = all
-            .iter()
-            .map(|profile| profile.sm_count)
-            .max()
-            .unwrap_or(0);
-        let mut profiles: Vec<_> = all
-            .into_iter()
-            .filter(|profile| profile.memory >= need)
-            .collect();
-        for limit in [
-            SpeedLimit::MinCompute,
-            SpeedLimit::MaxSlowdown,
-            SpeedLimit::Deadline,
-        ] {
-            let is_fast_enough = |profile: &Profile| self.is_fast_enough(profile, limit, most_sms);
-            if smallest(&profiles).is_some_and(|profile| !is_fast_enough(profile)) {
-                reason = Reason::TooSlowOnLess(reason.into(), limit);
-            }
-            profiles.retain(|profile| is_fast_enough(profile));
-        }
-
-        let slice = smallest(&profiles).map(DeviceRequest::from);
-        if let Some(device) = slice.or_else(|| self.candidates.full_card_with(need)) {
-            return (Assignment::Sized { device, need }, reason);
-        }
-        if self.requirement.is_declared()
-            && let Some(assignment) = self.spill(need)
-        {
-            return (assignment, reason);
-        }
-        self.full_card(Reason::NoDeviceLargeEnough(reason.into(), need))
-    }
-
-    fn is_fast_enough(&self, profile: &Profile, limit: SpeedLimit, most_sms: u32) -> bool {
-        let Limits {
-            min_compute_slices,
-            max_slowdown,
-            deadline,
-            ..
-        } = *self.limits;
-        match limit {
-            SpeedLimit::MinCompute => {
-                min_compute_slices.is_none_or(|least| profile.compute_slices >= least)
-            }
-            SpeedLimit::MaxSlowdown => max_slowdown
-                .is_none_or(|most| self.speeds.slowdown(profile, most_sms) <= most.max(1.0)),
-            SpeedLimit::Deadline => match (deadline, self.speeds.longest_time(profile, most_sms)) {
-                (Some(deadline), Some(time)) => time <= deadline,
-                _ => true,
-            },
-        }
-    }
-
-    fn full_card(&self, reason: Reason) -> (Assignment, Reason) {
-        match self.candidates.largest_full_card() {
-            Some(device) => (Assignment::FullCard(device), reason),
-            None => (Assignment::Unchanged, Reason::NoFullCard(reason.into())),
-        }
-    }
-
     /// Absent unless the need exceeds the largest card, and the program can spill to the host.
-    fn spill(&self, need: Mib) -> Option<Assignment> {
+    pub(super) fn spill(&self, need: Mib) -> Option<Assignment> {
         let device = self.candidates.largest_full_card()?;
         // Cards of one nominal size differ a little, which is no reason to spill.
         let is_too_small = device.memory < need.times(SAME_SIZE);
@@ -270,11 +212,11 @@ impl Selector<'_> {
         if let Some(most) = self.limits.max_memory
             && let Some(device) = assignment.device()
             && device.memory > most
-            && let Some(profile) = self.largest_slice_within(most)
-            && profile.memory < device.memory
+            && let Some(slice) = self.largest_slice_within(most)
+            && slice.memory < device.memory
         {
             return (
-                Assignment::Imposed(profile.into()),
+                Assignment::Imposed(slice.request()),
                 Reason::MaxMemory(reason.into(), most),
             );
         }
@@ -282,20 +224,11 @@ impl Selector<'_> {
     }
 
     /// The smallest of all, where none is small enough.
-    fn largest_slice_within(&self, most: Mib) -> Option<&Profile> {
-        let mut profiles = self.candidates.profiles();
-        let sizes = profiles.iter().map(|profile| profile.memory);
-        if let Some(allowed) = sizes.filter(|memory| *memory <= most).max() {
-            profiles.retain(|profile| profile.memory == allowed);
-        }
-        smallest(&profiles)
+    fn largest_slice_within(&self, most: Mib) -> Option<&Candidate> {
+        let slices = self.candidates.slices();
+        let sizes = slices.iter().map(|slice| slice.memory);
+        let allowed = sizes.filter(|memory| *memory <= most).max();
+        let mut slices = slices.into_iter();
+        slices.find(|slice| allowed.is_none_or(|allowed| slice.memory == allowed))
     }
-}
-
-/// Of the profiles with the least memory, the one with which a card uses the most SMs.
-fn smallest<'a>(profiles: &[&'a Profile]) -> Option<&'a Profile> {
-    profiles.iter().copied().min_by_key(|profile| {
-        let sms_in_use = profile.sm_count.saturating_mul(profile.max_instances);
-        (profile.memory, Reverse(sms_in_use), &profile.name)
-    })
 }

@@ -30,8 +30,8 @@ fn run(outcome: Outcome, peak: u64) -> Run {
 
 fn on_an_a100(requirement: &Requirement, limits: &Limits) -> (Option<Resource>, Reason) {
     let candidates = Candidates::slices_of(&catalog::model("a100-80gb").unwrap());
-    let speeds = Speeds::of(requirement.runs, None);
-    let (assignment, reason) = select(requirement, &speeds, &candidates, limits);
+    let speeds = candidates.speeds(requirement.runs, None);
+    let (assignment, reason) = select(requirement, &speeds, &candidates, None, limits);
     (
         assignment.device().map(|device| device.resource.clone()),
         reason,
@@ -80,7 +80,7 @@ fn only_a_limit_that_changes_the_choice_is_given_as_a_reason() {
     let limits = Limits {
         min_compute_slices: Some(2),
         max_slowdown: Some(3.5),
-        deadline: Some(Duration::from_secs(175)),
+        deadline: Some(Duration::from_secs(190)),
         ..Limits::default()
     };
     let mut expected = Reason::Measured(Evidence::Peak {
@@ -99,6 +99,7 @@ fn a_quota_that_counts_only_cards_leaves_the_request_alone() {
     let quota = Quota {
         name: "q".into(),
         hard: [(Resource::Card, 2.0)].into(),
+        used: Default::default(),
     };
     let limits = Limits {
         quotas: vec![quota],
@@ -123,7 +124,7 @@ proptest! {
         need in (1..200_000u64).prop_map(Mib),
     ) {
         let candidates = Candidates::all_of(&model);
-        let (assignment, _) = select(&Requirement::declared(need), &Speeds::default(), &candidates, &Limits::default());
+        let (assignment, _) = select(&Requirement::declared(need), &Speeds::default(), &candidates, None, &Limits::default());
         let sizes = model.plain_profiles().map(|profile| profile.memory).chain([model.memory]);
         match sizes.filter(|memory| *memory >= need).min() {
             Some(least) => prop_assert_eq!(assignment.device().map(|device| device.memory), Some(least)),

@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 
 use crate::device::{Model, Profile};
 use crate::policy::{self, Candidates, Limits, Requirement};
-use crate::sizing::Speeds;
 use crate::units::Mib;
 
 /// A model of card in MIG mode.
@@ -28,9 +27,16 @@ impl<'a> MigCard<'a> {
 
     /// The slice that the webhook would give.
     pub fn select(&self, requirement: &Requirement) -> &'a Profile {
-        let speeds = Speeds::of(requirement.runs, requirement.query.size);
-        let (assignment, _) =
-            policy::select(requirement, &speeds, &self.candidates, &Limits::default());
+        let speeds = self
+            .candidates
+            .speeds(requirement.runs, requirement.query.size);
+        let (assignment, _) = policy::select(
+            requirement,
+            &speeds,
+            &self.candidates,
+            None,
+            &Limits::default(),
+        );
         let name = assignment
             .device()
             .and_then(|device| device.resource.profile());

@@ -10,9 +10,12 @@ pub const MOST_RUNS: usize = 64;
 const BANDS: usize = 16;
 /// More than there are sizes of slice in any one cluster.
 const MOST_FLOORS: usize = 16;
+/// Two for each of a card's profiles, and a few for other cards.
+const MOST_TIMINGS: usize = 16;
+const TIMINGS_PER_DEVICE: usize = 2;
 
-/// Indices of the runs that may be dropped, oldest first. Those that hold a need up, or prove one, stay,
-/// and they never fill a history of `MOST_RUNS`.
+/// Indices of the runs that may be dropped, oldest first. Those that hold a need up, prove one, or
+/// time a device, stay, and they never fill a history of `MOST_RUNS`.
 pub fn forgettable(history: &[Run]) -> impl Iterator<Item = usize> {
     let facts = facts(history);
     let successes = || facts.iter().filter(|fact| fact.succeeded_on().is_some());
@@ -34,8 +37,23 @@ pub fn forgettable(history: &[Run]) -> impl Iterator<Item = usize> {
         .flatten()
         .chain(floors(&facts))
         .map(|fact| fact.index)
+        .chain(latest_timings(history))
         .collect();
     (0..history.len()).filter(move |index| !kept.contains(index))
+}
+
+/// Without these, a long spell on one profile would wipe out what is known of the others' speed.
+fn latest_timings(history: &[Run]) -> Vec<usize> {
+    let device = |index: usize| (history[index].capacity, history[index].sm_count);
+    let mut kept = Vec::new();
+    for index in (0..history.len()).rev() {
+        let alike = kept.iter().filter(|other| device(**other) == device(index));
+        if history[index].is_timed() && alike.count() < TIMINGS_PER_DEVICE {
+            kept.push(index);
+        }
+    }
+    kept.truncate(MOST_TIMINGS);
+    kept
 }
 
 /// The bands are of equal ratio. One more holds the runs without a size.

@@ -9,6 +9,7 @@ mod proof;
 mod query;
 mod run;
 mod speed;
+mod speed_curve;
 #[cfg(test)]
 mod tests;
 

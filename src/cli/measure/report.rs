@@ -119,6 +119,7 @@ fn device_for(need: Mib, model: &Model) -> String {
         &Requirement::declared(need),
         &Speeds::default(),
         &Candidates::all_of(model),
+        None,
         &Limits::default(),
     );
     let Assignment::Sized { device, .. } = assignment else {

@@ -7,8 +7,7 @@ use kube::ResourceExt;
 use crate::api::device_label::DeviceLabel;
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::RunRecord;
-use crate::device::{Model, Profile, catalog};
-use crate::policy::SAME_SIZE;
+use crate::device::{Model, Profile, SAME_SIZE, catalog};
 use crate::units::Mib;
 
 pub struct Hardware {

@@ -115,7 +115,7 @@ fn the_owners_limits_hold() {
         ),
         (
             measured(6000),
-            json!({"maxSlowdown": 2.5}),
+            json!({"maxSlowdown": 2.0}),
             "3g.40gb",
             "maxSlowdown",
         ),

@@ -81,9 +81,10 @@ fn no_slice_on_which_it_would_miss_its_deadline() {
             json!({}),
         )
     };
-    assert_eq!(measured(6000).admit(&with_deadline(700)).resource(), SMALL);
+    // Until a slice has been timed, the run may scale with its share: the mean of 1/7 and 1/8.
+    assert_eq!(measured(6000).admit(&with_deadline(747)).resource(), SMALL);
     assert_eq!(
-        measured(6000).admit(&with_deadline(699)).resource(),
+        measured(6000).admit(&with_deadline(746)).resource(),
         "nvidia.com/mig-2g.20gb"
     );
     assert_eq!(

@@ -1,0 +1,320 @@
+//! The room that a plan leaves, from which the policy learns how busy a pod's nodes are.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::assign::PodOutcome;
+use super::card::{CardAccess, CardLayout, Occupancy};
+use super::input::CardInput;
+use super::node::NodeLayout;
+use super::plan::Plan;
+use super::resources::Resources;
+use super::slots::Slots;
+use crate::device::{DeviceSize, MigMode, Model, Resource, Slice};
+use crate::policy::{CardPool, DeviceRequest, FreeDevice, Load};
+use crate::units::Mib;
+
+/// Its nodes are those of the planner's input, by index.
+#[derive(Clone, Debug, Default)]
+pub struct ClusterLoad {
+    kinds: Vec<CardKind>,
+    nodes: Vec<NodeLoad>,
+    /// For each pod that waits, by UID: whether it has been found room.
+    waiting: HashMap<String, bool>,
+}
+
+/// Cards that offer the same devices.
+#[derive(Clone, Debug)]
+struct CardKind {
+    card_memory: Mib,
+    devices: Vec<OfferedDevice>,
+}
+
+#[derive(Clone, Debug)]
+struct OfferedDevice {
+    resource: Resource,
+    size: DeviceSize,
+    /// The slots of each place that it can have.
+    places: Vec<Slots>,
+}
+
+#[derive(Clone, Debug)]
+struct NodeLoad {
+    allocatable: Resources,
+    free: Resources,
+    /// Those that are in service.
+    cards: Vec<CardLoad>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct CardLoad {
+    kind: usize,
+    taken: Slots,
+    /// The shares that its pods hold, and its part of those that waiting pods ask for.
+    busy: f64,
+}
+
+/// What tells kinds of card apart.
+#[derive(PartialEq, Eq, Hash)]
+struct KindKey<'a> {
+    model_name: &'a str,
+    memory: Mib,
+    can_be_whole: bool,
+    /// Absent where any slice can be created.
+    only_slices: Option<Vec<Slice>>,
+}
+
+impl Plan<'_> {
+    pub fn load(&self) -> ClusterLoad {
+        let mut load = ClusterLoad::default();
+        let mut kinds = HashMap::new();
+        for (node, layout) in self.input.nodes.iter().zip(&self.nodes) {
+            let mut cards = Vec::new();
+            for (card, planned) in node.cards.iter().zip(&layout.cards) {
+                let is_faulty = planned.mode == MigMode::Disabled && card.any_fault().is_some();
+                if planned.access == CardAccess::Closed || is_faulty {
+                    continue;
+                }
+                let kind = kinds.entry(KindKey::of(planned)).or_insert_with_key(|key| {
+                    load.kinds.push(CardKind::new(key, card.model));
+                    load.kinds.len() - 1
+                });
+                cards.push((card, planned, CardLoad::new(*kind, planned)));
+            }
+            take_whole_cards(&mut cards, layout);
+            load.nodes.push(NodeLoad {
+                allocatable: node.allocatable,
+                free: layout.free,
+                cards: cards.into_iter().map(|(.., card)| card).collect(),
+            });
+        }
+
+        let mut asked = BTreeMap::<(usize, Resource), usize>::new();
+        for (pod, outcome) in self.input.pending.iter().zip(&self.outcomes) {
+            let has_room = matches!(outcome, PodOutcome::Assigned(_));
+            load.waiting.insert(pod.uid.to_owned(), has_room);
+            if !has_room {
+                for resource in pod.demand.devices() {
+                    *asked.entry((pod.node_set, resource)).or_default() += 1;
+                }
+            }
+        }
+        for ((node_set, resource), count) in asked {
+            let nodes: Vec<_> = self.input.node_sets[node_set].iter().copied().collect();
+            load.spread(&resource, count, &nodes);
+        }
+        load
+    }
+}
+
+/// The plan counts the whole cards that are left, and does not say which they are.
+fn take_whole_cards(cards: &mut [(&CardInput, &CardLayout, CardLoad)], node: &NodeLayout) {
+    let mut whole: Vec<_> = cards
+        .iter_mut()
+        .filter(|(_, planned, _)| planned.mode == MigMode::Disabled)
+        .collect();
+    whole.sort_by_key(|(card, ..)| card.is_in_use());
+    for (index, (card, _, load)) in whole.into_iter().enumerate() {
+        if card.is_in_use() || index >= node.free.whole_cards as usize {
+            load.taken = Slots::ALL;
+            load.busy = 1.0;
+        }
+    }
+}
+
+impl<'a> KindKey<'a> {
+    fn of(card: &CardLayout<'a>) -> Self {
+        let can_switch = card.access == CardAccess::SwitchMode;
+        let has_any_slice = card.mode == MigMode::Enabled && card.access == CardAccess::Partition;
+        Self {
+            model_name: &card.model.name,
+            memory: card.model.memory,
+            can_be_whole: card.mode == MigMode::Disabled || can_switch,
+            only_slices: (!has_any_slice && !can_switch)
+                .then(|| card.placements.iter().map(|slice| slice.slice()).collect()),
+        }
+    }
+}
+
+impl CardKind {
+    fn new(key: &KindKey, model: &Model) -> Self {
+        let mut devices = Vec::new();
+        if key.can_be_whole {
+            devices.push(OfferedDevice {
+                resource: Resource::Card,
+                size: DeviceSize::of(model, None),
+                places: vec![Slots::ALL],
+            });
+        }
+        for profile in &model.profiles {
+            let exists = |start: &&u32| {
+                let only = key.only_slices.as_ref();
+                only.is_none_or(|slices| slices.contains(&profile.at(**start)))
+            };
+            let starts = profile.starts.iter().filter(exists);
+            let places: Vec<_> = starts.map(|start| Slots::of(profile, *start)).collect();
+            if !places.is_empty() {
+                devices.push(OfferedDevice {
+                    resource: Resource::Slice(profile.name.clone()),
+                    size: DeviceSize::of(model, Some(profile)),
+                    places,
+                });
+            }
+        }
+        Self {
+            card_memory: model.memory,
+            devices,
+        }
+    }
+
+    fn device(&self, resource: &Resource) -> Option<&OfferedDevice> {
+        let mut devices = self.devices.iter();
+        devices.find(|device| device.resource == *resource)
+    }
+}
+
+impl OfferedDevice {
+    /// The last one that is open, since the planner too keeps the first slots for large slices.
+    fn place_beside(&self, taken: Slots) -> Option<Slots> {
+        let mut places = self.places.iter().copied();
+        places.rfind(|place| !place.overlaps(taken))
+    }
+}
+
+impl CardLoad {
+    fn new(kind: usize, card: &CardLayout) -> Self {
+        let mut busy = 0.0;
+        for placement in &card.placements {
+            if !matches!(placement.occupancy, Occupancy::Free | Occupancy::Hidden) {
+                busy += DeviceSize::of(card.model, Some(placement.profile)).card_share;
+            }
+        }
+        Self {
+            kind,
+            taken: card.blocked(),
+            busy: f64::min(busy, 1.0),
+        }
+    }
+}
+
+impl ClusterLoad {
+    /// Absent unless the plan had this pod waiting.
+    pub fn has_room_for(&self, uid: &str) -> Option<bool> {
+        self.waiting.get(uid).copied()
+    }
+
+    /// For a pod that may use these nodes, and asks for this CPU and memory.
+    pub fn on(&self, nodes: &[usize], request: Resources) -> Load {
+        let mut load = Load::default();
+        let pool = |kind: &CardKind| CardPool {
+            card_memory: kind.card_memory,
+            ..CardPool::default()
+        };
+        load.pools = self.kinds.iter().map(pool).collect();
+        // Many cards are filled alike.
+        let mut fillings = HashSet::new();
+        let mut cards = 0;
+        for node in nodes.iter().filter_map(|node| self.nodes.get(*node)) {
+            if !node.allocatable.covers_cpu_and_memory(request) {
+                continue;
+            }
+            let has_cpu_and_memory = node.free.covers_cpu_and_memory(request);
+            let share = request.share_of(node.allocatable) * node.cards.len() as f64;
+            load.least_share += share.min(1.0) * node.cards.len() as f64;
+            cards += node.cards.len();
+            for card in &node.cards {
+                let pool = &mut load.pools[card.kind];
+                pool.cards += 1;
+                pool.busy += card.busy;
+                if has_cpu_and_memory {
+                    pool.empty_cards += usize::from(card.taken.is_empty());
+                    fillings.insert((card.kind, card.taken));
+                }
+            }
+        }
+        load.least_share /= cards.max(1) as f64;
+        for (kind, taken) in fillings {
+            for device in &self.kinds[kind].devices {
+                let free = FreeDevice {
+                    device: DeviceRequest {
+                        resource: device.resource.clone(),
+                        memory: device.size.memory,
+                    },
+                    is_on_empty_card: taken.is_empty(),
+                };
+                if device.place_beside(taken).is_some() && !load.free.contains(&free) {
+                    load.free.push(free);
+                }
+            }
+        }
+        load
+    }
+
+    /// The most empty cards that any one of these nodes has.
+    pub fn most_empty_cards(&self, nodes: &[usize]) -> usize {
+        let nodes = nodes.iter().filter_map(|node| self.nodes.get(*node));
+        let empty = |node: &NodeLoad| {
+            node.cards
+                .iter()
+                .filter(|card| card.taken.is_empty())
+                .count()
+        };
+        nodes.map(empty).max().unwrap_or(0)
+    }
+
+    /// Counts requests that came after the plan. Each takes room on the fullest card that has any,
+    /// or else waits.
+    pub fn add(&mut self, resource: &Resource, count: usize, nodes: &[usize]) {
+        let offers: Vec<_> = self
+            .kinds
+            .iter()
+            .map(|kind| kind.device(resource))
+            .collect();
+        let mut open = Vec::new();
+        for &node in nodes {
+            let cards = self
+                .nodes
+                .get(node)
+                .into_iter()
+                .flat_map(|node| &node.cards);
+            for (index, card) in cards.enumerate() {
+                if offers[card.kind].is_some_and(|offer| offer.place_beside(card.taken).is_some()) {
+                    open.push((card.taken.count(), node, index));
+                }
+            }
+        }
+        open.sort_by_key(|(taken, ..)| Reverse(*taken));
+        let mut left = count;
+        for (_, node, index) in open.into_iter().take(count) {
+            let card = &mut self.nodes[node].cards[index];
+            while left > 0
+                && let Some(offer) = offers[card.kind]
+                && let Some(place) = offer.place_beside(card.taken)
+            {
+                card.taken = card.taken.union(place);
+                card.busy += offer.size.card_share;
+                left -= 1;
+            }
+        }
+        if left > 0 {
+            self.spread(resource, left, nodes);
+        }
+    }
+
+    /// A waiting pod could get any card that has its device, so each bears an equal part of it.
+    fn spread(&mut self, resource: &Resource, count: usize, nodes: &[usize]) {
+        let share = |kind: &CardKind| Some(kind.device(resource)?.size.card_share);
+        let shares: Vec<_> = self.kinds.iter().map(share).collect();
+        let cards = nodes.iter().filter_map(|node| self.nodes.get(*node));
+        let cards = cards.flat_map(|node| &node.cards);
+        let offering = cards.filter(|card| shares[card.kind].is_some()).count();
+        for &node in nodes {
+            let cards = self.nodes.get_mut(node).into_iter();
+            for card in cards.flat_map(|node| &mut node.cards) {
+                if let Some(share) = shares[card.kind] {
+                    card.busy += share * count as f64 / offering as f64;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Chooses among the devices that a pod could run on, by speed and load.
+//!
+//! A device costs the pod its run time, and costs the others the share of a card that it holds for
+//! that time. The busier the cards, the more the second counts.
+
+use std::cmp::Reverse;
+
+use super::candidates::Candidate;
+use super::load::{CardPool, Load};
+use crate::device::Resource;
+use crate::sizing::Speeds;
+
+/// Holding a card is nearly free until most are held.
+const LOAD_POWER: i32 = 4;
+/// The wait for a device that is not free, in run times on a full card.
+const WAIT: f64 = 1.0;
+/// A smaller device is preferred, if it costs at most this times the least.
+const AS_GOOD: f64 = 1.05;
+/// A waiting pod keeps its request, if that costs at most this times the least.
+const NOT_WORTH_A_NEW_POD: f64 = 1.15;
+
+/// Absent if there are no devices.
+pub(super) fn balanced<'a>(
+    devices: &[&'a Candidate],
+    speeds: &Speeds,
+    load: &Load,
+) -> Option<&'a Candidate> {
+    if let Some(promised) = load.promised_among(devices) {
+        return Some(promised);
+    }
+    let pressure = pool_for(devices, load).busy_share().powi(LOAD_POWER);
+    // No pod waits beside an empty card that it could use.
+    let may_wait = !devices.iter().any(|device| load.has_empty_card_for(device));
+    let cost = |device: &Candidate| {
+        let share = device.size.card_share.max(load.least_share);
+        let running = speeds.slowdown(&device.size) * (1.0 + pressure * share);
+        match (load.can_start(device), may_wait) {
+            (true, _) => running,
+            (false, true) => running + WAIT,
+            (false, false) => f64::INFINITY,
+        }
+    };
+    let least = devices.iter().map(|device| cost(device)).reduce(f64::min)?;
+    let chosen = match load.current_among(devices) {
+        Some(current) if cost(current) <= least * NOT_WORTH_A_NEW_POD => current,
+        _ => {
+            let good = devices.iter().copied();
+            good.filter(|device| cost(device) <= least * AS_GOOD)
+                .min_by_key(|device| order_of_size(device))?
+        }
+    };
+    if chosen.resource == Resource::Card && !load.can_start(chosen) {
+        // It takes whichever whole card comes free first, as it would without migfit.
+        let cards = devices.iter().copied();
+        return cards
+            .filter(|device| device.resource == Resource::Card)
+            .min_by_key(|device| device.memory);
+    }
+    Some(chosen)
+}
+
+/// The first of `devices`, unless an empty card has less memory, or is all that is free.
+pub(super) fn smallest<'a>(devices: &[&'a Candidate], load: &Load) -> Option<&'a Candidate> {
+    let first = devices.first().copied()?;
+    let on_empty_cards = devices.iter().copied();
+    let on_empty_cards = on_empty_cards.filter(|device| load.has_empty_card_for(device));
+    let free = load.can_start(first).then_some(first);
+    let least = free.into_iter().chain(on_empty_cards);
+    load.promised_among(devices)
+        .or(least.min_by_key(|device| device.memory))
+        .or(Some(first))
+}
+
+/// Absent if none is free.
+pub(super) fn first_free<'a>(devices: &[&'a Candidate], load: &Load) -> Option<&'a Candidate> {
+    let free = devices.iter().find(|device| load.can_start(device));
+    load.promised_among(devices).or(free.copied())
+}
+
+/// The cards that have any of these devices, less what the pod itself asks for.
+pub(super) fn pool_for(devices: &[&Candidate], load: &Load) -> CardPool {
+    let card_sizes = devices.iter().map(|device| device.size.card_memory);
+    let mut pool = load.on_cards_with(card_sizes.min().unwrap_or_default());
+    if let Some(current) = load.current_among(devices) {
+        pool.busy -= current.size.card_share;
+    }
+    pool
+}
+
+/// Of two full cards, the one that needs no switch of MIG mode goes first.
+fn order_of_size(device: &Candidate) -> impl Ord {
+    let needs_a_switch = device.size.is_full_card() && device.full_cards == 0;
+    // Positive floats sort as their bits do.
+    let share = device.size.card_share.to_bits();
+    (
+        share,
+        needs_a_switch,
+        device.memory,
+        Reverse(device.full_cards),
+    )
+}

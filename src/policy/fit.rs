@@ -1,0 +1,201 @@
+//! From a need to a device: which devices hold it within the owner's limits, and which of them it gets.
+
+use super::assignment::Assignment;
+use super::balance::{balanced, first_free, pool_for, smallest};
+use super::candidates::Candidate;
+use super::limits::{Policy, escapes_quota, quota_has_room};
+use super::load::Load;
+use super::reason::{LoadCause, Reason, SpeedLimit};
+use super::select::Selector;
+use crate::units::Mib;
+
+/// A slowdown that is not worth a word.
+const ABOUT_AS_FAST: f64 = 1.1;
+const SPEED_LIMITS: [SpeedLimit; 3] = [
+    SpeedLimit::MinCompute,
+    SpeedLimit::MaxSlowdown,
+    SpeedLimit::Deadline,
+];
+
+impl<'a> Selector<'a> {
+    pub(super) fn fit(&self, mut need: Mib, mut reason: Reason) -> (Assignment, Reason) {
+        if let Some(least) = self.limits.min_memory
+            && least > need
+            && !self.requirement.is_declared()
+        {
+            need = least;
+            reason = Reason::MinMemory(reason.into());
+        }
+
+        let mut devices = [self.candidates.slices(), self.candidates.whole_cards()].concat();
+        devices.retain(|device| device.memory >= need);
+        for limit in SPEED_LIMITS {
+            let is_fast_enough = |device: &&Candidate| self.is_fast_enough(device, limit);
+            if devices.first().is_some_and(|least| !is_fast_enough(least)) {
+                reason = Reason::TooSlowOnLess(reason.into(), limit);
+            }
+            if limit == SpeedLimit::MinCompute || devices.iter().any(is_fast_enough) {
+                devices.retain(is_fast_enough);
+            } else {
+                let slowdown = |device: &Candidate| self.speeds.slowdown(&device.size);
+                let fastest = devices
+                    .into_iter()
+                    .min_by(|a, b| slowdown(a).total_cmp(&slowdown(b)));
+                devices = fastest.into_iter().collect();
+            }
+        }
+
+        if let Some(least) = devices.first() {
+            if let Some(load) = self.load
+                && let Some(selected) = self.by_load(&devices, load, need, &reason)
+            {
+                return selected;
+            }
+            let device = least.request();
+            return (Assignment::Sized { device, need }, reason);
+        }
+        if self.requirement.is_declared()
+            && let Some(assignment) = self.spill(need)
+        {
+            return (assignment, reason);
+        }
+        self.full_card(Reason::NoDeviceLargeEnough(reason.into(), need))
+    }
+
+    /// Of the largest size, and where those have several names, one that is free.
+    pub(super) fn full_card(&self, reason: Reason) -> (Assignment, Reason) {
+        let mut cards = self.candidates.full_cards_by_size();
+        cards.retain(|card| self.candidates.is_largest(card));
+        let free = self.first_free(cards).map(Candidate::request);
+        match free.or_else(|| self.candidates.largest_full_card()) {
+            Some(device) => (Assignment::FullCard(device), reason),
+            None => (Assignment::Unchanged, Reason::NoFullCard(reason.into())),
+        }
+    }
+
+    /// A free card of any model that holds the need: the least for a pod that never ends, and
+    /// otherwise the largest.
+    pub(super) fn any_full_card_with(&self, need: Mib, reason: Reason) -> (Assignment, Reason) {
+        let need = need.max(self.limits.min_memory.unwrap_or_default());
+        let mut cards = self.candidates.full_cards_by_size();
+        cards.retain(|card| {
+            card.memory >= need
+                && SPEED_LIMITS
+                    .iter()
+                    .all(|limit| self.is_fast_enough(card, *limit))
+        });
+        if !self.requirement.never_ends {
+            cards.reverse();
+        }
+        match self.first_free(cards) {
+            Some(card) if !self.candidates.is_largest(card) => {
+                let device = card.request();
+                let reason = Reason::ByLoad {
+                    memory: reason.into(),
+                    cause: LoadCause::Free,
+                    least: None,
+                };
+                (Assignment::Sized { device, need }, reason)
+            }
+            _ => self.full_card(reason),
+        }
+    }
+
+    /// Absent if the load is unknown, or none that the quota has room for is free.
+    pub(super) fn first_free(&self, mut devices: Vec<&'a Candidate>) -> Option<&'a Candidate> {
+        let quotas = &self.limits.quotas;
+        devices.retain(|device| {
+            quota_has_room(quotas, &device.resource) && !escapes_quota(quotas, &device.resource)
+        });
+        first_free(&devices, self.load?)
+    }
+
+    /// `devices` all fit, and the least is the first. Absent if the limits allow none now.
+    fn by_load(
+        &self,
+        devices: &[&'a Candidate],
+        load: &Load,
+        need: Mib,
+        reason: &Reason,
+    ) -> Option<(Assignment, Reason)> {
+        let least = *devices.first()?;
+        let is_least = |device: &Candidate| std::ptr::eq(device, least);
+        let mut devices = devices.to_vec();
+        if let Some(most) = self.limits.max_memory
+            && !self.requirement.is_declared()
+        {
+            devices.retain(|device| device.memory <= most);
+        }
+        let is_balanced = self.limits.policy == Policy::Balanced && !self.requirement.never_ends;
+        let choose = |devices: &[&'a Candidate]| {
+            if is_balanced {
+                balanced(devices, self.speeds, load)
+            } else {
+                smallest(devices, load)
+            }
+        };
+        let without_quota = choose(&devices)?;
+        let pool = pool_for(&devices, load);
+        let quotas = &self.limits.quotas;
+        devices.retain(|device| {
+            quota_has_room(quotas, &device.resource)
+                && (is_least(device) || !escapes_quota(quotas, &device.resource))
+        });
+        let chosen = choose(&devices)?;
+
+        let is_full_card = self.candidates.is_largest(chosen);
+        let starts_now = load.can_start(chosen) || load.promised_among(&[chosen]).is_some();
+        let busy_share = pool.busy_share();
+        let cause = if chosen.resource != without_quota.resource {
+            Some(LoadCause::Quota)
+        } else if is_least(chosen) && (!is_balanced || is_full_card) {
+            None
+        } else if is_balanced && is_full_card && load.has_empty_card_for(chosen) {
+            let (empty, cards) = (pool.empty_cards, pool.cards);
+            Some(LoadCause::SpareCards { empty, cards })
+        } else if !is_balanced || chosen.size.is_full_card() && starts_now {
+            Some(LoadCause::Free)
+        } else if is_full_card {
+            Some(LoadCause::WorthTheWait { busy_share })
+        } else if self.speeds.slowdown(&chosen.size) <= ABOUT_AS_FAST {
+            Some(LoadCause::AsFast)
+        } else {
+            Some(LoadCause::MostWork { busy_share })
+        };
+        let reason = match cause {
+            None => reason.clone(),
+            Some(cause) => Reason::ByLoad {
+                memory: reason.clone().into(),
+                cause,
+                least: (chosen.resource != least.resource).then(|| least.resource.clone()),
+            },
+        };
+        let device = chosen.request();
+        if is_full_card && !is_least(chosen) {
+            return Some((Assignment::FullCard(device), reason));
+        }
+        Some((Assignment::Sized { device, need }, reason))
+    }
+
+    fn is_fast_enough(&self, device: &Candidate, limit: SpeedLimit) -> bool {
+        // Nothing is faster.
+        if self.candidates.is_largest(device) {
+            return true;
+        }
+        match limit {
+            SpeedLimit::MinCompute => self.limits.min_compute_slices.is_none_or(|least| {
+                // A smaller whole card has no compute slices to count.
+                let profile = device.profile.as_ref();
+                profile.map_or(1, |profile| profile.compute_slices) >= least
+            }),
+            SpeedLimit::MaxSlowdown => self
+                .limits
+                .max_slowdown
+                .is_none_or(|most| self.speeds.slowdown(&device.size) <= most.max(1.0)),
+            SpeedLimit::Deadline => self.limits.deadline.is_none_or(|deadline| {
+                let longest = self.speeds.longest_time(&device.size);
+                longest.is_none_or(|time| time <= deadline)
+            }),
+        }
+    }
+}
