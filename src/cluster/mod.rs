@@ -1,5 +1,6 @@
 //! Readers of pods, owners, nodes and quotas, and watches.
 
+pub mod card_models;
 pub mod config_maps;
 pub mod failures;
 pub mod history;

@@ -7,7 +7,7 @@ use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 
 use crate::api::gpu_workload::{Advice, GpuWorkload, RunRecord, RunTime, SizeStatus};
-use crate::cluster::inventory::Inventory;
+use crate::cluster::card_models::possible_devices;
 use crate::cluster::is_gone_or_changed;
 use crate::controller::reconcile::{ReconcileContext, Reconciler};
 use crate::policy::{self, Candidates};
@@ -97,9 +97,10 @@ impl Reconciler for Adviser {
         let mut errors = Vec::new();
         for workload in caches.workloads.state_filter(is_behind) {
             let mut workload = GpuWorkload::clone(&workload);
+            let gpu_nodes = caches.gpu_nodes.state();
             advise(
                 &mut workload,
-                &Inventory::new(&caches.gpu_nodes_with_nodes()).candidates(),
+                &possible_devices(gpu_nodes.iter().map(AsRef::as_ref)),
             );
             errors.extend(write_status(&caches.client, &workload).await.err());
         }
@@ -151,11 +152,8 @@ mod tests {
         let workload =
             json!({"metadata": {}, "spec": {"minMemory": "12Gi"}, "status": {"history": history}});
         let mut workload = serde_json::from_value(workload).unwrap();
-        let (node, gpu_node) = assumed::node("a", &catalog::model("a100-80gb").unwrap(), 1, true);
-        advise(
-            &mut workload,
-            &Inventory::new(&[(node.into(), gpu_node.into())]).candidates(),
-        );
+        let (_, gpu_node) = assumed::node("a", &catalog::model("a100-80gb").unwrap(), 1, true);
+        advise(&mut workload, &possible_devices([&gpu_node]));
         let sizes = json!(workload.status.unwrap().sizes);
         let resources = [0, 1, 2].map(|index| sizes[index]["advice"]["resource"].as_str().unwrap());
         assert_eq!(

@@ -17,7 +17,7 @@ use super::{advice, history, pod_usage};
 use crate::api::gpu_node::{FinishedRun, GpuNode};
 use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadSpec, RunRecord};
 use crate::api::names::is_object_name;
-use crate::cluster::inventory::Inventory;
+use crate::cluster::card_models::possible_devices;
 use crate::cluster::owner_name::owner_name;
 use crate::controller::events::{node_and_gpu_node, pod_and_owner};
 use crate::controller::reconcile::{ReconcileContext, Reconciler};
@@ -32,7 +32,7 @@ impl Reconciler for Recorder {
     async fn pass(&mut self, context: &ReconcileContext) -> Vec<anyhow::Error> {
         let caches = &context.caches;
         let nodes = caches.gpu_nodes_with_nodes();
-        let candidates = Inventory::new(&nodes).candidates();
+        let candidates = possible_devices(nodes.iter().map(|(_, gpu_node)| gpu_node.as_ref()));
         let reported: BTreeSet<_> = nodes
             .iter()
             .flat_map(|(_, gpu_node)| finished(gpu_node))
