@@ -38,7 +38,10 @@ pub fn decode_unicode(bytes: &[u8]) -> Result<String> {
 
 /// At most `limit` characters of a user's text, on one line.
 pub fn one_line(text: &str, limit: usize) -> String {
-    let mut chars = text.chars().map(|c| if c.is_control() { ' ' } else { c });
+    // These would turn the text that follows from right to left.
+    let sets_direction = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_unsafe = |c: char| c.is_control() || sets_direction(c);
+    let mut chars = text.chars().map(|c| if is_unsafe(c) { ' ' } else { c });
     let mut line: String = chars.by_ref().take(limit).collect();
     if chars.next().is_some() {
         line.push_str("...");

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use super::gpu_workload::RunRecord;
-use crate::policy::{Doubt, FullCardCause, KeepCause, Unpredictable};
+use super::names::Mode;
+use crate::policy::{Doubt, FullCardCause, KeepCause, SpeedLimit, Unpredictable};
 use crate::units::Mib;
 
 /// What sets a container's least device in `enforce` mode.
@@ -29,6 +30,22 @@ impl RunRecord {
     /// Whether migfit chose its device.
     pub fn was_enforced(&self) -> bool {
         self.sentence().starts_with("Chose ")
+    }
+
+    /// The mode that it was admitted in. Absent if its pod was kept as it was in any mode.
+    pub fn mode(&self) -> Option<Mode> {
+        if self.was_enforced() {
+            return Some(Mode::Enforce);
+        }
+        let says = |mode: &Mode| self.sentence().contains(&format!(" in {mode} mode, "));
+        [Mode::Observe, Mode::Measure].into_iter().find(says)
+    }
+
+    /// Whether its pod's `migfit.io/min-compute` or its deadline ruled out a slice that fits.
+    pub fn was_held_to_speed(&self) -> bool {
+        let limits = [SpeedLimit::MinCompute, SpeedLimit::Deadline];
+        let mut phrases = limits.iter().map(ToString::to_string);
+        phrases.any(|phrase| self.sentence().contains(&phrase))
     }
 
     pub fn sized_by(&self) -> SizedBy {

@@ -33,7 +33,7 @@ use clap::{CommandFactory, Parser};
 enum Subcommand {
     /// Draw each card's slices with their pods and peaks, and say what is waiting and why
     Status(status::Args),
-    /// Compare the memory that workloads held with what they used, and count the card-hours saved
+    /// Show how much held memory was used, how much more the cards could do, and what to change
     Report(report::Args),
     /// Show what the webhook would do with a Pod or a workload
     Explain(explain::Args),

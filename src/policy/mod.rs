@@ -25,6 +25,6 @@ pub use eligibility::{
 };
 pub use limits::{Limits, Policy, Quota, parse_max_slowdown, quota_objection};
 pub use load::{CardPool, Current, FreeDevice, Load};
-pub use reason::Reason;
+pub use reason::{Reason, SpeedLimit};
 pub use requirement::Requirement;
 pub use select::{advise, select};

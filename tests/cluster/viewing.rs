@@ -106,6 +106,10 @@ fn status_and_report_show_an_administrator_all_and_a_viewer_her_own() {
             "NoSuchGpu: No node that this pod may use can supply 1 x nvidia.com/mig-9g.90gb",
         ],
     );
+    cluster.until("running pods are reported", true, || {
+        let report = migfit(&cluster, "report -A");
+        report.contains("(2 still running)") && report.contains("6.2 GiB (65%)")
+    });
     let waiting = document(&cluster, "-n default status")["waiting"].take();
     let large = waiting
         .as_array()
@@ -135,8 +139,12 @@ fn status_and_report_show_an_administrator_all_and_a_viewer_her_own() {
     );
 
     cluster.run("gpu node-1 release");
-    cluster.until("four runs are reported", 4, || {
-        document(&cluster, "report -A")["total"]["runs"].take()
+    let ended = |args| {
+        let total = document(&cluster, args)["total"].take();
+        (total["runs"].as_u64(), total["running_runs"].as_u64())
+    };
+    cluster.until("four runs have ended", (Some(4), Some(0)), || {
+        ended("report -A")
     });
     let report = document(&cluster, "report -A");
     let [enforced, observed] = [0, 1].map(|index| &report["namespaces"][index]["workloads"][0]);
@@ -159,11 +167,12 @@ fn status_and_report_show_an_administrator_all_and_a_viewer_her_own() {
             .contains("PREALLOCATE")
     });
     cluster.create([on_trial("third")]);
-    let own = || document(&cluster, "report --context viewer");
-    cluster.until("the viewer sees the measured run", 3, || {
-        own()["total"]["runs"].take()
-    });
-    let own = own();
+    cluster.until(
+        "the viewer sees the measured run",
+        (Some(3), Some(0)),
+        || ended("report --context viewer"),
+    );
+    let own = document(&cluster, "report --context viewer");
     assert_eq!(
         (&own["cards_from_cluster"], &own["total"]["used_mib"]),
         (&json!(false), &json!(6586))
@@ -175,7 +184,14 @@ fn status_and_report_show_an_administrator_all_and_a_viewer_her_own() {
     assert_eq!(own["total"], document(&cluster, "report -n trial")["total"]);
     assert_says(
         &migfit(&cluster, "report --context viewer"),
-        &["fit 3 80.0 GiB 6.4 GiB 1g.10gb"],
+        &[
+            "fit Pod/third +2 3 80.0 GiB 6.4 GiB (8%) 1g.10gb",
+            "Put namespace trial in enforce mode",
+        ],
+    );
+    assert_says(
+        &cluster.kubectl("-n trial get gpuworkloads"),
+        &["nvidia.com/mig-1g.10gb"],
     );
     assert_says(
         &migfit(&cluster, "report --context viewer -o csv"),

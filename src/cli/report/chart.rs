@@ -45,7 +45,7 @@ impl Mark {
     fn label(self) -> &'static str {
         match self {
             Self::Peak => "peak",
-            Self::Unfinished => "peak of a run that did not succeed",
+            Self::Unfinished => "peak of a run that has not succeeded",
             Self::Reserved => "reserved up front",
             Self::OutOfMemory => "out of memory",
         }

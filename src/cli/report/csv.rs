@@ -3,14 +3,15 @@
 use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
-use super::{Report, Workload};
+use super::json;
+use super::summary::{Report, Workload};
 
 pub fn report(report: &Report) -> Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(fields("", &Workload::default())?.keys())?;
+    writer.write_record(fields("", &Workload::default()).keys())?;
     for namespace in &report.namespaces {
         for workload in &namespace.workloads {
-            writer.write_record(fields(&namespace.namespace, workload)?.values().map(cell))?;
+            writer.write_record(fields(&namespace.name, workload).values().map(cell))?;
         }
     }
     Ok(String::from_utf8(
@@ -18,10 +19,10 @@ pub fn report(report: &Report) -> Result<String> {
     )?)
 }
 
-fn fields(namespace: &str, workload: &Workload) -> Result<Map<String, Value>> {
-    let mut fields: Map<_, _> = serde_json::from_value(serde_json::to_value(workload)?)?;
+fn fields(namespace: &str, workload: &Workload) -> Map<String, Value> {
+    let mut fields = json::workload(workload);
     fields.shift_insert(0, "namespace".into(), namespace.into());
-    Ok(fields)
+    fields
 }
 
 fn cell(value: &Value) -> String {
@@ -33,7 +34,7 @@ fn cell(value: &Value) -> String {
 }
 
 /// A spreadsheet runs a cell that starts like a formula, and in many languages it starts a cell at each semicolon.
-fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     let guarded = |part: &str| {
         let start = part.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
         format!(

@@ -1,129 +1,142 @@
-//! Which model of card a recorded run had, and what part of it.
+//! Which model of card a run had, and what part of it.
 
 use std::collections::HashMap;
 
 use kube::ResourceExt;
 
 use crate::api::device_label::DeviceLabel;
-use crate::api::gpu_node::GpuNode;
+use crate::api::gpu_node::{GpuNode, Role};
 use crate::api::gpu_workload::RunRecord;
-use crate::device::{Model, Profile, SAME_SIZE, catalog};
+use crate::cluster::card_models::{card_models, possible_devices};
+use crate::device::{DeviceSize, Model, catalog, is_same_size};
+use crate::policy::Candidates;
 use crate::units::Mib;
 
 pub struct Hardware {
     /// The cluster's first, then the built-in table's.
     models: Vec<Model>,
+    cluster_models: usize,
     /// By node and card index.
-    model_names: HashMap<(String, u32), String>,
+    cards: HashMap<(String, u32), Card>,
     /// Stands for a whole card that is in neither.
     unknown: Model,
+    /// What the cluster's cards could offer. Absent for a user who may not list GpuNodes.
+    pub devices: Option<Candidates>,
 }
 
-/// A run that was seen on a GPU.
-pub struct Placed<'a> {
-    pub record: &'a RunRecord,
+struct Card {
+    model: String,
+    /// migfit may create slices on it.
+    is_carvable: bool,
+    has_slices: bool,
+}
+
+/// What a run had.
+#[derive(Clone, Copy)]
+pub struct Device<'a> {
     pub model: &'a Model,
-    /// Absent for a full card, with MIG on or off.
-    pub slice: Option<&'a Profile>,
-    pub devices: usize,
+    pub size: DeviceSize,
+    pub count: usize,
+    /// Its card is known, and is not migfit's to carve.
+    pub is_on_fixed_card: bool,
 }
 
 impl Hardware {
-    pub fn new(gpu_nodes: &[GpuNode]) -> Self {
-        let mut models = Vec::new();
-        let mut model_names = HashMap::new();
-        for gpu_node in gpu_nodes {
-            for (card, model) in gpu_node
-                .status
-                .iter()
-                .flat_map(|status| status.cards_with_models())
-            {
-                model_names.insert((gpu_node.name_any(), card.index), model.name.clone());
-                if !models.contains(model) {
-                    models.push(model.clone());
-                }
+    pub fn new(gpu_nodes: Option<&[GpuNode]>) -> Self {
+        let mut cards = HashMap::new();
+        for gpu_node in gpu_nodes.unwrap_or_default() {
+            let Some(status) = &gpu_node.status else {
+                continue;
+            };
+            for card in &status.cards {
+                let can_be_sliced = card.mig_enabled || card.switchable;
+                let known = Card {
+                    model: card.model.clone(),
+                    is_carvable: status.role == Role::Serving && can_be_sliced,
+                    has_slices: card.devices.iter().any(|device| device.slice.is_some()),
+                };
+                cards.insert((gpu_node.name_any(), card.index), known);
             }
         }
+        let mut models = card_models(gpu_nodes.unwrap_or_default());
+        let cluster_models = models.len();
         models.extend(catalog::models().into_iter().map(|(_, model)| model));
-        let known = models.clone();
-        for model in &mut models {
-            // The driver lists no profiles for a card with MIG off, which is where most is still to save.
-            if model.profiles.is_empty() {
-                let twin = known
-                    .iter()
-                    .find(|other| !other.profiles.is_empty() && is_same_card(model, other));
-                model.profiles = twin.map(|twin| twin.profiles.clone()).unwrap_or_default();
-            }
-        }
         Self {
             models,
-            model_names,
+            cluster_models,
+            cards,
             unknown: Model::default(),
+            devices: gpu_nodes.map(possible_devices),
+        }
+    }
+
+    /// Whether it is known that no pod can get a slice today.
+    pub fn offers_no_slice(&self) -> bool {
+        let mut cards = self.cards.values();
+        !self.cards.is_empty() && !cards.any(|card| card.is_carvable || card.has_slices)
+    }
+
+    /// The cluster's largest card that has MIG.
+    pub fn mig_model(&self) -> Option<&Model> {
+        let models = self.models[..self.cluster_models].iter();
+        models
+            .filter(|model| !model.profiles.is_empty())
+            .max_by_key(|model| model.memory)
+    }
+
+    /// Of the device that a running pod has. Absent if its card is unknown.
+    pub fn memory_of(&self, record: &RunRecord) -> Option<Mib> {
+        let DeviceLabel { card_index, slice } = record.slice.as_ref()?.iter().next()?;
+        let card = self.cards.get(&(record.node.clone(), card_index));
+        let mut models = self.models.iter();
+        match (card, slice) {
+            (None, None) => None,
+            // A profile's name all but gives its memory.
+            (None, Some(slice)) => Some(models.find_map(|m| m.profile(&slice.profile))?.memory),
+            (Some(card), slice) => {
+                let model = models.find(|model| model.name == card.model)?;
+                match slice {
+                    Some(slice) => Some(model.profile(&slice.profile)?.memory),
+                    None => Some(model.memory),
+                }
+            }
         }
     }
 
     /// Absent if it never reached a GPU, or had a slice of no known card.
-    pub fn place<'a>(&'a self, record: &'a RunRecord) -> Option<Placed<'a>> {
+    pub fn device_of(&self, record: &RunRecord) -> Option<Device<'_>> {
         let labels = record.slice.as_ref()?;
         let DeviceLabel { card_index, slice } = labels.iter().next()?;
         let capacity = record.run.capacity?;
-        // A node may be gone, or hold other cards by now, so its word only decides between cards that could be.
-        let name = self.model_names.get(&(record.node.clone(), card_index));
-        let with_distance = |model: &'a Model| {
-            let (memory, sm_count) = match &slice {
-                Some(slice) => model
-                    .profile(&slice.profile)
-                    .map(|profile| (profile.memory, Some(profile.sm_count)))?,
-                None => (model.memory, model.full_profile().map(|full| full.sm_count)),
+        let card = self.cards.get(&(record.node.clone(), card_index));
+        let mut possible = Vec::new();
+        for model in &self.models {
+            let (profile, memory) = match slice.as_ref().map(|slice| model.profile(&slice.profile))
+            {
+                Some(Some(profile)) => (Some(profile), profile.memory),
+                Some(None) => continue,
+                None => (model.full_profile(), model.memory),
             };
-            let could_be = is_about(memory, capacity)
-                && (record.run.sm_count.is_none() || record.run.sm_count == sm_count);
-            could_be.then_some((
-                model,
-                (Some(&model.name) != name, memory.0.abs_diff(capacity.0)),
-            ))
+            let own_sms = record.run.sm_count;
+            let has_its_sms = own_sms.is_none() || own_sms == profile.map(|it| it.sm_count);
+            if has_its_sms && is_same_size(memory, capacity) {
+                // A node may be gone, or hold other cards by now, so its word only decides between
+                // cards that could be.
+                let is_other = card.is_none_or(|card| card.model != model.name);
+                possible.push((model, (is_other, memory.0.abs_diff(capacity.0))));
+            }
+        }
+        let model = match possible.into_iter().min_by_key(|(_, distance)| *distance) {
+            Some((model, _)) => model,
+            None if slice.is_none() => &self.unknown,
+            None => return None,
         };
-        let possible = self.models.iter().filter_map(with_distance);
-        let model = possible
-            .min_by_key(|(_, distance)| *distance)
-            .map(|(model, _)| model);
-        let model = model.or(slice.is_none().then_some(&self.unknown))?;
-        let slice = slice.and_then(|slice| model.profile(&slice.profile));
-        Some(Placed {
-            record,
+        let profile = slice.and_then(|slice| model.profile(&slice.profile));
+        Some(Device {
             model,
-            slice: less_than_full(model, slice),
-            devices: labels.iter().count(),
+            size: DeviceSize::of(model, profile),
+            count: labels.iter().count(),
+            is_on_fixed_card: card.is_some_and(|card| !card.is_carvable),
         })
     }
-}
-
-fn is_about(a: Mib, b: Mib) -> bool {
-    a.min(b) >= a.max(b).times(SAME_SIZE)
-}
-
-/// An "A100 80GB PCIe" is partitioned like an "A100-SXM4-80GB".
-fn is_same_card(a: &Model, b: &Model) -> bool {
-    let family = |model: &Model| {
-        model
-            .name
-            .split([' ', '-'])
-            .find(|word| word.contains(|c: char| c.is_ascii_digit()))
-            .map(String::from)
-    };
-    family(a) == family(b) && is_about(a.memory, b.memory)
-}
-
-pub fn less_than_full<'a>(model: &Model, slice: Option<&'a Profile>) -> Option<&'a Profile> {
-    slice.filter(|slice| model.full_profile() != Some(slice))
-}
-
-/// The larger of its shares of the memory slots and of the compute slices, since either can fill a card.
-pub fn share_of_card(model: &Model, slice: Option<&Profile>) -> f64 {
-    let share = |part, whole: u32| f64::from(part) / f64::from(whole.max(1));
-    slice
-        .zip(model.full_profile())
-        .map_or(1.0, |(slice, full)| {
-            share(slice.slots, full.slots).max(share(slice.compute_slices, full.compute_slices))
-        })
 }

@@ -1,34 +1,48 @@
-//! `migfit report`: memory held against memory used, and card-hours saved or still to save.
+//! `migfit report`: memory held against memory used, how much more the cards could do, and what to change.
 
+mod changes;
 mod chart;
 mod csv;
 mod hardware;
+mod headline;
+mod json;
+mod notes;
 mod page;
+mod period;
+mod records;
+mod rows;
+mod running;
 mod savings;
+mod summary;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod text;
-
-use std::collections::BTreeMap;
+mod trace;
+mod words;
 
 use anyhow::Result;
-use kube::{Api, ResourceExt};
-use serde::Serialize;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::ListParams;
+use kube::{Api, Client};
 
-use self::hardware::Hardware;
-use self::tally::Tally;
-use super::cluster::{self, Connection, Namespaces};
-use crate::api::gpu_node::GpuNode;
-use crate::api::gpu_workload::{GpuWorkload, RunRecord};
-use crate::device::Profile;
-use crate::frameworks::Framework;
+use self::period::Period;
+use self::records::Records;
+use self::summary::Report;
+use super::cluster::{self, Connection, Namespaces, if_allowed};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// html is one page, with each workload's memory curve
+    /// html is one page, with each workload's memory curve; trace is for simulate and replay
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: ReportFormat,
+    /// Start of the period: a time ago such as 7d, or a date in UTC such as 2030-01-31 [default: the oldest record]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    since: Option<String>,
+    /// End of the period, in the same forms. A date includes that day [default: now]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    until: Option<String>,
     #[command(flatten)]
     namespaces: Namespaces,
     #[command(flatten)]
@@ -41,118 +55,56 @@ enum ReportFormat {
     Json,
     Csv,
     Html,
-}
-
-#[derive(Serialize)]
-struct Report {
-    /// Absent for all.
-    namespace: Option<String>,
-    /// If not, each run's card was looked up in the built-in table.
-    cards_from_cluster: bool,
-    total: Tally,
-    namespaces: Vec<Namespace>,
-}
-
-#[derive(Serialize)]
-struct Namespace {
-    namespace: String,
-    total: Tally,
-    workloads: Vec<Workload>,
-}
-
-#[derive(Default, Serialize)]
-struct Workload {
-    workload: String,
-    framework: Option<Framework>,
-    /// The profile for an input like the latest run's, on the card that it had.
-    fits: Option<String>,
-    #[serde(flatten)]
-    tally: Tally,
-    decision: Option<String>,
-    #[serde(skip)]
-    history: Vec<RunRecord>,
-    /// Of the latest run's card.
-    #[serde(skip)]
-    profiles: Vec<Profile>,
+    Trace,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let report = super::block_on(async {
+    let period = Period::parse(
+        args.since.as_deref(),
+        args.until.as_deref(),
+        Timestamp::now(),
+    )?;
+    let records = super::block_on(async {
         let client = args.connection.client().await?;
-        let namespace = args.namespaces.chosen(&client);
-        let workloads = cluster::list(cluster::within(&client, namespace)).await?;
-        let gpu_nodes = cluster::if_allowed(cluster::list(Api::all(client.clone())).await)?;
-        Ok(Report::new(namespace, &workloads, gpu_nodes.as_deref()))
+        read_records(&client, args.namespaces.chosen(&client)).await
     })?;
+    let report = || Report::new(&records, period);
+    // These formats have no place for a note.
+    let warn = |notes: &[String]| notes.iter().for_each(|note| eprintln!("migfit: {note}"));
     super::print(&match args.output {
-        ReportFormat::Table => text::report(&report),
-        ReportFormat::Json => serde_json::to_string_pretty(&report)? + "\n",
-        ReportFormat::Csv => csv::report(&report)?,
-        ReportFormat::Html => page::report(&report).into_string() + "\n",
+        ReportFormat::Table => text::report(&report()),
+        ReportFormat::Json => serde_json::to_string_pretty(&json::report(&report()))? + "\n",
+        ReportFormat::Html => page::report(&report()).into_string() + "\n",
+        ReportFormat::Csv => {
+            warn(&notes::on_coverage(&records.coverage(period), period));
+            csv::report(&report())?
+        }
+        ReportFormat::Trace => {
+            warn(&notes::on_coverage(&records.coverage(period), period));
+            let trace = trace::of(&records, period)?;
+            warn(&trace.notes);
+            trace.csv
+        }
     })
 }
 
-impl Report {
-    fn new(
-        namespace: Option<&str>,
-        workloads: &[GpuWorkload],
-        gpu_nodes: Option<&[GpuNode]>,
-    ) -> Self {
-        let hardware = Hardware::new(gpu_nodes.unwrap_or_default());
-        let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
-        for workload in workloads {
-            let namespace = workload.namespace().unwrap_or_default();
-            by_namespace
-                .entry(namespace)
-                .or_default()
-                .extend(Workload::new(workload, &hardware));
-        }
-        by_namespace.retain(|_, workloads| !workloads.is_empty());
-        let namespaces = by_namespace.into_iter().map(|(namespace, mut workloads)| {
-            workloads.sort_by(|a, b| b.tally.card_hours.total_cmp(&a.tally.card_hours));
-            Namespace {
-                namespace,
-                total: workloads.iter().map(|workload| workload.tally).sum(),
-                workloads,
-            }
-        });
-        let namespaces: Vec<_> = namespaces.collect();
-        Self {
-            namespace: namespace.map(String::from),
-            cards_from_cluster: gpu_nodes.is_some(),
-            total: namespaces.iter().map(|namespace| namespace.total).sum(),
-            namespaces,
-        }
-    }
-}
-
-impl Workload {
-    /// Absent if it has not run yet.
-    fn new(workload: &GpuWorkload, hardware: &Hardware) -> Option<Self> {
-        let status = workload
-            .status
-            .as_ref()
-            .filter(|status| !status.history.is_empty())?;
-        let account = savings::Account::new(&workload.spec, status, hardware);
-        let latest = account.runs.last();
-        Some(Self {
-            workload: workload.name_any(),
-            framework: status.framework,
-            fits: latest
-                .and_then(|run| account.fitting(run))
-                .map(|profile| profile.name.clone()),
-            tally: account.tally(),
-            decision: status
-                .history
-                .iter()
-                .rev()
-                .find_map(|record| record.decision.clone()),
-            history: status.history.clone(),
-            profiles: latest
-                .iter()
-                .flat_map(|run| run.model.plain_profiles())
-                .cloned()
-                .collect(),
-        })
-    }
+async fn read_records(client: &Client, namespace: Option<&str>) -> Result<Records> {
+    // Pods go first, so that a run which ends meanwhile is in one list or in both.
+    let running = ListParams::default().fields("status.phase=Running");
+    let pods = cluster::list_matching(cluster::within(client, namespace), &running).await;
+    let workloads = cluster::list(cluster::within(client, namespace)).await?;
+    let gpu_nodes = if_allowed(cluster::list(Api::all(client.clone())).await)?;
+    // Without them, the latest run's decision tells a namespace's mode.
+    let all = Api::<Namespace>::all(client.clone());
+    let namespaces = match namespace {
+        Some(name) => all.get(name).await.into_iter().collect(),
+        None => if_allowed(cluster::list(all).await)?.unwrap_or_default(),
+    };
+    Ok(Records::new(
+        namespace,
+        workloads,
+        if_allowed(pods)?,
+        gpu_nodes.as_deref(),
+        &namespaces,
+    ))
 }

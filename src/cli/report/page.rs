@@ -2,10 +2,13 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::tally::{Saving, Tally};
-use super::{Report, Workload, chart, text};
-use crate::cli::table::count;
+use super::summary::{Fit, Report, Workload};
+use super::tally::Tally;
+use super::{chart, headline, notes, rows, words};
 use crate::text::one_line;
+
+/// Of the workloads that held the most. The others' charts are folded away.
+const OPEN_CHARTS: usize = 6;
 
 pub fn report(report: &Report) -> Markup {
     html! {
@@ -21,20 +24,18 @@ pub fn report(report: &Report) -> Markup {
             }
             body {
                 h1 { "migfit report" }
-                p.quiet { (text::scope(report)) }
+                p.quiet { (headline::scope(report)) }
+                @for note in notes::on_coverage(&report.coverage, report.period) { p.warning { (note) } }
                 @if !report.namespaces.is_empty() {
-                    (headline(&report.total))
+                    (answers(&report.total))
+                    h2 { "What would gain most" }
+                    (changes(report))
+                    h2 { "Workloads" }
                     (table(report))
-                    ul.quiet { @for note in text::notes(report) { li { (note) } } }
+                    ul.quiet { @for note in notes::on_figures(report) { li { (note) } } }
                     h2 { "Memory against the slice sizes" }
                     (chart::legend())
-                    div.workloads {
-                        @for (outer, namespace) in report.namespaces.iter().enumerate() {
-                            @for (inner, workload) in namespace.workloads.iter().enumerate() {
-                                section id=(anchor(outer, inner)) { (details(&namespace.namespace, workload)) }
-                            }
-                        }
-                    }
+                    (charts(report))
                 }
             }
         }
@@ -45,48 +46,58 @@ fn anchor(namespace: usize, workload: usize) -> String {
     format!("workload-{namespace}-{workload}")
 }
 
-fn headline(total: &Tally) -> Markup {
-    let saving = |label: &str, saving: Option<Saving>| {
-        html! {
-            div {
-                b { (saving.map_or("unknown".into(), |saving| text::hours(saving.hours))) } (label)
-                @if let Some(saving) = saving.filter(|saving| saving.is_assumed) {
-                    small { (text::hours(saving.unslowed_hours)) " if slices are no slower" }
+fn answers(total: &Tally) -> Markup {
+    html! {
+        div.headline {
+            @for answer in headline::answers(total) {
+                div {
+                    small { (answer.topic) }
+                    b { (answer.figure.as_deref().unwrap_or("unknown")) }
+                    p { (answer.sentence) }
+                    small { (answer.details.join(" ")) }
                 }
             }
         }
-    };
+    }
+}
+
+fn changes(report: &Report) -> Markup {
     html! {
-        div.headline {
-            @if let Some((used, held)) = total.used.memory().zip(total.mean_held()) {
-                div {
-                    b { (format!("{:.0}%", 100.0 * used.0 as f64 / held.0.max(1) as f64)) }
-                    "of held memory was used"
-                    small { (used) " of " (held) }
+        @if report.changes.is_empty() {
+            p { (headline::no_changes(&report.total)) }
+        } @else {
+            ol.changes {
+                @for change in &report.changes {
+                    li {
+                        (change.text()) " " strong { (headline::gain(change, &report.total)) }
+                        @if let Some(command) = change.command() { code { (command) } }
+                    }
                 }
             }
-            div { b { (text::hours(total.card_hours)) } "card-hours held" }
-            (saving("card-hours saved", Some(total.saved)))
-            (saving("card-hours still to save", total.known_to_save()))
         }
     }
 }
 
 fn table(report: &Report) -> Markup {
-    let cells = |cells: &[String]| html! { @for cell in cells { td { (cell) } } };
     html! {
         div.scrolls { table {
-            thead { tr { @for title in text::HEADER { th scope="col" { (title) } } } }
+            thead { tr {
+                th scope="col" { "Owner and workload" }
+                @for title in rows::FIGURES { th scope="col" { (title) } }
+            } }
             @for (outer, namespace) in report.namespaces.iter().enumerate() {
                 tbody {
-                    @let [name, figures @ ..] = text::row(&namespace.namespace, None, &namespace.total);
-                    tr.namespace { th scope="row" { (name) } (cells(&figures)) }
+                    tr.namespace {
+                        th scope="row" { (one_line(&namespace.name, 70)) }
+                        (cells(&namespace.total, &[]))
+                    }
                     @for (inner, workload) in namespace.workloads.iter().enumerate() {
-                        @let Workload { workload: name, fits, tally, .. } = workload;
-                        @let [name, figures @ ..] = text::row(name, fits.as_deref(), tally);
                         tr {
-                            th scope="row" { a href={ "#" (anchor(outer, inner)) } { (name) } }
-                            (cells(&figures))
+                            th scope="row" {
+                                a href={ "#" (anchor(outer, inner)) } { (rows::owner(workload, 80)) }
+                                small { (one_line(&workload.name, 70)) }
+                            }
+                            (cells(&workload.tally, &workload.fits))
                         }
                     }
                 }
@@ -95,20 +106,55 @@ fn table(report: &Report) -> Markup {
     }
 }
 
+/// On a narrow screen there is no header, and each cell shows its own title.
+fn cells(tally: &Tally, fits: &[Fit]) -> Markup {
+    html! {
+        @for (title, cell) in rows::FIGURES.iter().zip(rows::figures(tally, fits)) {
+            td data-title=(title) {
+                (cell)
+                @if let Some(share) = tally.used_share().filter(|_| *title == "Used") {
+                    span.bar { span style={ "width:" (format!("{:.0}", share.min(1.0) * 100.0)) "%" } {} }
+                }
+            }
+        }
+    }
+}
+
+fn charts(report: &Report) -> Markup {
+    let mut all = Vec::new();
+    for (outer, namespace) in report.namespaces.iter().enumerate() {
+        for (inner, workload) in namespace.workloads.iter().enumerate() {
+            let section = html! { section id=(anchor(outer, inner)) { (details(&namespace.name, workload)) } };
+            all.push((workload.tally.card_hours, section));
+        }
+    }
+    all.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let (open, folded) = all.split_at(all.len().min(OPEN_CHARTS));
+    let grid = |sections: &[(f64, Markup)]| {
+        html! { div.workloads { @for (_, section) in sections { (section) } } }
+    };
+    html! {
+        (grid(open))
+        @if !folded.is_empty() {
+            details { summary { (folded.len()) " more" } (grid(folded)) }
+        }
+    }
+}
+
 fn details(namespace: &str, workload: &Workload) -> Markup {
+    let tally = &workload.tally;
     let facts = [
+        Some(one_line(&workload.name, 70)),
         workload.framework.map(|framework| framework.to_string()),
-        Some(count(workload.tally.runs as usize, "run")),
-        (workload.tally.oom_runs > 0).then(|| format!("{} out of memory", workload.tally.oom_runs)),
-        workload
-            .fits
-            .as_ref()
-            .map(|profile| format!("the latest fits {profile}")),
+        Some(words::runs(tally.runs)),
+        (tally.running_runs > 0).then(|| format!("{} still running", tally.running_runs)),
+        (tally.oom_runs > 0).then(|| format!("{} out of memory", tally.oom_runs)),
+        rows::range(&workload.fits).map(|range| format!("fits {range}")),
     ];
     html! {
-        h3 { span { (one_line(namespace, 70)) " / " } (one_line(&workload.workload, 253)) }
-        p.quiet { (one_line(&facts.into_iter().flatten().collect::<Vec<_>>().join(" · "), 200)) }
-        (chart::memory(&workload.history, &workload.profiles))
+        h3 { span { (one_line(namespace, 70)) " / " } (rows::owner(workload, 80)) }
+        p.quiet { (facts.into_iter().flatten().collect::<Vec<_>>().join(" · ")) }
+        (chart::memory(&workload.runs, &workload.profiles))
         @if let Some(decision) = &workload.decision {
             p.quiet { "Latest decision: " (one_line(decision, 700)) }
         }

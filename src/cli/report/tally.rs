@@ -1,34 +1,40 @@
 //! Sums over runs, which add up the same way for a workload, a namespace and the cluster.
 
 use std::iter::Sum;
-use std::ops::{Add, Neg};
+use std::ops::AddAssign;
 
 use jiff::Timestamp;
-use serde::{Serialize, Serializer};
-use serde_json::json;
 
-use crate::api::gpu_workload::RunRecord;
+use super::records::CountedRun;
 use crate::sizing::Outcome;
 use crate::units::Mib;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Tally {
     pub runs: u64,
-    /// With those that histories have dropped, and those that were seen on no GPU.
+    /// All that were ever recorded, whatever the period.
     pub total_runs: u64,
-    /// A server that is still running has no time yet.
+    pub running_runs: u64,
+    /// Servers, notebooks and the like.
+    pub never_ending_runs: u64,
     pub untimed_runs: u64,
     pub oom_runs: u64,
     /// They reserved their memory up front, so their peak is no need.
     pub reserved_runs: u64,
+    pub first_started: Option<Timestamp>,
     pub first_ended: Option<Timestamp>,
     pub last_ended: Option<Timestamp>,
-    pub held_by_all: Mean,
+    held_by_all: Mean,
     /// These two are over the runs whose use was seen.
-    pub held: Mean,
-    pub used: Mean,
+    held: Mean,
+    used: Mean,
+    pub waits: Durations,
+    pub turnarounds: Durations,
     pub card_hours: f64,
+    /// Against a full card for each run.
     pub saved: Saving,
+    /// By workloads that cost more card-hours on slices than they would have on full cards.
+    pub lost_hours: f64,
     pub to_save: Saving,
     /// Of runs for which no slice is proved, so that what they could save is unknown.
     pub unsized_card_hours: f64,
@@ -36,10 +42,14 @@ pub struct Tally {
 
 /// Memory, weighted by time.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Mean {
+struct Mean {
     mib_seconds: f64,
     seconds: f64,
 }
+
+/// In seconds.
+#[derive(Clone, Debug, Default)]
+pub struct Durations(Vec<u32>);
 
 /// In card-hours.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,15 +57,19 @@ pub struct Saving {
     pub hours: f64,
     /// If a slice is no slower wherever its slowdown has not been measured.
     pub unslowed_hours: f64,
+    /// The part of `hours` that rests on the speed of a device that was not timed.
+    pub assumed_hours: f64,
     pub is_measured: bool,
     pub is_assumed: bool,
 }
 
 impl Tally {
-    /// One run's counts and memory.
-    pub fn of(RunRecord { run, ended, .. }: &RunRecord, devices: usize) -> Self {
-        // An untimed run weighs a second, so that a server that has never ended still has figures.
-        let seconds = f64::from(run.seconds.unwrap_or(0).max(1)) * devices as f64;
+    /// One run's counts, memory and times.
+    pub fn of(counted: &CountedRun) -> Self {
+        let record = counted.record;
+        let run = &record.run;
+        // An untimed run weighs a second, so that it still has figures.
+        let seconds = f64::from(counted.seconds.unwrap_or(0).max(1)) * counted.device.count as f64;
         let mean = |memory: Option<Mib>| {
             memory.map_or(Mean::default(), |memory| Mean {
                 mib_seconds: memory.0 as f64 * seconds,
@@ -65,21 +79,41 @@ impl Tally {
         let is_oom = run.outcome == Outcome::OutOfMemory;
         Self {
             runs: 1,
-            untimed_runs: run.seconds.is_none().into(),
+            running_runs: counted.is_running.into(),
+            untimed_runs: counted.seconds.is_none().into(),
             oom_runs: is_oom.into(),
-            reserved_runs: (run.used().is_none() && !is_oom).into(),
-            first_ended: *ended,
-            last_ended: *ended,
+            reserved_runs: (run.used().is_none() && run.peak.is_some() && !is_oom).into(),
+            first_started: counted.started,
+            first_ended: record.ended,
+            last_ended: record.ended,
             held_by_all: mean(run.capacity),
             held: mean(run.used().and(run.capacity)),
             used: mean(run.used()),
+            waits: Durations(record.wait_seconds.into_iter().collect()),
+            turnarounds: Durations(record.turnaround_seconds().into_iter().collect()),
+            card_hours: counted.card_hours(),
             ..Self::default()
         }
+    }
+
+    /// A saving below zero is told as a loss.
+    pub fn set_losses_apart(&mut self) {
+        self.lost_hours = (-self.saved.hours).max(0.0);
+        self.saved.hours = self.saved.hours.max(0.0);
+        self.saved.unslowed_hours = self.saved.unslowed_hours.max(0.0);
     }
 
     /// Over the same runs as the use, unless none showed it.
     pub fn mean_held(&self) -> Option<Mib> {
         self.held.memory().or(self.held_by_all.memory())
+    }
+
+    pub fn mean_used(&self) -> Option<Mib> {
+        self.used.memory()
+    }
+
+    pub fn used_share(&self) -> Option<f64> {
+        (self.held.mib_seconds > 0.0).then(|| self.used.mib_seconds / self.held.mib_seconds)
     }
 
     /// Absent where no slice is proved for any of the hours.
@@ -88,86 +122,81 @@ impl Tally {
             .then_some(self.to_save)
     }
 
-    /// What the savings' slowdown rests on. Absent if they involve no slice.
+    /// How many times these runs' work the same card-hours could do, when pods queue.
+    pub fn possible_work_ratio(&self) -> Option<f64> {
+        let left = self.card_hours - self.known_to_save()?.hours;
+        (left > 0.0).then(|| self.card_hours / left)
+    }
+
+    /// How many times the work of a full card for each run these card-hours did.
+    pub fn achieved_work_ratio(&self) -> Option<f64> {
+        let on_full_cards = self.card_hours + self.saved.hours - self.lost_hours;
+        (self.card_hours > 0.0).then(|| on_full_cards.max(0.0) / self.card_hours)
+    }
+
+    /// What the savings' slowdown rests on. Absent if they involve none.
     pub fn slowdown(&self) -> Option<&'static str> {
-        match self.saved + self.to_save {
-            Saving {
-                is_measured: true,
-                is_assumed: true,
-                ..
-            } => Some("mixed"),
-            Saving {
-                is_measured: true, ..
-            } => Some("measured"),
-            Saving {
-                is_assumed: true, ..
-            } => Some("assumed"),
-            _ => None,
+        let is_measured = self.saved.is_measured || self.to_save.is_measured;
+        let is_assumed = self.saved.is_assumed || self.to_save.is_assumed;
+        match (is_measured, is_assumed) {
+            (true, true) => Some("mixed"),
+            (true, false) => Some("measured"),
+            (false, true) => Some("assumed"),
+            (false, false) => None,
         }
     }
 }
 
-impl Serialize for Tally {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        // Adding zero turns -0 into 0.
-        let hours = |hours: f64| (hours * 1e6).round() / 1e6 + 0.0;
-        let fields = json!({
-            "runs": self.runs,
-            "total_runs": self.total_runs,
-            "untimed_runs": self.untimed_runs,
-            "oom_runs": self.oom_runs,
-            "reserved_runs": self.reserved_runs,
-            "first_ended": self.first_ended,
-            "last_ended": self.last_ended,
-            "held_mib": self.mean_held().map(|memory| memory.0),
-            "used_mib": self.used.memory().map(|memory| memory.0),
-            "card_hours": hours(self.card_hours),
-            "saved_hours": hours(self.saved.hours),
-            "saved_hours_unslowed": hours(self.saved.unslowed_hours),
-            "to_save_hours": hours(self.to_save.hours),
-            "to_save_hours_unslowed": hours(self.to_save.unslowed_hours),
-            "unsized_hours": hours(self.unsized_card_hours),
-            "slowdown": self.slowdown(),
-        });
-        fields.serialize(serializer)
-    }
-}
-
-impl Sum for Tally {
-    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
-        tallies.fold(Self::default(), |a, b| Self {
-            runs: a.runs + b.runs,
-            total_runs: a.total_runs.saturating_add(b.total_runs),
-            untimed_runs: a.untimed_runs + b.untimed_runs,
-            oom_runs: a.oom_runs + b.oom_runs,
-            reserved_runs: a.reserved_runs + b.reserved_runs,
-            first_ended: a.first_ended.into_iter().chain(b.first_ended).min(),
-            last_ended: a.last_ended.max(b.last_ended),
-            held_by_all: a.held_by_all + b.held_by_all,
-            held: a.held + b.held,
-            used: a.used + b.used,
-            card_hours: a.card_hours + b.card_hours,
-            saved: a.saved + b.saved,
-            to_save: a.to_save + b.to_save,
-            unsized_card_hours: a.unsized_card_hours + b.unsized_card_hours,
-        })
+impl<'a> Sum<&'a Self> for Tally {
+    fn sum<I: Iterator<Item = &'a Self>>(tallies: I) -> Self {
+        let earlier = |a: Option<Timestamp>, b| a.into_iter().chain(b).min();
+        let mut sum = Self::default();
+        for tally in tallies {
+            sum.runs += tally.runs;
+            sum.total_runs = sum.total_runs.saturating_add(tally.total_runs);
+            sum.running_runs += tally.running_runs;
+            sum.never_ending_runs += tally.never_ending_runs;
+            sum.untimed_runs += tally.untimed_runs;
+            sum.oom_runs += tally.oom_runs;
+            sum.reserved_runs += tally.reserved_runs;
+            sum.first_started = earlier(sum.first_started, tally.first_started);
+            sum.first_ended = earlier(sum.first_ended, tally.first_ended);
+            sum.last_ended = sum.last_ended.max(tally.last_ended);
+            sum.held_by_all += tally.held_by_all;
+            sum.held += tally.held;
+            sum.used += tally.used;
+            sum.waits.0.extend(&tally.waits.0);
+            sum.turnarounds.0.extend(&tally.turnarounds.0);
+            sum.card_hours += tally.card_hours;
+            sum.saved += tally.saved;
+            sum.lost_hours += tally.lost_hours;
+            sum.to_save += tally.to_save;
+            sum.unsized_card_hours += tally.unsized_card_hours;
+        }
+        sum
     }
 }
 
 impl Mean {
-    pub fn memory(self) -> Option<Mib> {
+    fn memory(self) -> Option<Mib> {
         (self.seconds > 0.0).then(|| Mib((self.mib_seconds / self.seconds).round() as u64))
     }
 }
 
-impl Add for Mean {
-    type Output = Self;
+impl AddAssign for Mean {
+    fn add_assign(&mut self, other: Self) {
+        self.mib_seconds += other.mib_seconds;
+        self.seconds += other.seconds;
+    }
+}
 
-    fn add(self, other: Self) -> Self {
-        Self {
-            mib_seconds: self.mib_seconds + other.mib_seconds,
-            seconds: self.seconds + other.seconds,
-        }
+impl Durations {
+    /// The least that this many per cent of them do not exceed.
+    pub fn percentile(&self, percent: usize) -> Option<u32> {
+        let mut sorted = self.0.clone();
+        sorted.sort_unstable();
+        let rank = (sorted.len() * percent).div_ceil(100);
+        sorted.get(rank.checked_sub(1)?).copied()
     }
 }
 
@@ -181,27 +210,12 @@ impl Saving {
     }
 }
 
-impl Add for Saving {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            hours: self.hours + other.hours,
-            unslowed_hours: self.unslowed_hours + other.unslowed_hours,
-            is_measured: self.is_measured || other.is_measured,
-            is_assumed: self.is_assumed || other.is_assumed,
-        }
-    }
-}
-
-impl Neg for Saving {
-    type Output = Self;
-
-    fn neg(self) -> Self {
-        Self {
-            hours: -self.hours,
-            unslowed_hours: -self.unslowed_hours,
-            ..self
-        }
+impl AddAssign for Saving {
+    fn add_assign(&mut self, other: Self) {
+        self.hours += other.hours;
+        self.unslowed_hours += other.unslowed_hours;
+        self.assumed_hours += other.assumed_hours;
+        self.is_measured |= other.is_measured;
+        self.is_assumed |= other.is_assumed;
     }
 }

@@ -37,7 +37,12 @@ pub struct Row {
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Trace> {
-    let mut trace = read_rows(&Sheet::new(bytes, &COLUMNS)?)?;
+    let sheet = Sheet::new(bytes, &COLUMNS)?;
+    ensure!(
+        sheet.column("seconds")?.is_some() || sheet.column("to_save_hours")?.is_none(),
+        "it is a report, with a row for each workload: `migfit report -o trace` prints the runs"
+    );
+    let mut trace = read_rows(&sheet)?;
     totals::take_off(&mut trace);
     trace.notes.extend(note_on_like_names(&trace.workloads));
     ensure!(!trace.rows.is_empty(), "it has no runs under its header");
