@@ -9,6 +9,9 @@ image:
 # Such as [{name: registry-login}].
 imagePullSecrets: []
 
+# For namespaces without the annotation migfit.io/policy. balanced chooses a device by speed and load, smallest the least that fits.
+defaultPolicy: balanced
+
 # error, warn, info or debug, which also logs each decision, plan and eviction
 logLevel: info
 # json or text

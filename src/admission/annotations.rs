@@ -21,7 +21,8 @@ const INPUTS: [&str; 6] = [
     names::FRAMEWORK,
     names::PROBE,
 ];
-pub const OUTPUTS: [&str; 4] = [names::DECISION, names::SLICE, names::PEAK, names::ADMITTED];
+const OF_NAMESPACES: [&str; 4] = [names::POLICY, names::MAX_SLOWDOWN, names::DEFAULT_MEMORY, names::JAX_CACHE];
+pub const OUTPUTS: [&str; 5] = [names::DECISION, names::SLICE, names::PEAK, names::ADMITTED, names::REPLACING];
 
 #[derive(Debug, thiserror::Error)]
 pub enum BadInput {
@@ -34,6 +35,8 @@ pub enum BadInput {
     },
     #[error("the annotation {key} is unknown; migfit reads {}", INPUTS.join(", "))]
     UnknownKey { key: String },
+    #[error("the annotation {key} belongs on the namespace")]
+    NamespacesKey { key: String },
     #[error("the annotation {key} names no container that asks for a GPU")]
     UnknownContainer { key: String },
 }
@@ -105,6 +108,9 @@ pub fn check_keys(pod: &Pod) -> Result<(), BadInput> {
     {
         if INPUTS.contains(&key.as_str()) || OUTPUTS.contains(&key.as_str()) {
             continue;
+        }
+        if OF_NAMESPACES.contains(&key.as_str()) {
+            return Err(BadInput::NamespacesKey { key: key.clone() });
         }
         match INPUTS
             .iter()

@@ -37,7 +37,7 @@ pub fn node(name: &str, model: &Model, cards: u32, mig_enabled: bool) -> (Node, 
 }
 
 /// Enforce mode, no history, and one node of eight such cards, with MIG on, that the pod's selectors choose.
-pub fn snapshot(model: &Model, pod: &Pod) -> ClusterSnapshot {
+pub fn snapshot(model: &Model, pod: &Pod, load: Option<f64>) -> ClusterSnapshot {
     let (mut node, gpu_node) = node("assumed", model, 8, !model.profiles.is_empty());
     NodeConstraints::of(pod).satisfy(&mut node);
     let mut namespace = Namespace::default();
@@ -46,7 +46,8 @@ pub fn snapshot(model: &Model, pod: &Pod) -> ClusterSnapshot {
         .insert(MODE_LABEL.into(), Mode::Enforce.to_string());
     ClusterSnapshot {
         namespace: Arc::new(namespace),
-        inventory: Arc::new(Inventory::new(&[(Arc::new(node), Arc::new(gpu_node))])),
+        inventory: Arc::new(Inventory::new(&[(Arc::new(node), Arc::new(gpu_node))]).assuming_load(load)),
+        default_policy: Default::default(),
         quotas: Vec::new(),
         config_maps: Default::default(),
         jax_cache: None,

@@ -1,20 +1,22 @@
 //! Decides what to do with a pod.
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, Pod};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 
+use super::affinity::{self, Affinity};
 use super::annotations::{self, BadInput};
 use super::changes::{ContainerDecision, summary};
 use super::container::ContainerContext;
 use super::environment::environment;
 use super::program::program;
-use super::selection::select_all;
+use super::selection::PodContext;
 use super::snapshot::ClusterSnapshot;
 use super::undo::undo;
 use super::{jax_cache, warnings};
 use crate::api::admitted::{self, AdmissionRecords};
 use crate::api::names::Mode;
+use crate::cluster::namespace::NamespaceDefaults;
 use crate::cluster::pods;
-use crate::cluster::scheduling::NodeConstraints;
 use crate::device::Resource;
 use crate::frameworks::Framework;
 use crate::policy::{Assignment, Reason};
@@ -23,8 +25,16 @@ use crate::policy::{Assignment, Reason};
 pub struct Decision {
     pub mode: Mode,
     pub containers: Vec<ContainerDecision>,
-    pub affinity: Option<NodeSelectorRequirement>,
+    pub affinity: Affinity,
     pub warnings: Vec<String>,
+}
+
+impl Decision {
+    /// Whether a new pod would ask for other devices than this one does, or on other nodes.
+    pub fn changes(&self, pod: &Pod) -> bool {
+        let is_changed = |decided: &ContainerDecision| decided.given != pods::gpu_resource(pod, &decided.name);
+        self.mode == Mode::Enforce && (self.affinity.is_changed || self.containers.iter().any(is_changed))
+    }
 }
 
 pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput> {
@@ -32,18 +42,21 @@ pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput
     let mut decision = Decision {
         mode,
         containers: Vec::new(),
-        affinity: None,
+        affinity: Affinity::default(),
         warnings: Vec::new(),
     };
     if mode == Mode::Off {
         return Ok(decision);
     }
     let earlier = earlier_admission(pod, mode);
+    let as_it_came = pod;
     let pod = &undo(pod, &earlier);
     annotations::check_keys(pod)?;
     let containers = read_containers(pod, cluster)?;
+    let defaults = NamespaceDefaults::of(&cluster.namespace);
 
-    let constraints = NodeConstraints::of(pod);
+    let mut constraints = cluster.inventory.constraints_of(&cluster.namespace.name_any(), pod);
+    let earlier_rule = affinity::take_earlier(&mut constraints, &earlier);
     let mut usable = cluster.inventory.usable_by(&constraints);
     let mut frameworks = containers
         .iter()
@@ -52,12 +65,14 @@ pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput
         usable.avoid_capability_7();
     }
     let ready = usable.preferring_ready(&constraints);
-    let selected = select_all(pod, &containers, &ready, cluster)?;
+    let context = PodContext::new(as_it_came, &earlier, &containers, &defaults, cluster)?;
+    let selected = context.select_all(pod, &ready);
     if mode == Mode::Enforce {
         let devices = selected
             .iter()
             .filter_map(|(assignment, _)| assignment.device());
-        decision.affinity = usable.affinity(&devices.collect::<Vec<_>>());
+        let rule = usable.affinity(&devices.collect::<Vec<_>>());
+        decision.affinity = Affinity::new(earlier_rule, rule, &usable);
     }
 
     for (container, (chosen, mut reason)) in containers.iter().zip(selected) {
@@ -80,10 +95,11 @@ pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput
         let cache = jax_cache::cache_mount(pod, cluster);
         let environment = environment(container, applied, mode, &ready, cache);
 
-        let mut found = [&container.warnings[..], &environment.settings.warnings].concat();
+        let mut found = [&defaults.warnings[..], &container.warnings, &environment.settings.warnings].concat();
         let summary = summary(&container.asked, &chosen, &reason, mode);
         let mut decided =
             ContainerDecision::new(container, applied, &earlier, environment, &summary);
+        decided.admitted.affinity = decision.affinity.to_record(&constraints);
         found.extend(warnings::of_variables(container, &decided));
         found.extend(warnings::of_device(container, &chosen, mode));
         if mode == Mode::Enforce {

@@ -1,5 +1,6 @@
 //! From a pod to the policy's input, and from the decision to the changed pod. No I/O.
 
+mod affinity;
 mod annotations;
 pub mod assumed;
 mod changes;

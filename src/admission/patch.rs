@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::affinity::Affinity;
 use super::annotations::OUTPUTS;
 use super::changes::ContainerDecision;
 use super::decide::Decision;
@@ -70,8 +71,14 @@ pub fn apply(pod: &mut Value, decision: &Decision) {
             volume,
         );
     }
-    if let Some(rule) = &decision.affinity {
-        require(pod, json!(rule));
+    let Affinity { earlier, rule, .. } = &decision.affinity;
+    if earlier != rule {
+        if let Some(earlier) = earlier {
+            stop_requiring(pod, &json!(earlier));
+        }
+        if let Some(rule) = rule {
+            require(pod, json!(rule));
+        }
     }
 }
 
@@ -185,16 +192,34 @@ fn set_variable(env: &mut Vec<Value>, name: &str, value: &str) {
     }
 }
 
+const REQUIRED_TERMS: [&str; 5] = [
+    "spec",
+    "affinity",
+    "nodeAffinity",
+    "requiredDuringSchedulingIgnoredDuringExecution",
+    "nodeSelectorTerms",
+];
+
+fn stop_requiring(pod: &mut Value, rule: &Value) {
+    let mut is_any_left = false;
+    edit_array(pod, &REQUIRED_TERMS, |terms| {
+        for term in terms {
+            is_any_left |= !term["matchFields"].is_null();
+            edit_array(term, &["matchExpressions"], |rules| {
+                rules.retain(|other| other != rule);
+                is_any_left |= !rules.is_empty();
+            });
+        }
+    });
+    // An empty term would match no node.
+    if !is_any_left && let Some(affinity) = at(pod, &REQUIRED_TERMS[..3]).as_object_mut() {
+        affinity.shift_remove(REQUIRED_TERMS[3]);
+    }
+}
+
 /// Terms are alternatives, so the rule joins each of them.
 fn require(pod: &mut Value, rule: Value) {
-    let path = [
-        "spec",
-        "affinity",
-        "nodeAffinity",
-        "requiredDuringSchedulingIgnoredDuringExecution",
-        "nodeSelectorTerms",
-    ];
-    edit_array(pod, &path, |terms| {
+    edit_array(pod, &REQUIRED_TERMS, |terms| {
         if terms.is_empty() {
             terms.push(json!({}));
         }

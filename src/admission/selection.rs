@@ -8,77 +8,140 @@ use super::annotations::{self, BadInput};
 use super::container::ContainerContext;
 use super::snapshot::ClusterSnapshot;
 use super::undo::change_request;
+use crate::api::admitted::AdmissionRecords;
 use crate::cluster::inventory::UsableNodes;
+use crate::cluster::namespace::NamespaceDefaults;
 use crate::cluster::pods::{self, Counts};
 use crate::frameworks;
-use crate::policy::{self, Assignment, Eligibility, FullCardCause, Limits, Reason, Requirement};
+use crate::policy::{self, Assignment, Current, Eligibility, FullCardCause, Limits, Load, Quota, Reason, Requirement};
 use crate::sizing::{self, Outcome, Query};
 use crate::units::Mib;
 
-/// Each container is sized alone, but one node must be able to supply them all.
-pub fn select_all(
-    pod: &Pod,
-    containers: &[ContainerContext],
-    nodes: &UsableNodes,
-    cluster: &ClusterSnapshot,
-) -> Result<Vec<(Assignment, Reason)>, BadInput> {
-    let context = PodContext {
-        cluster,
-        default_memory: annotations::default_memory(&cluster.namespace)?,
-        deadline: deadline(pod, cluster),
-    };
-    let mut nodes = nodes.clone();
-    for container in containers {
-        if matches!(
-            container.eligibility,
-            Eligibility::Keep(_) | Eligibility::NamesProfile(_)
-        ) {
-            nodes.narrow_to_resource(&container.asked);
-        }
-    }
-
-    let mut narrowed = nodes.clone();
-    let mut selected = Vec::new();
-    for container in containers {
-        let (assignment, reason) =
-            context.select(container, container.eligibility.clone(), &narrowed);
-        if let Some(device) = assignment.device() {
-            narrowed.narrow_to_device(device);
-        }
-        selected.push((assignment, reason));
-    }
-    if containers.len() < 2 || narrowed.can_hold(&requested_with(pod, containers, &selected)) {
-        return Ok(selected);
-    }
-
-    // Init containers take turns on one device with the others, if they ask for the same name.
-    let mut on_full_cards = selected.clone();
-    for (container, selection) in containers.iter().zip(&mut on_full_cards) {
-        if selection.0.device().is_some() {
-            let full_card = Eligibility::FullCard(FullCardCause::NoRoomForEachContainer);
-            *selection = context.select(container, full_card, &nodes);
-        }
-    }
-    if nodes.can_hold(&requested_with(pod, containers, &on_full_cards)) {
-        return Ok(on_full_cards);
-    }
-    Ok(selected)
-}
+type Selection = (Assignment, Reason);
 
 /// What holds for all the containers of a pod.
-struct PodContext<'a> {
+pub struct PodContext<'a> {
+    /// With the changes of an earlier admission.
+    as_it_came: &'a Pod,
+    earlier: &'a AdmissionRecords,
+    containers: &'a [ContainerContext<'a>],
     cluster: &'a ClusterSnapshot,
+    defaults: &'a NamespaceDefaults,
     default_memory: Option<Mib>,
     deadline: Option<Duration>,
+    quotas: Vec<Quota>,
+    /// An init container's device, too, stays the pod's until the pod ends.
+    never_ends: bool,
+    /// Absent for a pod that is being created.
+    has_room: Option<bool>,
 }
 
-impl PodContext<'_> {
+impl<'a> PodContext<'a> {
+    pub fn new(
+        pod: &'a Pod,
+        earlier: &'a AdmissionRecords,
+        containers: &'a [ContainerContext],
+        defaults: &'a NamespaceDefaults,
+        cluster: &'a ClusterSnapshot,
+    ) -> Result<Self, BadInput> {
+        let uid = pod.metadata.uid.as_deref();
+        let mut quotas = cluster.quotas.clone();
+        if uid.is_some() {
+            for (resource, count) in pods::pod_gpus(pod) {
+                quotas.iter_mut().for_each(|quota| quota.add_used(&resource, -f64::from(count)));
+            }
+        }
+        let restart_policy = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref());
+        Ok(Self {
+            as_it_came: pod,
+            earlier,
+            containers,
+            cluster,
+            defaults,
+            default_memory: annotations::default_memory(&cluster.namespace)?,
+            deadline: deadline(pod, cluster),
+            quotas,
+            never_ends: restart_policy.is_none_or(|policy| policy == "Always")
+                || containers.iter().any(|container| container.never_ends),
+            // The load is no reason to move a pod that it does not count as waiting.
+            has_room: uid.map(|uid| cluster.inventory.has_room_for(uid).unwrap_or(true)),
+        })
+    }
+
+    /// Each container is sized alone, but one node must be able to supply them all.
+    pub fn select_all(&self, pod: &Pod, nodes: &UsableNodes) -> Vec<Selection> {
+        let containers = self.containers;
+        let inventory = &self.cluster.inventory;
+        let mut nodes = nodes.clone();
+        for container in containers {
+            if matches!(container.eligibility, Eligibility::Keep(_) | Eligibility::NamesProfile(_)) {
+                nodes.narrow_to_resource(&container.asked);
+            }
+        }
+        let load = inventory.load_on(&nodes, pods::demand(pod).resources);
+        let (selected, narrowed) = self.select_each(&nodes, load.as_ref());
+        if containers.len() < 2 {
+            return selected;
+        }
+        // All its containers saw the same free device, so the load's choice holds only where each
+        // can have a card.
+        let requested = requested_with(pod, containers, &selected);
+        let devices = requested.values().sum::<u32>() as usize;
+        let has_room = self.has_room == Some(true) || devices <= inventory.most_empty_cards(&narrowed);
+        if has_room && narrowed.can_hold(&requested) {
+            return selected;
+        }
+
+        let (least, narrowed) = self.select_each(&nodes, None);
+        if narrowed.can_hold(&requested_with(pod, containers, &least)) {
+            return least;
+        }
+        // Init containers take turns on one device with the others, if they ask for the same name.
+        let mut on_full_cards = least.clone();
+        for (container, selection) in containers.iter().zip(&mut on_full_cards) {
+            if selection.0.device().is_some() {
+                let full_card = Eligibility::FullCard(FullCardCause::NoRoomForEachContainer);
+                *selection = self.select(container, full_card, &nodes, None);
+            }
+        }
+        if nodes.can_hold(&requested_with(pod, containers, &on_full_cards)) {
+            return on_full_cards;
+        }
+        least
+    }
+
+    /// With the nodes that have all the selected devices.
+    fn select_each<'n>(&self, nodes: &UsableNodes<'n>, load: Option<&Load>) -> (Vec<Selection>, UsableNodes<'n>) {
+        let mut narrowed = nodes.clone();
+        let mut selected = Vec::new();
+        for container in self.containers {
+            let load = load.map(|load| Load { current: self.current(container), ..load.clone() });
+            let selection = self.select(container, container.eligibility.clone(), &narrowed, load.as_ref());
+            if let Some(device) = selection.0.device() {
+                narrowed.narrow_to_device(device);
+            }
+            selected.push(selection);
+        }
+        (selected, narrowed)
+    }
+
+    fn current(&self, container: &ContainerContext) -> Option<Current> {
+        let name = &container.spec.name;
+        let memory = self.earlier.get(name).and_then(|record| record.setup.device);
+        Some(Current {
+            has_room: self.has_room?,
+            resource: pods::gpu_resource(self.as_it_came, name)?,
+            memory: memory.unwrap_or_default(),
+        })
+    }
+
     fn select(
         &self,
         container: &ContainerContext,
         eligibility: Eligibility,
         nodes: &UsableNodes,
-    ) -> (Assignment, Reason) {
+        load: Option<&Load>,
+    ) -> Selection {
         let ContainerContext {
             program,
             history,
@@ -87,9 +150,11 @@ impl PodContext<'_> {
             ..
         } = container;
         let limits = Limits {
+            policy: history.policy.or(self.defaults.policy).unwrap_or(self.cluster.default_policy),
+            max_slowdown: history.limits.max_slowdown.or(self.defaults.max_slowdown),
             min_compute_slices: container.annotations.min_compute,
             deadline: self.deadline,
-            quotas: self.cluster.quotas.clone(),
+            quotas: self.quotas.clone(),
             ..history.limits.clone()
         };
         let requirement = Requirement {
@@ -103,11 +168,11 @@ impl PodContext<'_> {
             has_hidden_failure: history.has_hidden_failure(*size),
             default_memory: self.default_memory,
             hints: frameworks::memory_hints(*framework, *size, program, &history.learned),
-            never_ends: container.never_ends,
+            never_ends: self.never_ends,
         };
         let candidates = nodes.candidates();
         let speeds = candidates.speeds(&history.runs, *size);
-        policy::select(&requirement, &speeds, &candidates, None, &limits)
+        policy::select(&requirement, &speeds, &candidates, load, &limits)
     }
 
     /// Not where it starts by wiping its checkpoints, or where nothing says if it would be in time.
@@ -136,7 +201,7 @@ fn deadline(pod: &Pod, cluster: &ClusterSnapshot) -> Option<Duration> {
 fn requested_with(
     pod: &Pod,
     containers: &[ContainerContext],
-    selected: &[(Assignment, Reason)],
+    selected: &[Selection],
 ) -> Counts {
     let mut pod = pod.clone();
     for (container, (assignment, _)) in containers.iter().zip(selected) {

@@ -8,7 +8,7 @@ use crate::cluster::config_maps::ConfigMaps;
 use crate::cluster::history::{History, Origin};
 use crate::cluster::inventory::Inventory;
 use crate::cluster::owner::Owner;
-use crate::policy::Quota;
+use crate::policy::{Policy, Quota};
 
 #[derive(Clone, Copy)]
 pub struct HistoryKey<'a> {
@@ -20,6 +20,8 @@ pub struct HistoryKey<'a> {
 pub struct ClusterSnapshot {
     pub namespace: Arc<Namespace>,
     pub inventory: Arc<Inventory>,
+    /// For a namespace that names none.
+    pub default_policy: Policy,
     pub quotas: Vec<Quota>,
     /// Those that the pod's GPU containers read, and that exist.
     pub config_maps: ConfigMaps,

@@ -34,6 +34,9 @@ pub struct AdmissionRecord {
     /// Variables of the pod's own that were extended, with what was put in front.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub prefixed: BTreeMap<String, String>,
+    /// A hash of the rule that was added to the pod's node affinity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub affinity: Option<String>,
     pub setup: Setup,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::admitted::Setup;
 use super::device_label::DeviceLabels;
 use crate::frameworks::{DetectedFramework, Framework};
-use crate::policy::Limits;
+use crate::policy::{Limits, Policy};
 use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
 
-/// The owner's limits. A pod that declares its memory is bound only by maxSlowdown.
+/// The owner's limits. A pod that declares its memory is bound only by policy and maxSlowdown.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "migfit.io",
@@ -32,6 +32,9 @@ use crate::units::Mib;
 )]
 #[serde(rename_all = "camelCase", default)]
 pub struct GpuWorkloadSpec {
+    /// balanced chooses a device by speed and load, and smallest the least that fits. The default is the namespace's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<Policy>,
     /// The least need that is assumed, such as 12Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_memory: Option<Mib>,
@@ -42,7 +45,7 @@ pub struct GpuWorkloadSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1000))]
     pub margin_percent: Option<u32>,
-    /// How many times slower than on a full card a run may be, if time grows as SMs shrink.
+    /// How many times slower than on a full card a run may be, by the curve in status.speed. The default is the namespace's.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub max_slowdown: Option<f64>,
@@ -75,6 +78,9 @@ pub struct GpuWorkloadStatus {
     /// For each size in the history, smallest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sizes: Vec<SizeStatus>,
+    /// How fast it runs on each device that the cluster has, the smallest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub speed: Vec<DeviceSpeed>,
     /// The generation of the spec that the advice follows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
@@ -102,6 +108,20 @@ pub struct Advice {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource: Option<String>,
     pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DeviceSpeed {
+    /// A profile, or a card with MIG off, such as `whole 45.0 GiB`.
+    pub device: String,
+    /// How many times as long a run takes there as on a full card of the largest size.
+    pub slowdown: f64,
+    /// For an input as large as the latest run's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<u32>,
+    /// With none, the figures are predicted.
+    pub timed_runs: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

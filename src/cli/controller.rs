@@ -3,6 +3,7 @@ use std::net::SocketAddr;
 use anyhow::Result;
 
 use crate::controller::{self, ControllerSettings};
+use crate::policy::Policy;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,6 +16,9 @@ pub struct Args {
     /// This replica's name in the leader election
     #[arg(long, env = "POD_NAME")]
     identity: String,
+    /// For namespaces without migfit.io/policy: balanced or smallest
+    #[arg(long, value_name = "NAME", default_value_t, value_parser = super::known_policy)]
+    default_policy: Policy,
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8443")]
     webhook_address: SocketAddr,
     /// Serves /livez, /readyz and /metrics
@@ -35,6 +39,7 @@ pub fn run(args: Args) -> Result<()> {
         namespace: args.namespace,
         name: args.name,
         identity: args.identity,
+        default_policy: args.default_policy,
         webhook_address: args.webhook_address,
         health_address: args.health_address,
         certificate_lifetime: args.certificate_lifetime,

@@ -184,7 +184,7 @@ impl WorkloadPod {
     }
 
     pub fn owner(&self, pod: &Pod) -> Owner {
-        let owner = Owner::of(pod, self.job.as_ref());
+        let owner = Owner::of(pod, self.job.as_ref(), jiff::Timestamp::now());
         Owner {
             will_retry: owner.will_retry || self.is_replicated,
             ..owner

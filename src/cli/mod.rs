@@ -153,6 +153,11 @@ fn to_yaml(documents: &[impl serde::Serialize]) -> Result<String> {
     Ok(texts.context("cannot write YAML")?.join("---\n"))
 }
 
+fn known_policy(text: &str) -> Result<crate::policy::Policy, String> {
+    let names = crate::policy::Policy::NAMES;
+    text.trim().parse().map_err(|_| format!("a policy is {names}"))
+}
+
 fn positive_duration(text: &str) -> Result<jiff::SignedDuration, String> {
     let duration = text.parse().ok().filter(jiff::SignedDuration::is_positive);
     duration.ok_or_else(|| "expected a duration such as 30s, 2m or 720h".into())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadStatus, RunRecord};
 use crate::frameworks::{Framework, Learned};
-use crate::policy::Limits;
+use crate::policy::{Limits, Policy};
 use crate::sizing::{Outcome, Run, covers};
 
 #[derive(Clone, Debug, Default)]
@@ -12,6 +12,8 @@ pub struct History {
     pub runs: Vec<Run>,
     pub learned: Learned,
     pub limits: Limits,
+    /// The GpuWorkload's own.
+    pub policy: Option<Policy>,
     /// The sizes of runs that failed for a hidden reason, where none as large has succeeded since.
     pub in_doubt: Vec<Option<f64>>,
 }
@@ -34,9 +36,11 @@ impl History {
         let limits = own
             .map(|workload| workload.spec.limits())
             .unwrap_or_default();
+        let policy = own.and_then(|workload| workload.spec.policy);
         let own = own.and_then(|workload| workload.status.as_ref());
         let mut history = Self {
             limits,
+            policy,
             ..own.map(GpuWorkloadStatus::to_history).unwrap_or_default()
         };
         let has_run_it = |status: &&GpuWorkloadStatus| {
@@ -159,7 +163,7 @@ impl GpuWorkloadStatus {
             runs: self.runs(),
             learned,
             in_doubt,
-            limits: Limits::default(),
+            ..History::default()
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What a pod's owner will do if the pod is slow, or fails.
 
+use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -19,6 +20,7 @@ const REPLACING_KINDS: &[&str] = &[
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Owner {
+    /// This pod's part of what is left of its Job's deadline.
     pub deadline_seconds: Option<i64>,
     /// A new pod will follow one that runs out of memory.
     pub will_retry: bool,
@@ -41,7 +43,7 @@ pub fn has_failed_pods(job: &Job) -> bool {
 }
 
 impl Owner {
-    pub fn of(pod: &Pod, job: Option<&Job>) -> Self {
+    pub fn of(pod: &Pod, job: Option<&Job>, now: Timestamp) -> Self {
         let mut owner = Self {
             deadline_seconds: None,
             will_retry: controller(pod, &["ReplicaSet"]).is_some(),
@@ -54,16 +56,27 @@ impl Owner {
             } else {
                 1
             };
-            owner.deadline_seconds = job
-                .spec
-                .as_ref()
-                .and_then(|spec| spec.active_deadline_seconds);
+            owner.deadline_seconds = seconds_for_one_pod(job, now);
             owner.will_retry |= survives_failures(job, pod, failures_per_oom);
             owner.will_replace |= survives_failures(job, pod, 1);
             owner.is_queued_by_kueue |= has_kueue_label(job);
         }
         owner
     }
+}
+
+/// A Job's deadline is for all its completions, which run `parallelism` at a time.
+fn seconds_for_one_pod(job: &Job, now: Timestamp) -> Option<i64> {
+    let spec = job.spec.as_ref()?;
+    let status = job.status.as_ref();
+    let started = status.and_then(|status| status.start_time.as_ref());
+    let spent = started.map_or(0, |time| now.duration_since(time.0).as_secs().max(0));
+    let left = spec.active_deadline_seconds?.saturating_sub(spent).max(0);
+    let succeeded = status.and_then(|status| status.succeeded).unwrap_or(0);
+    let remaining = spec.completions.unwrap_or(1).saturating_sub(succeeded);
+    let at_once = spec.parallelism.unwrap_or(1);
+    let rounds = remaining.max(1).unsigned_abs().div_ceil(at_once.max(1).unsigned_abs());
+    Some(left / i64::from(rounds))
 }
 
 pub fn has_kueue_label(object: &impl ResourceExt) -> bool {
@@ -130,7 +143,7 @@ mod tests {
             let pod = json!({"metadata": {"ownerReferences": [owner]}, "spec": {"restartPolicy": "OnFailure"}});
             let job =
                 limit.map(|limit| from_value(json!({"spec": {"backoffLimit": limit}})).unwrap());
-            let owner = Owner::of(&from_value(pod).unwrap(), job.as_ref());
+            let owner = Owner::of(&from_value(pod).unwrap(), job.as_ref(), Timestamp::UNIX_EPOCH);
             (owner.will_retry, owner.will_replace)
         };
         assert_eq!(of("apps/v1", "ReplicaSet", None), (true, true));
@@ -140,6 +153,29 @@ mod tests {
             [0, 2, 3].map(|limit| of("batch/v1", "Job", Some(limit))),
             [(false, false), (false, true), (true, true)]
         );
+    }
+
+    #[test]
+    fn what_is_left_of_a_deadline_is_shared_among_the_remaining_completions() {
+        let started = "2026-01-01T00:00:00Z";
+        let later = "2026-01-01T00:10:00Z";
+        for (mut spec, succeeded, now, expected) in [
+            (json!({}), 0, started, 3600),
+            (json!({}), 0, later, 3000),
+            (json!({}), 0, "2026-01-02T00:00:00Z", 0),
+            (json!({"parallelism": 4}), 0, started, 3600),
+            (json!({"completions": 10}), 0, started, 360),
+            (json!({"completions": 10}), 4, later, 500),
+            (json!({"completions": 10, "parallelism": 4}), 0, started, 1200),
+            (json!({"completions": 10, "parallelism": 4}), 6, later, 3000),
+            (json!({"completions": 0, "parallelism": 0}), 0, started, 3600),
+        ] {
+            spec["activeDeadlineSeconds"] = 3600.into();
+            let status = json!({"startTime": started, "succeeded": succeeded});
+            let job = from_value(json!({"spec": spec, "status": status})).unwrap();
+            let seconds = seconds_for_one_pod(&job, now.parse().unwrap());
+            assert_eq!(seconds, Some(expected), "{spec} {status} {now}");
+        }
     }
 
     #[test]
@@ -166,7 +202,7 @@ mod tests {
             let pod = json!({"metadata": {"annotations": {INDEX_FAILURES: "1"}}, "spec": {"restartPolicy": "Never"}});
             let job = from_value(json!({"spec": spec, "status": status})).unwrap();
             assert_eq!(
-                Owner::of(&from_value(pod).unwrap(), Some(&job)).will_retry,
+                Owner::of(&from_value(pod).unwrap(), Some(&job), Timestamp::UNIX_EPOCH).will_retry,
                 expected,
                 "{spec} {status}"
             );

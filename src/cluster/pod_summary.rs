@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::failures::{self, GpuOom};
 use super::pods::{self, ResourceTotals};
 use super::scheduling::NodeConstraints;
+use super::volumes;
 use crate::api::names;
 
 /// It can be listed and watched in place of a [`Pod`].
@@ -23,6 +24,10 @@ pub struct PodSummary {
     pub priority: i32,
     /// Present only while it waits for the scheduler to find it GPUs.
     pub constraints: Option<NodeConstraints>,
+    /// Of its volumes, while it waits.
+    pub claims: Vec<String>,
+    /// The scheduler has turned it away, and nowhere for want of a GPU.
+    pub is_held_back: bool,
     pub is_finished: bool,
     /// Its containers are started again whenever they end.
     pub restarts_always: bool,
@@ -40,12 +45,18 @@ impl PodSummary {
     pub fn is_waiting(&self) -> bool {
         self.constraints.is_some()
     }
+
+    /// It would take GPUs if there were room, so it counts as load.
+    pub fn competes_for_gpus(&self) -> bool {
+        self.is_waiting() && !self.is_held_back && !self.annotations().contains_key(names::REPLACING)
+    }
 }
 
 impl From<&Pod> for PodSummary {
     fn from(pod: &Pod) -> Self {
         let spec = pod.spec.as_ref();
         let requests = pods::requests(pod);
+        let is_waiting = pods::is_waiting(pod);
         let reason = pod
             .status
             .as_ref()
@@ -54,7 +65,9 @@ impl From<&Pod> for PodSummary {
             metadata: metadata(pod),
             node_name: pods::node_name(pod).map(String::from),
             priority: spec.and_then(|spec| spec.priority).unwrap_or(0),
-            constraints: pods::is_waiting(pod).then(|| NodeConstraints::of(pod)),
+            constraints: is_waiting.then(|| NodeConstraints::of(pod)),
+            claims: if is_waiting { volumes::claims(pod) } else { Vec::new() },
+            is_held_back: is_unschedulable(pod) && !lacks_gpus(pod),
             is_finished: pods::is_finished(pod),
             restarts_always: spec.and_then(|spec| spec.restart_policy.as_deref()) == Some("Always"),
             is_unschedulable: is_unschedulable(pod),
@@ -106,6 +119,13 @@ fn is_unschedulable(pod: &Pod) -> bool {
         .is_none_or(|name| name == "default-scheduler")
         && conditions.any(|condition| condition.reason.as_deref() == Some("Unschedulable"))
         && status.nominated_node_name.is_none()
+}
+
+/// As in `0/3 nodes are available: 3 Insufficient nvidia.com/gpu`.
+fn lacks_gpus(pod: &Pod) -> bool {
+    let conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let mut messages = conditions.filter_map(|condition| condition.message.as_deref());
+    messages.any(|message| message.contains("nvidia.com/"))
 }
 
 fn has_running_container(pod: &Pod) -> bool {

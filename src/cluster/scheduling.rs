@@ -1,4 +1,4 @@
-//! Whether a pod's selectors, node affinity and tolerations let it onto a node.
+//! Whether a pod's selectors, node affinity, tolerations and volumes let it onto a node.
 
 use std::collections::BTreeMap;
 
@@ -13,6 +13,8 @@ pub struct NodeConstraints {
     /// Absent without a required node affinity. An empty list matches no node.
     required_terms: Option<Vec<NodeSelectorTerm>>,
     tolerations: Vec<Toleration>,
+    /// The node affinity of each bound volume that has one.
+    pub volume_terms: Vec<Vec<NodeSelectorTerm>>,
 }
 
 impl From<&PodSpec> for NodeConstraints {
@@ -21,6 +23,7 @@ impl From<&PodSpec> for NodeConstraints {
             node_selector: spec.node_selector.clone().unwrap_or_default(),
             required_terms: required_terms(spec),
             tolerations: spec.tolerations.clone().unwrap_or_default(),
+            volume_terms: Vec::new(),
         }
     }
 }
@@ -56,7 +59,27 @@ impl NodeConstraints {
 
     /// Equal for equal constraints, whose own types cannot be hashed.
     pub fn key(&self) -> String {
-        serde_json::json!([self.node_selector, self.required_terms, self.tolerations]).to_string()
+        let Self { node_selector, required_terms, tolerations, volume_terms } = self;
+        serde_json::json!([node_selector, required_terms, tolerations, volume_terms]).to_string()
+    }
+
+    /// Of its required node affinity, in all terms.
+    pub fn rules(&self) -> impl Iterator<Item = &NodeSelectorRequirement> {
+        let terms = self.required_terms.iter().flatten();
+        terms.flat_map(|term| term.match_expressions.iter().flatten())
+    }
+
+    /// For a rule that was added to every term.
+    pub fn remove_rule(&mut self, rule: &NodeSelectorRequirement) {
+        let mut is_any_left = false;
+        for term in self.required_terms.iter_mut().flatten() {
+            let rules = term.match_expressions.get_or_insert_default();
+            rules.retain(|other| other != rule);
+            is_any_left |= !rules.is_empty() || term.match_fields.is_some();
+        }
+        if !is_any_left {
+            self.required_terms = None;
+        }
     }
 
     /// Names and labels a node so that the pod selects it.
@@ -81,11 +104,8 @@ impl NodeConstraints {
 
     fn selects(&self, node: &Node) -> bool {
         let has_label = |(key, value)| node.labels().get::<String>(key) == Some(value);
-        let has_affinity = match &self.required_terms {
-            Some(terms) => terms.iter().any(|term| matches(term, node)),
-            None => true,
-        };
-        has_affinity && self.node_selector.iter().all(has_label)
+        let mut affinities = self.required_terms.iter().chain(&self.volume_terms);
+        affinities.all(|terms| terms.iter().any(|term| matches(term, node))) && self.node_selector.iter().all(has_label)
     }
 
     fn tolerates(&self, taint: &Taint) -> bool {
@@ -138,10 +158,14 @@ fn matches(term: &NodeSelectorTerm, node: &Node) -> bool {
     !(on_labels.is_empty() && on_name.is_empty())
         && on_labels
             .iter()
-            .all(|rule| holds(rule, node.labels().get(&rule.key)))
+            .all(|rule| labels_satisfy(node, rule))
         && on_name
             .iter()
             .all(|rule| holds(rule, node.metadata.name.as_ref()))
+}
+
+pub fn labels_satisfy(node: &Node, rule: &NodeSelectorRequirement) -> bool {
+    holds(rule, node.labels().get(&rule.key))
 }
 
 fn holds(rule: &NodeSelectorRequirement, value: Option<&String>) -> bool {

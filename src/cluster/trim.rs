@@ -1,7 +1,7 @@
 //! Drops what no cache needs, which includes every value that could be a secret.
 
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Container, ContainerStatus, Node, NodeStatus, Pod, PodStatus};
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Node, NodeStatus, PersistentVolume, PersistentVolumeSpec, Pod, PodStatus};
 use kube::ResourceExt;
 
 use super::owner_name::TEMPLATE_HASH_LABEL;
@@ -14,6 +14,16 @@ pub fn node(node: &mut Node) {
         capacity: status.capacity,
         allocatable: status.allocatable,
         ..NodeStatus::default()
+    });
+}
+
+pub fn volume(volume: &mut PersistentVolume) {
+    volume.metadata.annotations = None;
+    volume.metadata.labels = None;
+    volume.spec = volume.spec.take().map(|spec| PersistentVolumeSpec {
+        claim_ref: spec.claim_ref,
+        node_affinity: spec.node_affinity,
+        ..PersistentVolumeSpec::default()
     });
 }
 

@@ -38,7 +38,7 @@ pub async fn run(
     let caches = Arc::new(Caches::start(
         supervisor,
         client.clone(),
-        settings.namespace.clone(),
+        &settings,
     ));
     supervisor.spawn("inventory", caches.clone().keep_inventory());
     let metrics = Metrics::default();

@@ -8,6 +8,7 @@ pub struct ControllerSettings {
     /// Of the Service, the Secret, the Lease and the webhook configuration.
     pub name: String,
     pub identity: String,
+    pub default_policy: crate::policy::Policy,
     pub webhook_address: SocketAddr,
     pub health_address: SocketAddr,
     pub certificate_lifetime: jiff::SignedDuration,

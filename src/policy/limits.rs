@@ -80,6 +80,13 @@ pub struct Quota {
     pub used: BTreeMap<Resource, f64>,
 }
 
+impl Quota {
+    pub fn add_used(&mut self, resource: &Resource, count: f64) {
+        let used = self.used.entry(resource.clone()).or_default();
+        *used = (*used + count).max(0.0);
+    }
+}
+
 /// Whether the API server would admit one more of these now.
 pub(super) fn quota_has_room(quotas: &[Quota], resource: &Resource) -> bool {
     let has_room = |quota: &Quota| {

@@ -109,7 +109,7 @@ impl Speeds {
 }
 
 impl Run {
-    pub(super) fn is_timed(&self) -> bool {
+    pub fn is_timed(&self) -> bool {
         self.outcome == Outcome::Succeeded && self.seconds.is_some()
     }
 }

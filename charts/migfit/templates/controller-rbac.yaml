@@ -18,6 +18,8 @@ rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   # To check a namespace's claim for JAX's compilation cache before a pod is made to depend on it.
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  # To know which nodes a pod's bound volumes allow.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # For deadlines and retries, and to suspend and resume a Job whose waiting pods should be made again.
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch]}

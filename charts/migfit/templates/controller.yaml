@@ -33,6 +33,8 @@ spec:
             {{- else }}
             - --certificate-lifetime={{ .Values.controller.certificateLifetime }}
             {{- end }}
+            {{- /* helm upgrade --reuse-values leaves out the defaults of values that are new. */}}
+            - --default-policy={{ .Values.defaultPolicy | default "balanced" }}
             - --log-format={{ .Values.logFormat }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

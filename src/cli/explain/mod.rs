@@ -4,18 +4,24 @@ mod report;
 mod source;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use self::source::ClusterSource;
 use super::Format;
 use super::manifest::{self, WorkloadPod};
 use crate::admission;
+use crate::api::names;
 use crate::cluster::pods;
 use crate::device::{Model, catalog};
+use crate::policy::Policy;
 use crate::text::one_line;
 use crate::units::Mib;
+
+const MOST_LOAD: f64 = 1000.0;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,6 +34,12 @@ pub struct Args {
     /// Assume that earlier runs of this pod peaked here, such as 6Gi
     #[arg(long, value_name = "MEMORY", value_parser = Mib::from_user)]
     peak: Option<Mib>,
+    /// Assume that this share of the cards is held or asked for, such as 0.8 or 80% [default: the cluster's; with --gpu, show the least device]
+    #[arg(long, value_name = "SHARE", value_parser = load_share, allow_negative_numbers = true)]
+    load: Option<f64>,
+    /// Assume this policy for the namespace: balanced or smallest
+    #[arg(long, value_name = "NAME", value_parser = super::known_policy)]
+    policy: Option<Policy>,
     /// For objects that name no namespace [default: the kubeconfig's]
     #[arg(short, long)]
     namespace: Option<String>,
@@ -50,14 +62,26 @@ pub(super) fn known_model(key: &str) -> Result<Model> {
         .ok_or_else(|| anyhow!("the known cards are {}", keys()))
 }
 
+fn load_share(text: &str) -> Result<f64, &'static str> {
+    let (number, whole) = match text.trim().strip_suffix('%') {
+        Some(percent) => (percent.trim(), 100.0),
+        None => (text.trim(), 1.0),
+    };
+    let share = number.parse::<f64>().map(|number| number / whole);
+    share
+        .ok()
+        .filter(|share| (0.0..=MOST_LOAD).contains(share))
+        .ok_or("a load is a share of the cards from 0 to 1000, such as 0.8 or 80%; above 1, pods queue")
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let in_file = || args.file.display().to_string();
     let mut objects = manifest::read(&args.file).with_context(in_file)?;
     let mut reports = Vec::new();
     super::block_on(async {
         let source = match &args.gpu {
-            Some(model) => ClusterSource::Assumed(model),
-            None => ClusterSource::connect(&args.connection).await?,
+            Some(model) => ClusterSource::Assumed(model, args.load),
+            None => ClusterSource::connect(&args.connection, args.load).await?,
         };
         for object in &mut objects {
             reports.extend(explain(object, &source, args).await?);
@@ -102,6 +126,10 @@ async fn explain(
     let namespace = template.namespace.as_deref().or(args.namespace.as_deref());
     let mut cluster = source.snapshot(namespace, &pod).await?;
     cluster.owner = template.owner(&pod);
+    if let Some(policy) = args.policy {
+        let annotations = Arc::make_mut(&mut cluster.namespace).annotations_mut();
+        annotations.insert(names::POLICY.into(), policy.to_string());
+    }
     if let Some(peak) = args.peak {
         cluster = source::assuming_peak(cluster, peak);
     }

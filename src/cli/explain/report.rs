@@ -12,7 +12,7 @@ pub fn describe(decision: &Decision) -> String {
     }
     let mut text = format!("  Mode: {}\n", decision.mode);
     text.extend(decision.containers.iter().map(container));
-    if let Some(rule) = &decision.affinity {
+    if let Some(rule) = &decision.affinity.rule {
         text += &format!(
             "  Kept off nodes whose {} is {}\n",
             rule.key,

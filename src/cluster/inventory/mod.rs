@@ -1,37 +1,51 @@
-//! The cluster's GPU nodes, and the devices that a pod could be given on them.
+//! The cluster's GPU nodes, the devices that a pod could be given on them, and how busy they are.
 
+mod load;
 mod node_gpus;
 mod usable;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 
+use self::load::LoadSource;
 use self::node_gpus::NodeGpus;
 pub use self::usable::UsableNodes;
 use super::scheduling::NodeConstraints;
+use super::volumes::{self, BoundVolumes};
 use crate::api::gpu_node::GpuNode;
 use crate::policy::Candidates;
 
 /// Nodes with equal GPUs are grouped, so that a pod is sized once for each kind of node.
 #[derive(Default)]
 pub struct Inventory {
-    groups: HashMap<NodeGpus, Vec<Arc<Node>>>,
+    /// Each node has the index by which the load knows it.
+    groups: HashMap<NodeGpus, Vec<(usize, Arc<Node>)>>,
+    pub volumes: BoundVolumes,
+    load: LoadSource,
 }
 
 impl Inventory {
+    /// It knows of no volume and no load.
     pub fn new(nodes: &[(Arc<Node>, Arc<GpuNode>)]) -> Self {
         let mut groups = HashMap::<_, Vec<_>>::new();
-        for (node, gpu_node) in nodes {
+        for (index, (node, gpu_node)) in nodes.iter().enumerate() {
             if let Some(status) = &gpu_node.status {
                 groups
                     .entry(NodeGpus::read(node, status))
                     .or_default()
-                    .push(node.clone());
+                    .push((index, node.clone()));
             }
         }
-        Self { groups }
+        Self { groups, ..Self::default() }
+    }
+
+    /// The pod's own, and those of its bound volumes.
+    pub fn constraints_of(&self, namespace: &str, pod: &Pod) -> NodeConstraints {
+        let mut constraints = NodeConstraints::of(pod);
+        constraints.volume_terms = self.volumes.terms(namespace, &volumes::claims(pod));
+        constraints
     }
 
     /// The nodes that the pod may use, those that are cordoned or down included.
@@ -47,8 +61,8 @@ impl Inventory {
     fn nodes_where(&self, is_usable: impl Fn(&Node) -> bool) -> UsableNodes<'_> {
         let mut usable = UsableNodes::default();
         for (gpus, nodes) in &self.groups {
-            let nodes = nodes.iter().map(Arc::as_ref).filter(|node| is_usable(node));
-            usable.add(gpus, nodes.collect());
+            let nodes = nodes.iter().map(|(index, node)| (*index, node.as_ref()));
+            usable.add(gpus, nodes.filter(|(_, node)| is_usable(node)).collect());
         }
         usable
     }

@@ -23,7 +23,8 @@ pub struct UsableNodes<'a> {
 #[derive(Clone)]
 struct NodeGroup<'a> {
     gpus: &'a NodeGpus,
-    nodes: Vec<&'a Node>,
+    /// With their indices in the inventory.
+    nodes: Vec<(usize, &'a Node)>,
     /// Of one of the nodes.
     candidates: BTreeMap<Resource, Candidate>,
     /// Resources that these nodes have, and that this pod is not to be given here.
@@ -42,7 +43,7 @@ impl NodeGroup<'_> {
 }
 
 impl<'a> UsableNodes<'a> {
-    pub(super) fn add(&mut self, gpus: &'a NodeGpus, nodes: Vec<&'a Node>) {
+    pub(super) fn add(&mut self, gpus: &'a NodeGpus, nodes: Vec<(usize, &'a Node)>) {
         if nodes.is_empty() {
             return;
         }
@@ -70,6 +71,21 @@ impl<'a> UsableNodes<'a> {
 
     pub fn is_empty(&self) -> bool {
         self.groups.is_empty()
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        let nodes = self.groups.iter().flat_map(|group| &group.nodes);
+        nodes.map(|(_, node)| *node)
+    }
+
+    pub(super) fn indices(&self) -> Vec<usize> {
+        let nodes = self.groups.iter().flat_map(|group| &group.nodes);
+        nodes.map(|(index, _)| *index).collect()
+    }
+
+    pub(super) fn card_count(&self) -> usize {
+        let groups = self.groups.iter();
+        groups.map(|group| group.gpus.card_count() * group.nodes.len()).sum()
     }
 
     pub fn offers(&self, resource: &Resource) -> bool {
@@ -121,7 +137,7 @@ impl<'a> UsableNodes<'a> {
     pub fn preferring_ready(&self, constraints: &NodeConstraints) -> Self {
         let mut ready = self.clone();
         for group in &mut ready.groups {
-            group.nodes.retain(|node| constraints.may_run_now(node));
+            group.nodes.retain(|(_, node)| constraints.may_run_now(node));
         }
         ready
             .groups
@@ -157,10 +173,11 @@ impl<'a> UsableNodes<'a> {
             let falls_short = |device: &&DeviceRequest| {
                 group.offers(&device.resource) && !group.can_supply(device)
             };
+            let nodes = group.nodes.iter().map(|(_, node)| *node);
             if devices.iter().any(falls_short) {
-                avoid.extend(&group.nodes);
+                avoid.extend(nodes);
             } else {
-                keep.extend(&group.nodes);
+                keep.extend(nodes);
             }
         }
         if avoid.is_empty() {

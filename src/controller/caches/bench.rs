@@ -16,7 +16,7 @@ use crate::device::catalog;
 const NODES: usize = 5000;
 const WORKLOADS: usize = 10_000;
 const NAMESPACES: usize = 100;
-const CACHED_PODS: usize = 50_000;
+const CACHED_PODS: usize = 150_000;
 const JOBS: usize = 10_000;
 const REVIEWS: usize = 5000;
 

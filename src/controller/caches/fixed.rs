@@ -32,7 +32,9 @@ impl Caches {
             quotas: store([]),
             quota_index: NamespaceIndex::of_all(),
             jobs: store([]),
-            inventory: watch::Sender::default(),
+            volumes: store([]),
+            inventory: Arc::default(),
+            default_policy: Policy::default(),
         };
         caches.index_afresh();
         caches

@@ -5,6 +5,9 @@ mod bench;
 #[cfg(test)]
 pub mod fixed;
 mod index;
+mod live_inventory;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -12,14 +15,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Namespace, Node, Pod, ResourceQuota};
+use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, Pod, ResourceQuota};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
 
 use self::index::NamespaceIndex;
+use self::live_inventory::LiveInventory;
+use super::reconcilers::agent_watchdog::nodes_with_agent;
+use super::settings::ControllerSettings;
 use super::webhook::server::Source;
 use crate::admission::{self, ClusterSnapshot, Decision};
 use crate::api::gpu_node::GpuNode;
@@ -27,16 +32,20 @@ use crate::api::gpu_workload::GpuWorkload;
 use crate::api::names::MODE_LABEL;
 use crate::cluster::history::History;
 use crate::cluster::inventory::Inventory;
+use crate::cluster::namespace::NamespaceDefaults;
 use crate::cluster::owner::{self, Owner};
 use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::supervisor::Supervisor;
 use crate::cluster::watch::{Trigger, is_warm, reflect};
 use crate::cluster::{config_maps, quota, trim, volumes};
+use crate::cluster::volumes::BoundVolumes;
+use crate::policy::{Policy, Quota};
 use crate::sizing::Run;
 
 pub struct Caches {
     pub client: Client,
     pub own_namespace: String,
+    default_policy: Policy,
     pub trigger: Trigger,
     pub pods: Store<PodSummary>,
     /// The pods in which a container ran out of GPU memory.
@@ -49,8 +58,8 @@ pub struct Caches {
     quotas: Store<ResourceQuota>,
     quota_index: NamespaceIndex<ResourceQuota>,
     pub jobs: Store<Job>,
-    /// Absent until the nodes have been read.
-    inventory: watch::Sender<Option<Arc<Inventory>>>,
+    volumes: Store<PersistentVolume>,
+    inventory: Arc<LiveInventory>,
 }
 
 fn reflect_all<K>(
@@ -76,12 +85,16 @@ fn reflect_indexed<K>(
     client: &Client,
     index: NamespaceIndex<K>,
     trigger: Trigger,
+    on_change: impl Fn(&K) + Send + 'static,
 ) -> Store<K>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
-    let on_event = move |event: &_, store: &_| {
+    let on_event = move |event: &watcher::Event<K>, store: &_| {
         index.update(event, store);
+        if let watcher::Event::Apply(object) = event {
+            on_change(object);
+        }
         trigger.notify();
     };
     let api = Api::all(client.clone());
@@ -93,15 +106,18 @@ fn has_ooms(pod: &PodSummary) -> bool {
 }
 
 impl Caches {
-    pub fn start(supervisor: &mut Supervisor, client: Client, own_namespace: String) -> Self {
+    pub fn start(supervisor: &mut Supervisor, client: Client, settings: &ControllerSettings) -> Self {
         let trigger = Trigger::default();
         // Only the webhook reads the last two, so their changes wake no one.
         let unheard = Trigger::default;
         let oom_index = NamespaceIndex::of(has_ooms);
         let workload_index = NamespaceIndex::of_all();
         let quota_index = NamespaceIndex::of_all();
+        let inventory = Arc::new(LiveInventory::default());
+        let live = inventory.clone();
+        let count_pod = move |pod: &_| live.note_watched(pod, Instant::now());
         Self {
-            pods: reflect_indexed(supervisor, &client, oom_index.clone(), trigger.clone()),
+            pods: reflect_indexed(supervisor, &client, oom_index.clone(), trigger.clone(), count_pod),
             nodes: reflect_all(supervisor, &client, trim::node, trigger.clone()),
             gpu_nodes: reflect_all(supervisor, &client, |_| {}, trigger.clone()),
             workloads: reflect_indexed(
@@ -109,52 +125,75 @@ impl Caches {
                 &client,
                 workload_index.clone(),
                 trigger.clone(),
+                |_| {},
             ),
             jobs: reflect_all(supervisor, &client, trim::job, trigger.clone()),
+            volumes: reflect_all(supervisor, &client, trim::volume, trigger.clone()),
             namespaces: reflect_all(supervisor, &client, |_| {}, unheard()),
-            quotas: reflect_indexed(supervisor, &client, quota_index.clone(), unheard()),
+            quotas: reflect_indexed(supervisor, &client, quota_index.clone(), unheard(), |_| {}),
             oom_index,
             workload_index,
             quota_index,
-            inventory: watch::Sender::default(),
+            inventory,
             client,
-            own_namespace,
+            own_namespace: settings.namespace.clone(),
+            default_policy: settings.default_policy,
             trigger,
         }
     }
 
     pub fn is_warm(&self) -> bool {
-        is_warm(&self.pods)
-            && self.inventory.borrow().is_some()
+        self.inventory.get().is_some()
             && is_warm(&self.workloads)
             && is_warm(&self.namespaces)
             && is_warm(&self.quotas)
             && is_warm(&self.jobs)
     }
 
-    /// Groups the nodes ahead of time, so that no pod waits for that.
+    /// Groups the nodes and works out the load ahead of time, so that no pod waits for that.
     pub async fn keep_inventory(self: Arc<Self>) -> Result<()> {
         let mut changes = self.trigger.subscribe();
         loop {
             let started = Instant::now();
-            if is_warm(&self.nodes) && is_warm(&self.gpu_nodes) {
+            if is_warm(&self.nodes) && is_warm(&self.gpu_nodes) && is_warm(&self.pods) {
                 // On a large cluster it takes long, and the runtime's workers answer the webhook.
                 let caches = self.clone();
                 tokio::task::spawn_blocking(move || caches.update_inventory()).await?;
             }
-            tokio::time::sleep((started.elapsed() * 20).max(Duration::from_millis(50))).await;
+            tokio::time::sleep((started.elapsed() * 5).max(Duration::from_millis(50))).await;
             changes.wait(Duration::from_secs(5)).await;
         }
     }
 
     fn update_inventory(&self) {
-        let inventory = Inventory::new(&self.gpu_nodes_with_nodes());
-        self.inventory.send_replace(Some(Arc::new(inventory)));
+        let read_at = Instant::now();
+        let pods = self.pods.state();
+        let with_agent = nodes_with_agent(&pods, &self.own_namespace);
+        let volumes = BoundVolumes::new(self.volumes.state().iter().map(Arc::as_ref));
+        let nodes = self.gpu_nodes_with_nodes();
+        let inventory = Inventory::with_pods(&nodes, pods, volumes, |node| with_agent.contains(node));
+        self.inventory.replace(inventory, read_at);
     }
 
-    /// The one that the webhook decides by. It follows the nodes with a short delay.
+    /// The one that the webhook decides by. It follows the cluster with a short delay.
     pub fn inventory(&self) -> Arc<Inventory> {
-        self.inventory.borrow().clone().unwrap_or_default()
+        self.inventory.get().unwrap_or_default()
+    }
+
+    pub fn namespace_defaults(&self, name: &str) -> NamespaceDefaults {
+        let namespace = self.namespaces.get(&ObjectRef::new(name));
+        namespace.map(|namespace| NamespaceDefaults::of(&namespace)).unwrap_or_default()
+    }
+
+    fn quotas_of(&self, namespace: &str) -> Vec<Quota> {
+        let found = self.quota_index.within(namespace, &self.quotas);
+        let mut quotas: Vec<_> = found.iter().map(|found| quota::read(found)).collect();
+        for quota in &mut quotas {
+            for (resource, count) in self.inventory.just_admitted(namespace) {
+                quota.add_used(&resource, count.into());
+            }
+        }
+        quotas
     }
 
     /// In order of name, so that equal choices fall the same way each time.
@@ -266,9 +305,12 @@ impl Source for Caches {
         &self.own_namespace
     }
 
+    fn note_admitted(&self, pod: &Pod) {
+        self.inventory.note_admitted(pod.into(), Instant::now());
+    }
+
     async fn snapshot(&self, namespace: &str, pod: &Pod) -> Result<ClusterSnapshot> {
         ensure!(self.is_warm(), "migfit is still reading the cluster");
-        let quotas = self.quota_index.within(namespace, &self.quotas);
         let found = self.namespace(namespace).await?;
         let job = self.job_of(namespace, pod).await?;
         let failures = self.failures_of(job.as_deref());
@@ -279,9 +321,10 @@ impl Source for Caches {
             jax_cache: volumes::read_jax_cache(&self.client, &found).await?,
             namespace: found,
             config_maps: config_maps::read(&self.client, namespace, pod).await?,
-            owner: Owner::of(pod, job.as_deref()),
+            owner: Owner::of(pod, job.as_deref(), jiff::Timestamp::now()),
             inventory: self.inventory(),
-            quotas: quotas.iter().map(|found| quota::read(found)).collect(),
+            default_policy: self.default_policy,
+            quotas: self.quotas_of(namespace),
             histories: Box::new(move |key| {
                 let own = workloads.get(&ObjectRef::new(key.workload).within(&within));
                 let mut history = History::of(own.as_deref(), key.origin, || {

@@ -6,15 +6,17 @@ use anyhow::{Context, Result};
 use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 
-use crate::api::gpu_workload::{Advice, GpuWorkload, RunRecord, RunTime, SizeStatus};
+use crate::api::gpu_workload::{Advice, DeviceSpeed, GpuWorkload, RunRecord, RunTime, SizeStatus};
 use crate::cluster::card_models::possible_devices;
 use crate::cluster::is_gone_or_changed;
+use crate::cluster::namespace::NamespaceDefaults;
 use crate::controller::reconcile::{ReconcileContext, Reconciler};
 use crate::policy::{self, Candidates};
-use crate::sizing::{self, Outcome};
+use crate::sizing::{self, Outcome, Run};
 
-pub fn advise(workload: &mut GpuWorkload, candidates: &Candidates) {
-    let limits = workload.spec.limits();
+pub fn advise(workload: &mut GpuWorkload, candidates: &Candidates, defaults: &NamespaceDefaults) {
+    let mut limits = workload.spec.limits();
+    limits.max_slowdown = limits.max_slowdown.or(defaults.max_slowdown);
     let status = workload.status.get_or_insert_default();
     let history = status.to_history();
     let advice = |size| {
@@ -55,9 +57,33 @@ pub fn advise(workload: &mut GpuWorkload, candidates: &Candidates) {
         .chunk_by(|a, b| a.run.size == b.run.size)
         .map(of_size)
         .collect();
-    status.advice = advice(history.runs.last().and_then(|run| run.size));
+    let latest_size = history.runs.last().and_then(|run| run.size);
+    status.advice = advice(latest_size);
+    status.speed = speed(&history.runs, latest_size, candidates);
     status.framework = history.learned.seen.framework;
     status.observed_generation = workload.metadata.generation;
+}
+
+/// Empty until a run has succeeded.
+fn speed(runs: &[Run], size: Option<f64>, candidates: &Candidates) -> Vec<DeviceSpeed> {
+    if !runs.iter().any(Run::is_timed) {
+        return Vec::new();
+    }
+    let speeds = candidates.speeds(runs, size);
+    let mut curve = Vec::new();
+    for device in [candidates.slices(), candidates.whole_cards()].concat() {
+        let time = speeds.typical_time(&device.size);
+        curve.push(DeviceSpeed {
+            device: match device.resource.profile() {
+                Some(profile) => profile.to_owned(),
+                None => format!("whole {}", device.memory),
+            },
+            slowdown: (speeds.slowdown(&device.size) * 100.0).round() / 100.0,
+            seconds: time.map(|time| time.as_secs_f64().round() as u32),
+            timed_runs: speeds.timed_runs(&device.size) as u32,
+        });
+    }
+    curve
 }
 
 fn times(records: &[&RunRecord]) -> Vec<RunTime> {
@@ -97,10 +123,12 @@ impl Reconciler for Adviser {
         let mut errors = Vec::new();
         for workload in caches.workloads.state_filter(is_behind) {
             let mut workload = GpuWorkload::clone(&workload);
+            let defaults = caches.namespace_defaults(&workload.namespace().unwrap_or_default());
             let gpu_nodes = caches.gpu_nodes.state();
             advise(
                 &mut workload,
                 &possible_devices(gpu_nodes.iter().map(AsRef::as_ref)),
+&defaults,
             );
             errors.extend(write_status(&caches.client, &workload).await.err());
         }
@@ -153,7 +181,7 @@ mod tests {
             json!({"metadata": {}, "spec": {"minMemory": "12Gi"}, "status": {"history": history}});
         let mut workload = serde_json::from_value(workload).unwrap();
         let (_, gpu_node) = assumed::node("a", &catalog::model("a100-80gb").unwrap(), 1, true);
-        advise(&mut workload, &possible_devices([&gpu_node]));
+        advise(&mut workload, &possible_devices([&gpu_node]), &NamespaceDefaults::default());
         let sizes = json!(workload.status.unwrap().sizes);
         let resources = [0, 1, 2].map(|index| sizes[index]["advice"]["resource"].as_str().unwrap());
         assert_eq!(

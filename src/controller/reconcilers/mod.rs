@@ -1,7 +1,7 @@
 //! What the leader does.
 
 mod advice;
-mod agent_watchdog;
+pub(super) mod agent_watchdog;
 mod event_publisher;
 mod eviction;
 mod history;

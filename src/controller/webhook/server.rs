@@ -32,6 +32,8 @@ pub trait Source: Send + Sync + 'static {
         namespace: &str,
         pod: &Pod,
     ) -> impl Future<Output = Result<ClusterSnapshot>> + Send;
+    /// With the pod as it will be stored, so that the next decision counts it.
+    fn note_admitted(&self, _pod: &Pod) {}
 }
 
 #[derive(Deserialize)]
@@ -49,6 +51,7 @@ struct AdmissionRequest {
     namespace: String,
     #[serde(default)]
     object: Value,
+    dry_run: Option<bool>,
 }
 
 impl AdmissionRequest {
@@ -152,6 +155,11 @@ async fn mutation(source: &impl Source, request: &AdmissionRequest) -> Result<Mu
         .context("the API server was slow")??;
     let (changed, decision) = admit(&request.object, &pod, &cluster)?;
     log_decision(request, &decision);
+    if request.dry_run != Some(true) {
+        let (mut admitted, _) = read_pod(&changed)?;
+        admitted.metadata.namespace = Some(request.namespace.clone());
+        source.note_admitted(&admitted);
+    }
     let outcome = outcome(&decision);
     let mut warnings = decision.warnings;
     warnings.extend(unknown_fields);
@@ -212,6 +220,7 @@ mod tests {
             Ok(assumed::snapshot(
                 &catalog::model("a100-80gb").unwrap(),
                 pod,
+                None,
             ))
         }
     }

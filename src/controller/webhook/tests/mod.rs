@@ -116,6 +116,7 @@ impl Source for Cluster {
                     .map(|(node, gpu_node)| (node.into(), gpu_node.into()))
                     .collect::<Vec<_>>(),
             )),
+            default_policy: Default::default(),
             quotas: from_json::<Vec<_>>(&self.quotas)
                 .iter()
                 .map(crate::cluster::quota::read)
