@@ -69,6 +69,36 @@ fn shows_the_decision() {
 }
 
 #[test]
+fn a_load_chooses_between_a_full_card_and_the_least_slice() {
+    let at = |more: &str| explain(JOB, &format!("{MEASURED} {more}"));
+    let idle = "Chose a full card, nvidia.com/mig-7g.80gb: 6 of 8 cards are free; it fits 1g.10gb when pods wait";
+    assert!(at("--load 0.25").unwrap().contains(idle));
+    assert_eq!(at("--load 25%"), at("--load .25"));
+    for (more, profile) in [
+        ("--load 0", "7g.80gb"),
+        ("--load 0.9", "3g.40gb"),
+        ("--load 3", "1g.10gb"),
+        ("--load 1000", "1g.10gb"),
+        ("--load 0 --policy Smallest", "1g.10gb"),
+    ] {
+        let text = at(more).unwrap();
+        assert!(
+            text.contains(&format!("-> nvidia.com/mig-{profile}")),
+            "{more}: {text}"
+        );
+    }
+    for bad in ["-1", "NaN", "inf", "1e9", "high", "%"] {
+        let error = at(&format!("--load {bad}")).unwrap_err();
+        assert!(error.contains("a load is a share of the cards"), "{error}");
+    }
+    assert!(
+        at("--policy fastest")
+            .unwrap_err()
+            .contains("balanced or smallest")
+    );
+}
+
+#[test]
 fn mutates_the_pod_in_every_built_in_kind() {
     let in_spec = json!({"spec": {"template": template()}});
     let workloads = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"]

@@ -18,18 +18,38 @@ pub struct Affinity {
 }
 
 /// Takes an earlier admission's rule out of the constraints, since another load may call for another.
-pub fn take_earlier(constraints: &mut NodeConstraints, earlier: &AdmissionRecords) -> Option<NodeSelectorRequirement> {
-    let recorded = earlier.values().find_map(|record| record.affinity.as_ref())?;
-    let rule = constraints.rules().find(|rule| hash(rule) == *recorded)?.clone();
+pub fn take_earlier(
+    constraints: &mut NodeConstraints,
+    earlier: &AdmissionRecords,
+) -> Option<NodeSelectorRequirement> {
+    let recorded = earlier
+        .values()
+        .find_map(|record| record.affinity.as_ref())?;
+    let rule = constraints
+        .rules()
+        .find(|rule| hash(rule) == *recorded)?
+        .clone();
     constraints.remove_rule(&rule);
     Some(rule)
 }
 
 impl Affinity {
-    pub(super) fn new(earlier: Option<NodeSelectorRequirement>, rule: Option<NodeSelectorRequirement>, nodes: &UsableNodes) -> Self {
-        let allows = |rule: &Option<_>, node| rule.as_ref().is_none_or(|rule| labels_satisfy(node, rule));
-        let is_changed = earlier != rule && nodes.nodes().any(|node| allows(&earlier, node) != allows(&rule, node));
-        Self { earlier, rule, is_changed }
+    pub(super) fn new(
+        earlier: Option<NodeSelectorRequirement>,
+        rule: Option<NodeSelectorRequirement>,
+        nodes: &UsableNodes,
+    ) -> Self {
+        let allows =
+            |rule: &Option<_>, node| rule.as_ref().is_none_or(|rule| labels_satisfy(node, rule));
+        let is_changed = earlier != rule
+            && nodes
+                .nodes()
+                .any(|node| allows(&earlier, node) != allows(&rule, node));
+        Self {
+            earlier,
+            rule,
+            is_changed,
+        }
     }
 
     /// Absent where the pod's author wrote the same rule, which must never be taken out.

@@ -21,8 +21,19 @@ const INPUTS: [&str; 6] = [
     names::FRAMEWORK,
     names::PROBE,
 ];
-const OF_NAMESPACES: [&str; 4] = [names::POLICY, names::MAX_SLOWDOWN, names::DEFAULT_MEMORY, names::JAX_CACHE];
-pub const OUTPUTS: [&str; 5] = [names::DECISION, names::SLICE, names::PEAK, names::ADMITTED, names::REPLACING];
+const OF_NAMESPACES: [&str; 4] = [
+    names::POLICY,
+    names::MAX_SLOWDOWN,
+    names::DEFAULT_MEMORY,
+    names::JAX_CACHE,
+];
+pub const OUTPUTS: [&str; 5] = [
+    names::DECISION,
+    names::SLICE,
+    names::PEAK,
+    names::ADMITTED,
+    names::REPLACING,
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum BadInput {

@@ -46,7 +46,9 @@ pub fn snapshot(model: &Model, pod: &Pod, load: Option<f64>) -> ClusterSnapshot 
         .insert(MODE_LABEL.into(), Mode::Enforce.to_string());
     ClusterSnapshot {
         namespace: Arc::new(namespace),
-        inventory: Arc::new(Inventory::new(&[(Arc::new(node), Arc::new(gpu_node))]).assuming_load(load)),
+        inventory: Arc::new(
+            Inventory::new(&[(Arc::new(node), Arc::new(gpu_node))]).assuming_load(load),
+        ),
         default_policy: Default::default(),
         quotas: Vec::new(),
         config_maps: Default::default(),

@@ -32,8 +32,10 @@ pub struct Decision {
 impl Decision {
     /// Whether a new pod would ask for other devices than this one does, or on other nodes.
     pub fn changes(&self, pod: &Pod) -> bool {
-        let is_changed = |decided: &ContainerDecision| decided.given != pods::gpu_resource(pod, &decided.name);
-        self.mode == Mode::Enforce && (self.affinity.is_changed || self.containers.iter().any(is_changed))
+        let is_changed =
+            |decided: &ContainerDecision| decided.given != pods::gpu_resource(pod, &decided.name);
+        self.mode == Mode::Enforce
+            && (self.affinity.is_changed || self.containers.iter().any(is_changed))
     }
 }
 
@@ -55,7 +57,9 @@ pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput
     let containers = read_containers(pod, cluster)?;
     let defaults = NamespaceDefaults::of(&cluster.namespace);
 
-    let mut constraints = cluster.inventory.constraints_of(&cluster.namespace.name_any(), pod);
+    let mut constraints = cluster
+        .inventory
+        .constraints_of(&cluster.namespace.name_any(), pod);
     let earlier_rule = affinity::take_earlier(&mut constraints, &earlier);
     let mut usable = cluster.inventory.usable_by(&constraints);
     let mut frameworks = containers
@@ -95,7 +99,12 @@ pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput
         let cache = jax_cache::cache_mount(pod, cluster);
         let environment = environment(container, applied, mode, &ready, cache);
 
-        let mut found = [&defaults.warnings[..], &container.warnings, &environment.settings.warnings].concat();
+        let mut found = [
+            &defaults.warnings[..],
+            &container.warnings,
+            &environment.settings.warnings,
+        ]
+        .concat();
         let summary = summary(&container.asked, &chosen, &reason, mode);
         let mut decided =
             ContainerDecision::new(container, applied, &earlier, environment, &summary);

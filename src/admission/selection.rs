@@ -13,7 +13,9 @@ use crate::cluster::inventory::UsableNodes;
 use crate::cluster::namespace::NamespaceDefaults;
 use crate::cluster::pods::{self, Counts};
 use crate::frameworks;
-use crate::policy::{self, Assignment, Current, Eligibility, FullCardCause, Limits, Load, Quota, Reason, Requirement};
+use crate::policy::{
+    self, Assignment, Current, Eligibility, FullCardCause, Limits, Load, Quota, Reason, Requirement,
+};
 use crate::sizing::{self, Outcome, Query};
 use crate::units::Mib;
 
@@ -48,10 +50,15 @@ impl<'a> PodContext<'a> {
         let mut quotas = cluster.quotas.clone();
         if uid.is_some() {
             for (resource, count) in pods::pod_gpus(pod) {
-                quotas.iter_mut().for_each(|quota| quota.add_used(&resource, -f64::from(count)));
+                quotas
+                    .iter_mut()
+                    .for_each(|quota| quota.add_used(&resource, -f64::from(count)));
             }
         }
-        let restart_policy = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref());
+        let restart_policy = pod
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.restart_policy.as_deref());
         Ok(Self {
             as_it_came: pod,
             earlier,
@@ -74,7 +81,10 @@ impl<'a> PodContext<'a> {
         let inventory = &self.cluster.inventory;
         let mut nodes = nodes.clone();
         for container in containers {
-            if matches!(container.eligibility, Eligibility::Keep(_) | Eligibility::NamesProfile(_)) {
+            if matches!(
+                container.eligibility,
+                Eligibility::Keep(_) | Eligibility::NamesProfile(_)
+            ) {
                 nodes.narrow_to_resource(&container.asked);
             }
         }
@@ -87,7 +97,8 @@ impl<'a> PodContext<'a> {
         // can have a card.
         let requested = requested_with(pod, containers, &selected);
         let devices = requested.values().sum::<u32>() as usize;
-        let has_room = self.has_room == Some(true) || devices <= inventory.most_empty_cards(&narrowed);
+        let has_room =
+            self.has_room == Some(true) || devices <= inventory.most_empty_cards(&narrowed);
         if has_room && narrowed.can_hold(&requested) {
             return selected;
         }
@@ -111,12 +122,24 @@ impl<'a> PodContext<'a> {
     }
 
     /// With the nodes that have all the selected devices.
-    fn select_each<'n>(&self, nodes: &UsableNodes<'n>, load: Option<&Load>) -> (Vec<Selection>, UsableNodes<'n>) {
+    fn select_each<'n>(
+        &self,
+        nodes: &UsableNodes<'n>,
+        load: Option<&Load>,
+    ) -> (Vec<Selection>, UsableNodes<'n>) {
         let mut narrowed = nodes.clone();
         let mut selected = Vec::new();
         for container in self.containers {
-            let load = load.map(|load| Load { current: self.current(container), ..load.clone() });
-            let selection = self.select(container, container.eligibility.clone(), &narrowed, load.as_ref());
+            let load = load.map(|load| Load {
+                current: self.current(container),
+                ..load.clone()
+            });
+            let selection = self.select(
+                container,
+                container.eligibility.clone(),
+                &narrowed,
+                load.as_ref(),
+            );
             if let Some(device) = selection.0.device() {
                 narrowed.narrow_to_device(device);
             }
@@ -127,7 +150,10 @@ impl<'a> PodContext<'a> {
 
     fn current(&self, container: &ContainerContext) -> Option<Current> {
         let name = &container.spec.name;
-        let memory = self.earlier.get(name).and_then(|record| record.setup.device);
+        let memory = self
+            .earlier
+            .get(name)
+            .and_then(|record| record.setup.device);
         Some(Current {
             has_room: self.has_room?,
             resource: pods::gpu_resource(self.as_it_came, name)?,
@@ -150,7 +176,10 @@ impl<'a> PodContext<'a> {
             ..
         } = container;
         let limits = Limits {
-            policy: history.policy.or(self.defaults.policy).unwrap_or(self.cluster.default_policy),
+            policy: history
+                .policy
+                .or(self.defaults.policy)
+                .unwrap_or(self.cluster.default_policy),
             max_slowdown: history.limits.max_slowdown.or(self.defaults.max_slowdown),
             min_compute_slices: container.annotations.min_compute,
             deadline: self.deadline,
@@ -198,11 +227,7 @@ fn deadline(pod: &Pod, cluster: &ClusterSnapshot) -> Option<Duration> {
     seconds.try_into().ok().map(Duration::from_secs)
 }
 
-fn requested_with(
-    pod: &Pod,
-    containers: &[ContainerContext],
-    selected: &[Selection],
-) -> Counts {
+fn requested_with(pod: &Pod, containers: &[ContainerContext], selected: &[Selection]) -> Counts {
     let mut pod = pod.clone();
     for (container, (assignment, _)) in containers.iter().zip(selected) {
         if *assignment != Assignment::Unchanged

@@ -155,7 +155,9 @@ fn to_yaml(documents: &[impl serde::Serialize]) -> Result<String> {
 
 fn known_policy(text: &str) -> Result<crate::policy::Policy, String> {
     let names = crate::policy::Policy::NAMES;
-    text.trim().parse().map_err(|_| format!("a policy is {names}"))
+    text.trim()
+        .parse()
+        .map_err(|_| format!("a policy is {names}"))
 }
 
 fn positive_duration(text: &str) -> Result<jiff::SignedDuration, String> {

@@ -20,17 +20,32 @@ pub struct NamespaceDefaults {
 impl NamespaceDefaults {
     pub fn of(namespace: &Namespace) -> Self {
         let mut defaults = Self::default();
-        defaults.policy = defaults.read(namespace, names::POLICY, Policy::NAMES, |text| text.parse().ok());
-        defaults.max_slowdown = defaults.read(namespace, names::MAX_SLOWDOWN, "a number of at least 1", parse_max_slowdown);
+        defaults.policy = defaults.read(namespace, names::POLICY, Policy::NAMES, |text| {
+            text.parse().ok()
+        });
+        defaults.max_slowdown = defaults.read(
+            namespace,
+            names::MAX_SLOWDOWN,
+            "a number of at least 1",
+            parse_max_slowdown,
+        );
         defaults
     }
 
-    fn read<T>(&mut self, namespace: &Namespace, key: &str, expected: &str, parse: fn(&str) -> Option<T>) -> Option<T> {
+    fn read<T>(
+        &mut self,
+        namespace: &Namespace,
+        key: &str,
+        expected: &str,
+        parse: fn(&str) -> Option<T>,
+    ) -> Option<T> {
         let text = namespace.annotations().get(key)?;
         let value = parse(text.trim());
         if value.is_none() {
             let text = one_line(text, 40);
-            self.warnings.push(format!("the namespace's annotation {key} is {text:?}, not {expected}, so it is ignored"));
+            self.warnings.push(format!(
+                "the namespace's annotation {key} is {text:?}, not {expected}, so it is ignored"
+            ));
         }
         value
     }

@@ -75,7 +75,10 @@ fn seconds_for_one_pod(job: &Job, now: Timestamp) -> Option<i64> {
     let succeeded = status.and_then(|status| status.succeeded).unwrap_or(0);
     let remaining = spec.completions.unwrap_or(1).saturating_sub(succeeded);
     let at_once = spec.parallelism.unwrap_or(1);
-    let rounds = remaining.max(1).unsigned_abs().div_ceil(at_once.max(1).unsigned_abs());
+    let rounds = remaining
+        .max(1)
+        .unsigned_abs()
+        .div_ceil(at_once.max(1).unsigned_abs());
     Some(left / i64::from(rounds))
 }
 
@@ -143,7 +146,11 @@ mod tests {
             let pod = json!({"metadata": {"ownerReferences": [owner]}, "spec": {"restartPolicy": "OnFailure"}});
             let job =
                 limit.map(|limit| from_value(json!({"spec": {"backoffLimit": limit}})).unwrap());
-            let owner = Owner::of(&from_value(pod).unwrap(), job.as_ref(), Timestamp::UNIX_EPOCH);
+            let owner = Owner::of(
+                &from_value(pod).unwrap(),
+                job.as_ref(),
+                Timestamp::UNIX_EPOCH,
+            );
             (owner.will_retry, owner.will_replace)
         };
         assert_eq!(of("apps/v1", "ReplicaSet", None), (true, true));
@@ -166,9 +173,19 @@ mod tests {
             (json!({"parallelism": 4}), 0, started, 3600),
             (json!({"completions": 10}), 0, started, 360),
             (json!({"completions": 10}), 4, later, 500),
-            (json!({"completions": 10, "parallelism": 4}), 0, started, 1200),
+            (
+                json!({"completions": 10, "parallelism": 4}),
+                0,
+                started,
+                1200,
+            ),
             (json!({"completions": 10, "parallelism": 4}), 6, later, 3000),
-            (json!({"completions": 0, "parallelism": 0}), 0, started, 3600),
+            (
+                json!({"completions": 0, "parallelism": 0}),
+                0,
+                started,
+                3600,
+            ),
         ] {
             spec["activeDeadlineSeconds"] = 3600.into();
             let status = json!({"startTime": started, "succeeded": succeeded});

@@ -48,7 +48,9 @@ impl PodSummary {
 
     /// It would take GPUs if there were room, so it counts as load.
     pub fn competes_for_gpus(&self) -> bool {
-        self.is_waiting() && !self.is_held_back && !self.annotations().contains_key(names::REPLACING)
+        self.is_waiting()
+            && !self.is_held_back
+            && !self.annotations().contains_key(names::REPLACING)
     }
 }
 
@@ -66,7 +68,11 @@ impl From<&Pod> for PodSummary {
             node_name: pods::node_name(pod).map(String::from),
             priority: spec.and_then(|spec| spec.priority).unwrap_or(0),
             constraints: is_waiting.then(|| NodeConstraints::of(pod)),
-            claims: if is_waiting { volumes::claims(pod) } else { Vec::new() },
+            claims: if is_waiting {
+                volumes::claims(pod)
+            } else {
+                Vec::new()
+            },
             is_held_back: is_unschedulable(pod) && !lacks_gpus(pod),
             is_finished: pods::is_finished(pod),
             restarts_always: spec.and_then(|spec| spec.restart_policy.as_deref()) == Some("Always"),
@@ -123,7 +129,10 @@ fn is_unschedulable(pod: &Pod) -> bool {
 
 /// As in `0/3 nodes are available: 3 Insufficient nvidia.com/gpu`.
 fn lacks_gpus(pod: &Pod) -> bool {
-    let conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let conditions = pod
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
     let mut messages = conditions.filter_map(|condition| condition.message.as_deref());
     messages.any(|message| message.contains("nvidia.com/"))
 }

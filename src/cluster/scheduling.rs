@@ -59,7 +59,12 @@ impl NodeConstraints {
 
     /// Equal for equal constraints, whose own types cannot be hashed.
     pub fn key(&self) -> String {
-        let Self { node_selector, required_terms, tolerations, volume_terms } = self;
+        let Self {
+            node_selector,
+            required_terms,
+            tolerations,
+            volume_terms,
+        } = self;
         serde_json::json!([node_selector, required_terms, tolerations, volume_terms]).to_string()
     }
 
@@ -105,7 +110,8 @@ impl NodeConstraints {
     fn selects(&self, node: &Node) -> bool {
         let has_label = |(key, value)| node.labels().get::<String>(key) == Some(value);
         let mut affinities = self.required_terms.iter().chain(&self.volume_terms);
-        affinities.all(|terms| terms.iter().any(|term| matches(term, node))) && self.node_selector.iter().all(has_label)
+        affinities.all(|terms| terms.iter().any(|term| matches(term, node)))
+            && self.node_selector.iter().all(has_label)
     }
 
     fn tolerates(&self, taint: &Taint) -> bool {
@@ -156,9 +162,7 @@ fn matches(term: &NodeSelectorTerm, node: &Node) -> bool {
     let on_name = term.match_fields.as_deref().unwrap_or_default();
     // An empty term matches no node.
     !(on_labels.is_empty() && on_name.is_empty())
-        && on_labels
-            .iter()
-            .all(|rule| labels_satisfy(node, rule))
+        && on_labels.iter().all(|rule| labels_satisfy(node, rule))
         && on_name
             .iter()
             .all(|rule| holds(rule, node.metadata.name.as_ref()))

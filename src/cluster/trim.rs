@@ -1,7 +1,10 @@
 //! Drops what no cache needs, which includes every value that could be a secret.
 
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Container, ContainerStatus, Node, NodeStatus, PersistentVolume, PersistentVolumeSpec, Pod, PodStatus};
+use k8s_openapi::api::core::v1::{
+    Container, ContainerStatus, Node, NodeStatus, PersistentVolume, PersistentVolumeSpec, Pod,
+    PodStatus,
+};
 use kube::ResourceExt;
 
 use super::owner_name::TEMPLATE_HASH_LABEL;

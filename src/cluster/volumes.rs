@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::{Namespace, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{
+    Namespace, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim, Pod,
+};
 use kube::{Api, Client, ResourceExt};
 
 use super::pod_summary::PodSummary;
@@ -20,9 +22,17 @@ impl BoundVolumes {
             // A released volume still names its claim, and a new claim may have that name.
             let phase = volume.status.as_ref()?.phase.as_deref();
             let spec = volume.spec.as_ref().filter(|_| phase == Some("Bound"))?;
-            let terms = &spec.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
+            let terms = &spec
+                .node_affinity
+                .as_ref()?
+                .required
+                .as_ref()?
+                .node_selector_terms;
             let claim = spec.claim_ref.as_ref()?;
-            Some(((claim.namespace.clone()?, claim.name.clone()?), terms.clone()))
+            Some((
+                (claim.namespace.clone()?, claim.name.clone()?),
+                terms.clone(),
+            ))
         };
         Self(volumes.into_iter().filter_map(read).collect())
     }
@@ -46,7 +56,10 @@ impl BoundVolumes {
 
 /// The names of the pod's PersistentVolumeClaims.
 pub fn claims(pod: &Pod) -> Vec<String> {
-    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    let volumes = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.volumes.iter().flatten());
     let claims = volumes.filter_map(|volume| volume.persistent_volume_claim.as_ref());
     claims.map(|claim| claim.claim_name.clone()).collect()
 }

@@ -35,11 +35,7 @@ pub async fn run(
     settings: ControllerSettings,
     supervisor: &mut Supervisor,
 ) -> Result<()> {
-    let caches = Arc::new(Caches::start(
-        supervisor,
-        client.clone(),
-        &settings,
-    ));
+    let caches = Arc::new(Caches::start(supervisor, client.clone(), &settings));
     supervisor.spawn("inventory", caches.clone().keep_inventory());
     let metrics = Metrics::default();
     let (is_elected, election) = lease(client.clone(), &settings).await?.watch().await;

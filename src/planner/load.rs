@@ -214,6 +214,7 @@ impl ClusterLoad {
         // Many cards are filled alike.
         let mut fillings = HashSet::new();
         let mut cards = 0;
+        let mut held = vec![0.0; self.kinds.len()];
         for node in nodes.iter().filter_map(|node| self.nodes.get(*node)) {
             if !node.allocatable.covers_cpu_and_memory(request) {
                 continue;
@@ -226,6 +227,9 @@ impl ClusterLoad {
                 let pool = &mut load.pools[card.kind];
                 pool.cards += 1;
                 pool.busy += card.busy;
+                if !card.taken.is_empty() {
+                    held[card.kind] += card.busy.min(1.0);
+                }
                 if has_cpu_and_memory {
                     pool.empty_cards += usize::from(card.taken.is_empty());
                     fillings.insert((card.kind, card.taken));
@@ -233,6 +237,12 @@ impl ClusterLoad {
             }
         }
         load.least_share /= cards.max(1) as f64;
+        // The pods that still wait cannot use an empty card, so their queue is none of this pod's.
+        for (pool, held) in load.pools.iter_mut().zip(held) {
+            if pool.empty_cards > 0 {
+                pool.busy = held;
+            }
+        }
         for (kind, taken) in fillings {
             for device in &self.kinds[kind].devices {
                 let free = FreeDevice {

@@ -268,7 +268,7 @@ fn cert_manager_can_be_turned_on_and_off(cluster: &Cluster) {
         },
     );
 
-    cluster.run("install --set agent.peakInterval=1s");
+    cluster.run("install --set agent.peakInterval=1s,defaultPolicy=smallest");
     until_rolled_out();
     assert_eq!(days_left(), [90, 90]);
 }

@@ -5,6 +5,7 @@ mod carving;
 mod cdi;
 mod chaos;
 mod chart;
+mod choosing;
 mod frameworks;
 mod harness;
 mod health;
@@ -47,7 +48,13 @@ fn the_demo_shows_the_whole_loop_and_cleans_up() {
     let [first_pod, node, pod, workload, gpu_node] = sections[..] else {
         panic!("{text}")
     };
-    let why = "Chose nvidia.com/mig-1g.10gb (9.5 GiB) for a need of 7.4 GiB: 1 earlier run peaked at 6.4 GiB.";
+    let why = "Chose nvidia.com/mig-1g.10gb (9.5 GiB) for a need of 7.4 GiB: 9 earlier runs peaked at 6.4 GiB.";
+    for decision in [
+        "the card is free; it fits 1g.10gb when pods wait",
+        "that gets the most work through",
+    ] {
+        assert!(words.contains(decision), "{text}");
+    }
     for (section, expected) in [
         (
             first_pod,

@@ -66,7 +66,7 @@ fn a_run_is_recorded_once_though_its_pod_is_gone_and_the_controller_was_down() {
     }
 
     // As if a leader had died between recording the runs and acknowledging them.
-    cluster.run("install --set agent.nodeSelector.absent=label");
+    cluster.run("install --set agent.nodeSelector.absent=label,defaultPolicy=smallest");
     cluster.until("the agents are gone", 0, || cluster.own_pods("agent").len());
     let patch = json!({"status": {"finishedRuns": reported}}).to_string();
     cluster.run_with(
@@ -78,7 +78,7 @@ fn a_run_is_recorded_once_though_its_pod_is_gone_and_the_controller_was_down() {
             .as_array()
             .map(Vec::len)
     });
-    cluster.run("install");
+    cluster.run("install --set defaultPolicy=smallest");
     cluster.until_recorded(4);
 }
 

@@ -25,7 +25,8 @@ use crate::policy::Policy;
 use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
 
-const CONTROLLER_LABELS: &str = "app.kubernetes.io/name=migfit,app.kubernetes.io/component=controller";
+const CONTROLLER_LABELS: &str =
+    "app.kubernetes.io/name=migfit,app.kubernetes.io/component=controller";
 const OR_ASSUME: &str = "--gpu KEY needs no cluster";
 
 pub enum ClusterSource<'a> {
@@ -42,10 +43,17 @@ pub struct LiveCluster {
 
 impl ClusterSource<'_> {
     pub async fn connect(connection: &Connection, load: Option<f64>) -> Result<Self> {
-        let client = connection.client().await.map_err(|error| anyhow!("{error:#} ({OR_ASSUME})"))?;
-        let inventory = read_inventory(&client, load).await.with_context(cannot_ask)?;
+        let client = connection
+            .client()
+            .await
+            .map_err(|error| anyhow!("{error:#} ({OR_ASSUME})"))?;
+        let inventory = read_inventory(&client, load)
+            .await
+            .with_context(cannot_ask)?;
         Ok(Self::Live(LiveCluster {
-            default_policy: read_default_policy(&client).await.with_context(cannot_ask)?,
+            default_policy: read_default_policy(&client)
+                .await
+                .with_context(cannot_ask)?,
             inventory: Arc::new(inventory),
             client,
         }))
@@ -106,13 +114,17 @@ async fn read_inventory(client: &Client, load: Option<f64>) -> Result<Inventory>
     let volumes = if_allowed(cluster::list(Api::all(client.clone())).await)?;
     let volumes = BoundVolumes::new(volumes.iter().flatten());
     if load.is_none() {
-        let unfinished = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-        let pods = cluster::list_matching(Api::<PodSummary>::all(client.clone()), &unfinished).await;
+        let unfinished =
+            ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
+        let pods =
+            cluster::list_matching(Api::<PodSummary>::all(client.clone()), &unfinished).await;
         if let Some(pods) = if_allowed(pods)? {
             let pods = pods.into_iter().map(Arc::new).collect();
             return Ok(Inventory::with_pods(&nodes, pods, volumes, |_| true));
         }
-        eprintln!("You may not list all pods, so the load is unknown and the least device is shown. --load assumes one.");
+        eprintln!(
+            "You may not list all pods, so the load is unknown and the least device is shown. --load assumes one."
+        );
     }
     let mut inventory = Inventory::new(&nodes).assuming_load(load);
     inventory.volumes = volumes;
@@ -126,7 +138,8 @@ async fn read_default_policy(client: &Client) -> Result<Policy> {
     let pods = if_allowed(pods)?.unwrap_or_default();
     let containers = pods.iter().flat_map(pods::containers);
     let mut arguments = containers.flat_map(|container| container.args.iter().flatten());
-    let policy = arguments.find_map(|argument| argument.strip_prefix("--default-policy=")?.parse().ok());
+    let policy =
+        arguments.find_map(|argument| argument.strip_prefix("--default-policy=")?.parse().ok());
     Ok(policy.unwrap_or_default())
 }
 

@@ -59,7 +59,10 @@ impl Inventory {
 
     pub fn assuming_load(self, share: Option<f64>) -> Self {
         match share {
-            Some(share) => Self { load: LoadSource::Assumed(share), ..self },
+            Some(share) => Self {
+                load: LoadSource::Assumed(share),
+                ..self
+            },
             None => self,
         }
     }
@@ -74,7 +77,11 @@ impl Inventory {
     /// For a pod that asks for this CPU and memory. Absent if it is unknown.
     pub fn load_on(&self, nodes: &UsableNodes, request: Resources) -> Option<Load> {
         match self.load {
-            LoadSource::Assumed(share) => Some(Load::assumed(&nodes.candidates(), nodes.card_count(), share)),
+            LoadSource::Assumed(share) => Some(Load::assumed(
+                &nodes.candidates(),
+                nodes.card_count(),
+                share,
+            )),
             _ => Some(self.planned()?.on(&nodes.indices(), request)),
         }
     }
@@ -83,7 +90,9 @@ impl Inventory {
     pub fn most_empty_cards(&self, nodes: &UsableNodes) -> usize {
         match self.load {
             LoadSource::Assumed(share) => ((1.0 - share) * nodes.most_cards() as f64) as usize,
-            _ => self.planned().map_or(0, |load| load.most_empty_cards(&nodes.indices())),
+            _ => self
+                .planned()
+                .map_or(0, |load| load.most_empty_cards(&nodes.indices())),
         }
     }
 
@@ -97,7 +106,9 @@ impl Inventory {
         let LoadSource::Planned(load) = &self.load else {
             return;
         };
-        let nodes = self.nodes_where(|node| constraints.may_run_now(node)).indices();
+        let nodes = self
+            .nodes_where(|node| constraints.may_run_now(node))
+            .indices();
         let mut load = load.write().unwrap_or_else(PoisonError::into_inner);
         for (resource, count) in gpus {
             load.add(resource, *count as usize * pods, &nodes);
@@ -108,13 +119,18 @@ impl Inventory {
 /// A Job's next pod can come before the agent has reported that the last one's device is free.
 fn free_devices_of_ended_pods(node: &mut NodeInput, gpu_node: &GpuNode) {
     let cards = gpu_node.status.iter().flat_map(|status| &status.cards);
-    let holders = cards.flat_map(|card| &card.devices).flat_map(|device| &device.holders);
+    let holders = cards
+        .flat_map(|card| &card.devices)
+        .flat_map(|device| &device.holders);
     let mut ended: HashSet<_> = holders.map(|holder| holder.pod_uid.as_str()).collect();
     for pod in &node.pods {
         ended.remove(pod.uid);
     }
     for device in node.cards.iter_mut().flat_map(|card| &mut card.devices) {
-        if device.occupant.is_some_and(|occupant| ended.contains(occupant)) {
+        if device
+            .occupant
+            .is_some_and(|occupant| ended.contains(occupant))
+        {
             device.is_busy = false;
             device.occupant = None;
         }

@@ -38,7 +38,10 @@ impl Inventory {
                     .push((index, node.clone()));
             }
         }
-        Self { groups, ..Self::default() }
+        Self {
+            groups,
+            ..Self::default()
+        }
     }
 
     /// The pod's own, and those of its bound volumes.

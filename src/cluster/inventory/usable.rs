@@ -85,7 +85,9 @@ impl<'a> UsableNodes<'a> {
 
     pub(super) fn card_count(&self) -> usize {
         let groups = self.groups.iter();
-        groups.map(|group| group.gpus.card_count() * group.nodes.len()).sum()
+        groups
+            .map(|group| group.gpus.card_count() * group.nodes.len())
+            .sum()
     }
 
     pub fn offers(&self, resource: &Resource) -> bool {
@@ -137,7 +139,9 @@ impl<'a> UsableNodes<'a> {
     pub fn preferring_ready(&self, constraints: &NodeConstraints) -> Self {
         let mut ready = self.clone();
         for group in &mut ready.groups {
-            group.nodes.retain(|(_, node)| constraints.may_run_now(node));
+            group
+                .nodes
+                .retain(|(_, node)| constraints.may_run_now(node));
         }
         ready
             .groups

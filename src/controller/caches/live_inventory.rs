@@ -46,16 +46,26 @@ impl LiveInventory {
     /// `read_at` is when the inventory's pods were read.
     pub fn replace(&self, inventory: Inventory, read_at: Instant) {
         let state = &mut *self.state();
-        state.watched.retain(|uid, new| new.at >= read_at && inventory.has_room_for(uid).is_none());
-        state.admitted.retain(|new| new.at + REFUSED_AFTER > read_at);
-        count(&inventory, state.admitted.iter().chain(state.watched.values()));
+        state
+            .watched
+            .retain(|uid, new| new.at >= read_at && inventory.has_room_for(uid).is_none());
+        state
+            .admitted
+            .retain(|new| new.at + REFUSED_AFTER > read_at);
+        count(
+            &inventory,
+            state.admitted.iter().chain(state.watched.values()),
+        );
         state.inventory = Some(Arc::new(inventory));
     }
 
     pub fn note_admitted(&self, pod: PodSummary, now: Instant) {
         let state = &mut *self.state();
         if let Some(inventory) = state.inventory.as_ref().filter(|_| pod.is_waiting()) {
-            let new = NewPod { pod: pod.into(), at: now };
+            let new = NewPod {
+                pod: pod.into(),
+                at: now,
+            };
             count(inventory, [&new]);
             state.admitted.push(new);
         }
@@ -67,14 +77,20 @@ impl LiveInventory {
             return;
         };
         let state = &mut *self.state();
-        let Some(inventory) = &state.inventory else { return };
+        let Some(inventory) = &state.inventory else {
+            return;
+        };
         if state.watched.contains_key(uid) || inventory.has_room_for(uid).is_some() {
             return;
         }
-        let new = NewPod { pod: pod.clone().into(), at: now };
+        let new = NewPod {
+            pod: pod.clone().into(),
+            at: now,
+        };
         // A pod has no UID at its admission, and to the load alike pods are all one.
         let is_alike = |admitted: &NewPod| {
-            admitted.pod.metadata.namespace == pod.metadata.namespace && admitted.pod.requests.gpus == pod.requests.gpus
+            admitted.pod.metadata.namespace == pod.metadata.namespace
+                && admitted.pod.requests.gpus == pod.requests.gpus
         };
         match state.admitted.iter().position(is_alike) {
             Some(index) => _ = state.admitted.remove(index),
@@ -105,7 +121,10 @@ fn count<'a>(inventory: &Inventory, pods: impl IntoIterator<Item = &'a NewPod>) 
         inventory.volumes.constrain(&mut pod);
         if let Some(constraints) = &pod.constraints {
             let key = (constraints.key(), &new.pod.requests.gpus);
-            alike.entry(key).or_insert_with(|| (constraints.clone(), 0)).1 += 1;
+            alike
+                .entry(key)
+                .or_insert_with(|| (constraints.clone(), 0))
+                .1 += 1;
         }
     }
     for ((_, gpus), (constraints, pods)) in alike {

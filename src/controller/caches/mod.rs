@@ -36,9 +36,9 @@ use crate::cluster::namespace::NamespaceDefaults;
 use crate::cluster::owner::{self, Owner};
 use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::supervisor::Supervisor;
+use crate::cluster::volumes::BoundVolumes;
 use crate::cluster::watch::{Trigger, is_warm, reflect};
 use crate::cluster::{config_maps, quota, trim, volumes};
-use crate::cluster::volumes::BoundVolumes;
 use crate::policy::{Policy, Quota};
 use crate::sizing::Run;
 
@@ -106,7 +106,11 @@ fn has_ooms(pod: &PodSummary) -> bool {
 }
 
 impl Caches {
-    pub fn start(supervisor: &mut Supervisor, client: Client, settings: &ControllerSettings) -> Self {
+    pub fn start(
+        supervisor: &mut Supervisor,
+        client: Client,
+        settings: &ControllerSettings,
+    ) -> Self {
         let trigger = Trigger::default();
         // Only the webhook reads the last two, so their changes wake no one.
         let unheard = Trigger::default;
@@ -117,7 +121,13 @@ impl Caches {
         let live = inventory.clone();
         let count_pod = move |pod: &_| live.note_watched(pod, Instant::now());
         Self {
-            pods: reflect_indexed(supervisor, &client, oom_index.clone(), trigger.clone(), count_pod),
+            pods: reflect_indexed(
+                supervisor,
+                &client,
+                oom_index.clone(),
+                trigger.clone(),
+                count_pod,
+            ),
             nodes: reflect_all(supervisor, &client, trim::node, trigger.clone()),
             gpu_nodes: reflect_all(supervisor, &client, |_| {}, trigger.clone()),
             workloads: reflect_indexed(
@@ -171,7 +181,8 @@ impl Caches {
         let with_agent = nodes_with_agent(&pods, &self.own_namespace);
         let volumes = BoundVolumes::new(self.volumes.state().iter().map(Arc::as_ref));
         let nodes = self.gpu_nodes_with_nodes();
-        let inventory = Inventory::with_pods(&nodes, pods, volumes, |node| with_agent.contains(node));
+        let inventory =
+            Inventory::with_pods(&nodes, pods, volumes, |node| with_agent.contains(node));
         self.inventory.replace(inventory, read_at);
     }
 
@@ -182,7 +193,9 @@ impl Caches {
 
     pub fn namespace_defaults(&self, name: &str) -> NamespaceDefaults {
         let namespace = self.namespaces.get(&ObjectRef::new(name));
-        namespace.map(|namespace| NamespaceDefaults::of(&namespace)).unwrap_or_default()
+        namespace
+            .map(|namespace| NamespaceDefaults::of(&namespace))
+            .unwrap_or_default()
     }
 
     fn quotas_of(&self, namespace: &str) -> Vec<Quota> {

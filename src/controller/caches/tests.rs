@@ -45,7 +45,12 @@ fn a100s(cards: u32) -> Cluster {
 impl Cluster {
     fn with_node(mut self, name: &str, key: &str, cards: u32) -> Self {
         let model = catalog::model(key).unwrap();
-        self.nodes.push(assumed::node(name, &model, cards, !model.profiles.is_empty()));
+        self.nodes.push(assumed::node(
+            name,
+            &model,
+            cards,
+            !model.profiles.is_empty(),
+        ));
         self.pods.push(json!({
             "metadata": {"name": name, "namespace": "migfit-system", "labels": {names::COMPONENT_LABEL: "agent"}},
             "spec": {"nodeName": name, "containers": []},
@@ -95,26 +100,37 @@ impl Cluster {
 fn stored(pod: Value, number: usize) -> Value {
     let name = format!("p{number:03}");
     let created = jiff::Timestamp::from_second(number as i64).unwrap();
-    merged(pod, json!({"metadata": {"name": name, "uid": name, "namespace": "lab", "creationTimestamp": created}}))
+    merged(
+        pod,
+        json!({"metadata": {"name": name, "uid": name, "namespace": "lab", "creationTimestamp": created}}),
+    )
 }
 
 fn asking(resource: &str) -> Value {
-    let container = json!({"name": "main", "image": "lab/tool:1.0", "resources": {"limits": {resource: "1"}}});
+    let container =
+        json!({"name": "main", "image": "lab/tool:1.0", "resources": {"limits": {resource: "1"}}});
     json!({"metadata": {}, "spec": {"restartPolicy": "Never", "containers": [container]}})
 }
 
 /// It fits the smallest slice.
 fn small_job() -> Value {
-    merged(asking(GPU), json!({"metadata": {"annotations": {names::MEMORY: "6Gi", names::WORKLOAD: "w"}}}))
+    merged(
+        asking(GPU),
+        json!({"metadata": {"annotations": {names::MEMORY: "6Gi", names::WORKLOAD: "w"}}}),
+    )
 }
 
 fn resource(pod: &Value) -> String {
-    let limits = pod["spec"]["containers"][0]["resources"]["limits"].as_object().unwrap();
+    let limits = pod["spec"]["containers"][0]["resources"]["limits"]
+        .as_object()
+        .unwrap();
     limits.keys().next().unwrap().clone()
 }
 
 fn decision(pod: &Value) -> &str {
-    pod["metadata"]["annotations"][names::DECISION].as_str().unwrap()
+    pod["metadata"]["annotations"][names::DECISION]
+        .as_str()
+        .unwrap()
 }
 
 async fn review(caches: &Arc<Caches>, pod: &Value, dry_run: bool) -> (Value, Value) {
@@ -122,12 +138,19 @@ async fn review(caches: &Arc<Caches>, pod: &Value, dry_run: bool) -> (Value, Val
     let request = Request::post("/mutate")
         .header("content-type", "application/json")
         .body(Body::from(json!({"request": request}).to_string()));
-    let response = router(caches.clone()).oneshot(request.unwrap()).await.unwrap();
+    let response = router(caches.clone())
+        .oneshot(request.unwrap())
+        .await
+        .unwrap();
     let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
     let response = serde_json::from_slice::<Value>(&body).unwrap()["response"].take();
     let mut pod = pod.clone();
     if let Some(patch) = from_value::<Option<ByteString>>(response["patch"].clone()).unwrap() {
-        json_patch::patch(&mut pod, &serde_json::from_slice::<json_patch::Patch>(&patch.0).unwrap()).unwrap();
+        json_patch::patch(
+            &mut pod,
+            &serde_json::from_slice::<json_patch::Patch>(&patch.0).unwrap(),
+        )
+        .unwrap();
     }
     (pod, response["warnings"].clone())
 }
@@ -148,7 +171,13 @@ async fn a_job_gets_a_full_card_while_cards_are_free_and_a_slice_when_pods_wait(
         "Chose a full card, nvidia.com/mig-7g.80gb: 6 of 8 cards are free; it fits 1g.10gb when pods wait, \
          since it declares 6.0 GiB in migfit.io/memory."
     );
-    assert_eq!(a100s(8).with_pods(queue(FULL, 24)).gives(&small_job()).await, SMALL);
+    assert_eq!(
+        a100s(8)
+            .with_pods(queue(FULL, 24))
+            .gives(&small_job())
+            .await,
+        SMALL
+    );
 }
 
 #[tokio::test]
@@ -164,7 +193,10 @@ async fn a_burst_counts_the_pods_just_admitted_but_no_dry_run() {
         caches.update_inventory();
     }
     assert_eq!((&*given[0], &*given[39]), (FULL, SMALL));
-    assert!(given.iter().filter(|given| *given == FULL).count() <= 2, "{given:?}");
+    assert!(
+        given.iter().filter(|given| *given == FULL).count() <= 2,
+        "{given:?}"
+    );
 }
 
 #[tokio::test]
@@ -189,8 +221,15 @@ async fn a_pod_counts_once_whichever_replica_admitted_it_and_not_if_it_was_refus
 
     admit(&caches, &small_job()).await;
     assert_eq!(free_cards().await, "5");
-    let inventory = Inventory::with_pods(&caches.gpu_nodes_with_nodes(), Vec::new(), BoundVolumes::default(), |_| true);
-    caches.inventory.replace(inventory, Instant::now() + Duration::from_secs(4));
+    let inventory = Inventory::with_pods(
+        &caches.gpu_nodes_with_nodes(),
+        Vec::new(),
+        BoundVolumes::default(),
+        |_| true,
+    );
+    caches
+        .inventory
+        .replace(inventory, Instant::now() + Duration::from_secs(4));
     assert_eq!(free_cards().await, "8");
 }
 
@@ -202,9 +241,24 @@ async fn only_pods_that_lack_a_gpu_are_load() {
     };
     for (pod, expected) in [
         (turned_away("1 Insufficient nvidia.com/mig-7g.80gb"), SMALL),
-        (turned_away("pod has unbound immediate PersistentVolumeClaims"), FULL),
-        (merged(asking(FULL), json!({"spec": {"schedulingGates": [{"name": "g"}]}})), FULL),
-        (merged(asking(FULL), json!({"metadata": {"annotations": {names::REPLACING: "true"}}})), FULL),
+        (
+            turned_away("pod has unbound immediate PersistentVolumeClaims"),
+            FULL,
+        ),
+        (
+            merged(
+                asking(FULL),
+                json!({"spec": {"schedulingGates": [{"name": "g"}]}}),
+            ),
+            FULL,
+        ),
+        (
+            merged(
+                asking(FULL),
+                json!({"metadata": {"annotations": {names::REPLACING: "true"}}}),
+            ),
+            FULL,
+        ),
     ] {
         let cluster = a100s(1).with_pods(vec![pod.clone(); 4]);
         assert_eq!(cluster.gives(&small_job()).await, expected, "{pod}");
@@ -214,22 +268,32 @@ async fn only_pods_that_lack_a_gpu_are_load() {
 #[tokio::test]
 async fn a_device_is_free_as_soon_as_its_pod_has_ended() {
     for (phase, is_free) in [("Running", false), ("Succeeded", true)] {
-        let bound = merged(asking(FULL), json!({"spec": {"nodeName": "a"}, "status": {"phase": phase}}));
+        let bound = merged(
+            asking(FULL),
+            json!({"spec": {"nodeName": "a"}, "status": {"phase": phase}}),
+        );
         let mut cluster = a100s(1).with_pods([bound]);
-        let holder = json!({"namespace": "lab", "pod": "p001", "podUid": "p001", "container": "main"});
+        let holder =
+            json!({"namespace": "lab", "pod": "p001", "podUid": "p001", "container": "main"});
         let device = json!({"slice": "7g.80gb@0", "busy": true, "holders": [holder]});
         cluster.nodes[0].1.status.as_mut().unwrap().cards[0].devices = parsed(&[device]);
         let pod = admit(&cluster.caches(), &small_job()).await;
-        assert_eq!(decision(&pod).contains("the card is free"), is_free, "{}", decision(&pod));
+        assert_eq!(
+            decision(&pod).contains("the card is free"),
+            is_free,
+            "{}",
+            decision(&pod)
+        );
     }
 }
 
 #[tokio::test]
 async fn load_counts_only_the_nodes_that_a_pods_selectors_and_volumes_allow() {
     let on_a = json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "a"}}});
-    let mut cluster = a100s(1)
-        .with_node("b", "a100-80gb", 8)
-        .with_pods(vec![merged(asking(FULL), on_a.clone()); 4]);
+    let mut cluster =
+        a100s(1)
+            .with_node("b", "a100-80gb", 8)
+            .with_pods(vec![merged(asking(FULL), on_a.clone()); 4]);
     let volume = |claim: &str, phase: &str| {
         let rule = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": ["a"]});
         json!({
@@ -250,13 +314,21 @@ async fn load_counts_only_the_nodes_that_a_pods_selectors_and_volumes_allow() {
         (mounting("old"), FULL),
         (mounting("unbound"), FULL),
     ] {
-        assert_eq!(cluster.gives(&merged(small_job(), extra.clone())).await, expected, "{extra}");
+        assert_eq!(
+            cluster.gives(&merged(small_job(), extra.clone())).await,
+            expected,
+            "{extra}"
+        );
     }
 
     // Pods that their volume holds to one node take no room on the other.
     cluster = cluster.with_pods(vec![merged(asking(FULL), mounting("local")); 20]);
     let pod = admit(&cluster.caches(), &small_job()).await;
-    assert!(decision(&pod).contains("8 of 9 cards are free"), "{}", decision(&pod));
+    assert!(
+        decision(&pod).contains("8 of 9 cards are free"),
+        "{}",
+        decision(&pod)
+    );
 }
 
 #[tokio::test]
@@ -272,12 +344,18 @@ async fn a_quota_is_part_of_the_room_even_before_it_shows_a_burst() {
     let mut cluster = a100s(8);
     let hard = json!({format!("requests.{FULL}"): "2", format!("requests.{SMALL}"): "14"});
     let used = json!({format!("requests.{FULL}"): "1"});
-    cluster.quotas = vec![json!({"metadata": {"name": "q", "namespace": "lab"}, "spec": {"hard": hard}, "status": {"used": used}})];
+    cluster.quotas = vec![
+        json!({"metadata": {"name": "q", "namespace": "lab"}, "spec": {"hard": hard}, "status": {"used": used}}),
+    ];
     let caches = cluster.caches();
     let first = admit(&caches, &small_job()).await;
     let second = admit(&caches, &small_job()).await;
     assert_eq!([resource(&first), resource(&second)], [FULL, SMALL]);
-    assert!(decision(&second).contains("quota has room for"), "{}", decision(&second));
+    assert!(
+        decision(&second).contains("quota has room for"),
+        "{}",
+        decision(&second)
+    );
 
     // A pod's own share of the quota is no reason to replace it.
     cluster.quotas[0]["status"]["used"][format!("requests.{FULL}")] = "2".into();
@@ -293,7 +371,10 @@ async fn a_pod_that_never_ends_takes_the_least_that_fits() {
     with_init["spec"]["initContainers"] = server["spec"]["containers"].clone();
     with_init["spec"]["containers"] = json!([{"name": "web"}]);
     let pod = admit(&a100s(8).caches(), &with_init).await;
-    assert_eq!(pod["spec"]["initContainers"][0]["resources"]["limits"], json!({SMALL: "1"}));
+    assert_eq!(
+        pod["spec"]["initContainers"][0]["resources"]["limits"],
+        json!({SMALL: "1"})
+    );
 }
 
 #[tokio::test]
@@ -308,10 +389,16 @@ async fn the_workloads_policy_outranks_the_namespaces_and_that_the_charts() {
         let cluster = Cluster {
             default_policy: chart,
             annotations: json!(namespace.map(|name| json!({names::POLICY: name}))),
-            workloads: vec![json!({"metadata": {"name": "w", "namespace": "lab"}, "spec": {"policy": workload}})],
+            workloads: vec![
+                json!({"metadata": {"name": "w", "namespace": "lab"}, "spec": {"policy": workload}}),
+            ],
             ..a100s(8)
         };
-        assert_eq!(cluster.gives(&small_job()).await, expected, "{chart} {namespace:?} {workload:?}");
+        assert_eq!(
+            cluster.gives(&small_job()).await,
+            expected,
+            "{chart} {namespace:?} {workload:?}"
+        );
     }
 }
 
@@ -320,7 +407,8 @@ async fn a_namespaces_max_slowdown_holds_under_any_load_unless_the_workload_has_
     let mut cluster = a100s(1).with_pods(queue(FULL, 9));
     cluster.annotations = json!({names::MAX_SLOWDOWN: "2"});
     assert_eq!(cluster.gives(&small_job()).await, "nvidia.com/mig-3g.40gb");
-    cluster.workloads = vec![json!({"metadata": {"name": "w", "namespace": "lab"}, "spec": {"maxSlowdown": 9}})];
+    cluster.workloads =
+        vec![json!({"metadata": {"name": "w", "namespace": "lab"}, "spec": {"maxSlowdown": 9}})];
     assert_eq!(cluster.gives(&small_job()).await, SMALL);
 }
 
@@ -332,31 +420,58 @@ async fn a_bad_default_is_a_warning_and_the_pod_is_still_sized() {
         (names::MAX_SLOWDOWN, "NaN"),
         (names::MAX_SLOWDOWN, "inf"),
     ] {
-        let cluster = Cluster { annotations: json!({key: value}), ..a100s(8) };
+        let cluster = Cluster {
+            annotations: json!({key: value}),
+            ..a100s(8)
+        };
         let (pod, warnings) = review(&cluster.caches(), &small_job(), false).await;
         assert_eq!(resource(&pod), FULL);
-        assert!(warnings[0].as_str().unwrap().contains(&format!("{key} is {value:?}, not")), "{warnings}");
+        assert!(
+            warnings[0]
+                .as_str()
+                .unwrap()
+                .contains(&format!("{key} is {value:?}, not")),
+            "{warnings}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_free_card_of_another_model_takes_any_pod_that_is_known_to_fit_it() {
     let cluster = a100s(2).with_node("l", "l40s", 1).with_pods(queue(FULL, 9));
-    let declaring = |memory: &str| merged(small_job(), json!({"metadata": {"annotations": {names::MEMORY: memory}}}));
+    let declaring = |memory: &str| {
+        merged(
+            small_job(),
+            json!({"metadata": {"annotations": {names::MEMORY: memory}}}),
+        )
+    };
     assert_eq!(cluster.gives(&declaring("6Gi")).await, GPU);
     assert_eq!(cluster.gives(&declaring("60Gi")).await, FULL);
-    assert_eq!(cluster.gives(&asking(GPU)).await, FULL, "it has not been measured");
+    assert_eq!(
+        cluster.gives(&asking(GPU)).await,
+        FULL,
+        "it has not been measured"
+    );
 
     let mut notebook = asking(GPU);
     notebook["spec"]["containers"][0]["command"] = json!(["jupyter", "lab"]);
-    assert_eq!(a100s(2).with_node("l", "l40s", 1).gives(&notebook).await, GPU);
+    assert_eq!(
+        a100s(2).with_node("l", "l40s", 1).gives(&notebook).await,
+        GPU
+    );
 }
 
 #[tokio::test]
 async fn a_waiting_pod_changes_when_a_card_comes_free_and_its_successor_does_not() {
     let busy = a100s(1).with_pods(queue(FULL, 9));
     let waiting = admit(&busy.caches(), &small_job()).await;
-    assert!(!busy.clone().with_pods([waiting.clone()]).would_replace().await);
+    assert!(
+        !busy
+            .clone()
+            .with_pods([waiting.clone()])
+            .would_replace()
+            .await
+    );
 
     let with_l40s = busy.with_node("l", "l40s", 1);
     assert!(with_l40s.clone().with_pods([waiting]).would_replace().await);
@@ -366,23 +481,48 @@ async fn a_waiting_pod_changes_when_a_card_comes_free_and_its_successor_does_not
 
 #[tokio::test]
 async fn migfits_own_node_affinity_does_not_outlive_its_reason() {
-    let mut cluster = Cluster::default().with_node("large", "l40s", 1).with_node("small", "t4", 1);
+    let mut cluster = Cluster::default()
+        .with_node("large", "l40s", 1)
+        .with_node("small", "t4", 1);
     let kept_off_t4 = admit(&cluster.caches(), &small_job()).await;
     let required = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution";
     let rule = json!({"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["small"]});
-    assert_eq!(kept_off_t4.pointer(required), Some(&json!({"nodeSelectorTerms": [{"matchExpressions": [rule]}]})));
+    assert_eq!(
+        kept_off_t4.pointer(required),
+        Some(&json!({"nodeSelectorTerms": [{"matchExpressions": [rule]}]}))
+    );
     assert_eq!(admit(&cluster.caches(), &kept_off_t4).await, kept_off_t4);
-    assert!(!cluster.clone().with_pods([kept_off_t4.clone()]).would_replace().await);
+    assert!(
+        !cluster
+            .clone()
+            .with_pods([kept_off_t4.clone()])
+            .would_replace()
+            .await
+    );
 
     // Another pod was first to the large card.
     cluster = cluster.with_pods([merged(asking(GPU), json!({"spec": {"nodeName": "large"}}))]);
-    assert_eq!(admit(&cluster.caches(), &kept_off_t4).await.pointer(required), None);
-    assert!(cluster.clone().with_pods([kept_off_t4.clone()]).would_replace().await);
+    assert_eq!(
+        admit(&cluster.caches(), &kept_off_t4)
+            .await
+            .pointer(required),
+        None
+    );
+    assert!(
+        cluster
+            .clone()
+            .with_pods([kept_off_t4.clone()])
+            .would_replace()
+            .await
+    );
 
     let mut authors_own = small_job();
     authors_own["spec"]["affinity"] = kept_off_t4["spec"]["affinity"].clone();
     let admitted = admit(&cluster.caches(), &authors_own).await;
-    assert_eq!(admitted["spec"]["affinity"], authors_own["spec"]["affinity"]);
+    assert_eq!(
+        admitted["spec"]["affinity"],
+        authors_own["spec"]["affinity"]
+    );
     assert!(!cluster.with_pods([admitted]).would_replace().await);
 }
 
@@ -392,5 +532,8 @@ async fn two_containers_get_full_cards_only_where_one_node_has_two_free() {
     let main = pod["spec"]["containers"][0].clone();
     pod["spec"]["containers"] = json!([main, merged(main.clone(), json!({"name": "side"}))]);
     assert_eq!(a100s(2).gives(&pod).await, FULL);
-    assert_eq!(a100s(1).with_node("b", "a100-80gb", 1).gives(&pod).await, SMALL);
+    assert_eq!(
+        a100s(1).with_node("b", "a100-80gb", 1).gives(&pod).await,
+        SMALL
+    );
 }

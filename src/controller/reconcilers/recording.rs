@@ -104,7 +104,11 @@ async fn record(
     let status = workload.status.take().unwrap_or_default();
     if let Some(status) = history::with_run(status, record, reported) {
         workload.status = Some(status);
-        advice::advise(&mut workload, candidates, &caches.namespace_defaults(namespace));
+        advice::advise(
+            &mut workload,
+            candidates,
+            &caches.namespace_defaults(namespace),
+        );
         // This carries the version that was read, so of two leaders only one succeeds.
         api.replace_status(&run.workload, &PostParams::default(), &workload)
             .await

@@ -139,9 +139,12 @@ impl Cluster {
     }
 
     /// Installs the chart, sets the default namespace to enforce, and waits for each GPU node's agent.
+    /// Unless `helm_args` sets another, the policy is `smallest`, under which a pod's device does not hang on the load.
     pub fn start(name: &str, nodes: &str, helm_args: &str) -> Self {
         let cluster = Self::without_migfit(name, nodes);
-        cluster.run(&format!("install --set agent.peakInterval=1s {helm_args}"));
+        cluster.run(&format!(
+            "install --set agent.peakInterval=1s,defaultPolicy=smallest {helm_args}"
+        ));
         cluster.kubectl("label namespace default migfit.io/mode=enforce");
         let gpu_nodes = nodes.split(' ').filter(|cards| *cards != "none").count();
         cluster.until("agents report", gpu_nodes, || {

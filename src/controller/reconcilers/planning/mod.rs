@@ -46,7 +46,8 @@ impl Reconciler for LayoutReconciler {
         let mut nodes = caches.gpu_nodes_with_nodes();
         let mut pods = caches.pods.state();
         let inventory = caches.inventory();
-        pods.iter_mut().for_each(|pod| inventory.volumes.constrain(pod));
+        pods.iter_mut()
+            .for_each(|pod| inventory.volumes.constrain(pod));
         let with_agent = agent_watchdog::nodes_with_agent(&pods, &caches.own_namespace);
         nodes.retain(|(node, _)| with_agent.contains(&node.name_any()));
         // This can take seconds, and blocks only this reconciler's own thread.
