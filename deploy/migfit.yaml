@@ -680,7 +680,7 @@ spec:
         properties:
           spec:
             description: The owner's limits. A pod that declares its memory is bound
-              only by maxSlowdown.
+              only by policy and maxSlowdown.
             properties:
               marginPercent:
                 description: What is added to a peak, in place of the margin that
@@ -698,7 +698,7 @@ spec:
                 type: string
               maxSlowdown:
                 description: How many times slower than on a full card a run may be,
-                  if time grows as SMs shrink.
+                  by the curve in status.speed. The default is the namespace's.
                 format: double
                 minimum: 1
                 nullable: true
@@ -707,6 +707,15 @@ spec:
                 description: The least need that is assumed, such as 12Gi.
                 nullable: true
                 pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                type: string
+              policy:
+                description: balanced chooses a device by speed and load, and smallest
+                  the least that fits. The default is the namespace's.
+                enum:
+                - balanced
+                - smallest
+                - null
+                nullable: true
                 type: string
               profile:
                 description: A profile, such as 2g.20gb, that is given whatever the
@@ -1050,6 +1059,36 @@ spec:
                       type: array
                   type: object
                 type: array
+              speed:
+                description: How fast it runs on each device that the cluster has,
+                  the smallest first.
+                items:
+                  properties:
+                    device:
+                      default: ""
+                      description: A profile, or a card with MIG off, such as `whole
+                        45.0 GiB`.
+                      type: string
+                    seconds:
+                      description: For an input as large as the latest run's.
+                      format: uint32
+                      minimum: 0
+                      nullable: true
+                      type: integer
+                    slowdown:
+                      default: 0
+                      description: How many times as long a run takes there as on
+                        a full card of the largest size.
+                      format: double
+                      type: number
+                    timedRuns:
+                      default: 0
+                      description: With none, the figures are predicted.
+                      format: uint32
+                      minimum: 0
+                      type: integer
+                  type: object
+                type: array
               totalRuns:
                 default: 0
                 description: All runs ever recorded, those that the history has dropped
@@ -1105,6 +1144,8 @@ rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
   # To check a namespace's claim for JAX's compilation cache before a pod is made to depend on it.
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  # To know which nodes a pod's bound volumes allow.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # For deadlines and retries, and to suspend and resume a Job whose waiting pods should be made again.
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch]}
@@ -1343,6 +1384,7 @@ spec:
           args:
             - controller
             - --certificate-lifetime=2160h
+            - --default-policy=balanced
             - --log-format=json
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

@@ -560,7 +560,9 @@ spec:
         description: The measured runs of one kind of work, and the slice that they call for.
         properties:
           spec:
-            description: The owner's limits. A pod that declares its memory is bound only by maxSlowdown.
+            description: >-
+              The owner's limits. A pod that declares its memory is bound only by policy and
+              maxSlowdown.
             properties:
               marginPercent:
                 description: >-
@@ -580,8 +582,8 @@ spec:
                 type: string
               maxSlowdown:
                 description: >-
-                  How many times slower than on a full card a run may be, if time grows as SMs
-                  shrink.
+                  How many times slower than on a full card a run may be, by the curve in
+                  status.speed. The default is the namespace's.
                 format: double
                 minimum: 1.0
                 nullable: true
@@ -590,6 +592,16 @@ spec:
                 description: The least need that is assumed, such as 12Gi.
                 nullable: true
                 pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                type: string
+              policy:
+                description: >-
+                  balanced chooses a device by speed and load, and smallest the least that fits.
+                  The default is the namespace's.
+                enum:
+                - balanced
+                - smallest
+                - null
+                nullable: true
                 type: string
               profile:
                 description: A profile, such as 2g.20gb, that is given whatever the history says.
@@ -923,6 +935,33 @@ spec:
                             type: integer
                         type: object
                       type: array
+                  type: object
+                type: array
+              speed:
+                description: How fast it runs on each device that the cluster has, the smallest first.
+                items:
+                  properties:
+                    device:
+                      default: ""
+                      description: A profile, or a card with MIG off, such as `whole 45.0 GiB`.
+                      type: string
+                    seconds:
+                      description: For an input as large as the latest run's.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    slowdown:
+                      default: 0.0
+                      description: How many times as long a run takes there as on a full card of the largest size.
+                      format: double
+                      type: number
+                    timedRuns:
+                      default: 0
+                      description: With none, the figures are predicted.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
                   type: object
                 type: array
               totalRuns:

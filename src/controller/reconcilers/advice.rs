@@ -71,7 +71,9 @@ fn speed(runs: &[Run], size: Option<f64>, candidates: &Candidates) -> Vec<Device
     }
     let speeds = candidates.speeds(runs, size);
     let mut curve = Vec::new();
-    for device in [candidates.slices(), candidates.whole_cards()].concat() {
+    let mut devices = [candidates.slices(), candidates.whole_cards()].concat();
+    devices.sort_by_key(|device| (device.memory, device.size.sm_count));
+    for device in devices {
         let time = speeds.typical_time(&device.size);
         curve.push(DeviceSpeed {
             device: match device.resource.profile() {
@@ -128,7 +130,7 @@ impl Reconciler for Adviser {
             advise(
                 &mut workload,
                 &possible_devices(gpu_nodes.iter().map(AsRef::as_ref)),
-&defaults,
+                &defaults,
             );
             errors.extend(write_status(&caches.client, &workload).await.err());
         }
@@ -169,6 +171,36 @@ mod tests {
     use crate::device::catalog;
 
     #[test]
+    fn the_speed_is_predicted_until_a_slice_has_been_timed() {
+        let candidates = Candidates::slices_of(&catalog::model("a100-80gb").unwrap());
+        let run = |capacity, sm_count, seconds| {
+            let run = json!({"outcome": "Succeeded", "capacity": capacity, "smCount": sm_count, "seconds": seconds});
+            serde_json::from_value::<Run>(run).unwrap()
+        };
+        assert_eq!(speed(&[], None, &candidates), []);
+
+        let mut runs = vec![run("79Gi", 98, 100)];
+        let predicted = json!(speed(&runs, None, &candidates));
+        assert_eq!(
+            predicted[0],
+            json!({"device": "1g.10gb", "slowdown": 3.83, "seconds": 383, "timedRuns": 0})
+        );
+        assert_eq!(
+            predicted[5],
+            json!({"device": "7g.80gb", "slowdown": 1.0, "seconds": 100, "timedRuns": 1})
+        );
+
+        runs.extend(vec![run("9728Mi", 14, 150); 4]);
+        let timed = speed(&runs, None, &candidates);
+        assert_eq!(timed[0].timed_runs, 4);
+        assert!((timed[0].slowdown - 1.5).abs() < 0.1, "{timed:?}");
+        assert!(
+            timed.is_sorted_by(|a, b| a.slowdown >= b.slowdown),
+            "{timed:?}"
+        );
+    }
+
+    #[test]
     fn each_size_has_its_advice_and_its_time_on_each_profile() {
         let run = |size, outcome, peak, slice, seconds| json!({"size": size, "outcome": outcome, "peak": peak, "capacity": "79Gi", "slice": slice, "seconds": seconds});
         let history = [
@@ -181,7 +213,11 @@ mod tests {
             json!({"metadata": {}, "spec": {"minMemory": "12Gi"}, "status": {"history": history}});
         let mut workload = serde_json::from_value(workload).unwrap();
         let (_, gpu_node) = assumed::node("a", &catalog::model("a100-80gb").unwrap(), 1, true);
-        advise(&mut workload, &possible_devices([&gpu_node]), &NamespaceDefaults::default());
+        advise(
+            &mut workload,
+            &possible_devices([&gpu_node]),
+            &NamespaceDefaults::default(),
+        );
         let sizes = json!(workload.status.unwrap().sizes);
         let resources = [0, 1, 2].map(|index| sizes[index]["advice"]["resource"].as_str().unwrap());
         assert_eq!(
