@@ -48,7 +48,7 @@ fn the_demo_shows_the_whole_loop_and_cleans_up() {
     let [first_pod, node, pod, workload, gpu_node] = sections[..] else {
         panic!("{text}")
     };
-    let why = "Chose nvidia.com/mig-1g.10gb (9.5 GiB) for a need of 7.4 GiB: 9 earlier runs peaked at 6.4 GiB.";
+    let why = "Chose nvidia.com/mig-1g.10gb (9.5 GiB) for a need of 7.4 GiB: 9 earlier runs peaked at up to 6.4 GiB.";
     for decision in [
         "the card is free; it fits 1g.10gb when pods wait",
         "that gets the most work through",
