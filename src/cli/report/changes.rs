@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use strum::Display;
 
-use super::hardware::Hardware;
 use super::records::WorkloadRecords;
 use super::savings::Entry;
 use super::words::and_more;
@@ -43,21 +42,22 @@ pub struct Change {
     pub card_hours: f64,
     to_save_hours: f64,
     owners: BTreeSet<String>,
-    nodes: BTreeSet<String>,
+    /// Those where its runs had cards that migfit may not carve.
+    fixed_nodes: BTreeSet<String>,
     need: Option<Mib>,
     peak: Option<Mib>,
     lacks_enforce: bool,
-    lacks_slices: bool,
 }
 
 /// An action, its namespace, and the workload or image that it is made to.
 type Key = (Action, Option<String>, String);
 
 pub struct Changes<'a> {
-    hardware: &'a Hardware,
     /// By namespace and image.
     one_off_workloads: BTreeMap<(&'a str, &'a str), usize>,
     found: BTreeMap<Key, Change>,
+    /// What is to save by runs that get their slice as soon as pods queue.
+    pub automatic_hours: f64,
 }
 
 fn image_of_one_off(workload: &WorkloadRecords) -> Option<&str> {
@@ -74,7 +74,7 @@ fn mode(workload: &WorkloadRecords, entries: &[Entry]) -> Mode {
 }
 
 impl<'a> Changes<'a> {
-    pub fn new(workloads: &'a [WorkloadRecords], hardware: &'a Hardware) -> Self {
+    pub fn new(workloads: &'a [WorkloadRecords]) -> Self {
         let mut one_off_workloads = BTreeMap::new();
         for workload in workloads {
             if let Some(image) = image_of_one_off(workload) {
@@ -83,9 +83,9 @@ impl<'a> Changes<'a> {
             }
         }
         Self {
-            hardware,
             one_off_workloads,
             found: BTreeMap::new(),
+            automatic_hours: 0.0,
         }
     }
 
@@ -104,6 +104,8 @@ impl<'a> Changes<'a> {
             if let Some(action) = action {
                 self.count(action, workload, entry, mode);
                 latest = Some(action);
+            } else if sized_by != SizedBy::NeedOfFullCard {
+                self.automatic_hours += entry.tally.to_save.hours;
             }
         }
         latest
@@ -153,18 +155,19 @@ impl<'a> Changes<'a> {
             card_hours: 0.0,
             to_save_hours: 0.0,
             owners: BTreeSet::new(),
-            nodes: BTreeSet::new(),
+            fixed_nodes: BTreeSet::new(),
             need: None,
             peak: None,
             lacks_enforce: mode != Mode::Enforce,
-            lacks_slices: self.hardware.offers_no_slice(),
         });
         let record = entry.run.record;
         change.workloads.insert(workload.name.clone());
         change.card_hours += entry.tally.card_hours;
         change.to_save_hours += entry.tally.to_save.hours;
         change.owners.insert(entry.run.owner());
-        change.nodes.insert(record.node.clone());
+        if entry.run.device.is_on_fixed_card {
+            change.fixed_nodes.insert(record.node.clone());
+        }
         change.need = change.need.max(entry.need);
         change.peak = change.peak.max(record.run.used());
     }
@@ -216,9 +219,9 @@ impl Change {
             }
             (Action::ServeNodes, _) => {
                 return format!(
-                    "Hand node {} to migfit, with MIG on, so that it can carve slices there. The label is \
+                    "Hand the cards of {} to migfit, with MIG on, so that it can carve slices. The label is \
                      {}; first see \"Free a node\" in docs/install.md.",
-                    some_of(&self.nodes),
+                    some_of(&self.fixed_nodes),
                     names::MIG_LABEL
                 );
             }
@@ -242,13 +245,18 @@ impl Change {
                 Resource::Card
             ),
         };
-        let lacks_enforce = self.lacks_enforce && self.action != Action::Enforce;
-        match (lacks_enforce, self.lacks_slices) {
-            (true, true) => text + " It also takes enforce mode, and a node that offers slices.",
-            (true, false) => text + " It also takes enforce mode.",
-            (false, true) => text + " It also takes a node that offers slices.",
-            (false, false) => text,
+        let mut conditions = Vec::new();
+        if self.lacks_enforce && self.action != Action::Enforce {
+            conditions.push("enforce mode".to_owned());
         }
+        if !self.fixed_nodes.is_empty() {
+            let nodes = some_of(&self.fixed_nodes);
+            conditions.push(format!("MIG under migfit's control on {nodes}"));
+        }
+        if conditions.is_empty() {
+            return text;
+        }
+        format!("{text} It also takes {}.", conditions.join(", and "))
     }
 
     /// Absent where no single command makes it safely.

@@ -28,7 +28,6 @@ struct Card {
     model: String,
     /// migfit may create slices on it.
     is_carvable: bool,
-    has_slices: bool,
 }
 
 /// What a run had.
@@ -53,7 +52,6 @@ impl Hardware {
                 let known = Card {
                     model: card.model.clone(),
                     is_carvable: status.role == Role::Serving && can_be_sliced,
-                    has_slices: card.devices.iter().any(|device| device.slice.is_some()),
                 };
                 cards.insert((gpu_node.name_any(), card.index), known);
             }
@@ -68,12 +66,6 @@ impl Hardware {
             unknown: Model::default(),
             devices: gpu_nodes.map(possible_devices),
         }
-    }
-
-    /// Whether it is known that no pod can get a slice today.
-    pub fn offers_no_slice(&self) -> bool {
-        let mut cards = self.cards.values();
-        !self.cards.is_empty() && !cards.any(|card| card.is_carvable || card.has_slices)
     }
 
     /// The cluster's largest card that has MIG.

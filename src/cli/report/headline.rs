@@ -2,12 +2,14 @@
 
 use super::changes::Change;
 use super::summary::Report;
-use super::tally::Tally;
+use super::tally::{Saving, Tally};
 use super::words::{duration, hours, moment, percent, runs};
 use crate::api::names::MODE_LABEL;
 
 /// A smaller ratio would be printed as 1.0.
 const LEAST_GAIN: f64 = 1.05;
+/// A smaller part would be printed as 0%.
+const LEAST_PART: f64 = 0.005;
 
 pub struct Answer {
     pub topic: &'static str,
@@ -88,22 +90,13 @@ fn work(total: &Tally) -> Answer {
         "Work",
         "It is not yet known how much more the cards could do.",
     );
-    let to_save = total.to_save;
+
     match total.possible_work_ratio() {
         Some(ratio) if ratio >= LEAST_GAIN => {
             answer.figure = Some(format!("{ratio:.1}×"));
             answer.sentence =
                 format!("On slices, the same cards could do {ratio:.1} times the work.");
-            if to_save.is_assumed {
-                answer.details.push(format!(
-                    "Of that gain, {} rests on an assumed speed, as those slices have not been timed.",
-                    percent(to_save.assumed_hours / to_save.hours)
-                ));
-            } else if to_save.is_measured {
-                answer
-                    .details
-                    .push("That rests on measured run times.".into());
-            }
+            answer.details.push(basis(total.to_save));
         }
         Some(ratio) => {
             answer.figure = Some(format!("{ratio:.1}×"));
@@ -117,30 +110,62 @@ fn work(total: &Tally) -> Answer {
             percent(total.unsized_card_hours / total.card_hours)
         ));
     }
-    let basis = if total.saved.is_assumed {
-        ", partly by assumed speeds"
+    let caveat = if total.saved.is_assumed {
+        ", by partly assumed speeds"
     } else {
         ""
     };
     match total.achieved_work_ratio() {
         Some(ratio) if ratio >= LEAST_GAIN => answer.details.push(format!(
-            "They already do {ratio:.1} times the work of a card for each run{basis}."
+            "They already do {ratio:.1} times the work of a card for each run{caveat}."
         )),
         _ => {}
     }
     answer
 }
 
+/// What a gain rests on.
+fn basis(saving: Saving) -> String {
+    let timed = saving.hours - saving.assumed_hours - saving.server_hours;
+    let mut parts = Vec::new();
+    for (hours, basis) in [
+        (timed, "on measured run times"),
+        (
+            saving.assumed_hours,
+            "on an assumed speed, for slices that were not timed",
+        ),
+        (
+            saving.server_hours,
+            "on servers and notebooks being fast enough on a slice",
+        ),
+    ] {
+        if hours >= saving.hours * LEAST_PART {
+            parts.push((percent(hours / saving.hours), basis));
+        }
+    }
+    if let [(_, basis)] = parts[..] {
+        return format!("That rests {basis}.");
+    }
+    let parts: Vec<_> = parts
+        .iter()
+        .map(|(share, basis)| format!("{share} {basis}"))
+        .collect();
+    format!("The gain rests {}.", parts.join("; "))
+}
+
 fn waits(total: &Tally) -> Answer {
     let mut answer = Answer::unknown("Waits", "No wait is recorded.");
     let wait = |percent| total.waits.percentile(percent).map(duration);
     if let (Some(median), Some(most), Some(longest)) = (wait(50), wait(95), wait(100)) {
-        answer.sentence = format!("Half of the pods waited {median} or less for a GPU.");
+        answer.sentence = match total.waits.percentile(50) {
+            Some(0) => "At least half of the pods got a GPU at once.".into(),
+            _ => format!("Half of the pods got a GPU within {median}."),
+        };
         answer.figure = Some(median);
         answer.details.push(if most == longest {
             format!("The longest wait was {longest}.")
         } else {
-            format!("95% waited {most} or less, and the longest wait was {longest}.")
+            format!("95% got one within {most}, and the longest wait was {longest}.")
         });
     }
     if let Some(turnaround) = total.turnarounds.percentile(50) {
@@ -166,7 +191,11 @@ impl Answer {
 pub fn gain(change: &Change, total: &Tally) -> String {
     let share = |hours: f64| percent(hours / total.card_hours);
     match change.gain() {
-        Some(gain) => format!("Frees {} of the card-hours ({}).", share(gain), hours(gain)),
+        Some(gain) => format!(
+            "Frees {} card-hours, {} of the total.",
+            hours(gain),
+            share(gain)
+        ),
         None => format!(
             "The gain is unknown; these runs held {} of the card-hours.",
             share(change.card_hours)
@@ -174,11 +203,16 @@ pub fn gain(change: &Change, total: &Tally) -> String {
     }
 }
 
-/// In place of a list of changes that is empty.
-pub fn no_changes(total: &Tally) -> &'static str {
-    if total.to_save.hours > 0.0 {
-        "Nothing needs changing: migfit gives these runs smaller slices when pods queue."
-    } else {
-        "These runs show no change that would gain anything."
+/// What follows the list of changes, or stands for one that is empty.
+pub fn beside_changes(report: &Report) -> Option<String> {
+    let automatic = report.automatic_hours;
+    if automatic > 0.0 {
+        return Some(format!(
+            "With no change, migfit frees {} card-hours of such runs when pods queue, {} of the total.",
+            hours(automatic),
+            percent(automatic / report.total.card_hours)
+        ));
     }
+    let nothing = "These runs show no change that would gain anything.";
+    report.changes.is_empty().then(|| nothing.into())
 }

@@ -44,10 +44,16 @@ pub fn on_figures(report: &Report) -> Vec<String> {
                 .into(),
         );
     }
+    let mut workloads = report.namespaces.iter().flat_map(|it| &it.workloads);
+    if workloads.any(|workload| workload.owners > 1) {
+        notes.push(
+            "An owner is the latest run's, and the number after it counts the others.".into(),
+        );
+    }
     if total.running_runs > 0 {
         notes.push("A pod that still runs counts with its time and its peak so far.".into());
     }
-    if total.never_ending_runs > 0 {
+    if total.saved.server_hours + total.to_save.server_hours > 0.0 {
         notes.push(
             "A server or notebook is taken to hold a slice for as long as a card. It may answer more slowly there."
                 .into(),

@@ -63,18 +63,18 @@ fn answers(total: &Tally) -> Markup {
 
 fn changes(report: &Report) -> Markup {
     html! {
-        @if report.changes.is_empty() {
-            p { (headline::no_changes(&report.total)) }
-        } @else {
+        @if !report.changes.is_empty() {
             ol.changes {
                 @for change in &report.changes {
                     li {
-                        (change.text()) " " strong { (headline::gain(change, &report.total)) }
+                        span { (change.text()) }
+                        strong { (headline::gain(change, &report.total)) }
                         @if let Some(command) = change.command() { code { (command) } }
                     }
                 }
             }
         }
+        @if let Some(rest) = headline::beside_changes(report) { p { (rest) } }
     }
 }
 

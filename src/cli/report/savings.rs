@@ -75,8 +75,6 @@ impl<'a> Account<'a> {
         if !is_oom && !model.profiles.is_empty() && may_have_a_slice(run) {
             self.add_what_is_to_save(&mut entry);
         }
-        let involves_a_slice = entry.tally.saved.hours + entry.tally.to_save.hours > 0.0;
-        entry.tally.never_ending_runs = (involves_a_slice && never_ends(run.record)).into();
         entry
     }
 
@@ -144,7 +142,10 @@ impl<'a> Account<'a> {
         let unslowed_hours = run.hours() * (larger.card_share - smaller.card_share);
         let speeds = self.speeds_on(run.device.model);
         let Some(speeds) = speeds.filter(|_| !never_ends(run.record)) else {
-            return Saving::certain(unslowed_hours);
+            return Saving {
+                server_hours: unslowed_hours,
+                ..Saving::certain(unslowed_hours)
+            };
         };
         let on_a_full_card = run.hours() / speeds.slowdown(&run.device.size);
         let cost = |device| on_a_full_card * speeds.slowdown(device) * device.card_share;
@@ -161,6 +162,7 @@ impl<'a> Account<'a> {
             hours,
             unslowed_hours,
             assumed_hours: hours,
+            server_hours: 0.0,
             is_measured: self.has_timed(run, |a, b| a != b),
             is_assumed: true,
         }

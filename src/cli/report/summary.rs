@@ -26,6 +26,8 @@ pub struct Report {
     pub has_running_pods: bool,
     pub total: Tally,
     pub changes: Vec<Change>,
+    /// Of the card-hours to save, those that take no change.
+    pub automatic_hours: f64,
     pub namespaces: Vec<Namespace>,
 }
 
@@ -62,7 +64,7 @@ pub struct Fit {
 impl Report {
     pub fn new(records: &Records, period: Period) -> Self {
         let hardware = &records.hardware;
-        let mut changes = Changes::new(&records.workloads, hardware);
+        let mut changes = Changes::new(&records.workloads);
         let mut namespaces = Vec::new();
         for alike in records
             .workloads
@@ -88,6 +90,7 @@ impl Report {
             cards_from_cluster: hardware.devices.is_some(),
             has_running_pods: records.has_running_pods,
             total: namespaces.iter().map(|namespace| &namespace.total).sum(),
+            automatic_hours: changes.automatic_hours,
             changes: changes.that_gain_most(),
             namespaces,
         }

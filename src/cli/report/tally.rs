@@ -15,8 +15,7 @@ pub struct Tally {
     /// All that were ever recorded, whatever the period.
     pub total_runs: u64,
     pub running_runs: u64,
-    /// Servers, notebooks and the like.
-    pub never_ending_runs: u64,
+
     pub untimed_runs: u64,
     pub oom_runs: u64,
     /// They reserved their memory up front, so their peak is no need.
@@ -59,6 +58,8 @@ pub struct Saving {
     pub unslowed_hours: f64,
     /// The part of `hours` that rests on the speed of a device that was not timed.
     pub assumed_hours: f64,
+    /// The part that is servers', notebooks' and the like, whose speed is not known.
+    pub server_hours: f64,
     pub is_measured: bool,
     pub is_assumed: bool,
 }
@@ -116,10 +117,10 @@ impl Tally {
         (self.held.mib_seconds > 0.0).then(|| self.used.mib_seconds / self.held.mib_seconds)
     }
 
-    /// Absent where no slice is proved for any of the hours.
+    /// Absent where nothing was found, and no slice is proved for most of the hours.
     pub fn known_to_save(&self) -> Option<Saving> {
-        (self.unsized_card_hours == 0.0 || self.unsized_card_hours < self.card_hours)
-            .then_some(self.to_save)
+        let is_mostly_sized = self.unsized_card_hours <= self.card_hours / 2.0;
+        (self.to_save.hours > 0.0 || is_mostly_sized).then_some(self.to_save)
     }
 
     /// How many times these runs' work the same card-hours could do, when pods queue.
@@ -155,7 +156,7 @@ impl<'a> Sum<&'a Self> for Tally {
             sum.runs += tally.runs;
             sum.total_runs = sum.total_runs.saturating_add(tally.total_runs);
             sum.running_runs += tally.running_runs;
-            sum.never_ending_runs += tally.never_ending_runs;
+
             sum.untimed_runs += tally.untimed_runs;
             sum.oom_runs += tally.oom_runs;
             sum.reserved_runs += tally.reserved_runs;
@@ -215,6 +216,7 @@ impl AddAssign for Saving {
         self.hours += other.hours;
         self.unslowed_hours += other.unslowed_hours;
         self.assumed_hours += other.assumed_hours;
+        self.server_hours += other.server_hours;
         self.is_measured |= other.is_measured;
         self.is_assumed |= other.is_assumed;
     }

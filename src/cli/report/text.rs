@@ -33,10 +33,10 @@ fn item(label: &str, text: &str) -> String {
 }
 
 fn changes(report: &Report) -> String {
-    if report.changes.is_empty() {
-        return paragraph(headline::no_changes(&report.total), "");
+    let mut text = String::new();
+    if !report.changes.is_empty() {
+        text += "What would gain most:\n";
     }
-    let mut text = "What would gain most:\n".to_owned();
     for (index, change) in report.changes.iter().enumerate() {
         let gain = headline::gain(change, &report.total);
         text += &item(
@@ -46,6 +46,9 @@ fn changes(report: &Report) -> String {
         if let Some(command) = change.command() {
             text += &format!("     {command}\n");
         }
+    }
+    if let Some(rest) = headline::beside_changes(report) {
+        text += &paragraph(&rest, "");
     }
     text
 }

@@ -34,7 +34,7 @@ fn a_mode_is_advised_only_to_a_namespace_that_is_short_of_it_today() {
     }
 
     in_mode("measure", &[plain("whole")]).assert_says(&[
-        "1. Put namespace lab in enforce mode. Frees 45% of the card-hours (0.45). \
+        "1. Put namespace lab in enforce mode. Frees 0.45 card-hours, 45% of the total. \
          kubectl label --overwrite namespace lab migfit.io/mode=enforce",
     ]);
     assert_eq!(actions(&in_mode("enforce", &[plain("whole")])), [""; 0]);
@@ -46,9 +46,9 @@ fn cards_that_migfit_may_not_carve_are_named() {
     measuring.status.as_mut().unwrap().role = Role::Measuring;
     let mut cluster = in_mode("enforce", &[plain("whole")]);
     cluster.nodes = Some(vec![measuring]);
-    cluster.assert_says(&["1. Hand node a to migfit"]);
+    cluster.assert_says(&["1. Hand the cards of a to migfit"]);
     cluster.mode = Some("measure");
-    cluster.assert_says(&["enforce mode. It also takes a node that offers slices."]);
+    cluster.assert_says(&["enforce mode. It also takes MIG under migfit's control on a."]);
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn runs_that_use_little_of_a_card_have_a_gain_that_says_it_is_assumed() {
     }));
     cluster.assert_says(&[
         "Pods used 8% of the GPU memory",
-        "could do 1.8 times the work. Of that gain, 100% rests on an assumed speed",
+        "could do 1.8 times the work. That rests on an assumed speed",
     ]);
 }
 
@@ -45,7 +45,10 @@ fn measured_times_give_the_saving_and_only_the_measuring_run_is_not_still_to_sav
     history.push(plain("7g.80gb"));
     let cluster = Cluster::with(&history);
     near(&cluster, "to_save_hours", 5.0 / 7.0);
-    cluster.assert_says(&["rests on measured run times", "Nothing needs changing"]);
+    cluster.assert_says(&[
+        "rests on measured run times",
+        "With no change, migfit frees 0.7",
+    ]);
 }
 
 #[test]
@@ -103,6 +106,8 @@ fn a_reservation_is_no_need() {
         "used_percent": null, "possible_work_ratio": null,
     }));
     cluster.assert_says(&["80.0 GiB reserved - - 1.00 unknown", "not yet known"]);
+    let oom = run("1g.10gb", json!({"outcome": "OutOfMemory"}));
+    Cluster::with(&[oom, reserved()]).assert_figures(json!({"possible_work_ratio": null}));
     Cluster::with(&[reserved(), plain("whole")])
         .assert_figures(json!({"used_mib": 6144, "to_save_hours_unslowed": 12.0 / 7.0}));
 }
@@ -179,7 +184,7 @@ fn waits_are_summed_up_over_runs_and_not_over_workloads() {
     let late = workload("lab", "late", json!({}), &[waited(1800), plain("whole")]);
     cluster.workloads.push(late);
     cluster.assert_says(&[
-        "Half of the pods waited 10 s or less for a GPU. 95% waited 19 s or less, and the longest wait was 30 min.",
+        "Half of the pods got a GPU within 10 s. 95% got one within 19 s, and the longest wait was 30 min.",
         "done within 90 min",
     ]);
 }

@@ -25,7 +25,18 @@ fn running_servers_count_before_they_have_a_gpu_workload() {
         "owner": "Deployment/serve", "owners": 1, "runs": 2, "running_runs": 2, "card_hours": 20,
         "used_percent": 7.5, "fits": "1g.10gb", "possible_work_ratio": 7, "median_wait_seconds": 30,
     }));
-    cluster.assert_says(&["2 runs (2 still running)", "may answer more slowly"]);
+    cluster.assert_says(&[
+        "2 runs (2 still running)",
+        "That rests on servers and notebooks",
+    ]);
+
+    let job = run("whole", json!({"seconds": 20 * 3600}));
+    cluster
+        .workloads
+        .push(workload("lab", "fit", json!({}), &[job]));
+    cluster.assert_says(&[
+        "The gain rests 35% on an assumed speed, for slices that were not timed; 65% on servers",
+    ]);
 }
 
 #[test]
