@@ -208,8 +208,8 @@ impl Change {
         };
         let pods = format!("the pods of {} in {namespace}", some_of(&self.owners));
         let (memory, workload) = (names::MEMORY, names::WORKLOAD);
-        let amount = self.need.map(|need| format!("{}Gi", need.0.div_ceil(1024)));
-        let amount = amount.unwrap_or_default();
+        // Rounded up, it could outgrow the slice.
+        let amount = self.need.unwrap_or_default().quantity();
         let text = match (self.action, self.gain().and(self.peak)) {
             (Action::Measure, _) => {
                 return format!(

@@ -208,7 +208,7 @@ pub fn beside_changes(report: &Report) -> Option<String> {
     let automatic = report.automatic_hours;
     if automatic > 0.0 {
         return Some(format!(
-            "With no change, migfit frees {} card-hours of such runs when pods queue, {} of the total.",
+            "When pods queue, migfit frees {} card-hours with no change, {} of the total.",
             hours(automatic),
             percent(automatic / report.total.card_hours)
         ));

@@ -13,7 +13,8 @@ use crate::api::decision::SizedBy;
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadStatus, RunRecord};
 use crate::api::names::{self, Mode};
-use crate::policy::{Limits, parse_max_slowdown};
+use crate::cluster::namespace::NamespaceDefaults;
+use crate::policy::Limits;
 use crate::sizing::{Outcome, Run};
 
 /// All that a report is made from.
@@ -138,8 +139,7 @@ impl WorkloadRecords {
         let label = namespace.labels().get(names::MODE_LABEL);
         let mode = label.and_then(|value| Mode::from_label(value));
         self.mode = Some(mode.unwrap_or(Mode::Off));
-        let default = namespace.annotations().get(names::MAX_SLOWDOWN);
-        let default = default.and_then(|text| parse_max_slowdown(text));
+        let default = NamespaceDefaults::of(namespace).max_slowdown;
         self.limits.max_slowdown = self.limits.max_slowdown.or(default);
     }
 

@@ -56,11 +56,11 @@ fn what_keeps_a_pod_from_its_slice_is_named_with_its_owner() {
     for (reason, change) in [
         (
             "it declares 60.0 GiB in migfit.io/memory",
-            "Lower migfit.io/memory to 7Gi on the pods of Job/train in lab.",
+            "Lower migfit.io/memory to 7168Mi on the pods of Job/train in lab.",
         ),
         (
             "it is a notebook, so only migfit.io/memory can size it",
-            "Set migfit.io/memory: 7Gi on the pods of Job/train in lab, if 6.0 GiB is as much",
+            "Set migfit.io/memory: 7168Mi on the pods of Job/train in lab, if 6.0 GiB is as much",
         ),
         (
             "its image tag can move, so earlier runs prove nothing",

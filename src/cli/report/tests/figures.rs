@@ -47,7 +47,7 @@ fn measured_times_give_the_saving_and_only_the_measuring_run_is_not_still_to_sav
     near(&cluster, "to_save_hours", 5.0 / 7.0);
     cluster.assert_says(&[
         "rests on measured run times",
-        "With no change, migfit frees 0.7",
+        "When pods queue, migfit frees 0.7",
     ]);
 }
 
