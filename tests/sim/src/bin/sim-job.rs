@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use nvidia_ml::backend::Backend;
 use nvidia_ml::store;
 use nvidia_ml::world::MIB;
@@ -24,6 +24,19 @@ struct Job {
     exit_code: u8,
     #[arg(long, default_value_t = 143)]
     exit_code_on_sigterm: u8,
+    /// What it does when its memory does not fit
+    #[arg(long, value_enum, default_value_t = OnOom::Fail)]
+    on_oom: OnOom,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum OnOom {
+    /// Prints JAX's error, and exits with 1
+    Fail,
+    /// Prints nothing of memory, and exits with 1
+    FailSilently,
+    /// Prints JAX's error and a long traceback, and goes on as if all were well
+    CarryOn,
 }
 
 static SIGTERM_CODE: AtomicI32 = AtomicI32::new(0);
@@ -45,11 +58,20 @@ fn main() -> ExitCode {
             if !backend.allocate(bytes) {
                 // JAX retries for a while before it gives up.
                 sleep(Duration::from_secs(1));
+                if job.on_oom == OnOom::FailSilently {
+                    return ExitCode::FAILURE;
+                }
                 eprintln!(
                     "jaxlib.xla_extension.XlaRuntimeError: RESOURCE_EXHAUSTED: \
                      Out of memory while trying to allocate {bytes} bytes."
                 );
-                return ExitCode::FAILURE;
+                if job.on_oom == OnOom::Fail {
+                    return ExitCode::FAILURE;
+                }
+                for line in 0..200 {
+                    eprintln!("  File \"/app/model.py\", line {line}, in forward");
+                }
+                break;
             }
         }
         println!("pool: {} MiB", backend.pool.size() / MIB);
