@@ -1134,8 +1134,10 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
-  # To annotate a pod with its slice and peak.
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  # To annotate a pod with its slice and peak, and to replace one that waits. The chart's policy lets it delete no other.
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
+  # To give the new pod the old one's place in line.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # To replace a pod that restarts in place on a slice too small.
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # To zero the device counts of a node whose agent has crashed.
@@ -1147,7 +1149,7 @@ rules:
   # To know which nodes a pod's bound volumes allow.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  # For deadlines and retries, and to suspend and resume a Job whose waiting pods should be made again.
+  # For deadlines and retries, to count a Job's replaced pods, and to resume one that an earlier release suspended.
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch]}
   - {apiGroups: [migfit.io], resources: [gpunodes], verbs: [list, watch, patch]}
   - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [get, list, watch, create, delete]}
@@ -1426,6 +1428,8 @@ webhooks:
       service: {name: migfit, namespace: "migfit-system", path: /mutate}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      # Only for the dry run by which the controller checks that pods would reach the webhook.
+      - {apiGroups: [migfit.io], apiVersions: [v1alpha1], resources: [gpuworkloads], operations: [CREATE]}
     failurePolicy: Ignore
     reinvocationPolicy: Never
     sideEffects: None
@@ -1437,7 +1441,9 @@ webhooks:
     matchConditions:
       - name: asks-for-a-gpu
         expression: >-
-          (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
+          request.resource.resource == 'gpuworkloads'
+          ? object.metadata.?generateName.orValue('') == 'migfit-webhook-check-'
+          : (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
             container.?resources.?limits.orValue({}).exists(name, name.startsWith('nvidia.com/')))
 
 ---
@@ -1457,6 +1463,7 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}
       - {apiGroups: [migfit.io], apiVersions: ["*"], resources: [gpunodes, gpunodes/status], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE]}
   matchConditions:
     - name: written-by-migfit
       expression: >-
@@ -1471,6 +1478,8 @@ spec:
     - name: bothWays
       expression: "[{'a': dyn(object), 'b': dyn(oldObject)}, {'a': dyn(oldObject), 'b': dyn(object)}]"
   validations:
+    - message: migfit may delete only a pod that has no node
+      expression: request.operation != 'DELETE' || dyn(oldObject).spec.?nodeName.orValue('') == ''
     - message: an agent may write only to its own node
       expression: request.userInfo.username.endsWith('-controller') || object.metadata.name in variables.tokenNodes
     - message: migfit may not change a Node's metadata

@@ -10,12 +10,11 @@ use super::program::program;
 use super::snapshot::{ClusterSnapshot, HistoryKey};
 use crate::api::names::NVIDIA_VISIBLE_DEVICES;
 use crate::cluster::history::{History, Origin};
+use crate::cluster::owner::COMPLETION_INDEX;
 use crate::cluster::pods;
 use crate::device::Resource;
 use crate::frameworks::{self, DetectedFramework, Framework, Program};
 use crate::policy::{self, ContainerTraits, Eligibility};
-
-pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 
 /// One GPU container, as it was before any earlier admission.
 pub struct ContainerContext<'a> {

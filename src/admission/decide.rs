@@ -26,6 +26,8 @@ pub struct Decision {
     pub mode: Mode,
     pub containers: Vec<ContainerDecision>,
     pub affinity: Affinity,
+    /// Another load might have led to another device.
+    pub is_by_load: bool,
     pub warnings: Vec<String>,
 }
 
@@ -45,6 +47,7 @@ pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput
         mode,
         containers: Vec::new(),
         affinity: Affinity::default(),
+        is_by_load: false,
         warnings: Vec::new(),
     };
     if mode == Mode::Off {
@@ -80,6 +83,7 @@ pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput
     }
 
     for (container, (chosen, mut reason)) in containers.iter().zip(selected) {
+        decision.is_by_load |= matches!(reason, Reason::ByLoad { .. });
         let is_slice = chosen
             .device()
             .is_some_and(|device| device.resource != Resource::Card);

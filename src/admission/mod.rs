@@ -20,7 +20,6 @@ mod warnings;
 
 pub use annotations::BadInput;
 pub use changes::ContainerDecision;
-pub use container::COMPLETION_INDEX;
 pub use decide::{Decision, decide};
 pub use review::{admit, read_pod};
 pub use snapshot::ClusterSnapshot;

@@ -30,10 +30,12 @@ pub const ADMITTED: &str = "migfit.io/admitted";
 /// On a waiting pod: migfit is about to delete it, so that its owner makes another.
 pub const REPLACING: &str = "migfit.io/replacing";
 
-/// On a Job: migfit has suspended it, and owes it a resumption.
+/// On a Job: an earlier release has suspended it, and owes it a resumption.
 pub const RESUME: &str = "migfit.io/resume";
-/// On a Job: how often its waiting pods have been made again.
+/// On a Job: how many of its waiting pods have been replaced.
 pub const REMADE: &str = "migfit.io/remade";
+/// The condition of a pod that replaces another. Its time is when the first joined the queue.
+pub const QUEUED: &str = "migfit.io/Queued";
 
 pub const CUDA_VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 pub const NVIDIA_VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";

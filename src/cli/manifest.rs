@@ -7,7 +7,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use crate::admission::COMPLETION_INDEX;
+use crate::cluster::owner::COMPLETION_INDEX;
 use crate::cluster::owner::Owner;
 use crate::text::{decode_unicode, one_line};
 

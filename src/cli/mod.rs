@@ -17,6 +17,7 @@ mod report;
 mod restore;
 mod simulate;
 mod status;
+mod stranded;
 mod table;
 mod tokens;
 

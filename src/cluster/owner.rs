@@ -8,6 +8,11 @@ use kube::ResourceExt;
 
 const DEFAULT_BACKOFF_LIMIT: i32 = 6;
 const INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
+pub const INDEX_FAILURE_COUNTS: [&str; 2] = [
+    INDEX_FAILURES,
+    "batch.kubernetes.io/job-index-ignored-failure-count",
+];
+pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 /// A Job counts restarts in place against its limit, and two can pass before the pod is evicted.
 const FAILURES_BEFORE_EVICTION: i64 = 3;
 pub const KUEUE: &str = "kueue.x-k8s.io/";
@@ -40,6 +45,16 @@ pub fn controller<'a>(pod: &'a impl ResourceExt, kinds: &[&str]) -> Option<&'a O
 
 pub fn has_failed_pods(job: &Job) -> bool {
     failed_pods(job) > 0
+}
+
+pub fn is_suspended(job: &Job) -> bool {
+    job.spec.as_ref().and_then(|spec| spec.suspend) == Some(true)
+}
+
+pub fn has_condition(job: &Job, type_: &str) -> bool {
+    let statuses = job.status.iter();
+    let mut conditions = statuses.flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == type_ && condition.status == "True")
 }
 
 impl Owner {

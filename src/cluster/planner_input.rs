@@ -60,10 +60,9 @@ pub fn read<'a>(
 }
 
 pub fn rank(pod: &PodSummary) -> Rank {
-    let created = pod.metadata.creation_timestamp.as_ref();
     Rank {
         priority: Reverse(pod.priority),
-        created_second: created.map_or(0, |time| time.0.as_second()),
+        created_second: pod.waiting_since().map_or(0, |time| time.as_second()),
     }
 }
 

@@ -1,13 +1,16 @@
 //! What the controller keeps of each pod in the cluster. It holds no variable, command or message,
 //! since those can be secret.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
 use super::failures::{self, GpuOom};
+use super::owner::{COMPLETION_INDEX, INDEX_FAILURE_COUNTS};
 use super::pods::{self, ResourceTotals};
+use super::replacement::is_marked;
 use super::scheduling::NodeConstraints;
 use super::volumes;
 use crate::api::names;
@@ -17,11 +20,14 @@ use crate::api::names;
 #[resource(inherit = Pod)]
 #[serde(from = "Pod")]
 pub struct PodSummary {
-    /// With no labels, only migfit's annotations, and only the owner that is its controller.
+    /// With no labels, and only the owner that is its controller. It has migfit's annotations, and
+    /// until it is bound those of its index.
     pub metadata: ObjectMeta,
     pub node_name: Option<String>,
     pub requests: ResourceTotals,
     pub priority: i32,
+    /// Present once it has taken the place in line of a pod that was replaced.
+    pub queued: Option<Timestamp>,
     /// Present only while it waits for the scheduler to find it GPUs.
     pub constraints: Option<NodeConstraints>,
     /// Of its volumes, while it waits.
@@ -33,6 +39,7 @@ pub struct PodSummary {
     pub restarts_always: bool,
     /// The default scheduler has found it no node, and is not making room for it.
     pub is_unschedulable: bool,
+    pub has_other_scheduler: bool,
     /// The kubelet failed it for want of a device.
     pub was_rejected: bool,
     /// It has the agent's label and a running container. Whose agent it is depends on its namespace.
@@ -48,9 +55,12 @@ impl PodSummary {
 
     /// It would take GPUs if there were room, so it counts as load.
     pub fn competes_for_gpus(&self) -> bool {
-        self.is_waiting()
-            && !self.is_held_back
-            && !self.annotations().contains_key(names::REPLACING)
+        self.is_waiting() && !self.is_held_back && !is_marked(self)
+    }
+
+    /// When it joined the queue.
+    pub fn waiting_since(&self) -> Option<Timestamp> {
+        self.queued.or(self.creation_timestamp().map(|time| time.0))
     }
 }
 
@@ -67,6 +77,7 @@ impl From<&Pod> for PodSummary {
             metadata: metadata(pod),
             node_name: pods::node_name(pod).map(String::from),
             priority: spec.and_then(|spec| spec.priority).unwrap_or(0),
+            queued: pods::queued(pod),
             constraints: is_waiting.then(|| NodeConstraints::of(pod)),
             claims: if is_waiting {
                 volumes::claims(pod)
@@ -77,6 +88,7 @@ impl From<&Pod> for PodSummary {
             is_finished: pods::is_finished(pod),
             restarts_always: spec.and_then(|spec| spec.restart_policy.as_deref()) == Some("Always"),
             is_unschedulable: is_unschedulable(pod),
+            has_other_scheduler: pods::other_scheduler(pod).is_some(),
             was_rejected: reason == Some("UnexpectedAdmissionError") && !requests.gpus.is_empty(),
             is_running_agent: pods::is_agent(pod) && has_running_container(pod),
             ooms: failures::in_pod(pod),
@@ -92,10 +104,12 @@ impl From<Pod> for PodSummary {
 }
 
 fn metadata(pod: &Pod) -> ObjectMeta {
+    let is_unbound = pods::node_name(pod).is_none();
+    let is_of_index = |name: &str| name == COMPLETION_INDEX || INDEX_FAILURE_COUNTS.contains(&name);
     let annotations = pod
         .annotations()
         .iter()
-        .filter(|(name, _)| name.starts_with(names::PREFIX))
+        .filter(|(name, _)| name.starts_with(names::PREFIX) || is_unbound && is_of_index(name))
         .map(|(name, value)| (name.clone(), value.clone()));
     let controller = pod
         .owner_references()
@@ -116,15 +130,11 @@ fn metadata(pod: &Pod) -> ObjectMeta {
 
 /// Another scheduler may have a queue of its own, so its word does not count.
 fn is_unschedulable(pod: &Pod) -> bool {
-    let (Some(spec), Some(status)) = (&pod.spec, &pod.status) else {
-        return false;
-    };
-    let mut conditions = status.conditions.iter().flatten();
-    spec.scheduler_name
-        .as_deref()
-        .is_none_or(|name| name == "default-scheduler")
+    let statuses = pod.status.iter();
+    let mut conditions = statuses.flat_map(|status| status.conditions.iter().flatten());
+    pods::other_scheduler(pod).is_none()
         && conditions.any(|condition| condition.reason.as_deref() == Some("Unschedulable"))
-        && status.nominated_node_name.is_none()
+        && !pods::is_nominated(pod)
 }
 
 /// As in `0/3 nodes are available: 3 Insufficient nvidia.com/gpu`.

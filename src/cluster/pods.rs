@@ -85,9 +85,28 @@ pub fn is_waiting(pod: &Pod) -> bool {
         && !pod_gpus(pod).is_empty()
 }
 
+/// Absent for the default one.
+pub fn other_scheduler(pod: &Pod) -> Option<&str> {
+    let name = pod.spec.as_ref()?.scheduler_name.as_deref();
+    name.filter(|name| *name != "default-scheduler")
+}
+
+/// The scheduler is making room for it.
+pub fn is_nominated(pod: &Pod) -> bool {
+    let status = pod.status.as_ref();
+    status.is_some_and(|status| status.nominated_node_name.is_some())
+}
+
+/// When the first of the pods that it replaces joined the queue.
+pub fn queued(pod: &Pod) -> Option<Timestamp> {
+    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+    let queued = conditions.find(|condition| condition.type_ == names::QUEUED)?;
+    Some(queued.last_transition_time.as_ref()?.0)
+}
+
 /// When it joined the queue.
 pub fn waiting_since(pod: &Pod) -> Option<Timestamp> {
-    pod.metadata.creation_timestamp.as_ref().map(|time| time.0)
+    queued(pod).or(pod.metadata.creation_timestamp.as_ref().map(|time| time.0))
 }
 
 /// From then until a node took it, so without the time to pull its image. Absent while it waits.

@@ -70,7 +70,8 @@ fn pod_status(whole: PodStatus) -> PodStatus {
     let trim_all = |list: Vec<_>| list.into_iter().map(container_status).collect();
     let mut conditions = whole.conditions;
     if let Some(conditions) = &mut conditions {
-        conditions.retain(|condition| condition.type_ == "DisruptionTarget");
+        conditions
+            .retain(|condition| ["DisruptionTarget", names::QUEUED].contains(&&*condition.type_));
     }
     PodStatus {
         phase: whole.phase,

@@ -8,6 +8,7 @@ mod metrics;
 mod reconcile;
 mod reconcilers;
 mod settings;
+mod successors;
 #[cfg(test)]
 mod testing;
 mod webhook;

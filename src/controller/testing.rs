@@ -21,19 +21,32 @@ pub type ApiCalls = Arc<Mutex<Vec<(String, Value)>>>;
 
 /// Answers every call with a Status of this code and reason.
 pub fn client_answering(code: u16, reason: &'static str) -> (Client, ApiCalls) {
+    client_with(move |_, _| (code, json!({"code": code, "reason": reason})))
+}
+
+/// Answers the calls with these codes and bodies, in turn.
+pub fn client_replying(replies: Vec<(u16, Value)>) -> (Client, ApiCalls) {
+    client_with(move |earlier_calls, _| replies[earlier_calls].clone())
+}
+
+/// `reply` is given the number of earlier calls, and the path.
+pub fn client_with(
+    reply: impl Fn(usize, &str) -> (u16, Value) + Clone + Send + 'static,
+) -> (Client, ApiCalls) {
     let calls = ApiCalls::default();
     let noted = calls.clone();
     let service = tower::service_fn(move |request: Request<Body>| {
         let noted = noted.clone();
+        let reply = reply.clone();
         async move {
             let path = request.uri().path().to_owned();
             let body = request.into_body().collect_bytes().await.unwrap();
             let body = serde_json::from_slice(&body).unwrap_or_default();
+            let (code, reply) = reply(noted.lock().unwrap().len(), &path);
             noted.lock().unwrap().push((path, body));
-            let status = json!({"code": code, "reason": reason}).to_string();
             let response = Response::builder()
                 .status(code)
-                .body(Body::from(status.into_bytes()));
+                .body(Body::from(reply.to_string().into_bytes()));
             Ok::<_, Infallible>(response.unwrap())
         }
     });

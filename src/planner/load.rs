@@ -272,6 +272,26 @@ impl ClusterLoad {
         nodes.map(empty).max().unwrap_or(0)
     }
 
+    /// How many pods that ask for this device, CPU and memory could start on these nodes now.
+    pub fn count_free(&self, nodes: &[usize], resource: &Resource, request: Resources) -> usize {
+        let mut count = 0;
+        for node in nodes.iter().filter_map(|node| self.nodes.get(*node)) {
+            let mut free = node.free;
+            for card in &node.cards {
+                let device = self.kinds[card.kind].device(resource);
+                let mut taken = card.taken;
+                while free.covers_cpu_and_memory(request)
+                    && let Some(place) = device.and_then(|device| device.place_beside(taken))
+                {
+                    taken = taken.union(place);
+                    free = free.less(request);
+                    count += 1;
+                }
+            }
+        }
+        count
+    }
+
     /// Counts requests that came after the plan. Each takes room on the fullest card that has any,
     /// or else waits.
     pub fn add(&mut self, resource: &Resource, count: usize, nodes: &[usize]) {

@@ -1,4 +1,4 @@
-//! A backlog of mixed profiles goes through one fault after another.
+//! A backlog of mixed profiles goes through one fault after another, beside Jobs whose pods are replaced.
 
 use std::time::{Duration, Instant};
 
@@ -8,6 +8,7 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use serde_json::{Value, json};
 
+use crate::chaos_jobs::ReplacedJobs;
 use crate::harness::*;
 
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +77,7 @@ struct Chaos {
     cluster: Cluster,
     random: StdRng,
     created: usize,
+    jobs: ReplacedJobs,
     /// When the kubelet lost its plugin, to a kill or to its own restart.
     plugin_lost: Vec<Timestamp>,
 }
@@ -83,8 +85,13 @@ struct Chaos {
 impl Chaos {
     /// The webhook's certificate is renewed throughout.
     fn start(name: &str, seed: u64) -> Self {
+        let cluster = Cluster::with_a_spare_node(
+            name,
+            "--set controller.certificateLifetime=2m,defaultPolicy=balanced",
+        );
         Self {
-            cluster: Cluster::with_a_spare_node(name, "--set controller.certificateLifetime=2m"),
+            jobs: ReplacedJobs::start(&cluster),
+            cluster,
             random: StdRng::seed_from_u64(seed),
             created: 0,
             plugin_lost: Vec::new(),
@@ -104,6 +111,7 @@ impl Chaos {
         if !pods.is_empty() {
             self.cluster.create(pods);
         }
+        self.jobs.top_up(&self.cluster);
     }
 
     /// Keeps the backlog up until that holds.
@@ -128,6 +136,7 @@ impl Chaos {
     fn inflict(&mut self, fault: Fault, pods_after: usize) {
         self.top_up();
         let failed_before = self.cluster.count_pods("Failed");
+        self.jobs.repin(&self.cluster);
         match fault {
             Fault::Upgrade => self.cluster.restart_agents(),
             Fault::Kill(function) => {
@@ -185,8 +194,9 @@ impl Chaos {
             cluster.count_pods("Succeeded") + cluster.count_pods("Failed")
         });
         let succeeded = cluster.pods_in_phase("Succeeded");
-        let failed = cluster.pods_in_phase("Failed");
+        let mut failed = cluster.pods_in_phase("Failed");
         let disturbed = failed.iter().filter(|pod| !was_refused(pod)).count();
+        failed.extend(self.jobs.finish(cluster));
         let unexcused = unexcused(&failed, &self.plugin_lost);
         let admitted = succeeded
             .iter()

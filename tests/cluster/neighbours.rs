@@ -166,7 +166,7 @@ fn an_agent_can_change_only_its_own_nodes_gpu_counts() {
         ("agent", "get secrets"),
         ("agent", "patch pods"),
         ("controller", "get secrets"),
-        ("controller", "delete pods"),
+        ("controller", "create pods"),
     ] {
         let user = format!("--as=system:serviceaccount:migfit-system:migfit-{account}");
         let args: Vec<_> = ["kubectl", "auth", "can-i", &user]

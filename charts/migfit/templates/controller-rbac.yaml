@@ -8,8 +8,10 @@ kind: ClusterRole
 rules:
   - {apiGroups: [""], resources: [nodes, resourcequotas], verbs: [list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
-  # To annotate a pod with its slice and peak.
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  # To annotate a pod with its slice and peak, and to replace one that waits. The chart's policy lets it delete no other.
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
+  # To give the new pod the old one's place in line.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # To replace a pod that restarts in place on a slice too small.
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # To zero the device counts of a node whose agent has crashed.
@@ -21,7 +23,7 @@ rules:
   # To know which nodes a pod's bound volumes allow.
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  # For deadlines and retries, and to suspend and resume a Job whose waiting pods should be made again.
+  # For deadlines and retries, to count a Job's replaced pods, and to resume one that an earlier release suspended.
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch]}
   - {apiGroups: [migfit.io], resources: [gpunodes], verbs: [list, watch, patch]}
   - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [get, list, watch, create, delete]}

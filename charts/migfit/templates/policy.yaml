@@ -8,6 +8,7 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}
       - {apiGroups: [migfit.io], apiVersions: ["*"], resources: [gpunodes, gpunodes/status], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE]}
   matchConditions:
     - name: written-by-migfit
       expression: >-
@@ -22,6 +23,8 @@ spec:
     - name: bothWays
       expression: "[{'a': dyn(object), 'b': dyn(oldObject)}, {'a': dyn(oldObject), 'b': dyn(object)}]"
   validations:
+    - message: migfit may delete only a pod that has no node
+      expression: request.operation != 'DELETE' || dyn(oldObject).spec.?nodeName.orValue('') == ''
     - message: an agent may write only to its own node
       expression: request.userInfo.username.endsWith('-controller') || object.metadata.name in variables.tokenNodes
     - message: migfit may not change a Node's metadata

@@ -29,6 +29,8 @@ webhooks:
       service: {name: migfit, namespace: {{ .Release.Namespace | quote }}, path: /mutate}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      # Only for the dry run by which the controller checks that pods would reach the webhook.
+      - {apiGroups: [migfit.io], apiVersions: [v1alpha1], resources: [gpuworkloads], operations: [CREATE]}
     failurePolicy: Ignore
     reinvocationPolicy: Never
     sideEffects: None
@@ -40,5 +42,7 @@ webhooks:
     matchConditions:
       - name: asks-for-a-gpu
         expression: >-
-          (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
+          request.resource.resource == 'gpuworkloads'
+          ? object.metadata.?generateName.orValue('') == 'migfit-webhook-check-'
+          : (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
             container.?resources.?limits.orValue({}).exists(name, name.startsWith('nvidia.com/')))

@@ -16,6 +16,7 @@ use crate::api::gpu_node::{GpuNode, GpuNodeStatus};
 use crate::api::gpu_workload::GpuWorkload;
 use crate::api::names::{self, MODE_LABEL, Mode};
 use crate::cli::cluster::{list, plain};
+use crate::cli::stranded::WaitingForSlices;
 use crate::device::Resource;
 
 #[derive(Default)]
@@ -31,6 +32,7 @@ pub struct Installation {
     pub statuses: BTreeMap<String, GpuNodeStatus>,
     pub namespaces: Vec<Namespace>,
     pub quotas: Vec<Arc<ResourceQuota>>,
+    pub waiting: WaitingForSlices,
     /// The namespace in which a pod was tried, and whether the webhook annotated it, or why it was refused.
     pub trial: Option<(String, Result<bool, String>)>,
 }
@@ -94,6 +96,7 @@ pub async fn installation(client: &Client) -> Result<Installation> {
             .filter_map(|gpu_node| gpu_node.metadata.name.zip(gpu_node.status))
             .collect();
     }
+    installed.waiting = WaitingForSlices::read(client).await?;
     installed.namespaces = list(Api::all(client.clone())).await?;
     installed.quotas = list(Api::all(client.clone()))
         .await?

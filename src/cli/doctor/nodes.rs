@@ -10,6 +10,7 @@ use super::gather::Installation;
 use crate::api::card_problem::CardProblem;
 use crate::api::gpu_node::{CardStatus, GpuNodeStatus, Role, device_label};
 use crate::api::names::{MIG_LABEL, MigPolicy, RESTORE};
+use crate::cli::stranded;
 use crate::cli::table::count;
 use crate::cluster::pods;
 
@@ -55,8 +56,28 @@ pub fn check(installed: &Installation) -> Vec<Finding> {
             "none on a node that is labelled for migfit",
         ),
         or_ok(troubles, "cards", "none is unhealthy, or refuses a change"),
+        stranded_pods(installed),
     ]
     .concat()
+}
+
+fn stranded_pods(installed: &Installation) -> Vec<Finding> {
+    let stranded = installed
+        .waiting
+        .stranded(&installed.nodes, &installed.statuses);
+    let finding = |pods, remedy| {
+        let message = format!("no node offers the slice for {}", stranded::describe(pods)?);
+        Some(Finding::warning("pods", message, remedy))
+    };
+    let found = [
+        finding(
+            &stranded.replaceable,
+            "The controller replaces each within seconds. If it does not, see its log and the pod's Events.",
+        ),
+        finding(&stranded.others, stranded::REMEDY),
+    ];
+    let well = "none waits for a slice that no node offers";
+    or_ok(found.into_iter().flatten(), "pods", well)
 }
 
 fn label<'a>(node: &'a Node, name: &str) -> Option<&'a str> {

@@ -42,6 +42,7 @@ fn complaints(change: Value) -> String {
         statuses: from_value(all["statuses"].take()).unwrap(),
         namespaces: from_value(json!([all["own"], all["lab"]])).unwrap(),
         quotas: from_value(all["quotas"].take()).unwrap(),
+        waiting: Default::default(),
         trial: from_value(all["trial"].take()).unwrap(),
     };
     let findings = [installation::check(&installed), nodes::check(&installed)].concat();

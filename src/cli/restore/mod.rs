@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
@@ -15,11 +15,13 @@ use serde_json::json;
 use self::progress::{is_migfits, obstacles, plan};
 use super::cluster::{Connection, list, plain};
 use super::print;
-use super::table::count;
+use super::stranded::{self, Stranded, WaitingForSlices};
 use crate::api::gpu_node::{GpuNode, GpuNodeStatus};
 use crate::api::names::{MIG_LABEL, RESTORE, RESUME};
-use crate::cluster::pods;
 use crate::text::one_line;
+
+/// How long the controller is given to replace the waiting pods, once the nodes are handed back.
+const REPLACED_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -83,17 +85,26 @@ pub fn run(args: &Args) -> Result<()> {
             print("No node is labelled for migfit.\n")?;
         }
         if args.dry_run {
-            return Ok(());
+            let mut others = nodes;
+            others.retain(|node| !names.contains(&node.name_any()));
+            let waiting = WaitingForSlices::read(&client).await?;
+            return print_stranded(
+                &waiting.stranded(&others, &statuses),
+                "The controller replaces",
+            );
         }
         for name in &names {
             label(&client, name, Some(RESTORE)).await?;
         }
         wait(&client, names, args.timeout.unsigned_abs()).await?;
+        print_stranded(
+            &wait_for_replacements(&client).await?,
+            "Do not uninstall before the controller has replaced",
+        )?;
         if args.all {
-            warn_of_leftovers(&client).await
-        } else {
-            Ok(())
+            warn_of_suspended_jobs(&client).await?;
         }
+        Ok(())
     })
 }
 
@@ -146,18 +157,36 @@ async fn wait(client: &Client, names: Vec<String>, timeout: Duration) -> Result<
     Ok(())
 }
 
-/// What would be stranded if migfit were uninstalled now.
-async fn warn_of_leftovers(client: &Client) -> Result<()> {
-    let mut waiting = list(Api::<Pod>::all(client.clone())).await?;
-    waiting.retain(|pod| pods::is_waiting(pod) && !pods::demand(pod).profiles.is_empty());
-    if let Some(first) = waiting.first() {
-        let count = count(waiting.len(), "waiting pod");
-        let namespace = first.namespace().unwrap_or_default();
+/// Returns the pods that are left.
+async fn wait_for_replacements(client: &Client) -> Result<Stranded> {
+    let started = Instant::now();
+    loop {
+        let waiting = WaitingForSlices::read(client).await?;
+        let nodes = list(Api::<Node>::all(client.clone())).await?;
+        let stranded = waiting.stranded(&nodes, &statuses(client).await?);
+        if stranded.replaceable.is_empty() || started.elapsed() >= REPLACED_WITHIN {
+            return Ok(stranded);
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}
+
+fn print_stranded(stranded: &Stranded, of_replaceable: &str) -> Result<()> {
+    if let Some(pods) = stranded::describe(&stranded.replaceable) {
         print(&format!(
-            "Slices are still asked for by {count}, such as {namespace}/{}. Make them again, unless another plugin will offer those.\n",
-            first.name_any()
+            "{of_replaceable} {pods}, since no node is left with the slice that it chose.\n"
         ))?;
     }
+    if let Some(pods) = stranded::describe(&stranded.others) {
+        print(&format!(
+            "No node is left with the slice for {pods}, which migfit cannot replace. {}\n",
+            stranded::REMEDY
+        ))?;
+    }
+    Ok(())
+}
+
+async fn warn_of_suspended_jobs(client: &Client) -> Result<()> {
     let jobs = list(Api::<Job>::all(client.clone())).await?;
     for job in jobs
         .iter()

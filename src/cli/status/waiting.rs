@@ -108,12 +108,12 @@ pub fn queue(
         } else {
             (WaitCategory::Scheduler, String::new())
         };
-        let created = pod.creation_timestamp();
+        let since = pods::waiting_since(pod);
         views.push(WaitingPodView {
             namespace: pod.namespace().unwrap_or_default(),
             pod: pod.name_any(),
             requests,
-            seconds: created.map_or(0, |time| now.duration_since(time.0).as_secs().max(0)),
+            seconds: since.map_or(0, |time| now.duration_since(time).as_secs().max(0)),
             reason,
             message,
             scheduler_message: scheduler_message(pod),

@@ -12,6 +12,7 @@ use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::pods::{self, Counts};
 use crate::cluster::scheduling::NodeConstraints;
 use crate::cluster::volumes::BoundVolumes;
+use crate::device::Resource;
 use crate::planner::{self, ClusterLoad, NodeInput, Resources};
 use crate::policy::Load;
 
@@ -94,6 +95,19 @@ impl Inventory {
                 .planned()
                 .map_or(0, |load| load.most_empty_cards(&nodes.indices())),
         }
+    }
+
+    /// How many pods that ask for this device, CPU and memory could start on these nodes now.
+    pub fn count_free(
+        &self,
+        nodes: &UsableNodes,
+        resource: &Resource,
+        request: Resources,
+    ) -> usize {
+        let load = self.planned();
+        load.map_or(0, |load| {
+            load.count_free(&nodes.indices(), resource, request)
+        })
     }
 
     /// Whether the planner has found room for this pod. Absent unless it was counted as waiting.

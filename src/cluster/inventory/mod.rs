@@ -15,7 +15,6 @@ pub use self::usable::UsableNodes;
 use super::scheduling::NodeConstraints;
 use super::volumes::{self, BoundVolumes};
 use crate::api::gpu_node::GpuNode;
-use crate::policy::Candidates;
 
 /// Nodes with equal GPUs are grouped, so that a pod is sized once for each kind of node.
 #[derive(Default)]
@@ -54,11 +53,6 @@ impl Inventory {
     /// The nodes that the pod may use, those that are cordoned or down included.
     pub fn usable_by(&self, constraints: &NodeConstraints) -> UsableNodes<'_> {
         self.nodes_where(|node| constraints.may_run_later(node))
-    }
-
-    /// For a pod that may use any node.
-    pub fn candidates(&self) -> Candidates {
-        self.nodes_where(|_| true).candidates()
     }
 
     fn nodes_where(&self, is_usable: impl Fn(&Node) -> bool) -> UsableNodes<'_> {

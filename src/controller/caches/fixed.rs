@@ -34,10 +34,20 @@ impl Caches {
             jobs: store([]),
             volumes: store([]),
             inventory: Arc::default(),
+            successors: Arc::default(),
             default_policy: Policy::default(),
         };
         caches.index_afresh();
         caches
+    }
+
+    pub fn enforcing(mut self, name: &str) -> Self {
+        let mut namespace = Namespace::default();
+        namespace.metadata.name = Some(name.into());
+        let labels = namespace.labels_mut();
+        labels.insert(MODE_LABEL.into(), Mode::Enforce.to_string());
+        self.namespaces = store([namespace]);
+        self
     }
 
     /// After stores have been replaced.

@@ -9,6 +9,7 @@ mod live_inventory;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,11 +26,12 @@ use self::index::NamespaceIndex;
 use self::live_inventory::LiveInventory;
 use super::reconcilers::agent_watchdog::nodes_with_agent;
 use super::settings::ControllerSettings;
+use super::successors::Successors;
 use super::webhook::server::Source;
 use crate::admission::{self, ClusterSnapshot, Decision};
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::GpuWorkload;
-use crate::api::names::MODE_LABEL;
+use crate::api::names::{MODE_LABEL, Mode};
 use crate::cluster::history::History;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::namespace::NamespaceDefaults;
@@ -60,6 +62,7 @@ pub struct Caches {
     pub jobs: Store<Job>,
     volumes: Store<PersistentVolume>,
     inventory: Arc<LiveInventory>,
+    pub successors: Arc<Successors>,
 }
 
 fn reflect_all<K>(
@@ -85,16 +88,14 @@ fn reflect_indexed<K>(
     client: &Client,
     index: NamespaceIndex<K>,
     trigger: Trigger,
-    on_change: impl Fn(&K) + Send + 'static,
+    on_change: impl Fn(&watcher::Event<K>) + Send + 'static,
 ) -> Store<K>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
     let on_event = move |event: &watcher::Event<K>, store: &_| {
         index.update(event, store);
-        if let watcher::Event::Apply(object) = event {
-            on_change(object);
-        }
+        on_change(event);
         trigger.notify();
     };
     let api = Api::all(client.clone());
@@ -119,14 +120,21 @@ impl Caches {
         let quota_index = NamespaceIndex::of_all();
         let inventory = Arc::new(LiveInventory::default());
         let live = inventory.clone();
-        let count_pod = move |pod: &_| live.note_watched(pod, Instant::now());
+        let successors = Arc::new(Successors::default());
+        let matching = successors.clone();
+        let note_pod = move |event: &watcher::Event<_>| {
+            if let watcher::Event::Apply(pod) = event {
+                live.note_watched(pod, Instant::now());
+            }
+            matching.update(event);
+        };
         Self {
             pods: reflect_indexed(
                 supervisor,
                 &client,
                 oom_index.clone(),
                 trigger.clone(),
-                count_pod,
+                note_pod,
             ),
             nodes: reflect_all(supervisor, &client, trim::node, trigger.clone()),
             gpu_nodes: reflect_all(supervisor, &client, |_| {}, trigger.clone()),
@@ -145,6 +153,7 @@ impl Caches {
             workload_index,
             quota_index,
             inventory,
+            successors,
             client,
             own_namespace: settings.namespace.clone(),
             default_policy: settings.default_policy,
@@ -235,6 +244,20 @@ impl Caches {
         namespace.is_some_and(|namespace| namespace.labels().contains_key(MODE_LABEL))
     }
 
+    pub fn mode_of(&self, namespace: &str) -> Mode {
+        let namespace = self.namespaces.get(&ObjectRef::new(namespace));
+        namespace
+            .and_then(|namespace| Mode::from_label(namespace.labels().get(MODE_LABEL)?))
+            .unwrap_or(Mode::Off)
+    }
+
+    pub fn cached_job(&self, namespace: &str, pod: &impl ResourceExt) -> Option<Arc<Job>> {
+        let owner = owner::controller(pod, &["Job"])?;
+        self.jobs
+            .get(&ObjectRef::new(&owner.name).within(namespace))
+            .filter(|job| job.metadata.uid.as_ref() == Some(&owner.uid))
+    }
+
     /// The API server calls only for namespaces with the label, so a copy without it is behind.
     async fn namespace(&self, name: &str) -> Result<Arc<Namespace>> {
         match self.namespaces.get(&ObjectRef::new(name)) {
@@ -254,11 +277,7 @@ impl Caches {
             return Ok(None);
         };
         let is_owner = |job: &Arc<Job>| job.metadata.uid.as_ref() == Some(&owner.uid);
-        if let Some(job) = self
-            .jobs
-            .get(&ObjectRef::new(&owner.name).within(namespace))
-            .filter(is_owner)
-        {
+        if let Some(job) = self.cached_job(namespace, pod) {
             return Ok(Some(job));
         }
         let job = Api::<Job>::namespaced(self.client.clone(), namespace)
@@ -320,6 +339,10 @@ impl Source for Caches {
 
     fn note_admitted(&self, pod: &Pod) {
         self.inventory.note_admitted(pod.into(), Instant::now());
+    }
+
+    fn inherited_annotations(&self, pod: &Pod) -> BTreeMap<String, String> {
+        self.successors.failure_counts(pod)
     }
 
     async fn snapshot(&self, namespace: &str, pod: &Pod) -> Result<ClusterSnapshot> {

@@ -97,8 +97,11 @@ impl Cluster {
     }
 }
 
-fn stored(pod: Value, number: usize) -> Value {
+fn stored(mut pod: Value, number: usize) -> Value {
     let name = format!("p{number:03}");
+    if pod["metadata"]["annotations"][names::REPLACING].is_string() {
+        pod["metadata"]["annotations"][names::REPLACING] = name.clone().into();
+    }
     let created = jiff::Timestamp::from_second(number as i64).unwrap();
     merged(
         pod,
@@ -255,7 +258,7 @@ async fn only_pods_that_lack_a_gpu_are_load() {
         (
             merged(
                 asking(FULL),
-                json!({"metadata": {"annotations": {names::REPLACING: "true"}}}),
+                json!({"metadata": {"annotations": {names::REPLACING: "its UID"}}}),
             ),
             FULL,
         ),

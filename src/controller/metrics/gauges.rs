@@ -140,8 +140,8 @@ impl ClusterGauges {
             .collect();
         for pod in pods.iter().filter(|pod| pod.is_waiting()) {
             let seconds = pod
-                .creation_timestamp()
-                .map_or(0, |created| now.duration_since(created.0).as_secs());
+                .waiting_since()
+                .map_or(0, |since| now.duration_since(since).as_secs());
             let label = |resource: &Resource| match resource.profile() {
                 Some(profile) => Some(profiles.get(profile).copied().unwrap_or(UNKNOWN)),
                 None => is_managed(pod).then_some(WHOLE),

@@ -50,6 +50,7 @@ pub struct Metrics {
     cpu_fallbacks: Counter,
     reconcile_errors: Counters,
     pub layout_changes: Counter,
+    pub replacements: Counter,
 }
 
 /// What holds at the moment of a scrape.
@@ -97,6 +98,7 @@ impl Default for Metrics {
             cpu_fallbacks: Counter::default(),
             reconcile_errors: Counters::default(),
             layout_changes: Counter::default(),
+            replacements: Counter::default(),
         }
     }
 }
@@ -162,6 +164,11 @@ impl Metrics {
             "layout_changes",
             "New plans written for a node's cards",
             own.layout_changes,
+        );
+        registry.register(
+            "replaced_pods",
+            "Waiting pods deleted so that their owner makes one for another device",
+            own.replacements,
         );
         registry.register(
             "reconcile_errors",

@@ -5,12 +5,12 @@ pub(super) mod agent_watchdog;
 mod event_publisher;
 mod eviction;
 mod history;
-mod job_resize;
 mod node_events;
 mod planning;
 mod pod_events;
 mod pod_usage;
 mod recording;
+mod replacement;
 mod run_event;
 
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub fn all(supervisor: &mut Supervisor, caches: Arc<Caches>, metrics: Metrics) -
     all.add::<planning::LayoutReconciler>(supervisor);
     all.add::<recording::Recorder>(supervisor);
     all.add::<event_publisher::EventPublisher>(supervisor);
-    all.add::<job_resize::JobResize>(supervisor);
+    all.add::<replacement::Replacer>(supervisor);
     all.add::<eviction::Evictor>(supervisor);
     all.add::<advice::Adviser>(supervisor);
     all.add::<history::Expiry>(supervisor);

@@ -2,6 +2,7 @@
 
 pub mod cert_rotator;
 mod certificate;
+pub mod check;
 pub mod server;
 #[cfg(test)]
 mod tests;

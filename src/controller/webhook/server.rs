@@ -1,5 +1,6 @@
 //! The HTTP side of the webhook. It never denies a pod: on any trouble it admits it unchanged, with a warning.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +10,11 @@ use axum::routing::post;
 use axum::{Extension, Json, Router};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::check;
 use crate::admission::BadInput;
 use crate::admission::ClusterSnapshot;
 use crate::admission::{Decision, admit, read_pod};
@@ -34,6 +37,10 @@ pub trait Source: Send + Sync + 'static {
     ) -> impl Future<Output = Result<ClusterSnapshot>> + Send;
     /// With the pod as it will be stored, so that the next decision counts it.
     fn note_admitted(&self, _pod: &Pod) {}
+    /// What a new pod takes over from the one that it replaces.
+    fn inherited_annotations(&self, _pod: &Pod) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
 }
 
 #[derive(Deserialize)]
@@ -146,14 +153,25 @@ async fn mutation(source: &impl Source, request: &AdmissionRequest) -> Result<Mu
     if request.operation != "CREATE" || is_exempt {
         return Ok(Mutation::default());
     }
-    let (pod, unknown_fields) = read_pod(&request.object)?;
+    if let Some(patch) = check::answer(&request.object) {
+        return Ok(Mutation {
+            patch,
+            ..Mutation::default()
+        });
+    }
+    let (mut pod, unknown_fields) = read_pod(&request.object)?;
     if pods::pod_gpus(&pod).is_empty() {
         return Ok(Mutation::default());
     }
+    let inherited = source.inherited_annotations(&pod);
+    pod.annotations_mut().extend(inherited.clone());
     let cluster = tokio::time::timeout(TIMEOUT, source.snapshot(&request.namespace, &pod))
         .await
         .context("the API server was slow")??;
-    let (changed, decision) = admit(&request.object, &pod, &cluster)?;
+    let (mut changed, decision) = admit(&request.object, &pod, &cluster)?;
+    for (key, value) in inherited {
+        changed["metadata"]["annotations"][key] = value.into();
+    }
     log_decision(request, &decision);
     if request.dry_run != Some(true) {
         let (mut admitted, _) = read_pod(&changed)?;

@@ -30,7 +30,12 @@ impl Cluster {
 
     #[track_caller]
     pub fn list(&self, kind: Kind) -> Vec<Value> {
-        self.api.list(&self.namespace, kind, &ListParams::default())
+        self.list_in(&self.namespace, kind)
+    }
+
+    #[track_caller]
+    pub fn list_in(&self, namespace: &str, kind: Kind) -> Vec<Value> {
+        self.api.list(namespace, kind, &ListParams::default())
     }
 
     pub fn pods_labelled(&self, selector: &str) -> Vec<Value> {
