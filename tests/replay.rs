@@ -102,9 +102,18 @@ fn sizes_are_fitted() {
 
 #[test]
 fn a_floor_outlives_the_bound_on_history() {
+    let smaller = "a,1,6000,1\n".repeat(200);
+    let rows = format!("a,2,6000,1\na,2,12000,1\n{smaller}a,2,6000,1\n");
+    let report = report(format!("workload,size,peak_mib,seconds\n{rows}"));
+    assert_eq!(tried(&report)[202], json!(["2g.20gb"]));
+}
+
+#[test]
+fn one_high_run_does_not_keep_a_workload_large() {
     let rows = format!("a,6000,1\na,12000,1\n{}", "a,6000,1\n".repeat(200));
-    let report = report(format!("workload,peak_mib,seconds\n{rows}"));
-    assert_eq!(tried(&report)[201], json!(["2g.20gb"]));
+    let tried = tried(&report(format!("workload,peak_mib,seconds\n{rows}")));
+    assert_eq!(tried[11], json!(["2g.20gb"]));
+    assert!((12..202).all(|run| tried[run] == json!(["1g.10gb"])));
 }
 
 #[test]

@@ -7,6 +7,7 @@ use super::limits::{Policy, escapes_quota, quota_has_room};
 use super::load::Load;
 use super::reason::{LoadCause, Reason, SpeedLimit};
 use super::select::Selector;
+use crate::sizing::Evidence;
 use crate::units::Mib;
 
 /// A slowdown that is not worth a word.
@@ -58,6 +59,19 @@ impl<'a> Selector<'a> {
             && let Some(assignment) = self.spill(need)
         {
             return (assignment, reason);
+        }
+        if let Reason::Measured(evidence) = reason
+            && evidence.is_guess()
+        {
+            let evidence = match evidence {
+                Evidence::Estimate { .. } => Evidence::NoSuccessAtSize,
+                other => other,
+            };
+            let published = self.requirement.hints.published_need;
+            return self.full_card(Reason::Measuring {
+                evidence,
+                published,
+            });
         }
         self.full_card(Reason::NoDeviceLargeEnough(reason.into(), need))
     }

@@ -108,7 +108,9 @@ impl Selector<'_> {
         if let Some(selected) = self.after_oom_on_the_largest(need) {
             return selected;
         }
-        let Some(memory) = need.memory else {
+        let is_wild =
+            |memory: &Mib| need.evidence.is_guess() && self.candidates.has_none_above(*memory);
+        let Some(memory) = need.memory.filter(|memory| !is_wild(memory)) else {
             let published = self.requirement.hints.published_need;
             return self.full_card(Reason::NoAdviceYet { doubt, published });
         };

@@ -75,6 +75,45 @@ fn the_history_gives_the_device_and_the_reason() {
 }
 
 #[test]
+fn a_guess_above_the_largest_card_is_not_stated_as_a_need() {
+    let sized = |size, run| Run {
+        size: Some(size),
+        ..run
+    };
+    let small = sized(8.0, run(Outcome::Succeeded, 9000));
+    let failure = Run {
+        capacity: Some(Mib(40192)),
+        failed_allocation: Some(Mib(50000)),
+        ..sized(800.0, run(Outcome::OutOfMemory, 2000))
+    };
+    let query = Query {
+        is_retried: true,
+        ..Query::plain(Some(800.0))
+    };
+    for (runs, evidence) in [
+        ([small], Evidence::NoSuccessAtSize),
+        ([failure], Evidence::OutOfMemory { on: Mib(40192) }),
+    ] {
+        let mut requirement = Requirement::from_runs(&runs, query);
+        let published = None;
+        let measuring = Reason::Measuring {
+            evidence,
+            published,
+        };
+        assert_eq!(
+            on_an_a100(&requirement, &Limits::default()),
+            (Some(slice("7g.80gb")), measuring)
+        );
+        let doubt = Doubt::MovingTag;
+        requirement.eligibility = Eligibility::AdviceOnly(doubt);
+        assert_eq!(
+            on_an_a100(&requirement, &Limits::default()).1,
+            Reason::NoAdviceYet { doubt, published }
+        );
+    }
+}
+
+#[test]
 fn only_a_limit_that_changes_the_choice_is_given_as_a_reason() {
     let runs = [run(Outcome::Succeeded, 6000)];
     let limits = Limits {

@@ -1,18 +1,19 @@
 //! The memory that a run will probably need, from a fit of peak against size.
 
 use super::evidence::Evidence;
-use super::fit::{Fit, Point, fit};
+use super::fit::{Curve, Point};
 use super::query::Query;
 use super::run::Fact;
 use crate::units::Mib;
 
 /// Real curves have steps and plateaus, so only sizes within this factor are fitted.
 const NEAR: f64 = 2.0;
-/// Sizes within this factor of each other show no slope that could be told from noise.
-const ALIKE: f64 = 1.25;
+/// Beyond the largest size, the fit takes at least this many runs, however far they are.
+const FEWEST_TO_EXTRAPOLATE: usize = 4;
 /// The margin covers this many standard deviations around the fit.
 const DEVIATIONS: f64 = 2.0;
-/// The share added for a single run, and for each doubling between this size and the nearest seen.
+/// The share added for a single run, and again for each doubling between this size and the nearest seen.
+/// More runs divide it.
 const DOUBT: f64 = 0.1;
 
 pub(super) fn estimate(facts: &[Fact], query: &Query) -> Option<(Mib, Evidence)> {
@@ -34,18 +35,28 @@ pub(super) fn estimate(facts: &[Fact], query: &Query) -> Option<(Mib, Evidence)>
     let size = place(query.size).max(sizes(&points).reduce(f64::min)?);
     keep_near(&mut points, size);
 
-    let fit = read_curve(&points, size)?;
-    let mib = |value: f64| Mib(value.round() as u64);
+    let curve = Curve::fit(&points)?;
+    let lowest = points.iter().map(|point| point.mib).reduce(f64::min)?;
+    let expected = curve.at(size).max(lowest);
     // The curve is lifted until no run lies above it.
-    let peak = fit.mib + fit.worst;
-    let margin = query
-        .margin
-        .map_or_else(|| learned_margin(&fit, &points, size), |share| peak * share);
+    let lift = curve.residuals(&points).fold(0.0, f64::max);
+    let peak = expected + lift;
+    let margin = match query.margin {
+        Some(share) => peak * share,
+        None => {
+            let distances = sizes(&points).map(|other| distance(other, size));
+            let doublings = distances.reduce(f64::min)?.log2();
+            let doubt = DOUBT * (1.0 + doublings) / points.len() as f64;
+            (DEVIATIONS * curve.deviation(&points) - lift).max(0.0) + doubt * expected
+        }
+    };
+
+    let mib = |value: f64| Mib(value.round() as u64);
     let seen_at_size = Evidence::of_peaks(
         alike().filter(|fact| place(fact.size) == size && fact.measured().is_some()),
     );
     let evidence = seen_at_size.unwrap_or(Evidence::Estimate {
-        peak: mib(fit.mib),
+        peak: mib(expected),
         runs: points.len(),
     });
     Some((query.room_for(mib(peak), mib(margin)), evidence))
@@ -55,56 +66,24 @@ fn sizes(points: &[Point]) -> impl Iterator<Item = f64> {
     points.iter().map(|point| point.size)
 }
 
-/// Keeps the near sizes, and always the nearest on each side or, beyond the largest, the three largest.
+/// The factor between two sizes, which is at least 1.
+fn distance(a: f64, b: f64) -> f64 {
+    (a / b).max(b / a)
+}
+
+/// Keeps the near sizes and the nearest on each side. Beyond the largest, it keeps those near that one.
 fn keep_near(points: &mut Vec<Point>, size: f64) {
-    let under = |limit: f64| {
-        sizes(points)
-            .filter(|other| *other < limit)
-            .reduce(f64::max)
-            .unwrap_or(limit)
-    };
-    let (low, high) = match sizes(points)
-        .filter(|other| *other >= size)
-        .reduce(f64::min)
-    {
-        Some(above) if above == size => (size / NEAR, size * NEAR),
-        Some(above) => (under(size).min(size / NEAR), above.max(size * NEAR)),
+    let below = sizes(points).filter(|other| *other <= size);
+    let below = below.reduce(f64::max).unwrap_or(size);
+    let above = sizes(points).filter(|other| *other >= size);
+    let (low, high) = match above.reduce(f64::min) {
+        Some(above) => (below.min(size / NEAR), above.max(size * NEAR)),
         None => {
-            let largest = under(size);
-            (under(under(largest)).min(largest / NEAR), largest)
+            let mut largest: Vec<_> = sizes(points).collect();
+            largest.sort_by(|a, b| b.total_cmp(a));
+            largest.truncate(FEWEST_TO_EXTRAPOLATE);
+            (largest.into_iter().fold(below / NEAR, f64::min), below)
         }
     };
     points.retain(|point| (low..=high).contains(&point.size));
-}
-
-/// The fit at this size, held to what is plausible.
-fn read_curve(points: &[Point], size: f64) -> Option<Fit> {
-    let smallest = sizes(points).reduce(f64::min)?;
-    let largest = sizes(points).reduce(f64::max)?;
-    let has_slope = largest >= smallest * ALIKE;
-    let fit = fit(points, if has_slope { 2 } else { 0 }, size)?;
-    let growth = size / largest;
-    let mib = if growth <= 1.0 {
-        fit.mib
-            .max(points.iter().map(|point| point.mib).reduce(f64::min)?)
-    } else {
-        // A larger input needs no less than the largest seen, and no more than the square of its growth.
-        let last = points
-            .iter()
-            .filter(|point| point.size == largest)
-            .map(|point| point.mib)
-            .reduce(f64::max)?;
-        let guess = if has_slope { fit.mib } else { fit.mib * growth };
-        guess.max(last).min(last * growth * growth)
-    };
-    Some(Fit { mib, ..fit })
-}
-
-/// What is added to the lifted curve.
-fn learned_margin(fit: &Fit, points: &[Point], size: f64) -> f64 {
-    let nearest = sizes(points)
-        .map(|other| (other / size).max(size / other))
-        .fold(f64::MAX, f64::min);
-    let doubt = DOUBT * (1.0 / points.len() as f64 + nearest.log2());
-    (DEVIATIONS * fit.error - fit.worst).max(0.0) + doubt * fit.mib
 }

@@ -38,6 +38,11 @@ impl Evidence {
         }
     }
 
+    /// Whether the need that rests on it is only a guess, so that the run may well take far less.
+    pub fn is_guess(self) -> bool {
+        matches!(self, Self::Estimate { .. } | Self::OutOfMemory { .. })
+    }
+
     /// The largest peak of these runs.
     pub(super) fn of_peaks<'a>(facts: impl Iterator<Item = &'a Fact<'a>>) -> Option<Self> {
         let mut runs = 0;

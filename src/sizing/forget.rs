@@ -17,7 +17,7 @@ const TIMINGS_PER_DEVICE: usize = 2;
 /// Indices of the runs that may be dropped, oldest first. Those that hold a need up, prove one, or
 /// time a device, stay, and they never fill a history of `MOST_RUNS`.
 pub fn forgettable(history: &[Run]) -> impl Iterator<Item = usize> {
-    let facts = facts(history);
+    let facts = facts(history, None);
     let successes = || facts.iter().filter(|fact| fact.succeeded_on().is_some());
     let largest_input = successes().reduce(|a, b| {
         if (b.size, b.measured()) >= (a.size, a.measured()) {

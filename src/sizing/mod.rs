@@ -5,6 +5,7 @@ mod evidence;
 mod fit;
 mod forget;
 mod need;
+mod outliers;
 mod proof;
 mod query;
 mod run;

@@ -2,6 +2,7 @@
 
 use super::estimate::estimate;
 use super::evidence::Evidence;
+use super::outliers::without_outliers;
 use super::proof::proof;
 use super::query::{CONTEXT_RESERVE, Query};
 use super::run::{Bound, Fact, Run, facts, floor, usable_size};
@@ -16,7 +17,8 @@ pub struct Need {
     pub evidence: Evidence,
 }
 
-/// A pod gets what a success has proved. One that is retried gets an estimate, where that is less.
+/// A pod gets what a success has proved. One that is retried gets an estimate, where that is less,
+/// and does not allow for a rare high run.
 ///
 /// The history is oldest first.
 pub fn need(history: &[Run], query: &Query) -> Need {
@@ -24,7 +26,10 @@ pub fn need(history: &[Run], query: &Query) -> Need {
         size: usable_size(query.size),
         ..*query
     };
-    let facts = facts(history);
+    let mut facts = facts(history, query.size);
+    if query.is_retried {
+        facts = without_outliers(&facts);
+    }
     let floor = floor(&facts, query.size).map(|(on, _)| on);
     let mut found = if history.is_empty() {
         Err(Evidence::NoRuns)

@@ -105,12 +105,13 @@ pub(super) struct Fact<'a> {
     pub run: &'a Run,
 }
 
-pub(super) fn facts(history: &[Run]) -> Vec<Fact<'_>> {
+/// What the runs say to a pod of this size.
+pub(super) fn facts(history: &[Run], size: Option<f64>) -> Vec<Fact<'_>> {
     let probed: Vec<_> = history.iter().filter(|run| run.probed.is_some()).collect();
     let mut facts = Vec::new();
     for (index, run) in history.iter().enumerate() {
         if let Some(bound) = run.bound()
-            && !run.is_superseded(&probed)
+            && !run.is_superseded(&probed, size)
         {
             facts.push(Fact {
                 index,
@@ -225,12 +226,20 @@ impl Run {
     }
 
     /// Whether the probe has looked inside a pool as large as this run's, which was only seen from outside.
-    fn is_superseded(&self, probed: &[&Run]) -> bool {
+    ///
+    /// A larger input speaks only to pods of at least its size, and only where it needed less than this pool.
+    fn is_superseded(&self, probed: &[&Run], pod_size: Option<f64>) -> bool {
+        let stands_in = |other: &Run| {
+            other.size == self.size
+                || self.size.is_some()
+                    && other.size > self.size
+                    && covers(pod_size, other.size)
+                    && other.used() < self.peak
+        };
         let explains = |other: &&Run| {
             !other.reserved
                 && matches!(other.bound(), Some(Bound::AtMost { .. }))
-                && covers(other.size, self.size)
-                && other.size.is_some() == self.size.is_some()
+                && stands_in(other)
                 && other
                     .peak
                     .zip(self.peak)

@@ -1,3 +1,4 @@
+mod outliers;
 mod properties;
 
 use super::*;
@@ -221,6 +222,34 @@ fn the_probe_explains_a_pool_as_large_as_its_own_and_no_larger() {
 }
 
 #[test]
+fn a_probed_run_of_a_larger_input_takes_nothing_from_a_smaller_one() {
+    let small = sized(256.0, ok(1000));
+    let history = [small.clone(), sized(3000.0, probed(29000, 30000))];
+    for is_retried in [false, true] {
+        let query = query(Some(256.0), is_retried);
+        assert_eq!(
+            need(&history, &query),
+            need(std::slice::from_ref(&small), &query)
+        );
+    }
+    assert!(retried(&history, Some(300.0)) < SMALL);
+    assert_eq!(forgettable(&history).count(), 0);
+}
+
+#[test]
+fn a_smaller_inputs_pool_does_not_hold_up_a_probed_size() {
+    let history = [
+        sized(1.0, ok(10000)),
+        sized(2.0, ok(20000)),
+        sized(3.0, probed(5500, 20000)),
+    ];
+    assert_eq!(
+        [1.0, 2.0, 3.0].map(|size| mib(&history, Some(size))),
+        [11500, 23000, 6924].map(Some)
+    );
+}
+
+#[test]
 fn the_probe_sees_through_preallocation_but_a_preallocated_pool_explains_no_other() {
     let preallocated = Run {
         reserved: true,
@@ -322,21 +351,49 @@ fn a_fit_follows_a_line_or_a_parabola_and_is_called_an_estimate() {
 
 #[test]
 fn the_margin_widens_with_the_distance_from_what_was_seen() {
-    let flat = curve(&[1.0, 2.0, 3.0, 4.0], |_| 20000.0);
+    let flat = curve(&[1.0, 2.0, 3.0, 4.0], |_| 30000.0);
     assert_eq!(
         [4.0, 8.0, 64.0].map(|size| retried(&flat, Some(size))),
-        [21024, 22667, 28667]
+        [31024, 31500, 33750]
     );
 }
 
+fn estimated(history: &[Run], size: f64) -> u64 {
+    match need(history, &query(Some(size), true)).evidence {
+        Evidence::Estimate { peak, .. } => peak.0,
+        other => panic!("{other:?}"),
+    }
+}
+
 #[test]
-fn with_one_size_seen_memory_is_taken_to_grow_in_proportion() {
-    assert_eq!(retried(&[sized(8.0, ok(5000))], Some(16.0)), 12000);
-    assert_eq!(
-        retried(&[sized(8.0, ok(5000))], Some(2.0)),
-        6024,
-        "but not to shrink"
-    );
+fn with_one_size_seen_half_of_the_peak_is_taken_to_grow() {
+    let history = [sized(8.0, ok(5000))];
+    assert_eq!(estimated(&history, 16.0), 7500);
+    assert_eq!(estimated(&history, 80.0), 27500);
+    assert_eq!(retried(&history, Some(16.0)), 9000);
+    assert_eq!(retried(&history, Some(2.0)), 6024, "but not to shrink");
+}
+
+#[test]
+fn close_sizes_show_no_slope_whatever_their_peaks() {
+    for peaks in [[6000, 6000], [5900, 6100], [4000, 8000], [8000, 4000]] {
+        let history = [sized(100.0, ok(peaks[0])), sized(101.0, ok(peaks[1]))];
+        assert_eq!(estimated(&history, 202.0), 9000, "{peaks:?}");
+    }
+}
+
+#[test]
+fn a_size_that_explains_nothing_scales_nothing() {
+    let history = [(1.0, 5900), (2.0, 6100), (3.0, 5800), (4.0, 6200)]
+        .map(|(size, peak)| sized(size, ok(peak)));
+    assert_eq!(estimated(&history, 400.0), 6000);
+    assert!(retried(&history, Some(400.0)) < SMALL);
+}
+
+#[test]
+fn a_curve_that_levels_off_is_not_followed_as_a_line() {
+    let history = curve(&[1.0, 2.0, 4.0, 8.0], |size| 4000.0 + 3000.0 * size.log2());
+    assert_eq!(estimated(&history, 64.0), 22000);
 }
 
 #[test]

@@ -95,6 +95,28 @@ proptest! {
         prop_assert!(need.memory.is_none() || need.memory > floor);
     }
 
+    /// Histories of mostly low successes, in which runs do stop counting.
+    #[test]
+    fn a_high_run_counts_until_three_later_inputs_as_large_have_needed_less(
+        runs in prop::collection::vec(
+            prop_oneof![1 => any_run(), 12 => (any_size(), 1000..9000u64).prop_map(|(size, peak)| Run { size, ..ok(peak) })],
+            0..MOST_RUNS,
+        ),
+        query in any_query(),
+    ) {
+        let Some(memory) = need(&runs, &query).memory else { return Ok(()) };
+        for (index, run) in runs.iter().enumerate().filter(|(_, run)| run.size == query.size) {
+            let is_oom = run.outcome == Outcome::OutOfMemory;
+            let level = if is_oom { run.capacity } else { run.used() };
+            let is_lower = |later: &&Run| {
+                later.outcome == Outcome::Succeeded && later.size >= run.size && later.peak < level
+            };
+            if !query.is_retried || runs[index..].iter().filter(is_lower).count() < 3 {
+                prop_assert!(Some(memory) > level || !is_oom && Some(memory) == level);
+            }
+        }
+    }
+
     #[test]
     fn never_under_a_peak_of_the_same_size(history in any_history(12), query in any_query()) {
         let Some(memory) = need(&history, &query).memory else { return Ok(()) };
