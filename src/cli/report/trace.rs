@@ -87,7 +87,11 @@ fn rows_of(workload: &WorkloadRecords, runs: &[CountedRun], card: &Model) -> Vec
     devices.extend(runs.iter().map(|run| run.device.size));
     let speeds = Speeds::of(&evidence, None, &devices);
     let full_card = speeds.slowdown(&DeviceSize::of(card, None));
-    let speed = |compute_slices| full_card / speeds.slowdown(&slice_of(card, compute_slices));
+    let speed = |compute_slices| {
+        let slice = speeds.slowdown(&slice_of(card, compute_slices));
+        // Runs of very unlike length can suggest a speed that no trace may have.
+        (full_card / slice).clamp(0.001, 1.0)
+    };
     let timed = || {
         devices
             .iter()
