@@ -356,6 +356,7 @@ spec:
                           - paddle
                           - vllm
                           - sglang
+                          - llm-server
                           - none
                           - null
                           nullable: true
@@ -408,6 +409,7 @@ spec:
                           - paddle
                           - vllm
                           - sglang
+                          - llm-server
                           - none
                           - null
                           nullable: true
@@ -478,6 +480,7 @@ spec:
                               - paddle
                               - vllm
                               - sglang
+                              - llm-server
                               - none
                               - null
                               nullable: true
@@ -763,6 +766,7 @@ spec:
                 - paddle
                 - vllm
                 - sglang
+                - llm-server
                 - none
                 - null
                 nullable: true
@@ -830,6 +834,7 @@ spec:
                       - paddle
                       - vllm
                       - sglang
+                      - llm-server
                       - none
                       - null
                       nullable: true
@@ -882,6 +887,7 @@ spec:
                       - paddle
                       - vllm
                       - sglang
+                      - llm-server
                       - none
                       - null
                       nullable: true
@@ -950,6 +956,7 @@ spec:
                           - paddle
                           - vllm
                           - sglang
+                          - llm-server
                           - none
                           - null
                           nullable: true

@@ -1,5 +1,8 @@
 //! `migfit explain`, run as users run it.
 
+#[expect(dead_code, reason = "nothing is written here")]
+#[path = "support/api_server.rs"]
+mod api_server;
 mod support;
 
 use std::io::Write;
@@ -247,4 +250,107 @@ fn the_examples_are_admitted_without_a_warning() {
             "{report}"
         );
     }
+}
+
+/// A pod of the workload `w` that takes its variables from the ConfigMap `settings`, after these objects.
+fn beside(objects: &[Value]) -> String {
+    let mut pod = template();
+    pod["kind"] = "Pod".into();
+    pod["spec"]["containers"][0]["envFrom"] = json!([{"configMapRef": {"name": "settings"}}]);
+    let documents = objects.iter().chain([&pod]);
+    documents.map(|object| format!("{object}\n")).collect()
+}
+
+fn settings(metadata: Value, data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+}
+
+fn limited(spec: Value) -> Value {
+    json!({"apiVersion": "migfit.io/v1alpha1", "kind": "GpuWorkload", "metadata": {"name": "w"}, "spec": spec})
+}
+
+#[test]
+fn reads_the_objects_that_stand_in_the_same_file() {
+    let namespace = |labels| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "lab", "labels": labels}});
+    let spilling = || json!({"TF_FORCE_UNIFIED_MEMORY": "true"});
+    for (objects, expected) in [
+        (
+            vec![settings(json!({"name": "settings"}), spilling())],
+            "it asks for unified memory",
+        ),
+        (
+            vec![settings(
+                json!({"name": "settings", "namespace": "other"}),
+                spilling(),
+            )],
+            "the ConfigMap \"settings\", or a key of it, was not found",
+        ),
+        (
+            vec![namespace(json!({"migfit.io/mode": "measure"}))],
+            "Mode: measure",
+        ),
+        (vec![namespace(json!({}))], "Mode: enforce"),
+        (
+            vec![limited(
+                json!({"minMemory": "30Gi", "marginPercent": 0.07 * 100.0}),
+            )],
+            "-> nvidia.com/mig-3g.40gb",
+        ),
+    ] {
+        let text = explain(beside(&objects), MEASURED).unwrap();
+        assert!(text.contains(expected), "{text}");
+    }
+    for (object, expected) in [
+        (
+            limited(json!({"minMemory": "30GB"})),
+            "GpuWorkload w: spec.minMemory",
+        ),
+        (
+            settings(json!({"name": "settings"}), json!({"N": 8})),
+            "ConfigMap settings: data.N has the wrong type",
+        ),
+    ] {
+        let error = explain(beside(&[object]), MEASURED).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn the_files_objects_outrank_the_clusters() {
+    let stored: Value =
+        serde_json::from_str(include_str!("stored/resources-v1alpha1.json")).unwrap();
+    let mut measured = limited(json!({"marginPercent": 0.07 * 100.0}));
+    measured["metadata"]["namespace"] = "lab".into();
+    measured["status"] =
+        json!({"history": [{"outcome": "Succeeded", "peak": "6Gi", "capacity": "80896Mi"}]});
+    let cluster = api_server::ApiServer::with(vec![
+        stored["gpuNode"].clone(),
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node-1", "labels": {"migfit.io/mig": "keep"}}}),
+        measured,
+    ]);
+    let file = beside(&[
+        json!({"kind": "Namespace", "metadata": {"name": "lab", "labels": {"migfit.io/mode": "enforce"}}}),
+        limited(json!({"minMemory": "12Gi"})),
+    ]);
+    let args = format!(
+        "-n lab --policy smallest --kubeconfig {}",
+        cluster.kubeconfig().display()
+    );
+    let text = explain(file, &args).unwrap();
+    assert!(
+        text.contains("peaked at 6.0 GiB, but its GpuWorkload sets minMemory"),
+        "{text}"
+    );
+}
+
+#[test]
+fn shows_every_kind_of_device_that_a_container_asks_for() {
+    let mut pod = template();
+    pod["kind"] = "Pod".into();
+    pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/mig-1g.10gb"] = 2.into();
+    let text = explain(pod.to_string(), MEASURED).unwrap();
+    assert!(
+        text.contains("nvidia.com/gpu: 1, nvidia.com/mig-1g.10gb: 2 (unchanged)"),
+        "{text}"
+    );
 }

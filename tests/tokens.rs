@@ -184,3 +184,69 @@ fn bad_input_names_the_file_the_place_and_the_cause() {
             .contains("in: the folder has no *.json")
     );
 }
+
+#[test]
+fn accepts_what_alphafold_3s_reader_does() {
+    let own = |entity: &str, rest: &str| format!(r#"{{"sequences": [{entity}]{rest}}}"#);
+    let servers = |entity: &str| {
+        format!(
+            "[{}]",
+            own(
+                &format!(r#"{{"rnaSequence": {{"sequence": "A"}}}}, {entity}"#),
+                ""
+            )
+        )
+    };
+    let chain = |fields: &str| format!(r#"{{"protein": {{"id": "A", {fields}}}}}"#);
+    let plain = chain(r#""sequence": "GG""#);
+    for (text, expected) in [
+        (own(&chain(r#""sequence": "GgaéG""#), ""), 5),
+        (own(&chain(r#""sequence": "G", "sequence": "GGG""#), ""), 3),
+        (
+            own(
+                &chain(r#""sequence": "NaN", "description": NaN, "modifications": {}"#),
+                "",
+            ),
+            3,
+        ),
+        (
+            own(&format!("{plain}, {}", chain(r#""sequence": """#)), ""),
+            2,
+        ),
+        (
+            own(
+                &plain,
+                r#", "name": "\"N", "userCCD": false, "bondedAtomPairs": "", "x": -Infinity"#,
+            ),
+            2,
+        ),
+        (
+            own(
+                r#"{"ligand": {"id": "A", "ccdCodes": ["ATP"], "smiles": ""}}"#,
+                "",
+            ),
+            31,
+        ),
+        (
+            servers(r#"{"note": 1, "ion": {"ion": "MG", "count": true}}"#),
+            2,
+        ),
+        (
+            servers(r#"{"ligand": {"ligand": "CCD_ATP", "ion": "MG"}}"#),
+            32,
+        ),
+        (
+            servers(r#"{"dnaSequence": {"sequence": "A", "count": -1}}"#),
+            1,
+        ),
+    ] {
+        let files = [("in/a.json", text.clone()), ("in/none.json", "[]".into())];
+        assert_eq!(tokens(&files, "in"), Ok(format!("{expected}\n")), "{text}");
+    }
+    for text in [
+        own(&plain, r#", "userCCD": None"#),
+        own(&chain(r#""sequence": "gg""#), ""),
+    ] {
+        assert!(tokens(&[("a.json", text)], "a.json").is_err());
+    }
+}

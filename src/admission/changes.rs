@@ -8,6 +8,7 @@ use super::jax_cache::CacheMount;
 use super::program::is_managed;
 use crate::api::admitted::{AdmissionRecord, Rewrite};
 use crate::api::names::{Mode, NVIDIA_VISIBLE_DEVICES};
+use crate::cluster::pods::{self, Counts};
 use crate::device::Resource;
 use crate::frameworks::Framework;
 use crate::policy::{Assignment, Reason};
@@ -17,6 +18,8 @@ pub struct ContainerDecision {
     pub name: String,
     pub framework: Option<Framework>,
     pub asked: Resource,
+    /// All that it asks for, where `asked` is only the first kind.
+    pub all_asked: Counts,
     /// Absent where the request is dropped.
     pub given: Option<Resource>,
     pub set: Vec<(String, String)>,
@@ -91,7 +94,8 @@ impl ContainerDecision {
         let mut unset: Vec<_> = earlier.added.keys().cloned().collect();
         unset.retain(|name| !is_own(name) && !is_set(name));
         // The pod's value would beat the device plugin's, and could reach other people's slices.
-        if *assignment != Assignment::Unchanged
+        // Where the request had been dropped, the value is migfit's, and would hide the GPU.
+        if (*assignment != Assignment::Unchanged || earlier.dropped_request())
             && is_own(NVIDIA_VISIBLE_DEVICES)
             && !is_set(NVIDIA_VISIBLE_DEVICES)
         {
@@ -111,6 +115,7 @@ impl ContainerDecision {
             name: container.spec.name.clone(),
             framework: container.framework,
             asked: container.asked.clone(),
+            all_asked: pods::container_gpus(container.spec),
             needs_termination_message: !matches!(
                 assignment,
                 Assignment::Unchanged | Assignment::NoGpu

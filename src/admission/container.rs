@@ -6,12 +6,13 @@ use kube::ResourceExt;
 use super::annotations::{self, Annotations, BadInput};
 use super::identity::{command_uses_hidden_value, launcher_group, origin, workload_name};
 use super::mounted::mounted_files;
-use super::program::program;
+use super::other_plugins::is_for_another_plugin;
+use super::program::{fetches_code, program};
 use super::snapshot::{ClusterSnapshot, HistoryKey};
 use crate::api::names::NVIDIA_VISIBLE_DEVICES;
 use crate::cluster::history::{History, Origin};
 use crate::cluster::owner::COMPLETION_INDEX;
-use crate::cluster::pods;
+use crate::cluster::{config_maps, pods};
 use crate::device::Resource;
 use crate::frameworks::{self, DetectedFramework, Framework, Program};
 use crate::policy::{self, ContainerTraits, Eligibility};
@@ -84,12 +85,17 @@ impl<'a> ContainerContext<'a> {
         let size = frameworks::padded_size(framework, size, &program);
         let is_server = is_server(pod, spec);
         let security = spec.security_context.as_ref();
+        let missing = config_maps::missing(pod, spec, &cluster.config_maps);
+        for name in &missing {
+            warnings.push(format!("the ConfigMap {name:?}, or a key of it, was not found, so its settings are not read"));
+        }
         let traits = ContainerTraits {
             program: &program,
             framework,
             asked: &asked,
             gpus: pods::container_gpus(spec).values().sum(),
             pod_labels: pod.labels(),
+            pod_annotations: pod.annotations(),
             owner_kinds: pod
                 .owner_references()
                 .iter()
@@ -103,6 +109,9 @@ impl<'a> ContainerContext<'a> {
             is_interactive: spec.stdin == Some(true) && spec.tty == Some(true),
             is_server,
             has_hidden_input: has_hidden_input(pod, &program),
+            lacks_config_map: !missing.is_empty(),
+            fetches_code: fetches_code(pod, spec, &program, &cluster.config_maps),
+            is_for_another_plugin: is_for_another_plugin(pod),
             inherits_visible_devices: program.env.contains_key(NVIDIA_VISIBLE_DEVICES)
                 && !sets_variable(spec, NVIDIA_VISIBLE_DEVICES),
         };

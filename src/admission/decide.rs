@@ -113,6 +113,7 @@ pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput
         let mut decided =
             ContainerDecision::new(container, applied, &earlier, environment, &summary);
         decided.admitted.affinity = decision.affinity.to_record(&constraints);
+        found.extend(warnings::of_request(&decided));
         found.extend(warnings::of_variables(container, &decided));
         found.extend(warnings::of_device(container, &chosen, mode));
         if mode == Mode::Enforce {
@@ -134,7 +135,7 @@ fn earlier_admission(pod: &Pod, mode: Mode) -> AdmissionRecords {
     let mut earlier = admitted::records(pod);
     // A copy that cannot be given another slice keeps the one that it has, and the variables for it.
     if mode != Mode::Enforce || pods::node_name(pod).is_some() {
-        earlier.retain(|_, admitted| admitted.request.is_none());
+        earlier.retain(|_, admitted| admitted.request.is_none() || admitted.dropped_request());
     }
     earlier
 }

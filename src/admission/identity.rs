@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, Pod, VolumeMount};
+use k8s_openapi::api::core::v1::{Container, Pod, Volume};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -29,6 +29,9 @@ const NOISY_VARIABLES: [&str; 8] = [
 ];
 const CREDENTIAL_ENDINGS: [&str; 4] = ["_TOKEN", "_API_KEY", "_PASSWORD", "_SECRET"];
 const NOISY_FLAGS: [&str; 4] = ["--exp-name", "--exp_name", "--run-name", "--run_name"];
+
+/// Of a volume's spec. Any other key names a source of data.
+const KEYS_OF_NO_DATA: [&str; 5] = ["name", "emptyDir", "configMap", "projected", "downwardAPI"];
 
 /// What stands in a hash for a value that cannot be seen.
 const HIDDEN_IN_HASH: &str = "<hidden>";
@@ -156,8 +159,35 @@ fn fingerprint(
     program: &Program,
     config_maps: &ConfigMaps,
 ) -> String {
+    let contents = |name: &String| contents(name, config_maps);
+    let mounted: Vec<_> = config_maps::mounted_by(pod, container)
+        .iter()
+        .map(contents)
+        .collect();
+    json!([
+        program.image,
+        quiet_words(&program.argv),
+        container.working_dir,
+        work_variables(program),
+        secrets(container, program),
+        mounted,
+        data_sources(pod, container, config_maps)
+    ])
+    .to_string()
+}
+
+fn contents(name: &str, config_maps: &ConfigMaps) -> Value {
+    json!(
+        config_maps
+            .get(name)
+            .map(|config_map| (&config_map.data, &config_map.binary_data))
+    )
+}
+
+/// The names of those that its variables come from.
+fn secrets(container: &Container, program: &Program) -> Vec<String> {
     let env = work_variables(program);
-    let keyed_secrets = container
+    let keyed = container
         .env
         .iter()
         .flatten()
@@ -166,93 +196,101 @@ fn fingerprint(
             let secret = variable.value_from.as_ref()?.secret_key_ref.as_ref()?;
             Some(format!("{}/{}", secret.name, secret.key))
         });
-    let whole_secrets = container
+    let whole = container
         .env_from
         .iter()
         .flatten()
         .filter_map(|source| Some(source.secret_ref.as_ref()?.name.clone()));
-    let secrets: Vec<_> = keyed_secrets.chain(whole_secrets).collect();
-    let contents = |name: &String| {
-        config_maps
-            .get(name)
-            .map(|config_map| (&config_map.data, &config_map.binary_data))
-    };
-    let mounted: Vec<_> = config_maps::mounted_by(pod, container)
-        .iter()
-        .map(contents)
-        .collect();
-    let command = quiet_words(&program.argv);
-    json!([
-        program.image,
-        command,
-        container.working_dir,
-        env,
-        secrets,
-        mounted,
-        data_sources(pod, container, config_maps)
-    ])
-    .to_string()
+    keyed.chain(whole).collect()
 }
 
 /// One command can be given other input by another volume, or by an init container that fetches it.
+///
+/// A kind of source adds nothing for a pod that has none of it, so that pod's name stays the same.
 fn data_sources(pod: &Pod, container: &Container, config_maps: &ConfigMaps) -> Vec<String> {
-    let mounts = container.volume_mounts.iter().flatten();
-    let mut sources: Vec<_> = mounts
-        .filter_map(|mount| mounted_data(pod, mount))
-        .collect();
-    for init in pod
-        .spec
-        .iter()
-        .flat_map(|spec| spec.init_containers.iter().flatten())
-    {
-        if share_a_volume(init, container) {
-            let fetch = program::program(pod, init, config_maps);
-            sources.push(
-                json!([
-                    fetch.image,
-                    quiet_words(&fetch.argv),
-                    work_variables(&fetch)
-                ])
-                .to_string(),
-            );
+    let own = mounted_data(pod, container, config_maps);
+    let own_config_maps = config_maps::mounted_by(pod, container);
+    let mut sources = own.clone();
+    for init in pods::feeding_init_containers(pod, container) {
+        let fetch = program::program(pod, init, config_maps);
+        sources.push(
+            json!([
+                fetch.image,
+                quiet_words(&fetch.argv),
+                work_variables(&fetch)
+            ])
+            .to_string(),
+        );
+        if init.name == container.name {
+            continue;
         }
+        let data = mounted_data(pod, init, config_maps).into_iter();
+        sources.extend(data.filter(|source| !own.contains(source)));
+        for name in config_maps::mounted_by(pod, init).difference(&own_config_maps) {
+            sources.push(contents(name, config_maps).to_string());
+        }
+        sources.extend(secrets(init, &fetch));
+    }
+    // A missing key already shows in the hash, as a value that cannot be seen.
+    let missing = config_maps::missing(pod, container, config_maps);
+    sources.extend(&missing - &config_maps::used_by_key(pod, container));
+    sources
+}
+
+fn mounted_data(pod: &Pod, container: &Container, config_maps: &ConfigMaps) -> Vec<String> {
+    let mut sources = Vec::new();
+    for mount in container.volume_mounts.iter().flatten() {
+        let Some(volume) = pods::volume(pod, mount) else {
+            continue;
+        };
+        let sub_path = mount.sub_path.as_deref().or(mount.sub_path_expr.as_deref());
+        let source = data_of(volume).or_else(|| chosen_keys(volume, sub_path, config_maps));
+        sources.extend(source.map(|source| format!("{source}/{}", sub_path.unwrap_or_default())));
     }
     sources
 }
 
-/// Absent for a volume that brings no data of its own, such as an emptyDir.
-fn mounted_data(pod: &Pod, mount: &VolumeMount) -> Option<String> {
-    let volumes = pod.spec.as_ref()?.volumes.as_ref()?;
-    let volume = volumes.iter().find(|volume| volume.name == mount.name)?;
-    let source = if let Some(claim) = &volume.persistent_volume_claim {
-        claim.claim_name.clone()
+/// Absent for a volume that brings no data from outside the pod, and for ConfigMaps.
+fn data_of(volume: &Volume) -> Option<String> {
+    if let Some(claim) = &volume.persistent_volume_claim {
+        Some(claim.claim_name.clone())
     } else if let Some(host_path) = &volume.host_path {
-        host_path.path.clone()
+        Some(host_path.path.clone())
     } else if let Some(nfs) = &volume.nfs {
-        nfs.path.clone()
-    } else if volume.csi.is_some()
-        || volume.image.is_some()
-        || volume.secret.is_some()
-        || volume.git_repo.is_some()
-    {
-        json!(volume).to_string()
+        Some(nfs.path.clone())
+    } else if let Some(ephemeral) = &volume.ephemeral {
+        let claim = &ephemeral.volume_claim_template.as_ref()?.spec;
+        let is_filled = claim.data_source.is_some() || claim.data_source_ref.is_some();
+        is_filled.then(|| json!([claim.data_source, claim.data_source_ref]).to_string())
     } else {
-        return None;
-    };
-    let sub_path = mount.sub_path.as_deref().or(mount.sub_path_expr.as_deref());
-    Some(format!("{source}/{}", sub_path.unwrap_or_default()))
+        let whole = json!(volume);
+        let is_source = |key: &String| !KEYS_OF_NO_DATA.contains(&key.as_str());
+        whole
+            .as_object()?
+            .keys()
+            .any(is_source)
+            .then(|| whole.to_string())
+    }
 }
 
-fn share_a_volume(a: &Container, b: &Container) -> bool {
-    let is_in_b = |name: &str| {
-        b.volume_mounts
-            .iter()
-            .flatten()
-            .any(|mount| mount.name == name)
-    };
-    let mut names = a.volume_mounts.iter().flatten().map(|mount| &mount.name);
-    // The API server mounts its token in every container.
-    names.any(|name| !name.starts_with("kube-api-access") && is_in_b(name))
+/// Present where a mount shows only some of a ConfigMap's keys, as one of several configurations.
+fn chosen_keys(
+    volume: &Volume,
+    sub_path: Option<&str>,
+    config_maps: &ConfigMaps,
+) -> Option<String> {
+    let mut chosen = Vec::new();
+    for (name, items) in config_maps::in_volume(volume) {
+        let Some(config_map) = config_maps.get(name) else {
+            continue;
+        };
+        let keys = config_map.data.as_ref().map_or(0, BTreeMap::len)
+            + config_map.binary_data.as_ref().map_or(0, BTreeMap::len);
+        if keys > 1 && (sub_path.is_some() || (1..keys).contains(&items.len())) {
+            chosen.push(items);
+        }
+    }
+    (!chosen.is_empty()).then(|| json!(chosen).to_string())
 }
 
 /// The variables that can change the work, as they are hashed.

@@ -123,8 +123,9 @@ fn replace_item(
 }
 
 fn change_container(container: &mut Value, decided: &ContainerDecision, mode: Mode) {
+    // Outside enforce mode this only gives back a request that was dropped.
+    change_request(container, decided.given.as_ref());
     if mode == Mode::Enforce {
-        change_request(container, decided.given.as_ref());
         let mount = decided.cache.as_ref().map(|cache| json!(cache.mount));
         replace_item(
             container,
@@ -147,7 +148,7 @@ fn change_container(container: &mut Value, decided: &ContainerDecision, mode: Mo
     }
 }
 
-/// Only a request for exactly one device is ever renamed or dropped.
+/// Only a request for exactly one device is ever renamed, dropped or given back.
 fn change_request(container: &mut Value, given: Option<&Resource>) {
     let Ok(typed) = serde_json::from_value(container.clone()) else {
         return;
@@ -155,6 +156,13 @@ fn change_request(container: &mut Value, given: Option<&Resource>) {
     let asked: Vec<_> = crate::cluster::pods::container_gpus(&typed)
         .into_iter()
         .collect();
+    if asked.is_empty()
+        && let Some(given) = given
+    {
+        for list in ["limits", "requests"] {
+            *at(container, &["resources", list, &given.to_string()]) = "1".into();
+        }
+    }
     let [(asked, 1)] = &asked[..] else { return };
     for list in ["/resources/limits", "/resources/requests"]
         .into_iter()

@@ -3,9 +3,12 @@
 use k8s_openapi::api::core::v1::{Container, EnvVar, Pod};
 use kube::ResourceExt;
 
+use super::mounted::mounted_files;
 use crate::api::names::{CUDA_VISIBLE_DEVICES, NVIDIA_VISIBLE_DEVICES};
 use crate::cluster::config_maps::ConfigMaps;
+use crate::cluster::pods;
 use crate::frameworks::{Argv, MANAGED_VARIABLES, Program, SpecEnv, SpecValue};
+use crate::policy;
 
 /// Whether the webhook may set or drop this variable.
 pub fn is_managed(variable: &str) -> bool {
@@ -34,6 +37,33 @@ pub fn program(pod: &Pod, container: &Container, config_maps: &ConfigMaps) -> Pr
         argv(container),
         env,
     )
+    .with_scripts(&mounted_files(pod, container, config_maps))
+}
+
+/// By its own command, or through a volume that git or another container fills.
+pub fn fetches_code(
+    pod: &Pod,
+    container: &Container,
+    own: &Program,
+    config_maps: &ConfigMaps,
+) -> bool {
+    let beside = pod.spec.iter().flat_map(|spec| &spec.containers);
+    let mut others = pods::feeding_init_containers(pod, container);
+    others
+        .extend(beside.filter(|other| {
+            other.name != container.name && pods::share_a_volume(other, container)
+        }));
+    let mounts = container.volume_mounts.iter().flatten();
+    let mut repositories = mounts.filter_map(|mount| pods::volume(pod, mount)?.git_repo.as_ref());
+    policy::fetches_code(own)
+        || repositories.any(|git| {
+            !git.revision
+                .as_deref()
+                .is_some_and(policy::is_fixed_revision)
+        })
+        || others
+            .iter()
+            .any(|other| policy::fetches_code(&program(pod, other, config_maps)))
 }
 
 fn argv(container: &Container) -> Argv {

@@ -8,6 +8,7 @@ use super::annotations::BadInput;
 use super::decide::{Decision, decide};
 use super::patch;
 use super::snapshot::ClusterSnapshot;
+use crate::api::admitted::{self, AdmissionRecord};
 use crate::cluster::pods;
 use crate::device::Resource;
 use crate::text::one_line;
@@ -55,6 +56,14 @@ fn check_counts(pod: &Pod) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether it asks for a GPU, or is a copy of a pod whose request was dropped.
+pub fn concerns_gpus(pod: &Pod) -> bool {
+    !pods::pod_gpus(pod).is_empty()
+        || admitted::records(pod)
+            .values()
+            .any(AdmissionRecord::dropped_request)
 }
 
 /// The pod as it should be, and the decision behind that.

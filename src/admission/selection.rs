@@ -182,6 +182,7 @@ impl<'a> PodContext<'a> {
                 .unwrap_or(self.cluster.default_policy),
             max_slowdown: history.limits.max_slowdown.or(self.defaults.max_slowdown),
             min_compute_slices: container.annotations.min_compute,
+            needs_video_decoder: policy::decodes_video(program),
             deadline: self.deadline,
             quotas: self.quotas.clone(),
             ..history.limits.clone()

@@ -10,6 +10,17 @@ use crate::frameworks::{Framework, JAX_DEFAULT_POOL_SHARE};
 use crate::policy::{Assignment, Eligibility, Reason};
 use crate::text::one_line;
 
+/// Each kind is allocated by a call of its own, and each call sets the same variable.
+pub fn of_request(decided: &ContainerDecision) -> Option<String> {
+    let kinds: Vec<_> = decided.all_asked.keys().map(ToString::to_string).collect();
+    (kinds.len() > 1).then(|| {
+        format!(
+            "it asks for {}, but only one of these will be visible unless the node uses CDI: ask for one kind in each container",
+            kinds.join(" and ")
+        )
+    })
+}
+
 pub fn of_variables(container: &ContainerContext, decided: &ContainerDecision) -> Vec<String> {
     let mut warnings = Vec::new();
     for (name, value) in &decided.set {

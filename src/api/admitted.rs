@@ -42,6 +42,15 @@ pub struct AdmissionRecord {
     pub warnings: Vec<String>,
 }
 
+impl AdmissionRecord {
+    /// Whether the container was left no GPU.
+    pub fn dropped_request(&self) -> bool {
+        self.request
+            .as_ref()
+            .is_some_and(|rewrite| rewrite.to.is_none())
+    }
+}
+
 /// What the webhook knew and did, against which a run is read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -103,12 +112,7 @@ pub fn records(pod: &impl ResourceExt) -> AdmissionRecords {
 /// As [`records`], without the containers that were left no GPU.
 pub fn with_gpus(pod: &impl ResourceExt) -> AdmissionRecords {
     let mut records = records(pod);
-    records.retain(|_, admitted| {
-        admitted
-            .request
-            .as_ref()
-            .is_none_or(|rewrite| rewrite.to.is_some())
-    });
+    records.retain(|_, admitted| !admitted.dropped_request());
     records
 }
 

@@ -41,9 +41,13 @@ impl RunRecord {
         [Mode::Observe, Mode::Measure].into_iter().find(says)
     }
 
-    /// Whether its pod's `migfit.io/min-compute` or its deadline ruled out a slice that fits.
+    /// Whether its pod's `migfit.io/min-compute`, video or deadline ruled out a slice that fits.
     pub fn was_held_to_speed(&self) -> bool {
-        let limits = [SpeedLimit::MinCompute, SpeedLimit::Deadline];
+        let limits = [
+            SpeedLimit::MinCompute,
+            SpeedLimit::VideoDecoder,
+            SpeedLimit::Deadline,
+        ];
         let mut phrases = limits.iter().map(ToString::to_string);
         phrases.any(|phrase| self.sentence().contains(&phrase))
     }
@@ -67,6 +71,8 @@ impl RunRecord {
             &KeepCause::Sharded,
             &KeepCause::Rank,
             &KeepCause::Graphics,
+            &KeepCause::VideoEncoder,
+            &KeepCause::OtherPlugin,
             &KeepCause::InheritsVisibleDevices,
             &KeepCause::Privileged,
             &KeepCause::NamesNode,
@@ -76,13 +82,19 @@ impl RunRecord {
             SizedBy::NeedOfFullCard
         } else if says(&[
             &Doubt::Server,
+            &KeepCause::EveryCapability,
             &Unpredictable::Notebook,
             &Unpredictable::Shell,
             &Unpredictable::Worker,
             &Unpredictable::FillsDevice,
         ]) {
             SizedBy::MissingDeclaration
-        } else if says(&[&Doubt::HiddenInput, &Doubt::MovingTag]) {
+        } else if says(&[
+            &Doubt::HiddenInput,
+            &Doubt::UnreadConfigMap,
+            &Doubt::FetchedCode,
+            &Doubt::MovingTag,
+        ]) {
             SizedBy::MissingWorkloadName
         } else {
             SizedBy::History
@@ -147,6 +159,11 @@ mod tests {
                 SizedBy::MissingDeclaration,
             ),
             (doubt(Doubt::Server), SizedBy::MissingDeclaration),
+            (doubt(Doubt::FetchedCode), SizedBy::MissingWorkloadName),
+            (
+                Reason::Kept(KeepCause::OtherPlugin),
+                SizedBy::NeedOfFullCard,
+            ),
             (doubt(Doubt::MovingTag), SizedBy::MissingWorkloadName),
         ] {
             let record = record(format!("Chose a device: {reason}."));

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::admitted::Setup;
 use super::device_label::DeviceLabels;
+use super::lenient;
 use crate::frameworks::{DetectedFramework, Framework};
 use crate::policy::{Limits, Policy};
 use crate::sizing::{Outcome, Run};
@@ -34,24 +35,30 @@ use crate::units::Mib;
 pub struct GpuWorkloadSpec {
     /// balanced chooses a device by speed and load, and smallest the least that fits. The default is the namespace's.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "lenient::or_default")]
     pub policy: Option<Policy>,
     /// The least need that is assumed, such as 12Gi.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "lenient::or_default")]
     pub min_memory: Option<Mib>,
     /// No slice larger than this is given, even to measure, or after running out of memory.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "lenient::or_default")]
     pub max_memory: Option<Mib>,
     /// What is added to a peak, in place of the margin that migfit learns. It is never less than 1 GiB.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 1000))]
+    #[serde(deserialize_with = "lenient::or_default")]
     pub margin_percent: Option<u32>,
     /// How many times slower than on a full card a run may be, by the curve in status.speed. The default is the namespace's.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
+    #[serde(deserialize_with = "lenient::or_default")]
     pub max_slowdown: Option<f64>,
     /// A profile, such as 2g.20gb, that is given whatever the history says.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = r"^[0-9]{1,2}g\.[0-9]{1,4}gb[a-z.-]{0,12}$"))]
+    #[serde(deserialize_with = "lenient::or_default")]
     pub profile: Option<String>,
 }
 
@@ -74,27 +81,36 @@ impl GpuWorkloadSpec {
 #[serde(rename_all = "camelCase", default)]
 pub struct GpuWorkloadStatus {
     /// For an input as large as the latest run's.
+    #[serde(deserialize_with = "lenient::or_default")]
     pub advice: Advice,
     /// For each size in the history, smallest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "lenient::readable_items")]
     pub sizes: Vec<SizeStatus>,
     /// How fast it runs on each device that the cluster has, the smallest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "lenient::readable_items")]
     pub speed: Vec<DeviceSpeed>,
     /// The generation of the spec that the advice follows.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "lenient::or_default")]
     pub observed_generation: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "lenient::or_default")]
     pub framework: Option<Framework>,
     /// A run fell back to the CPU after it was given a JAX fraction, so none is given any more.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(deserialize_with = "lenient::or_default")]
     pub leaves_fraction: bool,
     /// All runs ever recorded, those that the history has dropped included.
+    #[serde(deserialize_with = "lenient::or_default")]
     pub total_runs: u64,
     /// The latest end of a run that the history has dropped. It holds every run that ended later.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "lenient::or_default")]
     pub dropped_until: Option<Timestamp>,
     /// The latest runs and the largest, oldest first.
+    #[serde(deserialize_with = "lenient::readable_items")]
     pub history: Vec<RunRecord>,
 }
 

@@ -6,6 +6,7 @@ pub mod decision;
 pub mod device_label;
 pub mod gpu_node;
 pub mod gpu_workload;
+mod lenient;
 pub mod names;
 
 #[cfg(test)]

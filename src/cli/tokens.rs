@@ -61,6 +61,11 @@ pub fn count_all(path: &Path, buckets: &[u64]) -> Result<Vec<TokenCount>> {
     for file in inputs(path).with_context(|| path.display().to_string())? {
         rows.extend(count(&file, buckets).with_context(|| file.display().to_string())?);
     }
+    ensure!(
+        !rows.is_empty(),
+        "{}: its list of jobs is empty",
+        path.display()
+    );
     Ok(rows)
 }
 
@@ -89,7 +94,6 @@ fn count(file: &Path, buckets: &[u64]) -> Result<Vec<TokenCount>> {
         Box::new(File::open(file)?)
     };
     let jobs = alphafold3::read_jobs(BufReader::new(source))?;
-    ensure!(!jobs.is_empty(), "its list of jobs is empty");
     let row = |job: FoldJob| {
         let tokens =
             alphafold3::count_tokens(&job, |path| read_unpacked(&file.with_file_name(path)))?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Container, ContainerStatus, Node, Pod};
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Node, Pod, Volume, VolumeMount};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use crate::api::names;
@@ -33,6 +33,40 @@ pub fn containers_mut(pod: &mut Pod) -> impl Iterator<Item = &mut Container> {
 
 pub fn gpu_containers(pod: &Pod) -> impl Iterator<Item = &Container> {
     containers(pod).filter(|container| !container_gpus(container).is_empty())
+}
+
+pub fn volume<'a>(pod: &'a Pod, mount: &VolumeMount) -> Option<&'a Volume> {
+    let volumes = pod.spec.as_ref()?.volumes.as_ref()?;
+    volumes.iter().find(|volume| volume.name == mount.name)
+}
+
+pub fn share_a_volume(a: &Container, b: &Container) -> bool {
+    let is_in_b = |name: &str| {
+        b.volume_mounts
+            .iter()
+            .flatten()
+            .any(|mount| mount.name == name)
+    };
+    let mut names = a.volume_mounts.iter().flatten().map(|mount| &mount.name);
+    // The API server mounts its token in every container.
+    names.any(|name| !name.starts_with("kube-api-access") && is_in_b(name))
+}
+
+/// Those that share a volume with the container, or with a later one of these. In the pod's order.
+pub fn feeding_init_containers<'a>(pod: &'a Pod, container: &Container) -> Vec<&'a Container> {
+    let all = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.init_containers.iter().flatten());
+    let mut feeding: Vec<&Container> = Vec::new();
+    for init in all.rev() {
+        if share_a_volume(init, container)
+            || feeding.iter().any(|later| share_a_volume(init, later))
+        {
+            feeding.insert(0, init);
+        }
+    }
+    feeding
 }
 
 pub fn container_statuses(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {

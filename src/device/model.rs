@@ -43,6 +43,11 @@ impl Model {
         self.profiles.iter().filter(|profile| profile.is_plain())
     }
 
+    /// Of the plain profiles, only Ampere's smallest have none.
+    pub fn has_video_decoder(&self, profile: &Profile) -> bool {
+        profile.slots > 1 || self.compute_capability.is_some_and(|major| major > 8)
+    }
+
     pub fn full_profile(&self) -> Option<&Profile> {
         self.plain_profiles().max_by_key(|profile| profile.slots)
     }

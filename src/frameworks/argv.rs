@@ -1,5 +1,6 @@
 //! A container's command and arguments, and the simple commands that they come to.
 
+use super::script_variables::ScriptVariables;
 use super::variables::{Expander, is_all_parameters, is_in_a_name};
 use super::{SpecEnv, shell};
 
@@ -38,6 +39,37 @@ impl Argv {
     /// Itself, or else the commands of the script that it gives to a shell.
     pub(super) fn simple_commands(&self, env: &SpecEnv) -> Vec<SimpleCommand> {
         let mut expander = Expander::new(env);
+        self.unfolded(env, &mut |words, parameters| {
+            expander.for_shell(words, parameters)
+        })
+    }
+
+    /// As [`Self::simple_commands`], with the script's own variables and defaults filled in too.
+    pub(super) fn resolved_commands(
+        &self,
+        env: &SpecEnv,
+        variables: &mut ScriptVariables,
+    ) -> Vec<SimpleCommand> {
+        self.unfolded(env, &mut |words, parameters| {
+            variables.expand(words, parameters)
+        })
+    }
+
+    /// The same for [`Self::unquoted_commands`].
+    pub(super) fn resolved_unquoted_commands(
+        &self,
+        env: &SpecEnv,
+        variables: &mut ScriptVariables,
+    ) -> Vec<SimpleCommand> {
+        let script = Expander::new(env).for_kubelet(&self.joined());
+        let commands = shell::ignoring_quotes(&script).into_iter();
+        commands
+            .map(|words| SimpleCommand(variables.expand(&words, &[])))
+            .collect()
+    }
+
+    fn unfolded(&self, env: &SpecEnv, expand: &mut Expand) -> Vec<SimpleCommand> {
+        let mut expander = Expander::new(env);
         let mut words: Vec<_> = self
             .0
             .iter()
@@ -51,7 +83,7 @@ impl Argv {
             }
             _ => {}
         }
-        let mut commands = unfold(words, &mut expander, 0);
+        let mut commands = unfold(words, expand, 0);
         commands.retain(|words| !words.is_empty());
         commands.into_iter().map(SimpleCommand).collect()
     }
@@ -105,7 +137,7 @@ impl SimpleCommand {
 }
 
 /// A subshell's brackets stay on its first and last words.
-fn assignment(word: &str) -> Option<(&str, &str)> {
+pub(super) fn assignment(word: &str) -> Option<(&str, &str)> {
     let (name, value) = word.trim_start_matches('(').split_once('=')?;
     let value = if value.contains('(') {
         value
@@ -115,7 +147,7 @@ fn assignment(word: &str) -> Option<(&str, &str)> {
     name.chars().all(is_in_a_name).then_some((name, value))
 }
 
-fn file_name(path: &str) -> &str {
+pub(super) fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
@@ -165,7 +197,10 @@ impl<'a> ShellCall<'a> {
     }
 }
 
-fn unfold(words: Vec<String>, expander: &mut Expander, depth: usize) -> Vec<Vec<String>> {
+/// Fills in the words of one command, given the script's parameters.
+type Expand<'a> = dyn FnMut(&[String], &[String]) -> Vec<String> + 'a;
+
+fn unfold(words: Vec<String>, expand: &mut Expand, depth: usize) -> Vec<Vec<String>> {
     let Some(call) = ShellCall::find(&words).filter(|_| depth < MOST_NESTED_SHELLS) else {
         return vec![words];
     };
@@ -173,14 +208,14 @@ fn unfold(words: Vec<String>, expander: &mut Expander, depth: usize) -> Vec<Vec<
     let parameters = call.arguments.get(1..).unwrap_or_default();
     let mut commands = Vec::new();
     for words in &script {
-        let mut words = expander.for_shell(words, parameters);
+        let mut words = expand(words, parameters);
         if let [first, script @ ..] = &words[..]
             && first == "eval"
             && !script.is_empty()
         {
             words = vec!["sh".into(), "-c".into(), "--".into(), script.join(" ")];
         }
-        commands.extend(unfold(words, expander, depth + 1));
+        commands.extend(unfold(words, expand, depth + 1));
     }
     // The script may still run them in some other way, as through `$0` or `$1`.
     if !script.iter().flatten().any(|word| is_all_parameters(word)) {

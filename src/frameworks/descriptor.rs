@@ -1,12 +1,15 @@
 //! All that is particular to one framework. Each framework's file fills in one of these.
 
 use super::hints::SizedInput;
-use super::{Env, EnvSettings, Framework, LaunchContext, Learned, Program};
+use super::program::has_word;
+use super::{Env, EnvSettings, Framework, LaunchContext, Learned, Program, Sign};
 
 pub(super) struct Descriptor {
     pub framework: Framework,
     /// Whole words of the command, or of the image's name.
     pub words: &'static [&'static str],
+    /// Where no framework's word is enough.
+    pub signs: &'static [Sign],
     /// Parts of the paths of files that its process maps.
     pub files: &'static [&'static str],
     pub out_of_memory: &'static [&'static str],
@@ -27,10 +30,17 @@ pub(super) struct Descriptor {
     pub avoids_capability_7: bool,
 }
 
+impl Descriptor {
+    pub fn is_named_in(&self, text: &str) -> bool {
+        self.words.iter().any(|word| has_word(text, word))
+    }
+}
+
 /// A program of no framework. The others start from this.
 pub(super) const PLAIN: Descriptor = Descriptor {
     framework: Framework::None,
     words: &[],
+    signs: &[],
     files: &[],
     out_of_memory: &[],
     reserves: |_| false,

@@ -145,6 +145,8 @@ pub(super) fn set_fraction(
         program, learned, ..
     } = context;
     let used = FractionName::find(|name| program.assigned(name))
+        // If this one were blanked, the script would give it its default.
+        .or(FractionName::find(|name| program.default_of(name)))
         .or(learned
             .seen
             .fraction_name

@@ -8,15 +8,18 @@ mod descriptor;
 mod detected;
 mod env;
 mod hints;
+mod invocation;
 mod jax;
+mod llm_server;
 pub mod openpi;
 mod paddle;
 mod program;
 mod pytorch;
+mod script_variables;
 mod settings;
 mod sglang;
 mod shell;
-
+mod sign;
 mod tensorflow;
 mod variables;
 mod vllm;
@@ -27,6 +30,7 @@ use descriptor::{Descriptor, PLAIN};
 pub use detected::{DetectedFramework, OBSERVED_VARIABLES};
 pub use env::{Env, SpecEnv, SpecValue};
 pub use hints::{MemoryHints, MountedFiles, SizeEstimate, SizedInput};
+pub use invocation::Invocation;
 pub use jax::{
     COMPILATION_CACHE, DEFAULT_POOL_SHARE as JAX_DEFAULT_POOL_SHARE, FractionName, given_fraction,
     says_no_gpu,
@@ -36,6 +40,7 @@ pub use pytorch::hides_the_cause;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use settings::{AssignedDevice, EnvSettings, LaunchContext, Learned};
+pub use sign::{Sign, is_same_flag};
 use strum::{Display, EnumString, VariantNames};
 
 #[derive(
@@ -62,16 +67,20 @@ pub enum Framework {
     Paddle,
     Vllm,
     Sglang,
+    #[serde(rename = "llm-server")]
+    #[strum(serialize = "llm-server")]
+    LlmServer,
     None,
 }
 
 /// A program comes before the framework that it is built on. JAX comes before the other frameworks, which
 /// its programs often load only to read data.
-const DESCRIPTORS: [&Descriptor; 8] = [
+const DESCRIPTORS: [&Descriptor; 9] = [
     &alphafold3::ALPHAFOLD3,
     &openpi::OPENPI,
     &sglang::SGLANG,
     &vllm::VLLM,
+    &llm_server::LLM_SERVER,
     &jax::JAX,
     &paddle::PADDLE,
     &tensorflow::TENSORFLOW,
@@ -130,33 +139,34 @@ impl Framework {
 
     /// Takes a share of whatever it is given, so that no peak tells its need.
     pub fn always_reserves(self) -> bool {
-        matches!(self, Self::Vllm | Self::Sglang)
+        matches!(self, Self::Vllm | Self::Sglang | Self::LlmServer)
     }
 }
 
 /// What an earlier run loaded outranks a name, unless the name says which program of that framework it is.
 pub fn recognise(program: &Program, seen: DetectedFramework) -> Option<Framework> {
-    let named_in = |text: &str| {
-        let named = |descriptor: &&&Descriptor| {
-            descriptor
-                .words
-                .iter()
-                .any(|word| program::has_word(text, word))
-        };
-        DESCRIPTORS
-            .iter()
-            .find(named)
-            .map(|descriptor| descriptor.framework)
-    };
-    let named = match (
-        named_in(&program.argv.joined()),
-        named_in(program.repository()),
-    ) {
+    let command = program.argv.joined();
+    // A folder that is named after a server, as in `--out /runs/vllm`, must not keep a pod large.
+    let programs = program.invocations().iter().map(|run| run.path.as_str());
+    let words = program.words().filter(|word| !word.contains('/'));
+    let without_paths = programs.chain(words).collect::<Vec<_>>().join(" ");
+    let in_command = first_framework(|descriptor| {
+        descriptor.is_named_in(if descriptor.framework.always_reserves() {
+            &without_paths
+        } else {
+            &command
+        })
+    });
+    let in_image = first_framework(|descriptor| descriptor.is_named_in(program.repository()));
+    let named = match (in_command, in_image) {
         _ if alphafold3::is_version_2(program) => Some(Framework::Jax),
         (Some(Framework::Jax), Some(image)) if image.is_jax() => Some(image),
         (command, image) => command.or(image),
     };
     let named = named
+        .filter(|named| named.always_reserves() || named.is_jax())
+        .or_else(|| first_framework(|descriptor| program.shows(descriptor.signs)))
+        .or(named)
         .or_else(|| jax::is_configured(program).then_some(Framework::Jax))
         .or_else(|| paddle::is_configured(program).then_some(Framework::Paddle));
     match (named, seen.framework) {
@@ -164,6 +174,11 @@ pub fn recognise(program: &Program, seen: DetectedFramework) -> Option<Framework
         (Some(named), Some(Framework::Pytorch)) if named.always_reserves() => Some(named),
         (named, seen) => seen.or(named),
     }
+}
+
+fn first_framework(is_it: impl Fn(&Descriptor) -> bool) -> Option<Framework> {
+    let found = DESCRIPTORS.into_iter().find(|descriptor| is_it(descriptor));
+    found.map(|descriptor| descriptor.framework)
 }
 
 /// The size that the program makes of its input, which most leave as it is.

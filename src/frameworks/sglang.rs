@@ -1,14 +1,15 @@
 //! SGLang reserves a share of its device, as vLLM does.
 
-use super::{Descriptor, Framework, PLAIN, vllm};
+use super::{Descriptor, Framework, PLAIN, Sign, llm_server};
 
 pub(super) const SGLANG: Descriptor = Descriptor {
     framework: Framework::Sglang,
     words: &["sglang"],
+    signs: &[Sign::Tag("sglang"), Sign::Flag("--mem-fraction-static")],
     files: &["/sgl_kernel/"],
     out_of_memory: &["Not enough memory. Please try to increase --mem-fraction-static"],
     reserves: |_| true,
-    adjust: |context, settings| vllm::warn_of_share("--mem-fraction-static", context, settings),
+    adjust: llm_server::warn_of_share,
     ..PLAIN
 };
 

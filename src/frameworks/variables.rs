@@ -5,16 +5,42 @@ use super::{SpecEnv, SpecValue};
 /// In bytes, so that many references to a long value cost little.
 const MOST_FILLED_IN: usize = 1 << 20;
 
+pub struct Budget(usize);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(MOST_FILLED_IN)
+    }
+}
+
+impl Budget {
+    /// Once a value has not fitted, none does.
+    pub fn spend(&mut self, bytes: usize) -> bool {
+        self.0 = self.0.saturating_sub(bytes);
+        self.0 > 0
+    }
+
+    /// The parameters, if the word is `$@` and they fit.
+    pub fn all_parameters<'a>(
+        &mut self,
+        word: &str,
+        parameters: &'a [String],
+    ) -> Option<&'a [String]> {
+        let mut lengths = parameters.iter().map(|word| word.len() + 1);
+        (is_all_parameters(word) && lengths.all(|length| self.spend(length))).then_some(parameters)
+    }
+}
+
 pub struct Expander<'a> {
     env: &'a SpecEnv,
-    bytes_left: usize,
+    budget: Budget,
 }
 
 impl<'a> Expander<'a> {
     pub fn new(env: &'a SpecEnv) -> Self {
         Self {
             env,
-            bytes_left: MOST_FILLED_IN,
+            budget: Budget::default(),
         }
     }
 
@@ -31,8 +57,8 @@ impl<'a> Expander<'a> {
     pub fn for_shell(&mut self, words: &[String], parameters: &[String]) -> Vec<String> {
         let mut expanded = Vec::new();
         for word in words {
-            if is_all_parameters(word) && self.spend_on(parameters) {
-                expanded.extend_from_slice(parameters);
+            if let Some(all) = self.budget.all_parameters(word, parameters) {
+                expanded.extend_from_slice(all);
             } else if shell_reference(word).is_some_and(|(_, rest)| rest.is_empty()) {
                 // One variable often holds several flags.
                 let value = self.fill(word, shell_reference);
@@ -44,10 +70,11 @@ impl<'a> Expander<'a> {
         expanded
     }
 
-    /// Both kinds of reference at once.
+    /// Both kinds of reference at once. `${NAME:-default}` is filled in only if the spec sets it.
     pub fn for_either(&mut self, text: &str) -> String {
         self.fill(text, |text| {
-            bracketed(text, '(', ')').or_else(|| shell_reference(text))
+            let (name, rest) = bracketed(text, '(', ')').or_else(|| shell_reference(text))?;
+            Some((name.split(":-").next()?, rest))
         })
     }
 
@@ -60,7 +87,7 @@ impl<'a> Expander<'a> {
             let part = &text[start..end];
             if let Some((name, rest)) = reference(part)
                 && let Some(value) = self.env.get(name).and_then(SpecValue::known)
-                && self.spend(value.len())
+                && self.budget.spend(value.len())
             {
                 filled.extend([value, rest]);
             } else {
@@ -69,16 +96,6 @@ impl<'a> Expander<'a> {
             start = end;
         }
         filled
-    }
-
-    fn spend_on(&mut self, words: &[String]) -> bool {
-        words.iter().all(|word| self.spend(word.len() + 1))
-    }
-
-    /// Once a value has not fitted, none does.
-    fn spend(&mut self, bytes: usize) -> bool {
-        self.bytes_left = self.bytes_left.saturating_sub(bytes);
-        self.bytes_left > 0
     }
 }
 

@@ -1,50 +1,25 @@
 //! vLLM fills a share of its device with a cache, whatever its size, so a peak is a reservation.
 
-use super::{Descriptor, EnvSettings, Framework, LaunchContext, PLAIN};
+use super::{Descriptor, Framework, PLAIN, Sign, llm_server};
 
 pub(super) const VLLM: Descriptor = Descriptor {
     framework: Framework::Vllm,
     words: &["vllm"],
+    signs: &[Sign::Tag("vllm"), Sign::Flag("--gpu-memory-utilization")],
     files: &["/vllm/"],
     out_of_memory: &[
         "No available memory for the cache blocks",
         "larger than the available KV cache",
     ],
     reserves: |_| true,
-    adjust: |context, settings| warn_of_share("--gpu-memory-utilization", context, settings),
+    adjust: llm_server::warn_of_share,
     ..PLAIN
 };
-
-/// A share that suited a whole card is much less on a slice.
-pub(super) fn warn_of_share(
-    flag: &str,
-    LaunchContext {
-        program,
-        device,
-        largest,
-        ..
-    }: LaunchContext,
-    settings: &mut EnvSettings,
-) {
-    let share = program
-        .flag(flag)
-        .and_then(|text| text.parse::<f64>().ok())
-        .filter(|share| (0.0..=1.0).contains(share));
-    if let Some((share, device)) = share
-        .zip(device)
-        .filter(|(_, device)| Some(device.memory) != largest)
-    {
-        settings.warn(format!(
-            "with {flag} {share} it uses only {} of its device",
-            device.memory.times(share)
-        ));
-    }
-}
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::frameworks::{Learned, Program, says_out_of_memory, settings};
+    use crate::frameworks::{LaunchContext, Learned, Program, says_out_of_memory, settings};
 
     #[test]
     fn nothing_is_set_and_its_own_share_is_spelt_out() {

@@ -20,6 +20,7 @@ pub struct Candidate {
     pub profile: Option<Profile>,
     /// The smallest one's.
     pub size: DeviceSize,
+    pub has_video_decoder: bool,
     /// How many cards can be had in full under this name, with no change of MIG mode.
     pub full_cards: usize,
 }
@@ -32,6 +33,7 @@ impl Candidate {
             most_memory: model.memory,
             profile: None,
             size: DeviceSize::of(model, None),
+            has_video_decoder: true,
             full_cards: 1,
         }
     }
@@ -43,6 +45,7 @@ impl Candidate {
             most_memory: profile.memory,
             profile: Some(profile.clone()),
             size: DeviceSize::of(model, Some(profile)),
+            has_video_decoder: model.has_video_decoder(profile),
             full_cards: usize::from(model.full_profile() == Some(profile)),
         }
     }

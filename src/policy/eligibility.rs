@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::launchers;
+use super::{engines, launchers, ranks};
 use crate::device::Resource;
 use crate::frameworks::{self, Framework, Learned, Program, openpi};
 use crate::units::Mib;
@@ -30,6 +30,9 @@ pub enum KeepCause {
     Sharded,
     Rank,
     Graphics,
+    EveryCapability,
+    VideoEncoder,
+    OtherPlugin,
     InheritsVisibleDevices,
     Privileged,
     NamesNode,
@@ -55,6 +58,8 @@ pub enum Unpredictable {
 pub enum Doubt {
     Server,
     HiddenInput,
+    UnreadConfigMap,
+    FetchedCode,
     MovingTag,
 }
 
@@ -65,6 +70,7 @@ pub struct ContainerTraits<'a> {
     pub asked: &'a Resource,
     pub gpus: u32,
     pub pod_labels: &'a BTreeMap<String, String>,
+    pub pod_annotations: &'a BTreeMap<String, String>,
     pub owner_kinds: Vec<&'a str>,
     pub declared_memory: Option<Mib>,
     pub size: Option<f64>,
@@ -78,6 +84,11 @@ pub struct ContainerTraits<'a> {
     pub is_server: bool,
     /// The spec does not show what it will work on.
     pub has_hidden_input: bool,
+    /// A ConfigMap that it cannot start without was not found.
+    pub lacks_config_map: bool,
+    /// Its own command does, or a container that fills one of its volumes.
+    pub fetches_code: bool,
+    pub is_for_another_plugin: bool,
     /// NVIDIA_VISIBLE_DEVICES comes from its envFrom, where the webhook cannot drop it.
     pub inherits_visible_devices: bool,
 }
@@ -116,38 +127,31 @@ pub fn never_ends(container: &ContainerTraits) -> bool {
 
 fn must_keep(container: &ContainerTraits) -> Option<KeepCause> {
     let program = container.program;
+    let asks_for_a_slice =
+        container.declared_memory.is_some() || *container.asked != Resource::Card;
     if container.gpus > 1 {
         Some(KeepCause::SeveralGpus)
+    } else if container.is_for_another_plugin {
+        Some(KeepCause::OtherPlugin)
     } else if openpi::fsdp_devices(program) > 1 {
         Some(KeepCause::Sharded)
-    } else if launchers::is_rank(&container.owner_kinds, program) {
+    } else if ranks::is_rank(container) {
         Some(KeepCause::Rank)
-    } else if needs_graphics(program) {
+    } else if engines::needs_graphics(program) {
         Some(KeepCause::Graphics)
+    } else if engines::encodes_video(program) {
+        Some(KeepCause::VideoEncoder)
     } else if container.inherits_visible_devices {
         Some(KeepCause::InheritsVisibleDevices)
     } else if container.is_privileged {
         Some(KeepCause::Privileged)
     } else if container.names_node {
         Some(KeepCause::NamesNode)
+    } else if engines::asks_for_every_capability(program) && !asks_for_a_slice {
+        Some(KeepCause::EveryCapability)
     } else {
         None
     }
-}
-
-fn needs_graphics(program: &Program) -> bool {
-    let is_egl = |name| {
-        program
-            .value(name)
-            .is_some_and(|value| value.eq_ignore_ascii_case("egl"))
-    };
-    let capabilities = program
-        .value("NVIDIA_DRIVER_CAPABILITIES")
-        .unwrap_or_default();
-    is_egl("MUJOCO_GL")
-        || is_egl("PYOPENGL_PLATFORM")
-        || capabilities.contains("graphics")
-        || capabilities.contains("display")
 }
 
 fn unpredictable(container: &ContainerTraits) -> Option<Unpredictable> {
@@ -182,6 +186,10 @@ fn doubt(container: &ContainerTraits) -> Option<Doubt> {
         Some(Doubt::Server)
     } else if container.has_hidden_input && !has_size {
         Some(Doubt::HiddenInput)
+    } else if container.lacks_config_map {
+        Some(Doubt::UnreadConfigMap)
+    } else if container.fetches_code {
+        Some(Doubt::FetchedCode)
     } else if has_moving_tag(&container.program.image) {
         Some(Doubt::MovingTag)
     } else {

@@ -12,7 +12,8 @@ use crate::units::Mib;
 
 /// A slowdown that is not worth a word.
 const ABOUT_AS_FAST: f64 = 1.1;
-const SPEED_LIMITS: [SpeedLimit; 3] = [
+const SPEED_LIMITS: [SpeedLimit; 4] = [
+    SpeedLimit::VideoDecoder,
     SpeedLimit::MinCompute,
     SpeedLimit::MaxSlowdown,
     SpeedLimit::Deadline,
@@ -35,7 +36,8 @@ impl<'a> Selector<'a> {
             if devices.first().is_some_and(|least| !is_fast_enough(least)) {
                 reason = Reason::TooSlowOnLess(reason.into(), limit);
             }
-            if limit == SpeedLimit::MinCompute || devices.iter().any(is_fast_enough) {
+            let is_strict = matches!(limit, SpeedLimit::MinCompute | SpeedLimit::VideoDecoder);
+            if is_strict || devices.iter().any(is_fast_enough) {
                 devices.retain(is_fast_enough);
             } else {
                 let slowdown = |device: &Candidate| self.speeds.slowdown(&device.size);
@@ -202,6 +204,9 @@ impl<'a> Selector<'a> {
                 let profile = device.profile.as_ref();
                 profile.map_or(1, |profile| profile.compute_slices) >= least
             }),
+            SpeedLimit::VideoDecoder => {
+                device.has_video_decoder || !self.limits.needs_video_decoder
+            }
             SpeedLimit::MaxSlowdown => self
                 .limits
                 .max_slowdown

@@ -1,87 +1,83 @@
-//! Kinds of pod that launchers make, known by their commands and variables.
+//! Containers that wait for work: notebooks, shells and workers.
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-
 use crate::frameworks::Program;
+use crate::frameworks::Sign::{self, Image, Publisher, Runs, Variable};
 
-const RANK_OWNERS: [&str; 6] = [
-    "PyTorchJob",
-    "MPIJob",
-    "TFJob",
-    "JAXJob",
-    "PaddleJob",
-    "XGBoostJob",
+#[rustfmt::skip]
+const NOTEBOOKS: &[Sign] = &[
+    Runs("jupyter lab"), Runs("jupyter notebook"), Runs("jupyter server"), Runs("jupyter nbclassic"),
+    Runs("jupyter labhub"), Runs("jupyter kernel"), Runs("jupyter kernelgateway"), Runs("jupyter enterprisegateway"),
+    Runs("jupyter-lab*"), Runs("jupyter-notebook"), Runs("jupyter-server"), Runs("jupyter-nbclassic"),
+    Runs("jupyterlab"), Runs("jupyter_server"), Runs("notebook"), Runs("ipykernel"), Runs("ipykernel_launcher"),
+    Runs("jupyterhub"), Runs("jupyterhub-singleuser"),
+    Runs("start-notebook*"), Runs("start-singleuser*"), Runs("run_jupyter.sh"), Runs("start-jupyter*"), Runs("start_jupyter*"),
+    Runs("code-server"), Runs("openvscode-server"), Runs("code tunnel"), Runs("code serve-web"), Runs("coder agent"),
+    Runs("rserver"), Runs("rstudio-server"), Runs("marimo edit"), Runs("zeppelin.sh"),
+    Variable("JUPYTERHUB_API_URL"), Variable("JUPYTERHUB_API_TOKEN"), Variable("NB_PREFIX"), Variable("CODER_AGENT_TOKEN"),
 ];
-const GROUP_SIZES: [&str; 8] = [
-    "WORLD_SIZE",
-    "NNODES",
-    "PET_NNODES",
-    "JAX_NUM_PROCESSES",
-    "LWS_GROUP_SIZE",
-    "PADDLE_TRAINERS_NUM",
-    "VC_WORKER_NUM",
-    "SKYPILOT_NUM_NODES",
+/// These count only where the pod leaves the program to the image. Many Jobs run a script in such an image.
+#[rustfmt::skip]
+const NOTEBOOK_IMAGES: &[Sign] = &[
+    Image("jupyter"), Image("jupyterlab"), Image("jupyterhub"), Image("singleuser"),
+    Image("notebook"), Image("notebooks"), Image("workbench"), Image("workbench-images"),
+    Image("code-server"), Image("codeserver"), Image("vscode"), Image("openvscode"),
+    Image("rstudio"), Image("marimo"), Image("zeppelin"),
+    Publisher("jupyter"), Publisher("kubeflownotebookswg"), Publisher("notebook-servers"),
+    Publisher("colab-images"), Publisher("deeplearning-platform-release"),
+    Variable("JUPYTER_TOKEN"), Variable("JUPYTER_ENABLE_LAB"), Variable("NOTEBOOK_ARGS"),
 ];
-const GROUP_SIZE_FLAGS: [&str; 3] = ["nnodes", "num_machines", "num_nodes"];
+/// With no value, any will do.
+const NOTEBOOK_LABELS: &[(&str, Option<&str>)] = &[
+    ("notebook-name", None),
+    ("component", Some("singleuser-server")),
+    ("app.kubernetes.io/component", Some("singleuser-server")),
+    ("notebooks.kubeflow.org/workspace-name", None),
+];
+
 /// They run whatever they are sent.
-const WORKERS: [&str; 5] = [
-    "ray start",
-    "dask worker",
-    "dask-worker",
-    "dask-cuda-worker",
-    "celery",
+#[rustfmt::skip]
+const WORKERS: &[Sign] = &[
+    Runs("ray start"),
+    Runs("dask worker"), Runs("dask-worker"), Runs("dask-cuda-worker"),
+    Runs("distributed.cli.dask_worker"), Runs("distributed.cli.dask_spec"), Runs("dask_cuda.cli*"),
+    Runs("celery worker"), Runs("celery multi"), Runs("airflow worker"),
+    Runs("rq worker"), Runs("dramatiq"), Runs("prefect worker"),
+    Runs("clearml-agent daemon"), Runs("clearml_agent daemon"), Runs("wandb agent"),
+    Runs("slurmd"), Runs("condor_master"), Runs("gitlab-runner run"),
 ];
-const NOTEBOOKS: [&str; 4] = ["jupyter", "jupyterhub", "jupyterlab", "code-server"];
+const WORKER_LABELS: &[(&str, Option<&str>)] = &[
+    ("ray.io/node-type", None),
+    ("dask.org/component", Some("worker")),
+    ("spark-role", Some("executor")),
+];
+
+/// Each keeps a container alive, whatever else it runs.
+#[rustfmt::skip]
+const SHELLS: &[Sign] = &[
+    Runs("sleep infinity"), Runs("sleep inf"), Runs("tail -f /dev/null"), Runs("tail -F /dev/null"),
+    Runs("sshd"), Runs("dropbear"), Runs("ttyd"),
+];
 
 type Labels = BTreeMap<String, String>;
 
-/// Whether it is one of several processes of a distributed job.
-pub fn is_rank(owner_kinds: &[&str], program: &Program) -> bool {
-    // A range, or a value that cannot be seen, may be above one.
-    let is_several = |size: &str| !["", "0", "1", "1:1"].contains(&size);
-    owner_kinds.iter().any(|kind| RANK_OWNERS.contains(kind))
-        || GROUP_SIZES
-            .iter()
-            .any(|name| program.is_hidden(name) || program.value(name).is_some_and(is_several))
-        || program
-            .flag_where(is_group_size_flag)
-            .is_some_and(|size| is_several(&size))
-        || tensorflow_tasks(program) > 1
-        || program.is_set("JAX_COORDINATOR_ADDRESS")
-        || program.mentions("coordinator_address")
-}
-
-/// Such as `--nnodes` or `--trainer.num-nodes`.
-fn is_group_size_flag(word: &str) -> bool {
-    let name = word.rsplit('.').next().unwrap_or(word).replace('-', "_");
-    word.starts_with('-') && GROUP_SIZE_FLAGS.contains(&name.trim_start_matches('_'))
-}
-
-fn tensorflow_tasks(program: &Program) -> usize {
-    let text = program.value("TF_CONFIG").unwrap_or_default();
-    let config: Value = serde_json::from_str(text).unwrap_or_default();
-    let Some(roles) = config["cluster"].as_object() else {
-        return 0;
-    };
-    roles
-        .values()
-        .filter_map(Value::as_array)
-        .map(Vec::len)
-        .sum()
+fn has_one_of(labels: &Labels, known: &[(&str, Option<&str>)]) -> bool {
+    known.iter().any(|(key, value)| {
+        labels
+            .get(*key)
+            .is_some_and(|own| value.is_none_or(|value| own == value))
+    })
 }
 
 pub fn is_worker(labels: &Labels, program: &Program) -> bool {
-    labels.contains_key("ray.io/node-type") || WORKERS.iter().any(|words| program.mentions(words))
+    has_one_of(labels, WORKER_LABELS) || program.shows(WORKERS)
 }
 
 pub fn is_notebook(labels: &Labels, program: &Program) -> bool {
-    NOTEBOOKS.iter().any(|word| program.mentions(word))
-        || labels.contains_key("notebook-name")
-        || labels
-            .get("component")
-            .is_some_and(|component| component == "singleuser-server")
+    has_one_of(labels, NOTEBOOK_LABELS)
+        || program.shows(NOTEBOOKS)
+        || program.invocations().is_empty() && program.shows(NOTEBOOK_IMAGES)
 }
 
 pub fn only_idles(program: &Program) -> bool {
@@ -90,8 +86,5 @@ pub fn only_idles(program: &Program) -> bool {
     let does_nothing = |name: &String| {
         waits(name) || ["trap", "while", "true", "done", "echo"].contains(&name.as_str())
     };
-    names.iter().any(waits) && names.iter().all(does_nothing)
-        || ["sleep infinity", "sleep inf", "tail -f /dev/null", "sshd"]
-            .iter()
-            .any(|words| program.mentions(words))
+    names.iter().any(waits) && names.iter().all(does_nothing) || program.shows(SHELLS)
 }

@@ -56,6 +56,7 @@ pub struct Limits {
     pub profile: Option<String>,
     pub max_slowdown: Option<f64>,
     pub min_compute_slices: Option<u32>,
+    pub needs_video_decoder: bool,
     /// The time that this one run may take.
     pub deadline: Option<Duration>,
     pub quotas: Vec<Quota>,

@@ -7,10 +7,13 @@ mod assignment;
 mod balance;
 mod candidates;
 mod eligibility;
+mod engines;
+mod fetched_code;
 mod fit;
 mod launchers;
 mod limits;
 mod load;
+mod ranks;
 mod reason;
 mod requirement;
 mod select;
@@ -23,6 +26,8 @@ pub use eligibility::{
     ContainerTraits, Doubt, Eligibility, FullCardCause, KeepCause, Unpredictable, eligibility,
     has_moving_tag, never_ends,
 };
+pub use engines::decodes_video;
+pub use fetched_code::{fetches_code, is_fixed_revision};
 pub use limits::{Limits, Policy, Quota, parse_max_slowdown, quota_objection};
 pub use load::{CardPool, Current, FreeDevice, Load};
 pub use reason::{Reason, SpeedLimit};

@@ -84,6 +84,7 @@ pub enum LoadCause {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SpeedLimit {
     MinCompute,
+    VideoDecoder,
     MaxSlowdown,
     Deadline,
 }
@@ -210,6 +211,7 @@ impl fmt::Display for SpeedLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::MinCompute => "migfit.io/min-compute rules out smaller slices",
+            Self::VideoDecoder => "smaller slices may have no video decoder",
             Self::MaxSlowdown => "its maxSlowdown rules out smaller slices",
             Self::Deadline => "on a smaller slice it could miss its deadline",
         })
@@ -225,6 +227,9 @@ impl fmt::Display for KeepCause {
                 "it is a rank of a distributed job, and slices have no peer-to-peer links"
             }
             Self::Graphics => "it needs graphics, which MIG slices do not offer",
+            Self::EveryCapability => "its NVIDIA_DRIVER_CAPABILITIES=all includes graphics, which MIG slices do not offer (if it needs none, set migfit.io/memory)",
+            Self::VideoEncoder => "it encodes video, for which most cards with MIG have no engine",
+            Self::OtherPlugin => "it is meant for another GPU plugin, such as HAMi",
             Self::InheritsVisibleDevices => {
                 "its envFrom sets NVIDIA_VISIBLE_DEVICES, which could reach other people's slices"
             }
@@ -261,6 +266,10 @@ impl fmt::Display for Doubt {
         f.write_str(match self {
             Self::Server => "it is a server (restartPolicy Always), whose peak follows its traffic",
             Self::HiddenInput => "its input is hidden and it has no migfit.io/size",
+            Self::UnreadConfigMap => {
+                "a ConfigMap that it uses was not found, so its work is unknown"
+            }
+            Self::FetchedCode => "it fetches code as it starts, so earlier runs prove nothing",
             Self::MovingTag => "its image tag can move, so earlier runs prove nothing",
         })
     }

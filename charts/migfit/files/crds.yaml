@@ -253,6 +253,7 @@ spec:
                           - paddle
                           - vllm
                           - sglang
+                          - llm-server
                           - none
                           - null
                           nullable: true
@@ -302,6 +303,7 @@ spec:
                           - paddle
                           - vllm
                           - sglang
+                          - llm-server
                           - none
                           - null
                           nullable: true
@@ -367,6 +369,7 @@ spec:
                               - paddle
                               - vllm
                               - sglang
+                              - llm-server
                               - none
                               - null
                               nullable: true
@@ -649,6 +652,7 @@ spec:
                 - paddle
                 - vllm
                 - sglang
+                - llm-server
                 - none
                 - null
                 nullable: true
@@ -716,6 +720,7 @@ spec:
                       - paddle
                       - vllm
                       - sglang
+                      - llm-server
                       - none
                       - null
                       nullable: true
@@ -765,6 +770,7 @@ spec:
                       - paddle
                       - vllm
                       - sglang
+                      - llm-server
                       - none
                       - null
                       nullable: true
@@ -830,6 +836,7 @@ spec:
                           - paddle
                           - vllm
                           - sglang
+                          - llm-server
                           - none
                           - null
                           nullable: true

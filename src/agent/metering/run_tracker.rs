@@ -263,7 +263,8 @@ fn absorb(record: &mut RunRecord, observer: &impl RunObserver) {
     run.peak = Some(largest.peak.max(run.peak.unwrap_or_default()));
     run.capacity = Some(largest.capacity);
     run.sm_count = largest.sm_count;
-    run.reserved |= observation.reserved;
+    // Such a server is known only by its pod's spec.
+    run.reserved |= observation.reserved || record.setup.framework == Some(Framework::LlmServer);
     run.partly_watched |= observation.partly_watched;
 }
 

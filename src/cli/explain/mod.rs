@@ -1,5 +1,6 @@
 //! `migfit explain`: the webhook's own decision, on a file.
 
+mod in_file;
 mod report;
 mod source;
 
@@ -10,12 +11,12 @@ use anyhow::{Context, Result, anyhow, bail};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use self::in_file::FileObjects;
 use self::source::ClusterSource;
 use super::Format;
 use super::manifest::{self, WorkloadPod};
 use crate::admission;
 use crate::api::names;
-use crate::cluster::pods;
 use crate::device::{Model, catalog};
 use crate::policy::Policy;
 use crate::text::one_line;
@@ -83,8 +84,10 @@ pub fn run(args: &Args) -> Result<()> {
             Some(model) => ClusterSource::Assumed(model, args.load),
             None => ClusterSource::connect(&args.connection, args.load).await?,
         };
+        let namespace = args.namespace.as_deref().or(source.default_namespace());
+        let others = FileObjects::new(&objects, namespace);
         for object in &mut objects {
-            reports.extend(explain(object, &source, args).await?);
+            reports.extend(explain(object, &others, &source, args).await?);
         }
         Ok(())
     })?;
@@ -109,6 +112,7 @@ pub fn run(args: &Args) -> Result<()> {
 /// Changes the object as the webhook would change its pod. Absent if it has no pod.
 async fn explain(
     object: &mut Value,
+    others: &FileObjects,
     source: &ClusterSource<'_>,
     args: &Args,
 ) -> Result<Option<String>> {
@@ -118,13 +122,16 @@ async fn explain(
         return Ok(None);
     };
     let (pod, unknown_fields) = admission::read_pod(&template.pod).with_context(place)?;
-    if pods::pod_gpus(&pod).is_empty() {
+    if !admission::concerns_gpus(&pod) {
         return Ok(Some(format!(
             "{title}\n  Unchanged: no container asks for a GPU.\n"
         )));
     }
-    let namespace = template.namespace.as_deref().or(args.namespace.as_deref());
-    let mut cluster = source.snapshot(namespace, &pod).await?;
+    let namespace = template
+        .namespace
+        .as_ref()
+        .unwrap_or(&others.default_namespace);
+    let mut cluster = source.snapshot(namespace, &pod, others).await?;
     cluster.owner = template.owner(&pod);
     if let Some(policy) = args.policy {
         let annotations = Arc::make_mut(&mut cluster.namespace).annotations_mut();

@@ -24,6 +24,13 @@ pub fn describe(decision: &Decision) -> String {
 
 fn container(decided: &ContainerDecision) -> String {
     let request = match &decided.given {
+        _ if decided.all_asked.len() > 1 => {
+            let counts = decided.all_asked.iter();
+            let kinds: Vec<_> = counts
+                .map(|(kind, count)| format!("{kind}: {count}"))
+                .collect();
+            format!("{} (unchanged)", kinds.join(", "))
+        }
         Some(given) if *given == decided.asked => format!("{given} (unchanged)"),
         Some(given) => format!("{} -> {given}", decided.asked),
         None => format!("{} (dropped)", decided.asked),

@@ -10,6 +10,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
+use super::in_file::{FileObjects, Workloads};
 use crate::admission::{ClusterSnapshot, assumed};
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::GpuWorkload;
@@ -59,15 +60,42 @@ impl ClusterSource<'_> {
         }))
     }
 
-    /// With no namespace, of the kubeconfig's.
-    pub async fn snapshot(&self, namespace: Option<&str>, pod: &Pod) -> Result<ClusterSnapshot> {
+    /// The kubeconfig's.
+    pub fn default_namespace(&self) -> Option<&str> {
         match self {
-            Self::Assumed(model, load) => Ok(assumed::snapshot(model, pod, *load)),
-            Self::Live(cluster) => {
-                let namespace = namespace.unwrap_or(cluster.client.default_namespace());
-                read(cluster, namespace, pod).await.with_context(cannot_ask)
-            }
+            Self::Assumed(..) => None,
+            Self::Live(cluster) => Some(cluster.client.default_namespace()),
         }
+    }
+
+    /// As it would be once the file's other objects were applied.
+    pub async fn snapshot(
+        &self,
+        namespace: &str,
+        pod: &Pod,
+        file: &FileObjects,
+    ) -> Result<ClusterSnapshot> {
+        let (mut snapshot, mut workloads) = match self {
+            Self::Assumed(model, load) => (assumed::snapshot(model, pod, *load), Workloads::new()),
+            Self::Live(cluster) => {
+                let new_namespace = file.namespace(namespace)?;
+                read(cluster, namespace, new_namespace, pod)
+                    .await
+                    .with_context(cannot_ask)?
+            }
+        };
+        file.apply_to_namespace(namespace, Arc::make_mut(&mut snapshot.namespace))?;
+        file.apply_config_maps(namespace, pod, &mut snapshot)?;
+        file.apply_workloads(namespace, &mut workloads)?;
+        if let Self::Live(cluster) = self {
+            let claim = volumes::read_jax_cache(&cluster.client, &snapshot.namespace).await;
+            snapshot.jax_cache = claim.with_context(cannot_ask)?;
+        }
+        snapshot.histories = Box::new(move |key| {
+            let own = workloads.get(key.workload).map(Arc::as_ref);
+            History::of(own, key.origin, || workloads.values().cloned().collect())
+        });
+        Ok(snapshot)
     }
 }
 
@@ -143,25 +171,33 @@ async fn read_default_policy(client: &Client) -> Result<Policy> {
     Ok(policy.unwrap_or_default())
 }
 
-async fn read(cluster: &LiveCluster, namespace: &str, pod: &Pod) -> Result<ClusterSnapshot> {
+/// Without the cache's claim and the histories, which the file bears on. `new_namespace` stands in
+/// for one that does not exist.
+async fn read(
+    cluster: &LiveCluster,
+    namespace: &str,
+    new_namespace: Option<Namespace>,
+    pod: &Pod,
+) -> Result<(ClusterSnapshot, Workloads)> {
     let client = &cluster.client;
-    let found = Api::<Namespace>::all(client.clone())
-        .get(namespace)
-        .await
-        .map_err(plain)?;
+    let found = match (
+        Api::<Namespace>::all(client.clone()).get(namespace).await,
+        new_namespace,
+    ) {
+        (Err(kube::Error::Api(status)), Some(new)) if status.is_not_found() => new,
+        (found, _) => found.map_err(plain)?,
+    };
     let workloads = list(Api::<GpuWorkload>::namespaced(client.clone(), namespace)).await?;
     let quotas = cluster::list(Api::namespaced(client.clone(), namespace)).await?;
-    Ok(ClusterSnapshot {
-        jax_cache: volumes::read_jax_cache(client, &found).await?,
+    let snapshot = ClusterSnapshot {
+        jax_cache: None,
         namespace: Arc::new(found),
         inventory: cluster.inventory.clone(),
         default_policy: cluster.default_policy,
         quotas: quotas.iter().map(quota::read).collect(),
         config_maps: config_maps::read(client, namespace, pod).await?,
         owner: Owner::default(),
-        histories: Box::new(move |key| {
-            let own = workloads.get(key.workload).map(Arc::as_ref);
-            History::of(own, key.origin, || workloads.values().cloned().collect())
-        }),
-    })
+        histories: Box::new(|_| History::default()),
+    };
+    Ok((snapshot, workloads))
 }

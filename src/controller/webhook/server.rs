@@ -17,8 +17,7 @@ use serde_json::{Value, json};
 use super::check;
 use crate::admission::BadInput;
 use crate::admission::ClusterSnapshot;
-use crate::admission::{Decision, admit, read_pod};
-use crate::cluster::pods;
+use crate::admission::{Decision, admit, concerns_gpus, read_pod};
 use crate::cluster::supervisor::catch_panic;
 use crate::text::one_line;
 
@@ -160,7 +159,7 @@ async fn mutation(source: &impl Source, request: &AdmissionRequest) -> Result<Mu
         });
     }
     let (mut pod, unknown_fields) = read_pod(&request.object)?;
-    if pods::pod_gpus(&pod).is_empty() {
+    if !concerns_gpus(&pod) {
         return Ok(Mutation::default());
     }
     let inherited = source.inherited_annotations(&pod);

@@ -1,18 +1,24 @@
 //! AlphaFold 3's input, in its own dialect (an object) and in the server's (an array of jobs).
-//!
-//! Keys that do not bear on the count are skipped unread, so inline MSAs take no memory. For that, nothing
-//! here may be `untagged` or `flatten`, which buffer.
 
-use std::fmt;
-use std::io::{BufRead, BufReader};
+use std::io::BufRead;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
 
+use super::python_json;
 use crate::text::decode;
+
+/// In the server's dialect the first of these counts, and other keys beside it are ignored.
+const SERVERS_ENTITIES: [&str; 5] = [
+    "proteinChain",
+    "rnaSequence",
+    "dnaSequence",
+    "ion",
+    "ligand",
+];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an AlphaFold 3 job")]
@@ -88,39 +94,63 @@ fn not_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u32>, D
     u32::deserialize(deserializer).map(Some)
 }
 
-struct FoldJobs(Vec<FoldJob>);
-
-impl<'de> Deserialize<'de> for FoldJobs {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(FoldJobs(Vec::new()))
+/// Takes out what AlphaFold 3's reader passes over.
+fn tidy(job: &mut Value) {
+    let Some(job) = job.as_object_mut() else {
+        return;
+    };
+    remove_if_empty(job, &["bondedAtomPairs", "userCCD", "userCCDPath"]);
+    for entity in objects_in(job, "sequences") {
+        if let Some(kind) = SERVERS_ENTITIES
+            .iter()
+            .find(|kind| entity.contains_key(**kind))
+            && !["protein", "rna", "dna"]
+                .iter()
+                .any(|own| entity.contains_key(*own))
+        {
+            entity.retain(|key, _| key == kind);
+        }
+        for (kind, fields) in entity {
+            if let Some(fields) = fields.as_object_mut() {
+                tidy_entity(fields, kind.starts_with("protein"));
+            }
+        }
     }
 }
 
-impl<'de> Visitor<'de> for FoldJobs {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an AlphaFold 3 job, or a list of jobs")
+fn tidy_entity(fields: &mut Map<String, Value>, is_protein: bool) {
+    remove_if_empty(fields, &["modifications", "ccdCodes", "smiles"]);
+    if fields.contains_key("ligand") {
+        fields.remove("ion");
     }
-
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
-        Ok(Self(vec![FoldJob::deserialize(
-            MapAccessDeserializer::new(map),
-        )?]))
+    if let Some(count) = fields.get_mut("count")
+        && count.as_i64().is_some_and(|count| count < 0)
+    {
+        *count = 0.into();
     }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self, A::Error> {
-        let jobs = Vec::<FoldJob>::deserialize(SeqAccessDeserializer::new(list))?
-            .into_iter()
-            .enumerate();
-        Ok(Self(
-            jobs.map(|(index, job)| FoldJob {
-                place: format!("[{index}]."),
-                ..job
-            })
-            .collect(),
-        ))
+    for modification in objects_in(fields, "modifications") {
+        if modification.contains_key("ptmType") && modification.contains_key("modificationType") {
+            modification.retain(|key, _| key.starts_with("ptm") == is_protein);
+        }
     }
+}
+
+fn objects_in<'a>(
+    object: &'a mut Map<String, Value>,
+    key: &str,
+) -> impl Iterator<Item = &'a mut Map<String, Value>> + use<'a> {
+    let list = object.get_mut(key).and_then(Value::as_array_mut);
+    list.into_iter().flatten().filter_map(Value::as_object_mut)
+}
+
+/// If Python takes it for false.
+fn remove_if_empty(object: &mut Map<String, Value>, keys: &[&str]) {
+    let is_empty = |value: &Value| match value {
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        other => other.is_null() || other == "" || other == 0,
+    };
+    object.retain(|key, value| !(keys.contains(&key.as_str()) && is_empty(value)));
 }
 
 /// AlphaFold 3 tells these by a userCCD's first bytes, whatever the file's name.
@@ -148,10 +178,21 @@ pub fn read_jobs(mut json: impl BufRead) -> Result<Vec<FoldJob>> {
         Encoding::for_bom(start).is_none_or(|(marked, _)| marked == UTF_8),
         "it is in UTF-16, which AlphaFold 3 cannot read: save it as UTF-8"
     );
-    let mut reader = serde_json::Deserializer::from_reader(BufReader::new(decode(json, UTF_8)));
-    let FoldJobs(jobs) =
-        serde_path_to_error::deserialize(&mut reader).map_err(|error| anyhow!("{error}"))?;
-    reader.end()?;
+    let mut document = python_json::read(decode(json, UTF_8))?;
+    let named = |error| anyhow!("{error}");
+    let mut jobs: Vec<FoldJob>;
+    if let Some(list) = document.as_array_mut() {
+        list.iter_mut().for_each(tidy);
+        jobs = serde_path_to_error::deserialize(document).map_err(named)?;
+        for (index, job) in jobs.iter_mut().enumerate() {
+            job.place = format!("[{index}].");
+        }
+    } else if document.is_object() {
+        tidy(&mut document);
+        jobs = vec![serde_path_to_error::deserialize(document).map_err(named)?];
+    } else {
+        bail!("it is neither an AlphaFold 3 job nor a list of jobs");
+    }
     for job in &jobs {
         ensure!(
             !job.name.contains(char::REPLACEMENT_CHARACTER),

@@ -57,7 +57,7 @@ fn words(text: &str) -> Result<Vec<Word<'_>>> {
                     rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
                 words.push(match word.strip_prefix("data_") {
                     Some(name) => Word::Block(name),
-                    None if word == "loop_" => Word::Loop,
+                    None if word.eq_ignore_ascii_case("loop_") => Word::Loop,
                     None if first == '_' => Word::Tag(word),
                     None => Word::Value(word),
                 });

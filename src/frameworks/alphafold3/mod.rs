@@ -6,6 +6,7 @@ mod input;
 mod memory;
 mod mmcif;
 mod mounted;
+mod python_json;
 mod smiles;
 mod tokens;
 

@@ -9,7 +9,7 @@ use super::input::{Entity, FoldJob, Ids, Ligand, Polymer};
 use super::smiles;
 
 struct Alphabet {
-    /// Any other letter stands for the unknown residue.
+    /// Any other letter, a small one too, stands for the unknown residue.
     letters: &'static str,
     unknown_code: &'static str,
     is_protein: bool,
@@ -50,8 +50,13 @@ pub fn count_tokens(job: &FoldJob, read: impl Fn(&str) -> Result<String>) -> Res
             .saturating_add(tokens.with_context(|| format!("{}sequences[{index}]", job.place))?);
     }
     ensure!(
-        total > 0,
+        !job.sequences.is_empty(),
         "{}sequences: there is nothing to fold",
+        job.place
+    );
+    ensure!(
+        total > 0,
+        "{}sequences: there is nothing to fold: AlphaFold 3 drops a chain that has only unknown residues, such as small letters",
         job.place
     );
     Ok(total)
@@ -104,15 +109,14 @@ fn polymer(chain: &Polymer, alphabet: &Alphabet, dictionary: &Dictionary) -> Res
         .sequence
         .chars()
         .enumerate()
-        .find(|(_, letter)| !letter.is_ascii_uppercase())
+        .find(|(_, letter)| !letter.is_alphabetic())
     {
         bail!(
-            "the sequence has {letter:?} at position {}, which is no capital letter",
+            "the sequence has {letter:?} at position {}, which is no letter",
             index + 1
         );
     }
-    let length = chain.sequence.len();
-    ensure!(length > 0, "the sequence is empty");
+    let length = chain.sequence.chars().count();
     // Of two modifications at one position, the last counts.
     let modified: BTreeMap<_, _> = chain
         .modifications

@@ -312,3 +312,41 @@ fn it_keeps_off_compute_capability_7_unless_nothing_else_is_left() {
         (&*format!("{flag} --own"), "")
     );
 }
+
+#[test]
+fn a_copy_that_now_infers_gets_its_dropped_request_back() {
+    let search = json!({"args": ["run_alphafold.py", "--norun_inference"]});
+    let alone = pod(json!({}), search.clone());
+    let with_own_value = pod(
+        json!({}),
+        merged(search, env(&[("NVIDIA_VISIBLE_DEVICES", "all")])),
+    );
+    let mut beside_another = alone.clone();
+    let containers = beside_another["spec"]["containers"].as_array_mut().unwrap();
+    containers.push(container("other", json!({})));
+    for original in [alone, with_own_value, beside_another] {
+        let mut copy = fresh().admit(&original).pod;
+        let main = &mut copy["spec"]["containers"][0];
+        assert_eq!(main["resources"]["limits"], json!({}));
+        main["args"][1] = "--norun_data_pipeline".into();
+        for (mode, expected) in [("enforce", FULL), ("measure", GPU)] {
+            let admitted = fresh().in_mode(mode).admit(&copy);
+            assert_eq!(admitted.resource(), expected);
+            assert_eq!(admitted.env().get("NVIDIA_VISIBLE_DEVICES"), None);
+        }
+    }
+}
+
+#[test]
+fn a_setting_with_a_default_counts_by_the_value_that_the_pod_gives_it() {
+    let with = |samples| {
+        let script = "run_alphafold.py --num_diffusion_samples=${N:-5}";
+        let container = merged(
+            json!({"args": ["sh", "-c", script]}),
+            env(&[("N", samples)]),
+        );
+        let sized = json!({"metadata": {"annotations": {"migfit.io/size": "300"}}});
+        record(&fresh().admit(&pod(sized, container)))["workload"].take()
+    };
+    assert_ne!(with("5"), with("50"));
+}

@@ -2,6 +2,7 @@
 
 mod alphafold3;
 mod environment;
+mod kinds;
 mod launchers;
 mod learning;
 mod probe;

@@ -163,3 +163,100 @@ fn argo_steps_are_told_apart_by_a_template_on_the_init_container_and_by_their_sc
         FULL
     );
 }
+
+/// An init container copies from its own volume into one that it shares.
+fn copying(source: Value, for_init: Value) -> Value {
+    let shared = json!({"name": "shared", "mountPath": "/shared"});
+    let init =
+        json!({"name": "copy", "volumeMounts": [shared, {"name": "own", "mountPath": "/own"}]});
+    let spec = json!({
+        "volumes": [{"name": "shared", "emptyDir": {}}, merged(json!({"name": "own"}), source)],
+        "initContainers": [merged(init, for_init)],
+    });
+    pod(json!({"spec": spec}), json!({"volumeMounts": [shared]}))
+}
+
+#[test]
+fn what_only_an_init_container_reads_is_part_of_the_work() {
+    let cluster = Cluster {
+        config_maps: json!({"small": {"data": {"N": "8"}}, "huge": {"data": {"N": "512"}}}),
+        ..fresh()
+    };
+    let scratch = || json!({"emptyDir": {}});
+    let pods = |name: &str| {
+        let mut relayed = copying(scratch(), json!({}));
+        let first = json!({"name": "fetch", "args": [name], "volumeMounts": [{"name": "own", "mountPath": "/own"}]});
+        relayed["spec"]["initContainers"]
+            .as_array_mut()
+            .unwrap()
+            .insert(0, first);
+        [
+            copying(
+                json!({"persistentVolumeClaim": {"claimName": name}}),
+                json!({}),
+            ),
+            copying(json!({"gcePersistentDisk": {"pdName": name}}), json!({})),
+            copying(json!({"configMap": {"name": name}}), json!({})),
+            copying(
+                scratch(),
+                json!({"envFrom": [{"configMapRef": {"name": name}}]}),
+            ),
+            copying(
+                scratch(),
+                json!({"envFrom": [{"secretRef": {"name": name}}]}),
+            ),
+            relayed,
+        ]
+    };
+    for (small, huge) in pods("small").iter().zip(&pods("huge")) {
+        assert_ne!(
+            workload_in(&cluster, small),
+            workload_in(&cluster, huge),
+            "{small}"
+        );
+    }
+    let reading = &pods("small")[3];
+    let used = crate::cluster::config_maps::used_by_pod(&from_json(reading));
+    assert_eq!(used, ["small".to_owned()].into());
+}
+
+#[test]
+fn another_key_of_one_config_map_is_other_work() {
+    let cluster = Cluster {
+        config_maps: json!({"c": {"data": {"small": "8", "huge": "512"}}}),
+        ..fresh()
+    };
+    let mounting = |items: Value, sub_path: Value| {
+        let volumes = json!([{"name": "v", "configMap": {"name": "c", "items": items}}]);
+        let mounts = json!([{"name": "v", "mountPath": "/v", "subPath": sub_path}]);
+        workload_in(
+            &cluster,
+            &pod(
+                json!({"spec": {"volumes": volumes}}),
+                json!({"volumeMounts": mounts}),
+            ),
+        )
+    };
+    let by_item = |key| mounting(json!([{"key": key, "path": "batch"}]), Value::Null);
+    let by_sub_path = |key| mounting(Value::Null, json!(key));
+    assert_ne!(by_item("small"), by_item("huge"));
+    assert_ne!(by_sub_path("small"), by_sub_path("huge"));
+}
+
+#[test]
+fn a_config_map_that_is_not_found_is_a_doubt_unless_it_is_optional() {
+    let using = |name, optional| {
+        let reference = json!({"name": name, "optional": optional});
+        pod(json!({}), json!({"envFrom": [{"configMapRef": reference}]}))
+    };
+    let cluster = measured(6000);
+    let admitted = cluster.admit(&using("a", false));
+    assert_eq!(admitted.resource(), FULL);
+    assert!(admitted.annotation("decision").contains("was not found"));
+    assert!(admitted.warnings.contains("the ConfigMap \"a\""));
+    assert_eq!(cluster.admit(&using("a", true)).resource(), SMALL);
+    let of = |pod| workload_in(&cluster, &pod);
+    assert_ne!(of(using("a", false)), of(using("b", false)));
+    assert_ne!(of(using("a", false)), of(plain()));
+    assert_eq!(of(using("a", true)), of(plain()));
+}
