@@ -1,4 +1,4 @@
-//! Every replica serves the webhook from its caches. The leader alone writes.
+//! Every replica serves the webhook from its caches. The leader alone decides what to write.
 
 mod caches;
 mod events;

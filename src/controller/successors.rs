@@ -17,6 +17,8 @@ use crate::cluster::replacement::{is_marked, replacing_owner};
 
 /// After failures, a Job can wait ten minutes before it makes a pod.
 const FORGET_AFTER: Duration = Duration::from_secs(900);
+/// Long enough for the leader to learn of a pod that another replica has placed.
+const FORGET_PLACED_AFTER: Duration = Duration::from_secs(60);
 
 /// A pod that migfit has deleted.
 #[derive(Clone, Debug)]
@@ -30,13 +32,16 @@ pub struct Predecessor {
     seen: Instant,
 }
 
-/// A new pod that does not yet show the place that it has taken.
+/// A pod that was made for one that migfit deleted.
 #[derive(Clone, Debug)]
 pub struct Successor {
     pub namespace: String,
     pub name: String,
     pub uid: String,
     pub predecessor: Predecessor,
+    /// It shows the place in line that it has taken.
+    pub is_placed: bool,
+    pub seen: Instant,
 }
 
 #[derive(Default)]
@@ -48,6 +53,8 @@ struct State {
     unmatched: HashMap<String, Vec<Predecessor>>,
     /// By the successor's UID.
     matched: HashMap<String, Successor>,
+    /// By UID.
+    bound_while_marked: HashMap<String, PodSummary>,
 }
 
 /// What tells an owner's pods apart. Absent where any can stand for any other.
@@ -60,27 +67,53 @@ fn position(pod: &impl ResourceExt) -> Option<String> {
 
 impl Successors {
     pub fn update(&self, event: &Event<PodSummary>) {
-        let (Event::Apply(pod) | Event::InitApply(pod) | Event::Delete(pod)) = event else {
-            return;
+        let pod = match event {
+            Event::Apply(pod) | Event::InitApply(pod) | Event::Delete(pod) => pod,
+            // A new listing shows no deletions.
+            Event::Init => return self.0.lock().bound_while_marked.clear(),
+            Event::InitDone => return,
         };
         let (Some(owner), Some(uid)) = (replacing_owner(pod), &pod.metadata.uid) else {
             return;
         };
         let is_gone =
             matches!(event, Event::Delete(_)) || pod.metadata.deletion_timestamp.is_some();
+        let is_bound = pod.node_name.is_some();
         let mut state = self.0.lock();
-        if is_gone || pod.queued.is_some() {
+        state.bound_while_marked.remove(uid);
+        if is_gone {
             state.matched.remove(uid);
-            if is_gone && is_marked(pod) && pod.node_name.is_none() {
+            if is_marked(pod) && !is_bound {
                 state.add_predecessor(&owner.uid, uid, pod);
             }
-        } else if !state.matched.contains_key(uid) {
+            return;
+        }
+        if is_marked(pod) && is_bound {
+            state.bound_while_marked.insert(uid.clone(), pod.clone());
+        }
+        if let Some(successor) = state.matched.get_mut(uid) {
+            successor.is_placed = pod.queued.is_some();
+        } else if pod.queued.is_none() {
             state.match_if_new(&owner.uid, uid, pod);
         }
     }
 
+    /// The scheduler was quicker than the deletion, and they still lack their finalizer.
+    pub fn bound_while_marked(&self) -> Vec<PodSummary> {
+        self.0.lock().bound_while_marked.values().cloned().collect()
+    }
+
     pub fn all(&self) -> Vec<Successor> {
-        self.0.lock().matched.values().cloned().collect()
+        let matched = &mut self.0.lock().matched;
+        matched.retain(|_, new| {
+            let kept = if new.is_placed {
+                FORGET_PLACED_AFTER
+            } else {
+                FORGET_AFTER
+            };
+            new.seen.elapsed() < kept
+        });
+        matched.values().cloned().collect()
     }
 
     /// The annotations by which a Job counts the failures of this new pod's index. The Job takes them
@@ -99,10 +132,8 @@ impl Successors {
 
 impl State {
     fn add_predecessor(&mut self, owner: &str, uid: &str, pod: &PodSummary) {
-        let is_recent = |predecessor: &Predecessor| predecessor.seen.elapsed() < FORGET_AFTER;
-        self.matched.retain(|_, new| is_recent(&new.predecessor));
         self.unmatched.retain(|_, predecessors| {
-            predecessors.retain(is_recent);
+            predecessors.retain(|predecessor| predecessor.seen.elapsed() < FORGET_AFTER);
             !predecessors.is_empty()
         });
         let unmatched = self.unmatched.entry(owner.to_owned()).or_default();
@@ -137,6 +168,8 @@ impl State {
                 name: pod.name_any(),
                 uid: uid.to_owned(),
                 predecessor: unmatched.remove(index),
+                is_placed: false,
+                seen: Instant::now(),
             };
             self.matched.insert(uid.to_owned(), successor);
         }
@@ -178,7 +211,8 @@ mod tests {
 
     fn places(successors: &Successors) -> Vec<(String, i64)> {
         let place = |new: Successor| (new.uid, new.predecessor.waiting_since.unwrap().as_second());
-        let mut places: Vec<_> = successors.all().into_iter().map(place).collect();
+        let unplaced = successors.all().into_iter().filter(|new| !new.is_placed);
+        let mut places: Vec<_> = unplaced.map(place).collect();
         places.sort();
         places
     }

@@ -21,6 +21,8 @@ use super::reconcile::Reconcilers;
 use crate::cluster::supervisor::Supervisor;
 
 pub fn all(supervisor: &mut Supervisor, caches: Arc<Caches>, metrics: Metrics) -> Reconcilers {
+    // This one runs whether the replica leads or not.
+    supervisor.spawn("replacement standby", replacement::stand_by(caches.clone()));
     let mut all = Reconcilers::new(caches, metrics);
     all.add::<agent_watchdog::AgentWatchdog>(supervisor);
     all.add::<planning::LayoutReconciler>(supervisor);

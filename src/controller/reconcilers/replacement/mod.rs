@@ -9,6 +9,7 @@ mod groups;
 mod rate;
 mod resume;
 mod round;
+mod standby;
 #[cfg(test)]
 mod tests;
 mod tries;
@@ -24,6 +25,7 @@ use kube::runtime::reflector::ObjectRef;
 use self::groups::WaitingPod;
 use self::rate::RateLimit;
 use self::round::Round;
+pub use self::standby::stand_by;
 use self::tries::Tries;
 use self::writes::Outcome;
 use crate::api::admitted;
@@ -82,8 +84,10 @@ impl Reconciler for Replacer {
         for successor in caches.successors.all() {
             self.tries
                 .pass_on(&successor.predecessor.uid, &successor.uid, now);
-            errors.extend(writes::keep_place(&caches.client, &successor).await.err());
-            just_placed.insert(successor.uid);
+            if !successor.is_placed {
+                errors.extend(writes::keep_place(caches, &successor).await.err());
+                just_placed.insert(successor.uid);
+            }
         }
         pods.retain(|pod| !just_placed.contains(uid(pod)) && !self.dealt_with.contains(uid(pod)));
 

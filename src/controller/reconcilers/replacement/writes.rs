@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::api::names::{QUEUED, REMADE, REPLACING};
 use crate::cluster::replacement::{JOB_TRACKING, is_marked, replacing_owner};
 use crate::cluster::{is_gone_or_changed, owner, pods};
+use crate::controller::caches::Caches;
 use crate::controller::successors::Successor;
 
 /// The scheduler can write to a waiting pod at any moment. After that, the next pass goes on.
@@ -126,10 +127,13 @@ async fn set_mark(
 }
 
 /// In a condition, since a pod's author can write its annotations but not its status.
-pub async fn keep_place(client: &Client, successor: &Successor) -> Result<()> {
+pub async fn keep_place(caches: &Caches, successor: &Successor) -> Result<()> {
     let Successor {
         namespace, name, ..
     } = successor;
+    if caches.pod(namespace, name, &successor.uid).is_none() {
+        return Ok(());
+    }
     let condition = json!({
         "type": QUEUED,
         "status": "True",
@@ -138,7 +142,7 @@ pub async fn keep_place(client: &Client, successor: &Successor) -> Result<()> {
         "message": format!("It keeps the place in line of {}", successor.predecessor.name),
     });
     let patch = json!({"metadata": {"uid": successor.uid}, "status": {"conditions": [condition]}});
-    let api = Api::<Pod>::namespaced(client.clone(), namespace);
+    let api = Api::<Pod>::namespaced(caches.client.clone(), namespace);
     match api
         .patch_status(name, &PatchParams::default(), &Patch::Strategic(patch))
         .await
