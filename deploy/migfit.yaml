@@ -502,6 +502,22 @@ spec:
                               description: A hash of the command and the Secrets,
                                 where those could set variables.
                               type: string
+                            relation:
+                              description: How it stands to related work. Absent for
+                                a server, and for a pod that names its workload.
+                              nullable: true
+                              properties:
+                                settings:
+                                  default: ""
+                                  description: Hashes of the names and values in which
+                                    related work may differ.
+                                  type: string
+                                shared:
+                                  default: ""
+                                  description: A hash of what related work has in
+                                    common.
+                                  type: string
+                              type: object
                           type: object
                         size:
                           description: The pod's migfit.io/size.
@@ -978,6 +994,21 @@ spec:
                           description: A hash of the command and the Secrets, where
                             those could set variables.
                           type: string
+                        relation:
+                          description: How it stands to related work. Absent for a
+                            server, and for a pod that names its workload.
+                          nullable: true
+                          properties:
+                            settings:
+                              default: ""
+                              description: Hashes of the names and values in which
+                                related work may differ.
+                              type: string
+                            shared:
+                              default: ""
+                              description: A hash of what related work has in common.
+                              type: string
+                          type: object
                       type: object
                     size:
                       description: The pod's migfit.io/size.

@@ -102,6 +102,25 @@ fn a_load_chooses_between_a_full_card_and_the_least_slice() {
 }
 
 #[test]
+fn a_moving_tag_takes_three_agreeing_runs_and_a_retry() {
+    let job = |retries: u32| {
+        let container = json!({"name": "main", "image": "jax:latest", "resources": {"limits": {"nvidia.com/gpu": 1}}});
+        let template = json!({"spec": {"restartPolicy": "Never", "containers": [container]}});
+        json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"backoffLimit": retries, "template": template}}).to_string()
+    };
+    for (retries, runs, profile) in [(6, 2, "7g.80gb"), (6, 3, "1g.10gb"), (0, 9, "7g.80gb")] {
+        let text = explain(job(retries), &format!("{MEASURED} --runs {runs}")).unwrap();
+        assert!(
+            text.contains(&format!("-> nvidia.com/mig-{profile}")),
+            "{text}"
+        );
+    }
+    for args in ["--gpu t4 --runs 3", "--gpu t4 --peak 1Gi --runs 0"] {
+        assert!(explain(job(6), args).unwrap_err().contains("--runs"));
+    }
+}
+
+#[test]
 fn mutates_the_pod_in_every_built_in_kind() {
     let in_spec = json!({"spec": {"template": template()}});
     let workloads = ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"]

@@ -21,7 +21,8 @@ const INPUTS: [&str; 6] = [
     names::FRAMEWORK,
     names::PROBE,
 ];
-const OF_NAMESPACES: [&str; 4] = [
+const OF_NAMESPACES: [&str; 5] = [
+    names::SHRINK_SERVERS,
     names::POLICY,
     names::MAX_SLOWDOWN,
     names::DEFAULT_MEMORY,

@@ -8,14 +8,19 @@ use super::identity::{command_uses_hidden_value, launcher_group, origin, workloa
 use super::mounted::mounted_files;
 use super::other_plugins::is_for_another_plugin;
 use super::program::{fetches_code, program};
+use super::related::relation;
 use super::snapshot::{ClusterSnapshot, HistoryKey};
 use crate::api::names::NVIDIA_VISIBLE_DEVICES;
 use crate::cluster::history::{History, Origin};
+use crate::cluster::namespace::NamespaceDefaults;
 use crate::cluster::owner::COMPLETION_INDEX;
 use crate::cluster::{config_maps, pods};
 use crate::device::Resource;
 use crate::frameworks::{self, DetectedFramework, Framework, Program};
 use crate::policy::{self, ContainerTraits, Eligibility};
+
+/// What is added to a server's steady peak, for busier days.
+const TRAFFIC_MARGIN: f64 = 0.3;
 
 /// One GPU container, as it was before any earlier admission.
 pub struct ContainerContext<'a> {
@@ -44,7 +49,8 @@ impl<'a> ContainerContext<'a> {
     ) -> Result<Self, BadInput> {
         let annotations = annotations::of_container(pod, &spec.name)?;
         let program = program(pod, spec, &cluster.config_maps);
-        let origin = origin(spec, &program);
+        let is_server = is_server(pod, spec);
+        let mut origin = origin(spec, &program);
         let recognise = |seen| {
             annotations
                 .framework
@@ -75,7 +81,10 @@ impl<'a> ContainerContext<'a> {
             shape.as_deref(),
             &cluster.config_maps,
         );
-        let history = (cluster.histories)(HistoryKey {
+        if annotations.workload.is_none() && shape.is_none() && !is_server {
+            origin.relation = Some(relation(pod, spec, &program, &cluster.config_maps));
+        }
+        let mut history = (cluster.histories)(HistoryKey {
             workload: &workload,
             origin: &origin,
             size: frameworks::padded_size(in_spec, size, &program),
@@ -83,7 +92,12 @@ impl<'a> ContainerContext<'a> {
 
         let framework = recognise(history.learned.seen);
         let size = frameworks::padded_size(framework, size, &program);
-        let is_server = is_server(pod, spec);
+        let shrinks_when_steady = is_server
+            && cluster.owner.will_replace
+            && NamespaceDefaults::of(&cluster.namespace).shrinks_servers;
+        if shrinks_when_steady {
+            history.limits.margin.get_or_insert(TRAFFIC_MARGIN);
+        }
         let security = spec.security_context.as_ref();
         let missing = config_maps::missing(pod, spec, &cluster.config_maps);
         for name in &missing {
@@ -108,6 +122,7 @@ impl<'a> ContainerContext<'a> {
             is_privileged: security.is_some_and(|context| context.privileged == Some(true)),
             is_interactive: spec.stdin == Some(true) && spec.tty == Some(true),
             is_server,
+            shrinks_when_steady,
             has_hidden_input: has_hidden_input(pod, &program),
             lacks_config_map: !missing.is_empty(),
             fetches_code: fetches_code(pod, spec, &program, &cluster.config_maps),

@@ -77,6 +77,7 @@ pub fn environment(
     let setup = Setup {
         image: container.origin.image.clone(),
         launch: container.origin.launch.clone(),
+        relation: container.origin.relation.clone(),
         framework: container.framework_on_gpu(),
         fraction: frameworks::given_fraction(&settings),
         device: device.map(|device| device.memory),

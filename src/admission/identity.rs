@@ -136,6 +136,7 @@ pub fn origin(container: &Container, program: &Program) -> Origin {
         image: short_hash(&program.image),
         launch,
         reads_secrets: !secrets.is_empty(),
+        relation: None,
     }
 }
 
@@ -153,7 +154,7 @@ pub fn command_uses_hidden_value(program: &Program) -> bool {
     })
 }
 
-fn fingerprint(
+pub fn fingerprint(
     pod: &Pod,
     container: &Container,
     program: &Program,
@@ -294,7 +295,7 @@ fn chosen_keys(
 }
 
 /// The variables that can change the work, as they are hashed.
-fn work_variables(program: &Program) -> BTreeMap<&str, &str> {
+pub fn work_variables(program: &Program) -> BTreeMap<&str, &str> {
     let mut variables = BTreeMap::new();
     for (name, value) in &program.env {
         let value = value.known().unwrap_or(HIDDEN_IN_HASH);
@@ -310,7 +311,7 @@ fn work_variables(program: &Program) -> BTreeMap<&str, &str> {
     variables
 }
 
-fn quiet_words(argv: &Argv) -> Vec<&str> {
+pub fn quiet_words(argv: &Argv) -> Vec<&str> {
     let mut words = argv.joined_words();
     let mut kept = Vec::new();
     while let Some(word) = words.next() {

@@ -13,6 +13,7 @@ mod mounted;
 mod other_plugins;
 mod patch;
 mod program;
+mod related;
 mod review;
 mod selection;
 mod snapshot;

@@ -14,7 +14,8 @@ use crate::cluster::namespace::NamespaceDefaults;
 use crate::cluster::pods::{self, Counts};
 use crate::frameworks;
 use crate::policy::{
-    self, Assignment, Current, Eligibility, FullCardCause, Limits, Load, Quota, Reason, Requirement,
+    self, AfterFailure, Assignment, Current, Eligibility, FullCardCause, Limits, Load, Quota,
+    Reason, Requirement,
 };
 use crate::sizing::{self, Outcome, Query};
 use crate::units::Mib;
@@ -187,22 +188,48 @@ impl<'a> PodContext<'a> {
             quotas: self.quotas.clone(),
             ..history.limits.clone()
         };
+        let is_retried = self.cluster.owner.will_retry && self.is_retry_a_remedy(container);
         let requirement = Requirement {
             eligibility,
             runs: &history.runs,
             query: Query {
                 pool_share: frameworks::pool_share(*framework, program, &history.learned),
-                is_retried: self.cluster.owner.will_retry && self.is_retry_a_remedy(container),
+                is_retried,
                 ..limits.query(*size)
             },
-            has_hidden_failure: history.has_hidden_failure(*size),
+            related_runs: &history.related.runs,
+            has_related_workloads: history.related.has_other_workloads,
+            after_failure: self.after_failure(container),
+            too_small: history
+                .unexplained
+                .too_small(*size, is_retried)
+                .max(history.job_failures.too_small),
             default_memory: self.default_memory,
             hints: frameworks::memory_hints(*framework, *size, program, &history.learned),
             never_ends: self.never_ends,
         };
         let candidates = nodes.candidates();
-        let speeds = candidates.speeds(&history.runs, *size);
+        // A sweep's workloads have one run each, too few for a curve.
+        let timed = if history.related.runs.len() > history.runs.len() {
+            &history.related.runs
+        } else {
+            &history.runs
+        };
+        let speeds = candidates.speeds(timed, *size);
         policy::select(&requirement, &speeds, &candidates, load, &limits)
+    }
+
+    fn after_failure(&self, container: &ContainerContext) -> Option<AfterFailure> {
+        let history = &container.history;
+        if history.job_failures.latest_is_unexplained
+            || history.unexplained.call_for_a_full_card(container.size)
+        {
+            Some(AfterFailure::Unexplained)
+        } else if history.job_failures.any_was_shrunk && !self.cluster.owner.will_retry {
+            Some(AfterFailure::LastTry)
+        } else {
+            None
+        }
     }
 
     /// Not where it starts by wiping its checkpoints, or where nothing says if it would be in time.

@@ -8,6 +8,7 @@ use crate::api::names::{self, Mode};
 use crate::cluster::inventory::UsableNodes;
 use crate::frameworks::{Framework, JAX_DEFAULT_POOL_SHARE};
 use crate::policy::{Assignment, Eligibility, Reason};
+use crate::sizing::{self, Query};
 use crate::text::one_line;
 
 /// Each kind is allocated by a call of its own, and each call sets the same variable.
@@ -51,6 +52,15 @@ pub fn of_device(container: &ContainerContext, chosen: &Assignment, mode: Mode) 
         warnings.push(format!(
             "it declares {memory}, and the largest device has {}",
             device.memory
+        ));
+    }
+    if let Eligibility::Declared(memory) = container.eligibility
+        && let Some(on) = sizing::need(&container.history.runs, &Query::plain(container.size)).floor
+        && on >= memory
+    {
+        warnings.push(format!(
+            "it declares {memory}, and a run was out of memory on {on}: raise its {}",
+            names::MEMORY
         ));
     }
     if let Assignment::Sized { device, need } = chosen

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::names;
 use crate::device::Resource;
 use crate::frameworks::Framework;
+use crate::sizing::Settings;
 use crate::units::Mib;
 
 /// By container name.
@@ -61,6 +62,8 @@ pub struct Setup {
     /// A hash of the command and the Secrets, where those could set variables.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub launch: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub relation: Option<Relation>,
     /// The framework that it was taken for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub framework: Option<Framework>,
@@ -79,6 +82,27 @@ pub struct Setup {
     /// The pod's PYTHONPATH hid the image's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub hides_python_path: bool,
+}
+
+/// How it stands to related work. Absent for a server, and for a pod that names its workload.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Relation {
+    /// A hash of what related work has in common.
+    pub shared: String,
+    /// Hashes of the names and values in which related work may differ.
+    pub settings: String,
+}
+
+impl Relation {
+    pub fn settings(&self) -> Settings<'_> {
+        let pairs = self
+            .settings
+            .split(' ')
+            .filter_map(|pair| pair.split_once('='));
+        // A pod's author can write any number.
+        pairs.take(64).collect()
+    }
 }
 
 impl Setup {

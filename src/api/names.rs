@@ -12,6 +12,7 @@ pub const MODE_LABEL: &str = "migfit.io/mode";
 pub const DEFAULT_MEMORY: &str = "migfit.io/default-memory";
 pub const POLICY: &str = "migfit.io/policy";
 pub const MAX_SLOWDOWN: &str = "migfit.io/max-slowdown";
+pub const SHRINK_SERVERS: &str = "migfit.io/shrink-servers";
 pub const JAX_CACHE: &str = "migfit.io/jax-cache";
 /// The chart puts it on migfit's own pods.
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";

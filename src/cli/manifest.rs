@@ -7,8 +7,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use crate::cluster::owner::COMPLETION_INDEX;
-use crate::cluster::owner::Owner;
+use crate::cluster::owner::{COMPLETION_INDEX, Owner, REPLACING_KINDS};
 use crate::text::{decode_unicode, one_line};
 
 /// API group, kind, and where the pod's template lies.
@@ -127,6 +126,7 @@ pub struct WorkloadPod {
     pub namespace: Option<String>,
     job: Option<Job>,
     is_replicated: bool,
+    is_replaced: bool,
     pointer: &'static str,
     is_indexed: bool,
 }
@@ -178,6 +178,7 @@ impl WorkloadPod {
             is_replicated: ["Deployment", "ReplicaSet"]
                 .iter()
                 .any(|kind| object["kind"] == *kind),
+            is_replaced: REPLACING_KINDS.iter().any(|kind| object["kind"] == *kind),
             pointer,
             is_indexed,
         }))
@@ -187,6 +188,7 @@ impl WorkloadPod {
         let owner = Owner::of(pod, self.job.as_ref(), jiff::Timestamp::now());
         Owner {
             will_retry: owner.will_retry || self.is_replicated,
+            will_replace: owner.will_replace || self.is_replicated || self.is_replaced,
             ..owner
         }
     }

@@ -7,6 +7,7 @@ use super::pods;
 use crate::api::admitted::{self, AdmissionRecord};
 use crate::frameworks::{failed_allocation, says_out_of_memory};
 use crate::sizing::{Outcome, Run};
+use crate::units::Mib;
 
 /// The run that such an end stands for, as far as the pod alone shows it.
 pub fn out_of_memory(ended: &ContainerStateTerminated, admitted: &AdmissionRecord) -> Option<Run> {
@@ -21,13 +22,47 @@ pub fn out_of_memory(ended: &ContainerStateTerminated, admitted: &AdmissionRecor
     })
 }
 
-/// A container whose latest end was for want of GPU memory.
+/// A GPU container whose latest end was a failure.
 #[derive(Clone, Debug)]
-pub struct GpuOom {
+pub struct Failure {
     pub container: String,
     pub workload: String,
+    /// Its outcome is OutOfMemory or Failed.
     pub run: Run,
+    /// migfit chose its device, and it could have had a larger one.
+    pub was_shrunk: bool,
     pub restart: Restart,
+    /// It is a server, and has failed only this once.
+    pub is_servers_first: bool,
+}
+
+/// What the failed pods of a Job say of its next pod. The history cannot tell a retry from its siblings.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct JobFailures {
+    pub any_was_shrunk: bool,
+    /// The latest try at the same work failed on a shrunk device, and no error text says why.
+    pub latest_is_unexplained: bool,
+    /// The largest device on which the same work was out of memory. The history may take that run for an outlier.
+    pub too_small: Option<Mib>,
+}
+
+impl JobFailures {
+    /// Oldest first.
+    pub fn add(&mut self, failure: &Failure, is_same_work: bool) {
+        self.any_was_shrunk |= failure.was_shrunk;
+        if is_same_work {
+            self.latest_is_unexplained = failure.was_shrunk && !failure.is_oom();
+            self.too_small = self
+                .too_small
+                .max(failure.run.capacity.filter(|_| failure.is_oom()));
+        }
+    }
+}
+
+impl Failure {
+    pub fn is_oom(&self) -> bool {
+        self.run.outcome == Outcome::OutOfMemory
+    }
 }
 
 /// Of a container that has ended, within its pod.
@@ -38,22 +73,50 @@ pub enum Restart {
     RunningSince(Timestamp),
 }
 
-pub fn in_pod(pod: &Pod) -> Vec<GpuOom> {
+pub fn in_pod(pod: &Pod) -> Vec<Failure> {
     pods::container_statuses(pod)
         .filter_map(|status| in_container(pod, status))
         .collect()
 }
 
-fn in_container(pod: &Pod, status: &ContainerStatus) -> Option<GpuOom> {
+fn in_container(pod: &Pod, status: &ContainerStatus) -> Option<Failure> {
     let mut states = status.state.iter().chain(&status.last_state);
     let ended = states.find_map(|state| state.terminated.as_ref())?;
     let admitted = admitted::with_gpus(pod).remove(&status.name)?;
-    Some(GpuOom {
-        run: out_of_memory(ended, &admitted)?,
+    let run = match out_of_memory(ended, &admitted) {
+        Some(run) => run,
+        None if ended.exit_code == 0 || was_stopped(pod) => return None,
+        None => Run {
+            outcome: Outcome::Failed,
+            capacity: admitted.setup.device,
+            size: admitted.size,
+            ..Run::default()
+        },
+    };
+    let is_down = status
+        .state
+        .as_ref()
+        .is_some_and(|state| state.running.is_none());
+    Some(Failure {
+        run,
+        was_shrunk: admitted.setup.is_shrunk,
+        is_servers_first: admitted.setup.is_server
+            && status.restart_count.saturating_add(is_down.into()) < 2,
         container: status.name.clone(),
         workload: admitted.workload,
         restart: restart(pod, status),
     })
+}
+
+/// By a deletion, an eviction or a preemption.
+fn was_stopped(pod: &Pod) -> bool {
+    let mut conditions = pod
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
+    pod.metadata.deletion_timestamp.is_some()
+        || conditions
+            .any(|condition| condition.type_ == "DisruptionTarget" && condition.status == "True")
 }
 
 fn restart(pod: &Pod, status: &ContainerStatus) -> Restart {

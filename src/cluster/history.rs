@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use super::failures::{Failure, JobFailures};
+use super::related::{self, RelatedWork};
+use crate::api::admitted::Relation;
 use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadStatus, RunRecord};
 use crate::frameworks::{Framework, Learned};
 use crate::policy::{Limits, Policy};
-use crate::sizing::{Outcome, Run, covers};
+use crate::sizing::{Outcome, Run, UnexplainedFailures};
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
@@ -14,8 +17,10 @@ pub struct History {
     pub limits: Limits,
     /// The GpuWorkload's own.
     pub policy: Option<Policy>,
-    /// The sizes of runs that failed for a hidden reason, where none as large has succeeded since.
-    pub in_doubt: Vec<Option<f64>>,
+    pub unexplained: UnexplainedFailures,
+    pub related: RelatedWork,
+    /// Of the pod's own Job, as its failed pods show them.
+    pub job_failures: JobFailures,
 }
 
 /// How a container is started, as hashed in [`Setup`](crate::api::admitted::Setup).
@@ -24,13 +29,15 @@ pub struct Origin {
     pub image: String,
     pub launch: String,
     pub reads_secrets: bool,
+    pub relation: Option<Relation>,
 }
 
 impl History {
-    /// `in_namespace` lists the workloads that may tell of the image, and is called only if this one cannot.
+    /// `in_namespace` lists the workloads that may tell of the image or of related work.
     pub fn of(
         own: Option<&GpuWorkload>,
         origin: &Origin,
+        size: Option<f64>,
         in_namespace: impl FnOnce() -> Vec<Arc<GpuWorkload>>,
     ) -> Self {
         let limits = own
@@ -49,16 +56,19 @@ impl History {
                 .iter()
                 .any(|record| record.setup.image == origin.image)
         };
-        let others = if own.iter().any(has_run_it) {
+        let knows_the_image = own.iter().any(has_run_it);
+        let all = if knows_the_image && origin.relation.is_none() {
             Vec::new()
         } else {
             in_namespace()
         };
-        let statuses = own.into_iter().chain(
-            others
-                .iter()
-                .filter_map(|workload| workload.status.as_ref()),
-        );
+        if let Some(relation) = &origin.relation {
+            history.learn_from_related(&related::records(&all, relation, size), relation);
+        }
+        let others = all.iter().filter(|_| !knows_the_image);
+        let statuses = own
+            .into_iter()
+            .chain(others.filter_map(|workload| workload.status.as_ref()));
         let witnesses: Vec<_> = statuses.filter(has_run_it).collect();
         history.learned.fell_back |= witnesses.iter().any(|status| status.leaves_fraction);
         let records = witnesses.iter().flat_map(|status| &status.history);
@@ -69,12 +79,32 @@ impl History {
         history
     }
 
-    pub fn has_hidden_failure(&self, size: Option<f64>) -> bool {
-        self.in_doubt.iter().any(|failed| covers(size, *failed))
+    fn learn_from_related(&mut self, records: &[&RunRecord], relation: &Relation) {
+        let successes = self
+            .runs
+            .iter()
+            .filter(|run| run.outcome.is_success())
+            .count();
+        self.related = RelatedWork::of(records, relation, successes);
+        // JAX uses too little of a slice unless migfit knows that it is JAX.
+        if self.learned.seen.framework.is_none() {
+            self.learned = Learned {
+                fell_back: self.learned.fell_back,
+                ..learned(records)
+            };
+        }
     }
 
-    /// Adds a run that was out of memory, unless a recorded one says as much.
-    pub fn add_failure(&mut self, failure: &Run) {
+    /// Of the pod's own Job.
+    pub fn add_failure(&mut self, failure: &Failure, is_same_work: bool) {
+        self.job_failures.add(failure, is_same_work);
+        if failure.is_oom() {
+            self.add_oom(&failure.run);
+        }
+    }
+
+    /// Unless a recorded run says as much.
+    pub fn add_oom(&mut self, failure: &Run) {
         let says_as_much = |run: &Run| {
             run.outcome == failure.outcome
                 && run.size == failure.size
@@ -82,6 +112,7 @@ impl History {
         };
         if !self.runs.iter().any(says_as_much) {
             self.runs.push(failure.clone());
+            self.related.runs.clear();
         }
     }
 }
@@ -116,55 +147,56 @@ impl GpuWorkloadStatus {
     }
 
     pub fn to_history(&self) -> History {
-        let recognised = self
-            .history
-            .iter()
-            .rfind(|record| record.seen.framework.is_some());
-        let mut successes = self
-            .history
-            .iter()
-            .filter(|record| record.run.outcome.is_success());
-        let learned = Learned {
-            seen: recognised.map(|record| record.seen).unwrap_or_default(),
-            own_fraction: recognised.and_then(|record| {
-                record
-                    .seen
-                    .fraction
-                    .filter(|seen| Some(*seen) != record.setup.fraction)
-            }),
-            spills: recognised
-                .is_some_and(|record| record.run.unified && !record.setup.has_unified_memory()),
-            fell_back: self.leaves_fraction,
-            python_path: None,
-            probe_reports: successes
-                .clone()
-                .next_back()
-                .is_some_and(|record| record.run.probed.is_some()),
-            jax_pool: successes
-                .rfind(|record| record.run.probed.is_some())
-                .and_then(|record| {
-                    record
-                        .run
-                        .probed
-                        .filter(|_| record.seen.pool_of == Some(Framework::Jax))
-                }),
-        };
-        let mut in_doubt = Vec::new();
-        for RunRecord {
-            run,
-            cause_is_hidden,
-            ..
-        } in &self.history
-        {
-            in_doubt.retain(|size| !run.outcome.is_success() || !covers(run.size, *size));
-            in_doubt.extend(cause_is_hidden.then_some(run.size));
+        let mut unexplained = UnexplainedFailures::default();
+        for RunRecord { run, setup, .. } in &self.history {
+            let device = setup.device.or(run.capacity);
+            unexplained.add(run, device.filter(|_| setup.is_shrunk));
         }
+        let records: Vec<_> = self.history.iter().collect();
         History {
             runs: self.runs(),
-            learned,
-            in_doubt,
+            learned: Learned {
+                fell_back: self.leaves_fraction,
+                ..learned(&records)
+            },
+            unexplained,
             ..History::default()
         }
+    }
+}
+
+/// What these runs, oldest first, showed of their program.
+fn learned(records: &[&RunRecord]) -> Learned {
+    let recognised = records
+        .iter()
+        .rfind(|record| record.seen.framework.is_some());
+    let mut successes = records
+        .iter()
+        .filter(|record| record.run.outcome.is_success());
+    Learned {
+        seen: recognised.map(|record| record.seen).unwrap_or_default(),
+        own_fraction: recognised.and_then(|record| {
+            record
+                .seen
+                .fraction
+                .filter(|seen| Some(*seen) != record.setup.fraction)
+        }),
+        spills: recognised
+            .is_some_and(|record| record.run.unified && !record.setup.has_unified_memory()),
+        fell_back: false,
+        python_path: None,
+        probe_reports: successes
+            .clone()
+            .next_back()
+            .is_some_and(|record| record.run.probed.is_some()),
+        jax_pool: successes
+            .rfind(|record| record.run.probed.is_some())
+            .and_then(|record| {
+                record
+                    .run
+                    .probed
+                    .filter(|_| record.seen.pool_of == Some(Framework::Jax))
+            }),
     }
 }
 
@@ -193,7 +225,7 @@ mod tests {
     #[test]
     fn the_path_comes_from_any_run_of_the_image_until_one_fails() {
         let path = |own: Value, other: Value| {
-            History::of(Some(&workload(own)), &origin(), || {
+            History::of(Some(&workload(own)), &origin(), None, || {
                 vec![Arc::new(workload(other))]
             })
             .learned
@@ -220,7 +252,7 @@ mod tests {
                 reads_secrets,
                 ..origin()
             };
-            History::of(Some(&workload(json!([record]))), &origin, Vec::new)
+            History::of(Some(&workload(json!([record]))), &origin, None, Vec::new)
                 .learned
                 .python_path
                 .is_some()
@@ -230,21 +262,11 @@ mod tests {
     }
 
     #[test]
-    fn a_hidden_failure_is_in_doubt_until_as_large_a_run_succeeds() {
-        let hidden = |size| json!({"outcome": "Failed", "causeIsHidden": true, "size": size});
-        let history = json!([hidden(2), hidden(8), {"outcome": "Succeeded", "size": 4}]);
-        assert_eq!(
-            workload(history).status.unwrap().to_history().in_doubt,
-            [Some(8.0)]
-        );
-    }
-
-    #[test]
     fn only_what_migfit_did_not_set_is_the_programs_own() {
         let learned = |seen: f64, given: Option<f64>| {
             let record = json!({"framework": "jax", "fraction": seen, "unified": seen > 1.0, "setup": {"fraction": given}});
             let learned =
-                History::of(Some(&workload(json!([record]))), &origin(), Vec::new).learned;
+                History::of(Some(&workload(json!([record]))), &origin(), None, Vec::new).learned;
             (learned.own_fraction, learned.spills)
         };
         assert_eq!(learned(0.89, Some(0.89)), (None, false));

@@ -12,6 +12,7 @@ use crate::text::one_line;
 pub struct NamespaceDefaults {
     pub policy: Option<Policy>,
     pub max_slowdown: Option<f64>,
+    pub shrinks_servers: bool,
     /// One for each value that could not be read. A pod that was left unchanged for that could
     /// wait for ever, so it is sized as if the annotation were not there.
     pub warnings: Vec<String>,
@@ -29,6 +30,9 @@ impl NamespaceDefaults {
             "a number of at least 1",
             parse_max_slowdown,
         );
+        let as_bool = |text: &str| text.to_ascii_lowercase().parse().ok();
+        defaults.shrinks_servers =
+            defaults.read(namespace, names::SHRINK_SERVERS, "true or false", as_bool) == Some(true);
         defaults
     }
 

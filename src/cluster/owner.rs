@@ -7,16 +7,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 
 const DEFAULT_BACKOFF_LIMIT: i32 = 6;
+pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 const INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
 pub const INDEX_FAILURE_COUNTS: [&str; 2] = [
     INDEX_FAILURES,
     "batch.kubernetes.io/job-index-ignored-failure-count",
 ];
-pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 /// A Job counts restarts in place against its limit, and two can pass before the pod is evicted.
 const FAILURES_BEFORE_EVICTION: i64 = 3;
 pub const KUEUE: &str = "kueue.x-k8s.io/";
-const REPLACING_KINDS: &[&str] = &[
+pub const REPLACING_KINDS: &[&str] = &[
     "ReplicaSet",
     "StatefulSet",
     "DaemonSet",
@@ -99,6 +99,16 @@ fn seconds_for_one_pod(job: &Job, now: Timestamp) -> Option<i64> {
 
 pub fn has_kueue_label(object: &impl ResourceExt) -> bool {
     object.labels().keys().any(|label| label.starts_with(KUEUE))
+}
+
+/// Whether a new pod of the Job does the same work as a failed one, by their indexes.
+pub fn is_retry_of(job: &Job, index: Option<&String>, failed_index: Option<&String>) -> bool {
+    let spec = job.spec.as_ref();
+    let counts = spec
+        .into_iter()
+        .flat_map(|spec| [spec.completions, spec.parallelism]);
+    let has_one_pod = counts.flatten().all(|count| count <= 1);
+    has_one_pod || index.is_some() && index == failed_index
 }
 
 fn restarts_in_place(pod: &Pod) -> bool {

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
-use super::failures::{self, GpuOom};
+use super::failures::{self, Failure};
 use super::owner::{COMPLETION_INDEX, INDEX_FAILURE_COUNTS};
 use super::pods::{self, ResourceTotals};
 use super::replacement::is_marked;
@@ -20,8 +20,8 @@ use crate::api::names;
 #[resource(inherit = Pod)]
 #[serde(from = "Pod")]
 pub struct PodSummary {
-    /// With no labels, and only the owner that is its controller. It has migfit's annotations, and
-    /// until it is bound those of its index.
+    /// With no labels, and only the owner that is its controller. It has migfit's annotations, its
+    /// index, and until it is bound that index's failure counts.
     pub metadata: ObjectMeta,
     pub node_name: Option<String>,
     pub requests: ResourceTotals,
@@ -44,7 +44,7 @@ pub struct PodSummary {
     pub was_rejected: bool,
     /// It has the agent's label and a running container. Whose agent it is depends on its namespace.
     pub is_running_agent: bool,
-    pub ooms: Vec<GpuOom>,
+    pub failures: Vec<Failure>,
 }
 
 impl PodSummary {
@@ -91,7 +91,7 @@ impl From<&Pod> for PodSummary {
             has_other_scheduler: pods::other_scheduler(pod).is_some(),
             was_rejected: reason == Some("UnexpectedAdmissionError") && !requests.gpus.is_empty(),
             is_running_agent: pods::is_agent(pod) && has_running_container(pod),
-            ooms: failures::in_pod(pod),
+            failures: failures::in_pod(pod),
             requests,
         }
     }
@@ -105,11 +105,15 @@ impl From<Pod> for PodSummary {
 
 fn metadata(pod: &Pod) -> ObjectMeta {
     let is_unbound = pods::node_name(pod).is_none();
-    let is_of_index = |name: &str| name == COMPLETION_INDEX || INDEX_FAILURE_COUNTS.contains(&name);
+    let is_kept = |name: &str| {
+        name.starts_with(names::PREFIX)
+            || name == COMPLETION_INDEX
+            || is_unbound && INDEX_FAILURE_COUNTS.contains(&name)
+    };
     let annotations = pod
         .annotations()
         .iter()
-        .filter(|(name, _)| name.starts_with(names::PREFIX) || is_unbound && is_of_index(name))
+        .filter(|(name, _)| is_kept(name))
         .map(|(name, value)| (name.clone(), value.clone()));
     let controller = pod
         .owner_references()
@@ -216,7 +220,7 @@ mod tests {
         assert!(summary("agent").is_running_agent);
         let trainer = summary("trainer");
         assert!(!trainer.is_running_agent);
-        let [oom] = &trainer.ooms[..] else {
+        let [oom] = &trainer.failures[..] else {
             panic!("{trainer:?}")
         };
         assert_eq!((&*oom.container, &*oom.workload), ("again", "w"));

@@ -82,6 +82,8 @@ pub struct ContainerTraits<'a> {
     pub is_interactive: bool,
     /// It is started again whenever it ends.
     pub is_server: bool,
+    /// It is a server that its namespace lets shrink, and that its owner would replace.
+    pub shrinks_when_steady: bool,
     /// The spec does not show what it will work on.
     pub has_hidden_input: bool,
     /// A ConfigMap that it cannot start without was not found.
@@ -182,14 +184,16 @@ fn doubt(container: &ContainerTraits) -> Option<Doubt> {
             .is_some();
     if container.names_workload || follows_size {
         None
-    } else if container.is_server {
+    } else if container.is_server && !container.shrinks_when_steady {
         Some(Doubt::Server)
-    } else if container.has_hidden_input && !has_size {
-        Some(Doubt::HiddenInput)
     } else if container.lacks_config_map {
         Some(Doubt::UnreadConfigMap)
     } else if container.fetches_code {
         Some(Doubt::FetchedCode)
+    } else if container.shrinks_when_steady {
+        None
+    } else if container.has_hidden_input && !has_size {
+        Some(Doubt::HiddenInput)
     } else if has_moving_tag(&container.program.image) {
         Some(Doubt::MovingTag)
     } else {

@@ -7,7 +7,7 @@ use super::limits::{Policy, escapes_quota, quota_has_room};
 use super::load::Load;
 use super::reason::{LoadCause, Reason, SpeedLimit};
 use super::select::Selector;
-use crate::sizing::Evidence;
+use crate::sizing::{CONTEXT_RESERVE, Evidence};
 use crate::units::Mib;
 
 /// A slowdown that is not worth a word.
@@ -21,6 +21,13 @@ const SPEED_LIMITS: [SpeedLimit; 4] = [
 
 impl<'a> Selector<'a> {
     pub(super) fn fit(&self, mut need: Mib, mut reason: Reason) -> (Assignment, Reason) {
+        if let Some(cause) = self.requirement.after_failure {
+            return self.full_card(Reason::AfterFailure(cause));
+        }
+        if let Some(on) = self.requirement.too_small.filter(|on| *on >= need) {
+            need = on.plus(CONTEXT_RESERVE);
+            reason = Reason::FailedOnLess(reason.into(), on);
+        }
         if let Some(least) = self.limits.min_memory
             && least > need
             && !self.requirement.is_declared()
@@ -92,6 +99,9 @@ impl<'a> Selector<'a> {
     /// A free card of any model that holds the need: the least for a pod that never ends, and
     /// otherwise the largest.
     pub(super) fn any_full_card_with(&self, need: Mib, reason: Reason) -> (Assignment, Reason) {
+        if self.requirement.after_failure.is_some() || self.requirement.too_small.is_some() {
+            return self.full_card(reason);
+        }
         let need = need.max(self.limits.min_memory.unwrap_or_default());
         let mut cards = self.candidates.full_cards_by_size();
         cards.retain(|card| {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::eligibility::{Doubt, FullCardCause, KeepCause, Unpredictable};
 use super::limits::QuotaObjection;
+use super::requirement::AfterFailure;
 use crate::device::Resource;
 use crate::frameworks::SizeEstimate;
 use crate::sizing::Evidence;
@@ -39,7 +40,8 @@ pub enum Reason {
         evidence: Evidence,
         published: Option<&'static str>,
     },
-    HiddenFailure,
+    Related(Evidence),
+    AfterFailure(AfterFailure),
     Estimated(SizeEstimate),
     SometimesOutOfMemory {
         on: Mib,
@@ -54,6 +56,9 @@ pub enum Reason {
     Quota(QuotaObjection),
 
     // These add to the reason that they hold.
+    Outgrown(Box<Reason>, Mib),
+    FailedOnLess(Box<Reason>, Mib),
+    CouldShareHistory(Box<Reason>),
     MinMemory(Box<Reason>),
     TooSlowOnLess(Box<Reason>, SpeedLimit),
     NoDeviceLargeEnough(Box<Reason>, Mib),
@@ -114,7 +119,14 @@ impl fmt::Display for Reason {
                     memory.quantity()
                 )
             }
-            Self::NoAdviceYet { doubt, published } => write!(f, "{doubt}{}", aside(published)),
+            Self::NoAdviceYet { doubt, published } => {
+                let remedy = match doubt {
+                    Doubt::Server => Some("it can shrink once its namespace has migfit.io/shrink-servers"),
+                    Doubt::MovingTag => Some("with migfit.io/workload they would count"),
+                    _ => None,
+                };
+                write!(f, "{doubt}{}{}", aside(&remedy), aside(published))
+            }
 
             Self::Measured(evidence) => evidence.fmt(f),
             Self::Measuring {
@@ -123,9 +135,9 @@ impl fmt::Display for Reason {
             } => {
                 write!(f, "{evidence}, so this run measures it{}", aside(published))
             }
-            Self::HiddenFailure => {
-                f.write_str("a run failed and its launcher hid why, so this run measures it again")
-            }
+            Self::Related(evidence) => write!(f, "related runs agree, and {evidence}"),
+            Self::AfterFailure(AfterFailure::Unexplained) => f.write_str("a run failed on a smaller device, perhaps for want of memory, so this run measures it again"),
+            Self::AfterFailure(AfterFailure::LastTry) => f.write_str("a pod of its Job failed on a smaller device, and there may be no further retry"),
             Self::Estimated(SizeEstimate { size, unit, .. }) => {
                 write!(
                     f,
@@ -144,6 +156,9 @@ impl fmt::Display for Reason {
             Self::Pinned => f.write_str("its GpuWorkload pins that profile"),
             Self::Quota(objection) => objection.fmt(f),
 
+            Self::Outgrown(reason, on) => write!(f, "{reason}, but a run was out of memory on {on}"),
+            Self::FailedOnLess(reason, on) => write!(f, "{reason}, but it has failed on {on}"),
+            Self::CouldShareHistory(reason) => write!(f, "{reason}; with one migfit.io/workload, it and its related runs would share a history"),
             Self::MinMemory(reason) => write!(f, "{reason}, but its GpuWorkload sets minMemory"),
             Self::TooSlowOnLess(reason, limit) => write!(f, "{reason}, and {limit}"),
             Self::NoDeviceLargeEnough(reason, need) => {

@@ -2,16 +2,28 @@
 
 use super::eligibility::Eligibility;
 use crate::frameworks::MemoryHints;
-use crate::sizing::{self, Need, Outcome, Query, Run};
+use crate::sizing::{self, Evidence, Need, Outcome, Query, Run};
 use crate::units::Mib;
+
+/// Why a failure on a shrunk device calls for a full card.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AfterFailure {
+    Unexplained,
+    LastTry,
+}
 
 pub struct Requirement<'a> {
     pub eligibility: Eligibility,
     /// Oldest first.
     pub runs: &'a [Run],
     pub query: Query,
-    /// A run no larger than this one failed, and its launcher hid whether memory was the cause.
-    pub has_hidden_failure: bool,
+    /// Those of related work that can stand for it. Empty unless enough agree.
+    pub related_runs: &'a [Run],
+    /// Related work has succeeded under other workloads' names.
+    pub has_related_workloads: bool,
+    pub after_failure: Option<AfterFailure>,
+    /// A device that its failures rule out, whatever its peaks say.
+    pub too_small: Option<Mib>,
     /// The namespace's, for a container that has no typical run.
     pub default_memory: Option<Mib>,
     pub hints: MemoryHints,
@@ -26,7 +38,10 @@ impl<'a> Requirement<'a> {
             eligibility: Eligibility::FromHistory,
             runs,
             query,
-            has_hidden_failure: false,
+            related_runs: &[],
+            has_related_workloads: false,
+            after_failure: None,
+            too_small: None,
             default_memory: None,
             hints: MemoryHints::default(),
             never_ends: false,
@@ -43,6 +58,19 @@ impl<'a> Requirement<'a> {
 
     pub(super) fn need(&self) -> Need {
         sizing::need(self.runs, &self.query)
+    }
+
+    /// A guess, so only for a pod that will be retried. It has the margin of a proof.
+    pub(super) fn need_by_related_work(&self) -> Option<(Mib, Evidence)> {
+        let query = Query {
+            is_retried: false,
+            ..self.query
+        };
+        let need = sizing::need(self.related_runs, &query);
+        Some((
+            need.memory.filter(|_| self.query.is_retried)?,
+            need.evidence,
+        ))
     }
 
     pub(super) fn is_declared(&self) -> bool {

@@ -75,20 +75,42 @@ impl Selector<'_> {
             }
             _ if self.candidates.is_empty() => (Assignment::Unchanged, Reason::NoKnownGpu),
             Eligibility::FullCard(cause) => self.full_card(Reason::NeedsFullCard(cause)),
-            Eligibility::Declared(memory) => {
-                let need = self.requirement.query.device_for(memory);
-                self.fit(need, Reason::Declared(memory))
-            }
+            Eligibility::Declared(memory) => self.as_stated(memory, Reason::Declared(memory)),
             Eligibility::NeverFromHistory(kind) => self.impose_spec(self.by_default(kind)),
             Eligibility::AdviceOnly(doubt) => self.impose_spec(self.with_advice(doubt)),
             Eligibility::FromHistory => self.impose_spec(self.by_history()),
         }
     }
 
+    /// A stated need holds until a run has been out of memory on a device that met it.
+    fn as_stated(&self, memory: Mib, reason: Reason) -> (Assignment, Reason) {
+        let stated = self.requirement.query.device_for(memory);
+        let need = self.requirement.need();
+        let Some(on) = need.floor.filter(|on| *on >= stated) else {
+            return self.fit(stated, reason);
+        };
+        let reason = Reason::Outgrown(reason.into(), on);
+        match self.plausible(need) {
+            Some(memory) => self.fit(memory, reason),
+            None => self.full_card(reason),
+        }
+    }
+
+    /// A guess above the largest card is not stated as a need.
+    fn plausible(&self, need: Need) -> Option<Mib> {
+        let is_wild =
+            |memory: &Mib| need.evidence.is_guess() && self.candidates.has_none_above(*memory);
+        need.memory.filter(|memory| !is_wild(memory))
+    }
+
+    fn by_related_work(&self) -> Option<(Assignment, Reason)> {
+        let (memory, evidence) = self.requirement.need_by_related_work()?;
+        Some(self.fit(memory, Reason::Related(evidence)))
+    }
+
     fn by_default(&self, kind: Unpredictable) -> (Assignment, Reason) {
         if let Some(memory) = self.requirement.default_memory {
-            let need = self.requirement.query.device_for(memory);
-            return self.fit(need, Reason::NamespaceDefault(kind));
+            return self.as_stated(memory, Reason::NamespaceDefault(kind));
         }
         // Nothing is measured here, so it need not wait for the largest.
         let mut cards = self.candidates.full_cards_by_size();
@@ -108,9 +130,12 @@ impl Selector<'_> {
         if let Some(selected) = self.after_oom_on_the_largest(need) {
             return selected;
         }
-        let is_wild =
-            |memory: &Mib| need.evidence.is_guess() && self.candidates.has_none_above(*memory);
-        let Some(memory) = need.memory.filter(|memory| !is_wild(memory)) else {
+        if matches!(doubt, Doubt::HiddenInput | Doubt::MovingTag)
+            && let Some(selected) = self.by_related_work()
+        {
+            return selected;
+        }
+        let Some(memory) = self.plausible(need) else {
             let published = self.requirement.hints.published_need;
             return self.full_card(Reason::NoAdviceYet { doubt, published });
         };
@@ -131,19 +156,25 @@ impl Selector<'_> {
         if let Some(selected) = self.after_oom_on_the_largest(need) {
             return selected;
         }
-        if self.requirement.has_hidden_failure {
-            return self.full_card(Reason::HiddenFailure);
-        }
         if let Some(selected) = self.by_frameworks_estimate(need) {
             return selected;
         }
-        match need.memory {
-            Some(memory) => self.fit(memory, Reason::Measured(need.evidence)),
-            None => self.full_card(Reason::Measuring {
-                evidence: need.evidence,
-                published: self.requirement.hints.published_need,
-            }),
+        if let Some(memory) = need.memory {
+            return self.fit(memory, Reason::Measured(need.evidence));
         }
+        if need.floor.is_none()
+            && let Some(selected) = self.by_related_work()
+        {
+            return selected;
+        }
+        let mut reason = Reason::Measuring {
+            evidence: need.evidence,
+            published: self.requirement.hints.published_need,
+        };
+        if self.requirement.has_related_workloads && need.floor.is_none() {
+            reason = Reason::CouldShareHistory(reason.into());
+        }
+        self.full_card(reason)
     }
 
     /// After a run that was out of memory on the largest device, no larger one is left to try.

@@ -9,6 +9,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use serde_json::{Value, json};
 
 use crate::chaos_jobs::ReplacedJobs;
+use crate::chaos_jumps::JumpingJobs;
 use crate::harness::*;
 
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +79,8 @@ struct Chaos {
     random: StdRng,
     created: usize,
     jobs: ReplacedJobs,
+    /// A short run would end before the first jump.
+    jumps: Option<JumpingJobs>,
     /// When the kubelet lost its plugin, to a kill or to its own restart.
     plugin_lost: Vec<Timestamp>,
 }
@@ -91,6 +94,7 @@ impl Chaos {
         );
         Self {
             jobs: ReplacedJobs::start(&cluster),
+            jumps: None,
             cluster,
             random: StdRng::seed_from_u64(seed),
             created: 0,
@@ -112,6 +116,9 @@ impl Chaos {
             self.cluster.create(pods);
         }
         self.jobs.top_up(&self.cluster);
+        if let Some(jumps) = &mut self.jumps {
+            jumps.top_up(&self.cluster, &mut self.random);
+        }
     }
 
     /// Keeps the backlog up until that holds.
@@ -197,6 +204,7 @@ impl Chaos {
         let mut failed = cluster.pods_in_phase("Failed");
         let disturbed = failed.iter().filter(|pod| !was_refused(pod)).count();
         failed.extend(self.jobs.finish(cluster));
+        failed.extend(self.jumps.iter().flat_map(|jumps| jumps.finish(cluster)));
         let unexcused = unexcused(&failed, &self.plugin_lost);
         let admitted = succeeded
             .iter()
@@ -256,6 +264,7 @@ fn a_short_run_of_faults_costs_no_pod() {
 fn a_long_run_of_faults_costs_no_pod() {
     let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut chaos = Chaos::start("chaos", seed);
+    chaos.jumps = Some(JumpingJobs::start(&chaos.cluster));
     let mut faults = FAULTS;
     faults.shuffle(&mut chaos.random);
     let mut inflicted = 0;

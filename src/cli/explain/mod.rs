@@ -35,6 +35,9 @@ pub struct Args {
     /// Assume that earlier runs of this pod peaked here, such as 6Gi
     #[arg(long, value_name = "MEMORY", value_parser = Mib::from_user)]
     peak: Option<Mib>,
+    /// How many agreeing runs --peak stands for
+    #[arg(long, value_name = "N", requires = "peak", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    runs: u16,
     /// Assume that this share of the cards is held or asked for, such as 0.8 or 80% [default: the cluster's; with --gpu, show the least device]
     #[arg(long, value_name = "SHARE", value_parser = load_share, allow_negative_numbers = true)]
     load: Option<f64>,
@@ -138,7 +141,7 @@ async fn explain(
         annotations.insert(names::POLICY.into(), policy.to_string());
     }
     if let Some(peak) = args.peak {
-        cluster = source::assuming_peak(cluster, peak);
+        cluster = source::assuming_peak(cluster, peak, args.runs.into());
     }
 
     // As in the cluster, bad input leaves the pod unchanged, and says why.

@@ -19,11 +19,12 @@ use crate::cluster::history::History;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::owner::Owner;
 use crate::cluster::pod_summary::PodSummary;
+use crate::cluster::related::RelatedWork;
 use crate::cluster::volumes::BoundVolumes;
 use crate::cluster::{config_maps, pods, quota, volumes};
 use crate::device::Model;
 use crate::policy::Policy;
-use crate::sizing::{Outcome, Run};
+use crate::sizing::{AGREEING_RUNS, Outcome, Run};
 use crate::units::Mib;
 
 const CONTROLLER_LABELS: &str =
@@ -93,7 +94,9 @@ impl ClusterSource<'_> {
         }
         snapshot.histories = Box::new(move |key| {
             let own = workloads.get(key.workload).map(Arc::as_ref);
-            History::of(own, key.origin, || workloads.values().cloned().collect())
+            History::of(own, key.origin, key.size, || {
+                workloads.values().cloned().collect()
+            })
         });
         Ok(snapshot)
     }
@@ -103,8 +106,8 @@ fn cannot_ask() -> String {
     format!("cannot ask the cluster ({OR_ASSUME})")
 }
 
-/// Puts one successful run of the pod's own size in the place of each workload's runs.
-pub fn assuming_peak(cluster: ClusterSnapshot, peak: Mib) -> ClusterSnapshot {
+/// Puts successful runs of the pod's own size in the place of each workload's runs.
+pub fn assuming_peak(cluster: ClusterSnapshot, peak: Mib, count: usize) -> ClusterSnapshot {
     let recorded = cluster.histories;
     ClusterSnapshot {
         histories: Box::new(move |key| {
@@ -115,8 +118,15 @@ pub fn assuming_peak(cluster: ClusterSnapshot, peak: Mib) -> ClusterSnapshot {
                 size: key.size,
                 ..Run::default()
             };
+            let runs = vec![run; count];
+            let is_enough = key.origin.relation.is_some() && count >= AGREEING_RUNS;
             History {
-                runs: vec![run],
+                related: RelatedWork {
+                    runs: if is_enough { runs.clone() } else { Vec::new() },
+                    has_other_workloads: false,
+                },
+                unexplained: Default::default(),
+                runs,
                 ..recorded(key)
             }
         }),

@@ -61,6 +61,7 @@ pub fn workload(workload: &Workload) -> Map<String, Value> {
         json!({
             "owner": (workload.owners > 0).then_some(&workload.owner),
             "owners": workload.owners,
+            "related": workload.related,
             "least_fits": workload.fits.first().map(Fit::profile),
             "action": workload.action.map(|action| action.to_string()),
         }),

@@ -33,7 +33,10 @@ pub struct WorkloadRecords {
     pub name: String,
     /// Its namespace's today, if the user may see that.
     pub mode: Option<Mode>,
+    /// The names of related workloads whose runs are among its own.
+    pub related: Vec<String>,
     pub limits: Limits,
+    has_spec: bool,
     pub status: GpuWorkloadStatus,
     running: Vec<RunningRun>,
 }
@@ -79,6 +82,7 @@ impl Records {
             );
             let records = WorkloadRecords {
                 limits: workload.spec.limits(),
+                has_spec: workload.spec != Default::default(),
                 status: workload.status.unwrap_or_default(),
                 ..WorkloadRecords::default()
             };
@@ -105,7 +109,7 @@ impl Records {
         }
         Self {
             namespace: namespace.map(String::from),
-            workloads,
+            workloads: join_related(workloads),
             hardware,
             has_running_pods,
         }
@@ -134,7 +138,49 @@ impl Records {
     }
 }
 
+/// The workloads of a sweep become one, under the first name.
+fn join_related(workloads: Vec<WorkloadRecords>) -> Vec<WorkloadRecords> {
+    let mut joined = Vec::<WorkloadRecords>::new();
+    let mut places = BTreeMap::new();
+    for workload in workloads {
+        let place = match workload.shared_with_related() {
+            Some(shared) => *places
+                .entry((workload.namespace.clone(), shared))
+                .or_insert(joined.len()),
+            None => joined.len(),
+        };
+        match joined.get_mut(place) {
+            Some(first) => first.join(workload),
+            None => joined.push(workload),
+        }
+    }
+    for workload in joined
+        .iter_mut()
+        .filter(|workload| !workload.related.is_empty())
+    {
+        workload.status.history.sort_by_key(|record| record.ended);
+    }
+    joined
+}
+
 impl WorkloadRecords {
+    /// Absent for one with limits of its own.
+    fn shared_with_related(&self) -> Option<String> {
+        let running = self.running.iter().map(|running| &running.record);
+        let latest = self.status.history.iter().chain(running).next_back()?;
+        let relation = latest.setup.relation.as_ref().filter(|_| !self.has_spec)?;
+        Some(relation.shared.clone())
+    }
+
+    fn join(&mut self, other: Self) {
+        self.related.push(other.name);
+        self.running.extend(other.running);
+        self.status.history.extend(other.status.history);
+        self.status.total_runs += other.status.total_runs;
+        self.status.dropped_until = self.status.dropped_until.max(other.status.dropped_until);
+        self.status.framework = self.status.framework.or(other.status.framework);
+    }
+
     fn follow(&mut self, namespace: &Namespace) {
         let label = namespace.labels().get(names::MODE_LABEL);
         let mode = label.and_then(|value| Mode::from_label(value));

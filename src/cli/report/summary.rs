@@ -41,6 +41,8 @@ pub struct Namespace {
 #[derive(Default)]
 pub struct Workload {
     pub name: String,
+    /// The other workloads of its sweep, which this row stands for too.
+    pub related: Vec<String>,
     /// The latest run's.
     pub owner: String,
     pub owners: usize,
@@ -120,6 +122,7 @@ impl Workload {
         let profiles = latest.iter().map(|run| run.device.model);
         Some(Self {
             name: workload.name.clone(),
+            related: workload.related.clone(),
             owner: latest.map(|run| run.owner()).unwrap_or_default(),
             owners: owners.len(),
             framework: (workload.status.framework)

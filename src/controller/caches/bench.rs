@@ -123,7 +123,7 @@ fn caches() -> Caches {
         ..Caches::empty(offline_client())
     };
     caches.index_afresh();
-    assert_eq!(caches.failures_of(Some(&job(7))).len(), 1);
+    assert_eq!(caches.failures_of(Some(&job(7)), &Pod::default()).len(), 1);
     caches
 }
 

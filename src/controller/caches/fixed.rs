@@ -23,7 +23,7 @@ impl Caches {
             own_namespace: "migfit-system".into(),
             trigger: Trigger::default(),
             pods: store([]),
-            oom_index: NamespaceIndex::of(has_ooms),
+            failure_index: NamespaceIndex::of(has_failures),
             nodes: store([]),
             gpu_nodes: store([]),
             workloads: store([]),
@@ -52,7 +52,7 @@ impl Caches {
 
     /// After stores have been replaced.
     pub fn index_afresh(&self) {
-        self.oom_index.update(&Event::InitDone, &self.pods);
+        self.failure_index.update(&Event::InitDone, &self.pods);
         self.workload_index
             .update(&Event::InitDone, &self.workloads);
         self.quota_index.update(&Event::InitDone, &self.quotas);

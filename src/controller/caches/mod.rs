@@ -32,6 +32,7 @@ use crate::admission::{self, ClusterSnapshot, Decision};
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::GpuWorkload;
 use crate::api::names::{MODE_LABEL, Mode};
+use crate::cluster::failures::Failure;
 use crate::cluster::history::History;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::namespace::NamespaceDefaults;
@@ -42,7 +43,6 @@ use crate::cluster::volumes::BoundVolumes;
 use crate::cluster::watch::{Trigger, is_warm, reflect};
 use crate::cluster::{config_maps, quota, trim, volumes};
 use crate::policy::{Policy, Quota};
-use crate::sizing::Run;
 
 pub struct Caches {
     pub client: Client,
@@ -50,8 +50,8 @@ pub struct Caches {
     default_policy: Policy,
     pub trigger: Trigger,
     pub pods: Store<PodSummary>,
-    /// The pods in which a container ran out of GPU memory.
-    oom_index: NamespaceIndex<PodSummary>,
+    /// The pods in which a GPU container has failed.
+    failure_index: NamespaceIndex<PodSummary>,
     pub nodes: Store<Node>,
     pub gpu_nodes: Store<GpuNode>,
     pub workloads: Store<GpuWorkload>,
@@ -102,8 +102,8 @@ where
     reflect(supervisor, api, Default::default(), |_| {}, on_event)
 }
 
-fn has_ooms(pod: &PodSummary) -> bool {
-    !pod.ooms.is_empty()
+fn has_failures(pod: &PodSummary) -> bool {
+    !pod.failures.is_empty()
 }
 
 impl Caches {
@@ -115,7 +115,7 @@ impl Caches {
         let trigger = Trigger::default();
         // Only the webhook reads the last two, so their changes wake no one.
         let unheard = Trigger::default;
-        let oom_index = NamespaceIndex::of(has_ooms);
+        let failure_index = NamespaceIndex::of(has_failures);
         let workload_index = NamespaceIndex::of_all();
         let quota_index = NamespaceIndex::of_all();
         let inventory = Arc::new(LiveInventory::default());
@@ -132,7 +132,7 @@ impl Caches {
             pods: reflect_indexed(
                 supervisor,
                 &client,
-                oom_index.clone(),
+                failure_index.clone(),
                 trigger.clone(),
                 note_pod,
             ),
@@ -149,7 +149,7 @@ impl Caches {
             volumes: reflect_all(supervisor, &client, trim::volume, trigger.clone()),
             namespaces: reflect_all(supervisor, &client, |_| {}, unheard()),
             quotas: reflect_indexed(supervisor, &client, quota_index.clone(), unheard(), |_| {}),
-            oom_index,
+            failure_index,
             workload_index,
             quota_index,
             inventory,
@@ -289,20 +289,33 @@ impl Caches {
             .filter(is_owner))
     }
 
-    /// A retry can come before the agent has reported the failure, which the failed pod itself shows.
-    fn failures_of(&self, job: Option<&Job>) -> Vec<(String, Run)> {
+    /// Oldest first, each with whether it did the work that this pod will do. A retry can come before the
+    /// agent has reported the failure, which the failed pod itself shows.
+    fn failures_of(&self, job: Option<&Job>, pod: &Pod) -> Vec<(Failure, bool)> {
         let Some(job) = job.filter(|job| owner::has_failed_pods(job)) else {
             return Vec::new();
         };
         let namespace = job.namespace().unwrap_or_default();
+        let mut failed = self.failure_index.within(&namespace, &self.pods);
+        failed.retain(|failed| {
+            let owner = owner::controller(&**failed, &["Job"]);
+            owner.is_some_and(|owner| job.metadata.uid.as_ref() == Some(&owner.uid))
+        });
+        failed.sort_by_key(|failed| failed.creation_timestamp());
+        let index = pod.annotations().get(owner::COMPLETION_INDEX);
         let mut failures = Vec::new();
-        for pod in self.oom_index.within(&namespace, &self.pods) {
-            let owner = owner::controller(&*pod, &["Job"]);
-            if owner.is_some_and(|owner| job.metadata.uid.as_ref() == Some(&owner.uid)) {
-                for oom in &pod.ooms {
-                    failures.push((oom.workload.clone(), oom.run.clone()));
-                }
-            }
+        for failed in failed {
+            let is_same_work = owner::is_retry_of(
+                job,
+                index,
+                failed.annotations().get(owner::COMPLETION_INDEX),
+            );
+            failures.extend(
+                failed
+                    .failures
+                    .iter()
+                    .map(|failure| (failure.clone(), is_same_work)),
+            );
         }
         failures
     }
@@ -349,7 +362,7 @@ impl Source for Caches {
         ensure!(self.is_warm(), "migfit is still reading the cluster");
         let found = self.namespace(namespace).await?;
         let job = self.job_of(namespace, pod).await?;
-        let failures = self.failures_of(job.as_deref());
+        let failures = self.failures_of(job.as_deref(), pod);
         let workloads = self.workloads.clone();
         let index = self.workload_index.clone();
         let within = namespace.to_owned();
@@ -363,12 +376,12 @@ impl Source for Caches {
             quotas: self.quotas_of(namespace),
             histories: Box::new(move |key| {
                 let own = workloads.get(&ObjectRef::new(key.workload).within(&within));
-                let mut history = History::of(own.as_deref(), key.origin, || {
+                let mut history = History::of(own.as_deref(), key.origin, key.size, || {
                     index.within(&within, &workloads)
                 });
-                for (workload, run) in &failures {
-                    if workload == key.workload {
-                        history.add_failure(run);
+                for (failure, is_same_work) in &failures {
+                    if failure.workload == key.workload {
+                        history.add_failure(failure, *is_same_work);
                     }
                 }
                 history

@@ -1,5 +1,5 @@
-//! Replaces a pod that ran out of memory and restarts in place, where it would keep the same slice
-//! for ever.
+//! Replaces a pod that restarts in place on a device that is too small, or may be. It would keep that
+//! device for ever.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -14,7 +14,7 @@ use kube::runtime::reflector::ObjectRef;
 use kube::{Api, Client, ResourceExt};
 
 use crate::api::names::Mode;
-use crate::cluster::failures::{GpuOom, Restart};
+use crate::cluster::failures::{Failure, Restart};
 use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::{is_gone_or_changed, pods};
 use crate::controller::caches::Caches;
@@ -41,25 +41,31 @@ impl Reconciler for Evictor {
         let caches = &context.caches;
         self.last_tried.retain(|_, at| at.elapsed() < RETRY_AFTER);
         let is_candidate = |pod: &PodSummary| {
-            !pod.ooms.is_empty() && !pod.is_finished && pod.metadata.deletion_timestamp.is_none()
+            !pod.failures.is_empty()
+                && !pod.is_finished
+                && pod.metadata.deletion_timestamp.is_none()
         };
         let mut errors = Vec::new();
         for pod in caches.pods.state_filter(is_candidate) {
-            let mut stuck = pod
-                .ooms
-                .iter()
-                .filter(|oom| is_stuck(oom.restart, Timestamp::now()));
-            let Some(oom) = stuck.find(|oom| is_recorded(caches, &pod, oom)) else {
+            let mut stuck = pod.failures.iter().filter(|failure| {
+                may_be_for_memory(failure) && is_stuck(failure.restart, Timestamp::now())
+            });
+            let Some(failure) = stuck.find(|failure| is_recorded(caches, &pod, failure)) else {
                 continue;
             };
             if let Entry::Vacant(last_tried) = self.last_tried.entry(pod.uid().unwrap_or_default())
             {
                 last_tried.insert(Instant::now());
-                errors.extend(replace(context, &pod, oom).await.err());
+                errors.extend(replace(context, &pod, failure).await.err());
             }
         }
         errors
     }
+}
+
+/// A server that has crashed once, with no word of memory, is back sooner if it is left to restart.
+fn may_be_for_memory(failure: &Failure) -> bool {
+    failure.is_oom() || failure.was_shrunk && !failure.is_servers_first
 }
 
 /// Whether the container is started again in this pod, and has not since run well.
@@ -72,18 +78,17 @@ fn is_stuck(restart: Restart, now: Timestamp) -> bool {
 }
 
 /// Until it is, a new pod would be given the same slice.
-fn is_recorded(caches: &Caches, pod: &PodSummary, oom: &GpuOom) -> bool {
-    let name = ObjectRef::new(&oom.workload).within(&pod.namespace().unwrap_or_default());
-    let (Some(workload), Some(failed_on)) = (caches.workloads.get(&name), oom.run.capacity) else {
+fn is_recorded(caches: &Caches, pod: &PodSummary, failure: &Failure) -> bool {
+    let name = ObjectRef::new(&failure.workload).within(&pod.namespace().unwrap_or_default());
+    let (Some(workload), Some(failed_on)) = (caches.workloads.get(&name), failure.run.capacity)
+    else {
         return false;
     };
     let mut records = workload.status.iter().flat_map(|status| &status.history);
     records.any(|record| {
-        record.run.outcome == Outcome::OutOfMemory
-            && record
-                .run
-                .capacity
-                .is_some_and(|capacity| capacity >= failed_on)
+        (record.run.outcome == Outcome::OutOfMemory
+            || !failure.is_oom() && record.pod == pod.name_any())
+            && record.run.capacity.or(record.setup.device) >= Some(failed_on)
     })
 }
 
@@ -103,6 +108,7 @@ enum EvictionDecision {
 fn decide(
     held: &RequestedDevice,
     next: &RequestedDevice,
+    is_kept_off_its_node: bool,
     mode: Mode,
     owner_replaces: bool,
 ) -> EvictionDecision {
@@ -111,7 +117,8 @@ fn decide(
         _ => false,
     };
     // The same name could bring the same device again.
-    if mode != Mode::Enforce || !is_larger || next.resource == held.resource {
+    let may_be_the_same = next.resource == held.resource && !is_kept_off_its_node;
+    if mode != Mode::Enforce || !is_larger || may_be_the_same {
         EvictionDecision::NoLargerDevice
     } else if owner_replaces {
         EvictionDecision::Evict
@@ -120,28 +127,36 @@ fn decide(
     }
 }
 
-async fn replace(context: &ReconcileContext, cached: &PodSummary, oom: &GpuOom) -> Result<()> {
+async fn replace(context: &ReconcileContext, cached: &PodSummary, failure: &Failure) -> Result<()> {
     let Some((pod, owner, decision)) = context.caches.decide_again(cached).await? else {
         return Ok(());
     };
     let Some(decided) = decision
         .containers
         .iter()
-        .find(|decided| decided.name == oom.container)
+        .find(|decided| decided.name == failure.container)
     else {
         return Ok(());
     };
     let held = RequestedDevice {
-        resource: pods::gpu_resource(&pod, &oom.container),
-        memory: oom.run.capacity,
+        resource: pods::gpu_resource(&pod, &failure.container),
+        memory: failure.run.capacity,
     };
     let next = RequestedDevice {
         resource: decided.given.clone(),
         memory: decided.admitted.setup.device,
     };
     let sentence = &decided.sentence;
-    let event = match decide(&held, &next, decision.mode, owner.will_replace) {
+    let event = match decide(
+        &held,
+        &next,
+        decision.affinity.is_changed,
+        decision.mode,
+        owner.will_replace,
+    ) {
         EvictionDecision::Evict => evict(&context.caches.client, cached, sentence).await?,
+        // Memory is only a guess here.
+        _ if !failure.is_oom() => None,
         EvictionDecision::NoLargerDevice => Some(stuck(
             cached,
             &format!("a new pod would get none larger. {sentence}"),
@@ -182,7 +197,8 @@ async fn evict(client: &Client, pod: &PodSummary, sentence: &str) -> Result<Opti
     let api = Api::<Pod>::namespaced(client.clone(), &namespace);
     match api.evict(&name, &params).await {
         Ok(_) => {
-            let message = format!("Evicted {name}, which ran out of GPU memory. {sentence}");
+            let message =
+                format!("Evicted {name}, whose device is too small, or may be. {sentence}");
             Ok(Some(Event::normal("Evicted", message)))
         }
         Err(kube::Error::Api(status)) if status.reason == TOO_MANY_REQUESTS => Ok(Some(stuck(
@@ -216,7 +232,10 @@ mod tests {
                 },
                 "status": {"containerStatuses": [{"name": name, "state": state, "lastState": ended}]},
             })).unwrap();
-            is_stuck(pod.ooms[0].restart, "2030-01-01T01:00:00Z".parse().unwrap())
+            is_stuck(
+                pod.failures[0].restart,
+                "2030-01-01T01:00:00Z".parse().unwrap(),
+            )
         };
         let running = |time| json!({"running": {"startedAt": format!("2030-01-01T{time}:00Z")}});
         assert!(stuck("OnFailure", "main", json!({})));
@@ -262,8 +281,16 @@ mod tests {
                 NoLargerDevice,
             ),
         ] {
-            assert_eq!(decide(&held, &next, mode, owner_replaces), expected);
+            assert_eq!(decide(&held, &next, false, mode, owner_replaces), expected);
         }
+        let card = |gib: u64| RequestedDevice {
+            resource: Some(Resource::Card),
+            memory: Some(Mib(gib * 1024)),
+        };
+        assert_eq!(
+            decide(&card(15), &card(45), true, Mode::Enforce, true),
+            Evict
+        );
     }
 
     #[tokio::test]

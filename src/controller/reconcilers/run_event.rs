@@ -38,6 +38,16 @@ pub fn run_event(record: &RunRecord, pod: &str, candidates: &Candidates) -> Even
             "OutOfGpuMemory",
             format!("{summary}{allocation}. {}", after_oom(record)),
         ),
+        Outcome::Failed
+            if record.setup.is_shrunk
+                && run.peak.is_some()
+                && record.sized_by() != SizedBy::WorkloadSpec =>
+        {
+            Event::normal(
+                "Measured",
+                format!("{summary}. In case memory was the cause, the next pod gets a full card"),
+            )
+        }
         _ if run.peak.is_some() => Event::normal("Measured", summary),
         _ if record.fell_back_to_cpu => {
             let remedy = match record.setup.fraction {
@@ -63,21 +73,20 @@ pub fn run_event(record: &RunRecord, pod: &str, candidates: &Candidates) -> Even
 
 /// What the next pod gets, and what it takes to change that.
 fn after_oom(record: &RunRecord) -> String {
-    let remedy = match record.sized_by() {
-        SizedBy::Request => "name a larger profile".into(),
+    let larger =
+        "The next pod of this workload gets a larger device, if a node that it may use has one";
+    let unless = |remedy| format!("The next pod may get the same device, unless you {remedy}");
+    match record.sized_by() {
+        SizedBy::Request => unless("name a larger profile"),
         _ if !record.was_enforced() => {
-            return "migfit did not choose this device, and will not change the next pod's request"
-                .into();
+            "migfit did not choose this device, and will not change the next pod's request".into()
         }
-        SizedBy::Declaration(_) => format!("raise its {}", names::MEMORY),
-        SizedBy::NamespaceDefault => format!("give it a larger {} of its own", names::MEMORY),
-        SizedBy::MissingDeclaration => format!("state its need in {}", names::MEMORY),
-        SizedBy::WorkloadSpec => "raise its GpuWorkload's profile or maxMemory".into(),
-        SizedBy::History | SizedBy::MissingWorkloadName | SizedBy::NeedOfFullCard => {
-            return "The next pod of this workload gets a larger device, if a node that it may use has one".into();
-        }
-    };
-    format!("The next pod may get the same device, unless you {remedy}")
+        SizedBy::Declaration(_) => format!("{larger}. Raise its {}", names::MEMORY),
+        SizedBy::NamespaceDefault => format!("{larger}. State its need in {}", names::MEMORY),
+        SizedBy::MissingDeclaration => unless("state its need in migfit.io/memory"),
+        SizedBy::WorkloadSpec => unless("raise its GpuWorkload's profile or maxMemory"),
+        _ => larger.into(),
+    }
 }
 
 fn usage(RunRecord { run, slice, .. }: &RunRecord) -> Option<String> {
@@ -140,7 +149,7 @@ mod tests {
             (
                 "9728Mi",
                 "Chose a slice: it declares 8.0 GiB in migfit.io/memory.",
-                "unless you raise its migfit.io/memory",
+                "has one. Raise its migfit.io/memory",
             ),
             (
                 "9728Mi",

@@ -137,3 +137,29 @@ fn it_says_when_the_records_do_not_cover_the_period() {
     cluster.since = Some("36h");
     assert_eq!(cluster.json()["warnings"], json!([]));
 }
+
+#[test]
+fn one_row_stands_for_a_sweep() {
+    let member = |name: &str, shared: &str, spec: Value| {
+        let change = json!({"id": name, "owner": format!("Job/{name}"), "setup": {"relation": {"shared": shared}}});
+        workload("lab", name, spec, &[run("7g.80gb", change)])
+    };
+    let cluster = Cluster {
+        workloads: vec![
+            member("a", "sweep", json!({})),
+            member("b", "other", json!({})),
+            member("c", "sweep", json!({})),
+            member("d", "sweep", json!({"minMemory": "20Gi"})),
+            member("e", "sweep", json!({})),
+        ],
+        ..Cluster::default()
+    };
+    let report = cluster.report();
+    let rows = &report.namespaces[0].workloads;
+    assert_eq!((rows.len(), report.total.runs), (3, 5));
+    assert_eq!(
+        (&*rows[0].name, rows[0].tally.runs, rows[0].owners),
+        ("a", 3, 3)
+    );
+    assert_eq!(rows[0].related, ["c", "e"]);
+}

@@ -384,7 +384,7 @@ fn openpi_lora() {
         capacity: Some(Mib(9728)),
         ..Run::default()
     };
-    let after_failure = job.with(|cluster| cluster.history.add_failure(&failure));
+    let after_failure = job.with(|cluster| cluster.history.add_oom(&failure));
     assert_eq!(
         [
             after_failure.admit().gpu(),

@@ -24,7 +24,7 @@ fn profile(cluster: &Cluster, pod: &Value) -> String {
 fn after_failure(capacity: u64, allocation: Option<u64>) -> Cluster {
     let mut cluster = measured(6000);
     let (capacity, failed_allocation) = (Some(Mib(capacity)), allocation.map(Mib));
-    cluster.history.add_failure(&Run {
+    cluster.history.add_oom(&Run {
         outcome: Outcome::OutOfMemory,
         capacity,
         failed_allocation,
@@ -167,6 +167,10 @@ fn the_owners_limits_hold() {
 #[test]
 fn a_failure_whose_cause_was_hidden_calls_for_a_full_card() {
     let mut cluster = retried(measured(6000));
-    cluster.history.in_doubt = vec![None];
+    let failed = Run {
+        outcome: Outcome::Failed,
+        ..Run::default()
+    };
+    cluster.history.unexplained.add(&failed, Some(Mib(9728)));
     assert_eq!(profile(&cluster, &plain()), "7g.80gb");
 }
