@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 
 use crate::device::{Model, Profile};
-use crate::policy::{self, Candidates, Limits, Requirement};
+use crate::policy::{self, Candidates, Limits, Load, Requirement};
+use crate::sizing::Speeds;
 use crate::units::Mib;
 
 /// A model of card in MIG mode.
@@ -25,18 +26,25 @@ impl<'a> MigCard<'a> {
         })
     }
 
-    /// The slice that the webhook would give.
+    /// The least slice that may be used.
     pub fn select(&self, requirement: &Requirement) -> &'a Profile {
-        let speeds = self
-            .candidates
-            .speeds(requirement.runs, requirement.query.size);
-        let (assignment, _) = policy::select(
-            requirement,
-            &speeds,
-            &self.candidates,
-            None,
-            &Limits::default(),
-        );
+        // With no load and no limits, speed has no bearing.
+        self.select_under(requirement, &Speeds::default(), None, &Limits::default())
+    }
+
+    pub fn speeds(&self, requirement: &Requirement) -> Speeds {
+        self.candidates.speeds(requirement.runs, requirement.query.size)
+    }
+
+    /// The slice that the webhook would give.
+    pub fn select_under(
+        &self,
+        requirement: &Requirement,
+        speeds: &Speeds,
+        load: Option<&Load>,
+        limits: &Limits,
+    ) -> &'a Profile {
+        let (assignment, _) = policy::select(requirement, speeds, &self.candidates, load, limits);
         let name = assignment
             .device()
             .and_then(|device| device.resource.profile());

@@ -1,25 +1,22 @@
-//! `migfit simulate`: the product's planner over a trace, beside simpler ways to share cards.
+//! `migfit simulate`: the product's policy and planner over a trace, beside other ways to share cards.
 
-mod report;
+mod json;
+mod table;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use self::report::SimulationReport;
 use super::replay::{TableFormat, read_trace};
 use crate::device::Model;
+use crate::policy::{Limits, Policy};
 use crate::simulation::card::MigCard;
-use crate::simulation::queues::{Scenario, SimulatedJob, compare};
+use crate::simulation::queues::{self, Baselines, QueueScore, Scenario, Schedule, Slowdown};
 use crate::simulation::trace::Trace;
-
-/// A century, which leaves sums of times far from overflow.
-const LONGEST_SECONDS: f64 = 100.0 * 365.0 * 86400.0;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// CSV with the columns workload, peak_mib and seconds, and optionally start_s; - is standard input
+    /// CSV with the columns workload, peak_mib and seconds, and optionally size, start_s and speed_1g to speed_4g; - is standard input
     #[arg(value_name = "TRACE.csv")]
     trace: PathBuf,
     /// The model of every card, such as a100-80gb
@@ -34,29 +31,57 @@ pub struct Args {
     /// Submit every run at the start, in the file's order, as for a trace without start_s
     #[arg(long)]
     at_once: bool,
-    /// How to print the figures
+    /// balanced chooses by speed and load; smallest takes the least that fits
+    #[arg(long, value_name = "POLICY", default_value_t = Policy::Balanced)]
+    policy: Policy,
+    /// Give no slice on which a run is expected to take more than this many times as long as on a full card
+    #[arg(long, value_name = "X", value_parser = slowdown, allow_negative_numbers = true)]
+    max_slowdown: Option<f64>,
+    /// JSON also has each run's slices and times
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: TableFormat,
+}
+
+/// What came of the trace, at its own speeds.
+struct SimulationReport<'a> {
+    trace: &'a Trace,
+    scenario: Scenario<'a>,
+    limits: &'a Limits,
+    baselines: Baselines,
+    schedule: Schedule<'a>,
+}
+
+fn slowdown(text: &str) -> Result<f64> {
+    let number = text.parse().ok();
+    number
+        .filter(|number: &f64| number.is_finite() && *number >= 1.0)
+        .context("give a number of at least 1, such as 2 for twice as long")
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let card = MigCard::new(&args.gpu)?;
     let trace = read_trace(&args.trace)?;
-    let jobs =
-        jobs(&trace, &card, args.at_once).with_context(|| args.trace.display().to_string())?;
-    let scenario = |is_slowed| Scenario {
+    let jobs = queues::jobs(&trace, &card, args.at_once)
+        .with_context(|| args.trace.display().to_string())?;
+    let scenario = Scenario {
         model: card.model,
         whole: card.whole,
         nodes: args.nodes.into(),
         cards_per_node: args.cards.into(),
         jobs: &jobs,
-        is_slowed,
+        slowdown: Slowdown::Measured,
+    };
+    let limits = Limits {
+        policy: args.policy,
+        max_slowdown: args.max_slowdown,
+        ..Limits::default()
     };
     let report = SimulationReport {
-        scenario: scenario(false),
-        does_not_fit: trace.rows.len() - jobs.len(),
-        no_slowdown: compare(scenario(false))?,
-        sm_slowdown: compare(scenario(true))?,
+        trace: &trace,
+        scenario,
+        limits: &limits,
+        baselines: queues::baselines(scenario)?,
+        schedule: queues::schedule(scenario, &card, &limits)?,
     };
     super::print(&match args.output {
         TableFormat::Table => report.table(),
@@ -64,39 +89,36 @@ pub fn run(args: &Args) -> Result<()> {
     })
 }
 
-/// Each run that fits the card, in order of arrival, on the slice that its peak needs.
-fn jobs<'a>(trace: &Trace, card: &MigCard<'a>, at_once: bool) -> Result<Vec<SimulatedJob<'a>>> {
-    let rows = || {
-        trace
-            .rows
-            .iter()
-            .filter(|row| row.peak <= card.whole.memory)
-    };
-    let first = rows()
-        .filter_map(|row| row.start)
-        .reduce(f64::min)
-        .unwrap_or(0.0);
-    let mut jobs = Vec::new();
-    for row in rows() {
-        let arrival = match row.start {
-            Some(start) if !at_once => start - first,
-            _ => 0.0,
-        };
-        ensure!(
-            arrival.max(row.seconds) <= LONGEST_SECONDS,
-            "it spans over a century: give times in seconds"
-        );
-        jobs.push(SimulatedJob {
-            profile: card.slice_for(row.peak),
-            arrival: Duration::from_secs_f64(arrival),
-            length: Duration::from_secs_f64(row.seconds),
-        });
+impl SimulationReport<'_> {
+    fn scores(&self) -> [(&'static str, QueueScore); 3] {
+        [
+            ("whole_cards", self.baselines.whole_cards),
+            ("best_static", self.baselines.best_static),
+            ("migfit", self.schedule.score),
+        ]
     }
-    ensure!(
-        !jobs.is_empty(),
-        "none of its runs fits {}",
-        card.model.name
-    );
-    jobs.sort_by_key(|job| job.arrival);
-    Ok(jobs)
+
+    fn turnaround_ratio(&self, score: QueueScore) -> f64 {
+        let whole_cards = self.baselines.whole_cards;
+        queues::ratio(score.mean_turnaround, whole_cards.mean_turnaround)
+    }
+
+    /// Every policy does the same work, so the rate at which it does so goes by its time.
+    fn work_done(&self, score: QueueScore) -> f64 {
+        queues::ratio(self.baselines.whole_cards.completion, score.completion)
+    }
+
+    fn does_not_fit(&self) -> usize {
+        self.trace.rows.len() - self.scenario.jobs.len()
+    }
+
+    fn oom_runs(&self) -> usize {
+        let tries = self.schedule.tries.iter();
+        tries.filter(|tries| tries.len() > 1).count()
+    }
+
+    fn runs_without_speeds(&self) -> usize {
+        let jobs = self.scenario.jobs.iter();
+        jobs.filter(|job| job.row.speeds.is_empty()).count()
+    }
 }

@@ -6,22 +6,29 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::queue::{JobId, Queue, QueueScore, Scenario, SharingPolicy};
+use super::queue::{PodId, Queue, SharingPolicy, play};
+use super::scenario::{Scenario, Slowdown};
+use super::score::QueueScore;
 use crate::device::Profile;
 use crate::planner::{CardLayout, Occupancy};
 
 /// How many slices of each profile the cluster has.
 pub type SliceCounts = BTreeMap<String, usize>;
 
-/// A job takes the smallest free slice that is large enough.
+/// A pod takes the first free slice in the list that is large enough.
 pub struct Fixed<'a> {
     free: Vec<(&'a Profile, usize)>,
-    running: HashMap<JobId, usize>,
+    running: HashMap<PodId, usize>,
 }
 
 impl<'a> Fixed<'a> {
-    pub fn new(mut free: Vec<(&'a Profile, usize)>) -> Self {
-        free.sort_by_key(|(profile, _)| (profile.memory, Reverse(profile.sm_count)));
+    pub fn new(mut free: Vec<(&'a Profile, usize)>, slowdown: Slowdown) -> Self {
+        match slowdown {
+            Slowdown::Measured => {
+                free.sort_by_key(|(profile, _)| (Reverse(profile.compute_slices), profile.memory));
+            }
+            _ => free.sort_by_key(|(profile, _)| (profile.memory, Reverse(profile.sm_count))),
+        }
         Self {
             free,
             running: HashMap::new(),
@@ -31,19 +38,19 @@ impl<'a> Fixed<'a> {
 
 impl<'a> SharingPolicy<'a> for Fixed<'a> {
     fn fill(&mut self, queue: &mut Queue<'a>, _: Duration) {
-        queue.start_each(|job, need| {
+        queue.start_each(|pod, need| {
             let kind = self
                 .free
                 .iter()
                 .position(|(slice, free)| *free > 0 && slice.memory >= need.memory)?;
             self.free[kind].1 -= 1;
-            self.running.insert(job, kind);
+            self.running.insert(pod, kind);
             Some(self.free[kind].0)
         });
     }
 
-    fn end(&mut self, job: JobId) {
-        if let Some(kind) = self.running.remove(&job) {
+    fn end(&mut self, pod: PodId) {
+        if let Some(kind) = self.running.remove(&pod) {
             self.free[kind].1 += 1;
         }
     }
@@ -53,11 +60,11 @@ impl<'a> SharingPolicy<'a> for Fixed<'a> {
 /// many at a time and then fewer.
 pub fn best(scenario: Scenario) -> Result<(SliceCounts, QueueScore)> {
     let layouts = full_layouts(scenario);
-    let play = |cards: &[usize]| {
+    let score_of = |cards: &[usize]| {
         let slices = slice_counts(&layouts, cards)
             .into_iter()
             .filter_map(|(name, count)| Some((scenario.model.profile(&name)?, count)));
-        scenario.play(Fixed::new(slices.collect()))
+        play(scenario, Fixed::new(slices.collect(), scenario.slowdown))
     };
     let all_whole = |layout: &Vec<String>| {
         if layout.contains(&scenario.whole.name) {
@@ -68,7 +75,7 @@ pub fn best(scenario: Scenario) -> Result<(SliceCounts, QueueScore)> {
     };
     // How many cards have each layout.
     let mut cards: Vec<_> = layouts.iter().map(all_whole).collect();
-    let mut score = play(&cards)?;
+    let mut score = score_of(&cards)?;
     let mut step = scenario.cards();
     while step > 0 {
         let before = cards.clone();
@@ -78,8 +85,8 @@ pub fn best(scenario: Scenario) -> Result<(SliceCounts, QueueScore)> {
                 moved[from] -= step;
                 moved[to] += step;
                 // Layouts with no slice for some run fail, and are no candidates.
-                if let Ok(other) = play(&moved)
-                    && other < score
+                if let Ok(other) = score_of(&moved)
+                    && is_better(scenario, other, score)
                 {
                     cards = moved;
                     score = other;
@@ -91,6 +98,15 @@ pub fn best(scenario: Scenario) -> Result<(SliceCounts, QueueScore)> {
         }
     }
     Ok((slice_counts(&layouts, &cards), score))
+}
+
+/// Measured speeds are judged by turnaround, and the assumed ones by when the queue is finished.
+fn is_better(scenario: Scenario, score: QueueScore, than: QueueScore) -> bool {
+    let order = |score: QueueScore| match scenario.slowdown {
+        Slowdown::Measured => [score.mean_turnaround, score.completion, score.longest_wait],
+        _ => [score.completion, score.mean_wait, score.longest_wait],
+    };
+    order(score) < order(than)
 }
 
 fn slice_counts(layouts: &[Vec<String>], cards_of_each: &[usize]) -> SliceCounts {

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::queue::{JobId, Queue, Scenario, SharingPolicy};
+use super::queue::{PodId, Queue, SharingPolicy};
+use super::scenario::Scenario;
 use crate::device::Profile;
 
 #[derive(Clone, Copy)]
@@ -14,7 +15,7 @@ struct FreeCapacity {
 
 pub struct Pooled<'a> {
     cards: Vec<FreeCapacity>,
-    running: HashMap<JobId, (usize, &'a Profile)>,
+    running: HashMap<PodId, (usize, &'a Profile)>,
 }
 
 impl Pooled<'_> {
@@ -32,7 +33,7 @@ impl Pooled<'_> {
 
 impl<'a> SharingPolicy<'a> for Pooled<'a> {
     fn fill(&mut self, queue: &mut Queue<'a>, _: Duration) {
-        queue.start_each(|job, profile| {
+        queue.start_each(|pod, profile| {
             let fits = |left: &FreeCapacity| {
                 left.slots >= profile.slots && left.compute_slices >= profile.compute_slices
             };
@@ -44,13 +45,13 @@ impl<'a> SharingPolicy<'a> for Pooled<'a> {
             let (card, left) = roomy.min_by_key(|(_, left)| left.slots)?;
             left.slots -= profile.slots;
             left.compute_slices -= profile.compute_slices;
-            self.running.insert(job, (card, profile));
+            self.running.insert(pod, (card, profile));
             Some(profile)
         });
     }
 
-    fn end(&mut self, job: JobId) {
-        if let Some((card, profile)) = self.running.remove(&job) {
+    fn end(&mut self, pod: PodId) {
+        if let Some((card, profile)) = self.running.remove(&pod) {
             self.cards[card].slots += profile.slots;
             self.cards[card].compute_slices += profile.compute_slices;
         }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::device::Profile;
-use crate::policy::Requirement;
 use crate::simulation::card::MigCard;
+use crate::simulation::history::{History, observed};
 use crate::simulation::trace::Row;
-use crate::sizing::{self, MOST_RUNS, Outcome, Query, Run};
+use crate::sizing::Run;
 use crate::units::Mib;
 
 /// Both baselines add VPA's default of 15%.
@@ -28,34 +28,14 @@ fn slice_or_whole<'c>(need: Option<Mib>, card: &MigCard<'c>) -> &'c Profile {
     need.map_or(card.whole, |need| card.slice_for(need))
 }
 
-/// All that a cluster would know of a try: a failure shows nothing but the slice.
-pub fn observed(row: &Row, slice: &Profile) -> Run {
-    let fits = row.peak <= slice.memory;
-    Run {
-        outcome: if fits {
-            Outcome::Succeeded
-        } else {
-            Outcome::OutOfMemory
-        },
-        peak: fits.then_some(row.peak),
-        capacity: Some(slice.memory),
-        size: row.size,
-        ..Run::default()
-    }
-}
-
 #[derive(Clone, Default)]
 pub struct Migfit {
-    history: Vec<Run>,
+    history: History,
 }
 
 impl SizingRule for Migfit {
     fn first_try<'c>(&self, row: &Row, card: &MigCard<'c>) -> &'c Profile {
-        let query = Query {
-            is_retried: true,
-            ..Query::plain(row.size)
-        };
-        card.select(&Requirement::from_runs(&self.history, query))
+        card.select(&self.history.requirement(row.size))
     }
 
     fn retry<'c>(&self, row: &Row, failed: &[&Profile], card: &MigCard<'c>) -> &'c Profile {
@@ -67,13 +47,7 @@ impl SizingRule for Migfit {
     }
 
     fn learn(&mut self, run: Run) {
-        self.history.push(run);
-        if self.history.len() > MOST_RUNS {
-            let oldest = sizing::forgettable(&self.history).next();
-            if let Some(index) = oldest {
-                self.history.remove(index);
-            }
-        }
+        self.history.add(run);
     }
 }
 

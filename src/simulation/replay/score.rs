@@ -1,8 +1,9 @@
 //! Plays a trace's runs in time, and adds up what their tries cost.
 
-use super::rules::{SizingRule, observed};
+use super::rules::SizingRule;
 use crate::device::Profile;
 use crate::simulation::card::MigCard;
+use crate::simulation::history::observed;
 use crate::simulation::trace::{Row, Trace};
 
 pub struct Schedule<'a> {

@@ -3,6 +3,7 @@
 mod encoding;
 mod number;
 mod sheet;
+mod speeds;
 mod totals;
 
 use std::collections::HashMap;
@@ -13,6 +14,7 @@ use encoding_rs::{UTF_8, WINDOWS_1252};
 
 use self::number::Marks;
 use self::sheet::{Sheet, cell};
+pub use self::speeds::{PLAUSIBLE_SPEEDS, SPEED_COLUMNS, SliceSpeeds};
 use crate::text::one_line;
 use crate::units::Mib;
 
@@ -31,9 +33,11 @@ pub struct Row {
     pub workload: usize,
     pub size: Option<f64>,
     pub peak: Mib,
+    /// On a full card.
     pub seconds: f64,
     /// In seconds. Either every row has one, or none.
     pub start: Option<f64>,
+    pub speeds: SliceSpeeds,
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Trace> {
@@ -71,6 +75,7 @@ fn note_on_like_names(workloads: &[String]) -> Option<String> {
 }
 
 /// Whether the file will still be a trace with a run of this workload added, as [`COLUMNS`] in UTF-8.
+/// Any further columns stay empty.
 pub fn check_room_for(workload: &str, bytes: &[u8]) -> Result<()> {
     let sheet = Sheet::new(bytes, &COLUMNS);
     let wrong_header = || format!("its first line is not {}", COLUMNS.join(","));
@@ -95,13 +100,14 @@ pub fn check_room_for(workload: &str, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Where each of [`COLUMNS`] lies, and how its numbers are written.
+/// Where each column lies, and how its numbers are written.
 struct Columns {
     workload: usize,
     size: Option<usize>,
     peak: usize,
     seconds: usize,
     start: Option<usize>,
+    speeds: [Option<usize>; 4],
     marks: Marks,
     delimiter: u8,
 }
@@ -114,9 +120,13 @@ impl Columns {
             start: sheet.column("start_s")?,
             peak: sheet.required_column("peak_mib")?,
             seconds: sheet.required_column("seconds")?,
+            speeds: [None; 4],
             marks: Marks::default(),
             delimiter: sheet.delimiter,
         };
+        for (column, name) in columns.speeds.iter_mut().zip(SPEED_COLUMNS) {
+            *column = sheet.column(name)?;
+        }
         let numeric = [
             columns.size,
             Some(columns.peak),
@@ -124,7 +134,7 @@ impl Columns {
             columns.start,
         ];
         sheet.for_each_row(|record| {
-            for column in numeric.into_iter().flatten() {
+            for column in numeric.into_iter().chain(columns.speeds).flatten() {
                 columns.marks.note(cell(record, column));
             }
             Ok(())
@@ -146,12 +156,33 @@ impl Columns {
             peak: Mib(required("peak_mib", self.peak)?.ceil() as u64),
             seconds: required("seconds", self.seconds)?,
             start: optional("start_s", self.start)?,
+            speeds: self.speeds(record)?,
         };
         ensure!(
             row.size != Some(0.0),
             "size is 0: give a positive number, or leave it empty"
         );
         Ok(row)
+    }
+
+    fn speeds(&self, record: &StringRecord) -> Result<SliceSpeeds> {
+        let mut speeds = SliceSpeeds::default();
+        for (index, name) in SPEED_COLUMNS.into_iter().enumerate() {
+            let text = self.speeds[index].map_or("", |column| cell(record, column));
+            let speed = match text.strip_suffix('%').filter(|number| !number.is_empty()) {
+                Some(number) => self.number(name, number.trim_end())?.map(|n| n / 100.0),
+                None => self.number(name, text)?,
+            };
+            ensure!(
+                speed.is_none_or(|speed| PLAUSIBLE_SPEEDS.contains(&speed)),
+                "{name} {:?} is not between {} and {}: give a share of a full card's speed, such as 0.4, or leave it empty",
+                one_line(text, 40),
+                PLAUSIBLE_SPEEDS.start(),
+                PLAUSIBLE_SPEEDS.end()
+            );
+            speeds.0[index] = speed;
+        }
+        Ok(speeds)
     }
 
     fn number(&self, name: &str, text: &str) -> Result<Option<f64>> {

@@ -55,10 +55,11 @@ impl Sheet {
         })
     }
 
-    /// Whether the file starts with just this header, between commas.
+    /// Whether the file starts with these columns, between commas.
     pub fn starts_with(&self, columns: &[&str]) -> bool {
         let header = self.header.iter().map(|cell| trim(cell).to_lowercase());
-        offset(&self.header) == 0 && self.delimiter == b',' && header.eq(columns.iter().copied())
+        let has_them = header.take(columns.len()).eq(columns.iter().copied());
+        offset(&self.header) == 0 && self.delimiter == b',' && has_them
     }
 
     pub fn column(&self, name: &str) -> Result<Option<usize>> {
