@@ -33,7 +33,8 @@ impl<'a> MigCard<'a> {
     }
 
     pub fn speeds(&self, requirement: &Requirement) -> Speeds {
-        self.candidates.speeds(requirement.runs, requirement.query.size)
+        self.candidates
+            .speeds(requirement.runs, requirement.query.size)
     }
 
     /// The slice that the webhook would give.

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use super::replay::{TableFormat, read_trace};
 use crate::device::Model;
-use crate::policy::{Limits, Policy};
+use crate::policy::{Limits, Policy, parse_max_slowdown};
 use crate::simulation::card::MigCard;
 use crate::simulation::queues::{self, Baselines, QueueScore, Scenario, Schedule, Slowdown};
 use crate::simulation::trace::Trace;
@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long)]
     at_once: bool,
     /// balanced chooses by speed and load; smallest takes the least that fits
-    #[arg(long, value_name = "POLICY", default_value_t = Policy::Balanced)]
+    #[arg(long, value_name = "POLICY", default_value_t = Policy::Balanced, value_parser = super::known_policy)]
     policy: Policy,
     /// Give no slice on which a run is expected to take more than this many times as long as on a full card
     #[arg(long, value_name = "X", value_parser = slowdown, allow_negative_numbers = true)]
@@ -52,10 +52,7 @@ struct SimulationReport<'a> {
 }
 
 fn slowdown(text: &str) -> Result<f64> {
-    let number = text.parse().ok();
-    number
-        .filter(|number: &f64| number.is_finite() && *number >= 1.0)
-        .context("give a number of at least 1, such as 2 for twice as long")
+    parse_max_slowdown(text).context("give a number of at least 1, such as 2 for twice as long")
 }
 
 pub fn run(args: &Args) -> Result<()> {

@@ -49,7 +49,8 @@ impl SimulationReport<'_> {
             .map(|(name, count)| format!("{count} x {name}"))
             .collect();
         let mut notes = vec![
-            "Turnaround (arrival to end) and work done (per hour) are ratios to whole cards.".into(),
+            "Turnaround (arrival to end) and work done (per hour) are ratios to whole cards."
+                .into(),
             format!("The best static layout found: {}.", slices.join(", ")),
         ];
         for (runs, what) in [

@@ -103,4 +103,3 @@ impl<'a> SimulatedCards<'a> {
         has_changed
     }
 }
-

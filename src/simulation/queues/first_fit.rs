@@ -51,4 +51,3 @@ impl<'a> SharingPolicy<'a> for FirstFit<'a> {
         self.cards.layout_changes
     }
 }
-

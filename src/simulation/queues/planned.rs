@@ -7,8 +7,8 @@ use super::queue::{PodId, Queue, SharingPolicy};
 use super::scenario::{JobId, Scenario};
 use crate::device::{MigMode, Profile, Resource};
 use crate::planner::{
-    BoundPod, CardInput, CardPlan, ClusterLoad, Demand, DeviceInput, NodeInput,
-    PendingPod, Planner, PlannerInput, Rank, Resources,
+    BoundPod, CardInput, CardPlan, ClusterLoad, Demand, DeviceInput, NodeInput, PendingPod,
+    Planner, PlannerInput, Rank, Resources,
 };
 
 pub struct Planned<'a> {
