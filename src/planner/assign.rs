@@ -100,11 +100,11 @@ impl QueuedPod {
         self.is_allowed_on(node, node_sets) && self.fits_cpu_and_memory(&nodes[node])
     }
 
-    /// By a pod of lower priority, or by one that is half its age or less.
+    /// By a pod of lower priority, or by one that is a quarter of its age or less.
     fn is_far_overtaken(&self) -> bool {
-        let half_wait = i64::try_from(self.waited.as_secs() / 2).unwrap_or(i64::MAX);
+        let gap = i64::try_from(self.waited.mul_f64(0.75).as_secs()).unwrap_or(i64::MAX);
         let far_behind = Rank {
-            created_second: self.rank.created_second.saturating_add(half_wait),
+            created_second: self.rank.created_second.saturating_add(gap),
             ..self.rank
         };
         self.last_bound.is_some_and(|rank| rank >= far_behind)

@@ -52,6 +52,8 @@ struct CardLoad {
     taken: Slots,
     /// The shares that its pods hold, and its part of those that waiting pods ask for.
     busy: f64,
+    /// The part of `busy` that is in slices smaller than a card.
+    sliced: f64,
 }
 
 /// What tells kinds of card apart.
@@ -183,16 +185,26 @@ impl OfferedDevice {
 
 impl CardLoad {
     fn new(kind: usize, card: &CardLayout) -> Self {
-        let mut busy = 0.0;
-        for placement in &card.placements {
-            if !matches!(placement.occupancy, Occupancy::Free | Occupancy::Hidden) {
-                busy += DeviceSize::of(card.model, Some(placement.profile)).card_share;
-            }
-        }
-        Self {
+        let mut load = Self {
             kind,
             taken: card.blocked(),
-            busy: f64::min(busy, 1.0),
+            busy: 0.0,
+            sliced: 0.0,
+        };
+        for placement in &card.placements {
+            if !matches!(placement.occupancy, Occupancy::Free | Occupancy::Hidden) {
+                load.count(&DeviceSize::of(card.model, Some(placement.profile)), 1.0);
+            }
+        }
+        load.busy = load.busy.min(1.0);
+        load.sliced = load.sliced.min(1.0);
+        load
+    }
+
+    fn count(&mut self, device: &DeviceSize, times: f64) {
+        self.busy += device.card_share * times;
+        if !device.is_full_card() {
+            self.sliced += device.card_share * times;
         }
     }
 }
@@ -227,6 +239,7 @@ impl ClusterLoad {
                 let pool = &mut load.pools[card.kind];
                 pool.cards += 1;
                 pool.busy += card.busy;
+                pool.sliced += card.sliced;
                 if !card.taken.is_empty() {
                     held[card.kind] += card.busy.min(1.0);
                 }
@@ -241,6 +254,7 @@ impl ClusterLoad {
         for (pool, held) in load.pools.iter_mut().zip(held) {
             if pool.empty_cards > 0 {
                 pool.busy = held;
+                pool.sliced = pool.sliced.min(held);
             }
         }
         for (kind, taken) in fillings {
@@ -322,7 +336,7 @@ impl ClusterLoad {
                 && let Some(place) = offer.place_beside(card.taken)
             {
                 card.taken = card.taken.union(place);
-                card.busy += offer.size.card_share;
+                card.count(&offer.size, 1.0);
                 left -= 1;
             }
         }
@@ -333,16 +347,16 @@ impl ClusterLoad {
 
     /// A waiting pod could get any card that has its device, so each bears an equal part of it.
     fn spread(&mut self, resource: &Resource, count: usize, nodes: &[usize]) {
-        let share = |kind: &CardKind| Some(kind.device(resource)?.size.card_share);
-        let shares: Vec<_> = self.kinds.iter().map(share).collect();
+        let size = |kind: &CardKind| Some(kind.device(resource)?.size);
+        let sizes: Vec<_> = self.kinds.iter().map(size).collect();
         let cards = nodes.iter().filter_map(|node| self.nodes.get(*node));
         let cards = cards.flat_map(|node| &node.cards);
-        let offering = cards.filter(|card| shares[card.kind].is_some()).count();
+        let offering = cards.filter(|card| sizes[card.kind].is_some()).count();
         for &node in nodes {
             let cards = self.nodes.get_mut(node).into_iter();
             for card in cards.flat_map(|node| &mut node.cards) {
-                if let Some(share) = shares[card.kind] {
-                    card.busy += share * count as f64 / offering as f64;
+                if let Some(size) = &sizes[card.kind] {
+                    card.count(size, count as f64 / offering as f64);
                 }
             }
         }

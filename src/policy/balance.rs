@@ -4,6 +4,7 @@
 //! that time. The busier the cards, the more the second counts.
 
 use std::cmp::Reverse;
+use std::ptr;
 
 use super::candidates::Candidate;
 use super::load::{CardPool, Load};
@@ -11,13 +12,18 @@ use crate::device::Resource;
 use crate::sizing::Speeds;
 
 /// Holding a card is nearly free until most are held.
-const LOAD_POWER: i32 = 4;
-/// The wait for a device that is not free, in run times on a full card.
-const WAIT: f64 = 1.0;
-/// A smaller device is preferred, if it costs at most this times the least.
-const AS_GOOD: f64 = 1.05;
+const LOAD_POWER: i32 = 3;
+/// The wait for a device that is not free, as a share of what a run on a full card costs.
+const WAIT: f64 = 0.25;
+/// The part of the rest of its card that a slice leaves idle, if no other pod uses slices.
+const LEFT_IDLE: f64 = 0.3;
+/// The most that load counts until a slice has been timed. The first slice is then half a card, where
+/// work that scales well loses little.
+const PRESSURE_FOR_A_TRIAL: f64 = 3.0;
+/// Smaller slices pack better, so one is preferred if it costs at most this times the least.
+const AS_GOOD: f64 = 1.08;
 /// A waiting pod keeps its request, if that costs at most this times the least.
-const NOT_WORTH_A_NEW_POD: f64 = 1.15;
+const NOT_WORTH_A_NEW_POD: f64 = 1.05;
 
 /// Absent if there are no devices.
 pub(super) fn balanced<'a>(
@@ -28,24 +34,19 @@ pub(super) fn balanced<'a>(
     if let Some(promised) = load.promised_among(devices) {
         return Some(promised);
     }
-    let pressure = pool_for(devices, load).busy_share().powi(LOAD_POWER);
-    // No pod waits beside an empty card that it could use.
-    let may_wait = !devices.iter().any(|device| load.has_empty_card_for(device));
-    let cost = |device: &Candidate| {
-        let share = device.size.card_share.max(load.least_share);
-        let running = speeds.slowdown(&device.size) * (1.0 + pressure * share);
-        match (load.can_start(device), may_wait) {
-            (true, _) => running,
-            (false, true) => running + WAIT,
-            (false, false) => f64::INFINITY,
-        }
+    let costs = costs(devices, speeds, load);
+    let least = costs.iter().map(|(_, cost)| *cost).reduce(f64::min)?;
+    let within = |times: f64| {
+        let good = costs.iter().filter(move |(_, cost)| *cost <= least * times);
+        good.map(|(device, _)| *device)
     };
-    let least = devices.iter().map(|device| cost(device)).reduce(f64::min)?;
     let chosen = match load.current_among(devices) {
-        Some(current) if cost(current) <= least * NOT_WORTH_A_NEW_POD => current,
+        Some(current) if within(NOT_WORTH_A_NEW_POD).any(|good| ptr::eq(good, current)) => current,
         _ => {
-            let good = devices.iter().copied();
-            good.filter(|device| cost(device) <= least * AS_GOOD)
+            // A card is split only for a gain.
+            let is_full_card_best = within(1.0).any(|device| device.size.is_full_card());
+            let good = within(AS_GOOD);
+            good.filter(|device| !is_full_card_best || device.size.is_full_card())
                 .min_by_key(|device| order_of_size(device))?
         }
     };
@@ -57,6 +58,30 @@ pub(super) fn balanced<'a>(
             .min_by_key(|device| device.memory);
     }
     Some(chosen)
+}
+
+/// In run times on a full card.
+fn costs<'a>(devices: &[&'a Candidate], speeds: &Speeds, load: &Load) -> Vec<(&'a Candidate, f64)> {
+    let pool = pool_for(devices, load);
+    let mut pressure = pool.busy_share().powi(LOAD_POWER);
+    if speeds.awaits_a_trial() && !load.is_assumed {
+        pressure = pressure.min(PRESSURE_FOR_A_TRIAL);
+    }
+    let left_idle = LEFT_IDLE / (1.0 + pool.sliced.max(0.0));
+    // No pod waits beside an empty card that it could use.
+    let may_wait = !devices.iter().any(|device| load.has_empty_card_for(device));
+    let cost = |device: &Candidate| {
+        let held = device.size.card_share;
+        let share = (held + left_idle * (1.0 - held)).max(load.least_share);
+        let running = speeds.slowdown(&device.size) * (1.0 + pressure * share);
+        match (load.can_start(device), may_wait) {
+            (true, _) => running,
+            (false, true) => running + WAIT * (1.0 + pressure),
+            (false, false) => f64::INFINITY,
+        }
+    };
+    let devices = devices.iter();
+    devices.map(|device| (*device, cost(device))).collect()
 }
 
 /// The first of `devices`, unless an empty card has less memory, or is all that is free.
@@ -83,6 +108,9 @@ pub(super) fn pool_for(devices: &[&Candidate], load: &Load) -> CardPool {
     let mut pool = load.on_cards_with(card_sizes.min().unwrap_or_default());
     if let Some(current) = load.current_among(devices) {
         pool.busy -= current.size.card_share;
+        if !current.size.is_full_card() {
+            pool.sliced -= current.size.card_share;
+        }
     }
     pool
 }

@@ -14,6 +14,8 @@ pub struct Load {
     pub least_share: f64,
     /// Present if the pod already waits, and is counted in this load.
     pub current: Option<Current>,
+    /// It is no cluster's, so no run will follow from which to learn.
+    pub is_assumed: bool,
 }
 
 /// Cards of one size.
@@ -24,6 +26,8 @@ pub struct CardPool {
     pub empty_cards: usize,
     /// In cards: what pods hold, and what waiting pods ask for.
     pub busy: f64,
+    /// The part of `busy` that is in slices smaller than a card.
+    pub sliced: f64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,8 +66,10 @@ impl Load {
                 cards,
                 empty_cards: room as usize,
                 busy,
+                sliced: busy,
             }],
             free: free.collect(),
+            is_assumed: true,
             ..Self::default()
         }
     }
@@ -79,6 +85,7 @@ impl Load {
                 sum.cards += pool.cards;
                 sum.empty_cards += pool.empty_cards;
                 sum.busy += pool.busy;
+                sum.sliced += pool.sliced;
             }
         }
         sum

@@ -65,6 +65,15 @@ impl Speeds {
         self.likely.slowdown(self.class_of(device))
     }
 
+    /// Whether only full cards have been timed, and one run of this size on a slice would show the curve.
+    pub fn awaits_a_trial(&self) -> bool {
+        let mut timings = self.timings.iter();
+        let has_this_size = timings
+            .clone()
+            .any(|timing| timing.size_band == self.size_band);
+        has_this_size && timings.all(|timing| timing.class.speed_share >= 1.0)
+    }
+
     /// How many runs were timed on devices like this one.
     pub fn timed_runs(&self, device: &DeviceSize) -> usize {
         let class = self.class_of(device);

@@ -12,7 +12,7 @@ use crate::sizing::{self, Evidence, Outcome, Run, Speeds};
 use crate::units::Mib;
 
 /// Of the cards, as held or asked for: so many that only the work that gets through counts.
-const LONG_QUEUE: f64 = 3.0;
+const LONG_QUEUE: f64 = 1000.0;
 
 pub struct Account<'a> {
     limits: &'a Limits,

@@ -64,8 +64,8 @@ fn a_drain_ends_when_room_comes_free_elsewhere() {
 fn a_pod_whose_line_moves_drains_only_once_it_is_far_overtaken() {
     let model = a100();
     for (priority, created_second, expected) in [
-        (0, 29, ""),
-        (0, 30, "1g.10gb@6"),
+        (0, 44, ""),
+        (0, 45, "1g.10gb@6"),
         (-1, 0, "1g.10gb@6"),
         (1, 50, ""),
     ] {
@@ -214,7 +214,7 @@ fn a_node_in_cooldown_is_drained_last_and_only_for_a_pod_that_is_far_overtaken()
     };
     let overtaken = QueuedPod {
         last_bound: Some(Rank {
-            created_second: 30,
+            created_second: 45,
             ..Rank::default()
         }),
         ..overdue("7g.80gb")
@@ -239,7 +239,7 @@ fn a_budget_is_charged_for_the_slots_that_a_drain_idles() {
     let (undrained, last_bound) = (
         nodes[0].clone(),
         Some(Rank {
-            created_second: 30,
+            created_second: 45,
             ..Rank::default()
         }),
     );

@@ -1,7 +1,7 @@
 //! Cards that are partitioned once, and the search for the best way to do so.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,12 +18,13 @@ pub type SliceCounts = BTreeMap<String, usize>;
 /// A pod takes the first free slice in the list that is large enough.
 pub struct Fixed<'a> {
     free: Vec<(&'a Profile, usize)>,
-    running: HashMap<PodId, usize>,
+    /// For each pod that has started, which of `free` it took.
+    taken: Vec<usize>,
 }
 
 impl<'a> Fixed<'a> {
-    pub fn new(mut free: Vec<(&'a Profile, usize)>, slowdown: Slowdown) -> Self {
-        match slowdown {
+    pub fn new(mut free: Vec<(&'a Profile, usize)>, scenario: Scenario) -> Self {
+        match scenario.slowdown {
             Slowdown::Measured => {
                 free.sort_by_key(|(profile, _)| (Reverse(profile.compute_slices), profile.memory));
             }
@@ -31,7 +32,7 @@ impl<'a> Fixed<'a> {
         }
         Self {
             free,
-            running: HashMap::new(),
+            taken: vec![0; scenario.jobs.len()],
         }
     }
 }
@@ -44,15 +45,13 @@ impl<'a> SharingPolicy<'a> for Fixed<'a> {
                 .iter()
                 .position(|(slice, free)| *free > 0 && slice.memory >= need.memory)?;
             self.free[kind].1 -= 1;
-            self.running.insert(pod, kind);
+            self.taken[pod] = kind;
             Some(self.free[kind].0)
         });
     }
 
     fn end(&mut self, pod: PodId) {
-        if let Some(kind) = self.running.remove(&pod) {
-            self.free[kind].1 += 1;
-        }
+        self.free[self.taken[pod]].1 += 1;
     }
 }
 
@@ -64,7 +63,7 @@ pub fn best(scenario: Scenario) -> Result<(SliceCounts, QueueScore)> {
         let slices = slice_counts(&layouts, cards)
             .into_iter()
             .filter_map(|(name, count)| Some((scenario.model.profile(&name)?, count)));
-        play(scenario, Fixed::new(slices.collect(), scenario.slowdown))
+        play(scenario, Fixed::new(slices.collect(), scenario))
     };
     let all_whole = |layout: &Vec<String>| {
         if layout.contains(&scenario.whole.name) {
@@ -77,6 +76,7 @@ pub fn best(scenario: Scenario) -> Result<(SliceCounts, QueueScore)> {
     let mut cards: Vec<_> = layouts.iter().map(all_whole).collect();
     let mut score = score_of(&cards)?;
     let mut step = scenario.cards();
+    let mut tried = HashSet::new();
     while step > 0 {
         let before = cards.clone();
         for from in (0..layouts.len()).filter(|from| before[*from] >= step) {
@@ -85,7 +85,8 @@ pub fn best(scenario: Scenario) -> Result<(SliceCounts, QueueScore)> {
                 moved[from] -= step;
                 moved[to] += step;
                 // Layouts with no slice for some run fail, and are no candidates.
-                if let Ok(other) = score_of(&moved)
+                if tried.insert(slice_counts(&layouts, &moved))
+                    && let Ok(other) = score_of(&moved)
                     && is_better(scenario, other, score)
                 {
                     cards = moved;

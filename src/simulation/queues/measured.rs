@@ -13,11 +13,14 @@ use super::score::{QueueScore, Tally};
 use super::webhook::Webhook;
 use crate::device::{Profile, Resource};
 use crate::planner::Resources;
-use crate::policy::Current;
+use crate::policy::{Current, Load};
 
 /// The groups of waiting pods that are asked again at one event, the oldest first. A backlog in which every
 /// run has another size would otherwise take time that grows with its square.
 const MOST_GROUPS_ASKED: usize = 64;
+/// A group is asked again once the load has moved by this share, other devices are free, or a run of
+/// its workload has ended.
+const NOTICEABLE: f64 = 0.05;
 
 pub struct Schedule<'a> {
     /// For each job. All but the last ran out of memory.
@@ -48,6 +51,9 @@ struct Simulation<'a> {
     groups: BTreeMap<Group<'a>, BTreeSet<PodId>>,
     /// The first pod of each group.
     oldest: BTreeSet<PodId>,
+    /// The groups that kept their request, under a load like `settled_under`.
+    settled: BTreeSet<Group<'a>>,
+    settled_under: Load,
     tries: Vec<Vec<Try<'a>>>,
     replacements: usize,
     now: Duration,
@@ -62,6 +68,8 @@ pub fn play<'a>(scenario: Scenario<'a>, webhook: Webhook<'a>) -> Result<Schedule
         running: Running::default(),
         groups: BTreeMap::new(),
         oldest: BTreeSet::new(),
+        settled: BTreeSet::new(),
+        settled_under: Load::default(),
         tries: vec![Vec::new(); scenario.jobs.len()],
         replacements: 0,
         now: Duration::ZERO,
@@ -92,6 +100,15 @@ pub fn play<'a>(scenario: Scenario<'a>, webhook: Webhook<'a>) -> Result<Schedule
     }
 }
 
+fn is_alike(load: &Load, other: &Load) -> bool {
+    let near = |a: f64, b: f64| (a - b).abs() <= NOTICEABLE * a.max(b);
+    let mut pools = load.pools.iter().zip(&other.pools);
+    load.pools.len() == other.pools.len()
+        && pools.all(|(a, b)| near(a.busy, b.busy) && near(a.sliced, b.sliced))
+        && load.free.len() == other.free.len()
+        && load.free.iter().all(|free| other.free.contains(free))
+}
+
 impl<'a> Simulation<'a> {
     /// Returns the jobs that ran out of memory.
     fn end_tries(&mut self) -> Vec<JobId> {
@@ -102,6 +119,8 @@ impl<'a> Simulation<'a> {
             let simulated = &self.scenario.jobs[job];
             let time = self.scenario.time_on(simulated, profile);
             self.webhook.record(simulated.row, profile, time);
+            self.settled
+                .retain(|(workload, ..)| *workload != simulated.row.workload);
             self.cluster.end(id);
             has_room = true;
             if profile.memory < simulated.row.peak {
@@ -116,7 +135,9 @@ impl<'a> Simulation<'a> {
 
     fn admit(&mut self, job: JobId) {
         let id = self.cluster.pods.len();
-        let profile = self.ask(job, None);
+        let profile = self
+            .webhook
+            .select(self.scenario.jobs[job].row, &self.load());
         self.cluster.pods.push(Pod {
             uid: id.to_string(),
             job,
@@ -128,32 +149,41 @@ impl<'a> Simulation<'a> {
         self.enqueue(id);
     }
 
-    fn ask(&mut self, job: JobId, current: Option<Current>) -> &'a Profile {
-        let Planned {
-            load, all_nodes, ..
-        } = &self.cluster;
-        let mut load = load.on(all_nodes, Resources::default());
-        load.current = current;
-        self.webhook.select(self.scenario.jobs[job].row, &load)
+    fn load(&self) -> Load {
+        let nodes = &self.cluster.all_nodes;
+        self.cluster.load.on(nodes, Resources::default())
     }
 
     /// One at a time, so that each sees what the one before has done to the load.
     fn replace_waiting_pods(&mut self) {
+        if self.oldest.is_empty() {
+            return;
+        }
+        let mut load = self.load();
         let mut from = 0;
         let mut unchanged = 0;
         while unchanged < MOST_GROUPS_ASKED
             && let Some(&id) = self.oldest.range(from..).next()
         {
             from = id + 1;
+            if !is_alike(&load, &self.settled_under) {
+                self.settled.clear();
+                self.settled_under = load.clone();
+            }
+            if self.settled.contains(&self.group_of(id)) {
+                unchanged += 1;
+                continue;
+            }
             let pod = &self.cluster.pods[id];
             let (job, asked_for) = (pod.job, pod.profile);
-            let current = Current {
+            load.current = Some(Current {
                 resource: Resource::Slice(asked_for.name.clone()),
                 memory: asked_for.memory,
                 has_room: self.cluster.load.has_room_for(&pod.uid) == Some(true),
-            };
-            let profile = self.ask(job, Some(current));
+            });
+            let profile = self.webhook.select(self.scenario.jobs[job].row, &load);
             if profile.name == asked_for.name {
+                self.settled.insert(self.group_of(id));
                 unchanged += 1;
                 continue;
             }
@@ -166,6 +196,7 @@ impl<'a> Simulation<'a> {
             pod.created = self.now;
             self.enqueue(id);
             self.schedule();
+            load = self.load();
         }
     }
 

@@ -44,7 +44,7 @@ pub fn baselines(scenario: Scenario) -> Result<Baselines> {
     let (static_layout, best_static) = fixed::best(scenario)?;
     let whole_cards = vec![(scenario.whole, scenario.cards())];
     Ok(Baselines {
-        whole_cards: play(scenario, Fixed::new(whole_cards, scenario.slowdown))?,
+        whole_cards: play(scenario, Fixed::new(whole_cards, scenario))?,
         best_static,
         static_layout,
     })
