@@ -65,6 +65,10 @@ impl Speeds {
         self.likely.slowdown(self.class_of(device))
     }
 
+    pub fn is_untimed(&self) -> bool {
+        self.timings.is_empty()
+    }
+
     /// Whether only full cards have been timed, and one run of this size on a slice would show the curve.
     pub fn awaits_a_trial(&self) -> bool {
         let mut timings = self.timings.iter();

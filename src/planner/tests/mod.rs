@@ -2,6 +2,7 @@
 
 mod draining;
 mod exhaustive;
+mod load;
 mod switching;
 
 use std::cmp::Reverse;

@@ -9,6 +9,8 @@ mod pooled;
 mod queue;
 mod scenario;
 mod score;
+#[cfg(test)]
+mod tests;
 mod webhook;
 
 use anyhow::Result;

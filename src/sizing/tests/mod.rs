@@ -1,5 +1,6 @@
 mod outliers;
 mod properties;
+mod speed;
 
 use super::*;
 use crate::units::Mib;

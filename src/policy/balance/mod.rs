@@ -6,9 +6,9 @@
 use std::cmp::Reverse;
 use std::ptr;
 
-use super::candidates::Candidate;
-use super::load::{CardPool, Load};
 use crate::device::Resource;
+use crate::policy::candidates::Candidate;
+use crate::policy::load::{CardPool, Load};
 use crate::sizing::Speeds;
 
 /// Holding a card is nearly free until most are held.
@@ -19,9 +19,9 @@ const WAIT: f64 = 0.25;
 const LEFT_IDLE: f64 = 0.3;
 /// The most that load counts until a slice has been timed. The first slice is then half a card, where
 /// work that scales well loses little.
-const PRESSURE_FOR_A_TRIAL: f64 = 3.0;
-/// Smaller slices pack better, so one is preferred if it costs at most this times the least.
-const AS_GOOD: f64 = 1.08;
+const PRESSURE_FOR_A_TRIAL: f64 = 6.0;
+/// With no timed run the costs are rough, and a smaller slice is preferred up to this times the least.
+const AS_GOOD_UNTIMED: f64 = 1.2;
 /// A waiting pod keeps its request, if that costs at most this times the least.
 const NOT_WORTH_A_NEW_POD: f64 = 1.05;
 
@@ -36,16 +36,25 @@ pub(super) fn balanced<'a>(
     }
     let costs = costs(devices, speeds, load);
     let least = costs.iter().map(|(_, cost)| *cost).reduce(f64::min)?;
+    let as_good = if speeds.is_untimed() {
+        AS_GOOD_UNTIMED
+    } else {
+        1.0
+    };
     let within = |times: f64| {
         let good = costs.iter().filter(move |(_, cost)| *cost <= least * times);
         good.map(|(device, _)| *device)
     };
     let chosen = match load.current_among(devices) {
-        Some(current) if within(NOT_WORTH_A_NEW_POD).any(|good| ptr::eq(good, current)) => current,
+        Some(current)
+            if within(as_good * NOT_WORTH_A_NEW_POD).any(|good| ptr::eq(good, current)) =>
+        {
+            current
+        }
         _ => {
             // A card is split only for a gain.
             let is_full_card_best = within(1.0).any(|device| device.size.is_full_card());
-            let good = within(AS_GOOD);
+            let good = within(as_good);
             good.filter(|device| !is_full_card_best || device.size.is_full_card())
                 .min_by_key(|device| order_of_size(device))?
         }
@@ -127,3 +136,6 @@ fn order_of_size(device: &Candidate) -> impl Ord {
         Reverse(device.full_cards),
     )
 }
+
+#[cfg(test)]
+mod tests;
