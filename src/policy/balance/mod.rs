@@ -52,8 +52,9 @@ pub(super) fn balanced<'a>(
             current
         }
         _ => {
-            // A card is split only for a gain.
-            let is_full_card_best = within(1.0).any(|device| device.size.is_full_card());
+            // A free card is split only for a gain.
+            let is_full_card_best =
+                within(1.0).any(|device| device.size.is_full_card() && load.can_start(device));
             let good = within(as_good);
             good.filter(|device| !is_full_card_best || device.size.is_full_card())
                 .min_by_key(|device| order_of_size(device))?
@@ -76,7 +77,12 @@ fn costs<'a>(devices: &[&'a Candidate], speeds: &Speeds, load: &Load) -> Vec<(&'
     if speeds.awaits_a_trial() && !load.is_assumed {
         pressure = pressure.min(PRESSURE_FOR_A_TRIAL);
     }
-    let left_idle = LEFT_IDLE / (1.0 + pool.sliced.max(0.0));
+    // It weighs against a measured gain. An assumed one is too rough for it.
+    let left_idle = if speeds.is_untimed() {
+        0.0
+    } else {
+        LEFT_IDLE / (1.0 + pool.sliced.max(0.0))
+    };
     // No pod waits beside an empty card that it could use.
     let may_wait = !devices.iter().any(|device| load.has_empty_card_for(device));
     let cost = |device: &Candidate| {
