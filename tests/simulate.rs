@@ -147,6 +147,12 @@ fn the_schedule_has_the_traces_order_and_clock_and_every_try() {
 }
 
 #[test]
+fn a_row_of_totals_may_add_up_the_speeds() {
+    let rows = "a,1,100,0,0.9\n".repeat(3) + "Total,3,300,0,2.7\n";
+    assert_eq!(report(&rows, ONE_CARD)["runs"], 3);
+}
+
+#[test]
 fn the_table_says_what_was_left_out() {
     let table = simulate("a,5000,100,0\nhuge,90000,100,0\n", ONE_CARD).unwrap();
     assert!(

@@ -156,7 +156,11 @@ impl Columns {
             peak: Mib(required("peak_mib", self.peak)?.ceil() as u64),
             seconds: required("seconds", self.seconds)?,
             start: optional("start_s", self.start)?,
-            speeds: self.speeds(record)?,
+            speeds: match self.speeds(record) {
+                // A row of totals adds up the speeds too.
+                Err(_) if totals::is_label(cell(record, self.workload)) => SliceSpeeds::default(),
+                speeds => speeds?,
+            },
         };
         ensure!(
             row.size != Some(0.0),

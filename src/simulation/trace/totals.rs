@@ -9,7 +9,7 @@ const LABELS: [&str; 11] = [
 ];
 
 /// As in `Total` or `Grand total:`, and not `summarize` or `total-segmentator`.
-fn is_label(name: &str) -> bool {
+pub fn is_label(name: &str) -> bool {
     let name = name.to_lowercase();
     let mut words = name.split_whitespace();
     words.any(|word| LABELS.contains(&word.trim_matches(|c: char| !c.is_alphanumeric())))
