@@ -1483,6 +1483,7 @@ webhooks:
           ? object.metadata.?generateName.orValue('') == 'migfit-webhook-check-'
           : (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
             container.?resources.?limits.orValue({}).exists(name, name.startsWith('nvidia.com/')))
+          || 'migfit.io/admitted' in object.metadata.?annotations.orValue({})
 
 ---
 # Source: migfit/templates/policy.yaml

@@ -22,7 +22,9 @@ where
     D: Deserializer<'de>,
     T: DeserializeOwned,
 {
-    let items: Vec<Value> = or_default(deserializer)?;
+    let Value::Array(items) = Value::deserialize(deserializer)? else {
+        return Ok(Vec::new());
+    };
     Ok(items.into_iter().filter_map(read).collect())
 }
 

@@ -12,7 +12,10 @@ const KEYWORDS: [&str; 9] = [
 const WRAPPERS: &[(&str, &str, usize)] = &[
     (".", "", 0),
     ("bash", "-o", 0),
+    ("catatonit", "", 0),
+    ("chroot", "", 1),
     ("conda run", "-n -p --name --prefix --cwd", 0),
+    ("ddtrace-run", "", 0),
     ("dumb-init", "-r", 0),
     ("env", "-u -C", 0),
     ("exec", "-a", 0),
@@ -20,13 +23,17 @@ const WRAPPERS: &[(&str, &str, usize)] = &[
     ("mamba run", "-n -p --name --prefix", 0),
     ("micromamba run", "-n -p --name --prefix", 0),
     ("mpirun", "-n -np -x -H --host --hostfile", 0),
+    ("newrelic-admin run-program", "", 0),
     ("nice", "-n", 0),
     ("nohup", "", 0),
     ("numactl", "-N -m", 0),
+    ("opentelemetry-instrument", "", 0),
+    ("pdm run", "", 0),
     ("pipenv run", "", 0),
     ("pixi run", "-e --environment --manifest-path", 0),
     ("poetry run", "", 0),
     ("python", "-W -X", 0),
+    ("retry", "", 0),
     ("runuser", "-u", 0),
     ("setsid", "", 0),
     ("sh", "-o", 0),
@@ -34,6 +41,7 @@ const WRAPPERS: &[(&str, &str, usize)] = &[
     ("stdbuf", "", 0),
     ("su-exec", "", 1),
     ("sudo", "-u -g", 0),
+    ("taskset", "", 1),
     ("time", "", 0),
     ("timeout", "-s -k", 1),
     ("tini", "-p -e", 0),
@@ -127,7 +135,10 @@ impl Invocation {
 
 fn follow(words: &[String], links_left: usize, found: &mut Vec<Invocation>) {
     let is_lead_in = |word: &String| {
-        KEYWORDS.contains(&word.as_str()) || word == "(" || assignment(word).is_some()
+        KEYWORDS.contains(&word.as_str())
+            || word == "("
+            || word.ends_with("()")
+            || assignment(word).is_some()
     };
     let start = words.iter().take_while(|word| is_lead_in(word)).count();
     let Some((path, arguments)) = words[start..].split_first() else {
@@ -175,6 +186,7 @@ mod tests {
             ("bash fit.sh /data/other", "bash fit.sh"),
             ("if a; then (cd /w; tool); fi", "a cd tool fi"),
             ("RUN='tool a'; exec $RUN", "exec tool"),
+            ("start() { ddtrace-run tool; }", "ddtrace-run tool }"),
             ("--mode other", ""),
         ] {
             let program = Program::of(script, &[]);

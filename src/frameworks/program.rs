@@ -7,7 +7,9 @@ use super::{Argv, Invocation, MountedFiles, SimpleCommand, SpecEnv, SpecValue};
 
 /// They only show their arguments, or search for them.
 const PRINTERS: [&str; 3] = ["echo", "printf", "grep"];
+/// A webhook has little time, so it reads only so many scripts from files, of so many bytes.
 const MOST_SCRIPT_FILES: usize = 8;
+const LONGEST_SCRIPT_FILE: usize = 1 << 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Program {
@@ -67,6 +69,7 @@ impl Program {
             if run.is("cd") {
                 folder.extend(run.arguments.first());
             } else if let Some(bytes) = files.by_path.get(&folder.join(&run.path))
+                && bytes.len() <= LONGEST_SCRIPT_FILE
                 && let Ok(text) = str::from_utf8(bytes)
                 && is_shell_script(&run.path, text)
                 && scripts.len() < MOST_SCRIPT_FILES

@@ -130,6 +130,14 @@ fn alphafold3_is_counted_kept_off_old_cards_and_given_a_cache() {
     ]);
     cluster.until_pods("Succeeded", 2);
     assert_eq!(cluster.kubectl("logs search"), "sees void\n");
+    // A copy of it asks for no GPU, and must reach the webhook all the same.
+    let mut copy = cluster.dry_run(&fold("copy", "--norun_inference"));
+    copy["metadata"] = json!({"name": "copy", "annotations": copy["metadata"]["annotations"]});
+    let copy = copy
+        .to_string()
+        .replace("--norun_inference", "--norun_data_pipeline");
+    let copy = cluster.dry_run(&serde_json::from_str(&copy).unwrap());
+    assert!(resource_of(&copy).starts_with("nvidia.com/"), "{copy}");
     let inferred = cluster.pods_labelled("job-name=infer").remove(0);
     assert!(
         inferred["spec"]["containers"][0]["resources"]["limits"][SMALL].is_string(),

@@ -46,3 +46,4 @@ webhooks:
           ? object.metadata.?generateName.orValue('') == 'migfit-webhook-check-'
           : (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
             container.?resources.?limits.orValue({}).exists(name, name.startsWith('nvidia.com/')))
+          || 'migfit.io/admitted' in object.metadata.?annotations.orValue({})
