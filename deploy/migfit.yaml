@@ -302,6 +302,10 @@ spec:
                           nullable: true
                           pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                           type: string
+                        carriedOn:
+                          description: It logged that it was out of memory, and did
+                            not fail.
+                          type: boolean
                         causeIsHidden:
                           description: It failed under a launcher that hid the reason,
                             which may have been memory.
@@ -364,7 +368,8 @@ spec:
                         id:
                           default: ""
                           description: The start of the container's ID. A server's
-                            Steady runs add their peak.
+                            Steady runs add their peak, and an OOM that it outlives
+                            adds -oom.
                           type: string
                         node:
                           default: ""
@@ -518,6 +523,10 @@ spec:
                                     common.
                                   type: string
                               type: object
+                            swallowsOom:
+                              description: Its program does not fail when it runs
+                                out of memory, so only its log can tell.
+                              type: boolean
                           type: object
                         size:
                           description: The pod's migfit.io/size.
@@ -797,6 +806,10 @@ spec:
                       nullable: true
                       pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                       type: string
+                    carriedOn:
+                      description: It logged that it was out of memory, and did not
+                        fail.
+                      type: boolean
                     causeIsHidden:
                       description: It failed under a launcher that hid the reason,
                         which may have been memory.
@@ -858,7 +871,7 @@ spec:
                     id:
                       default: ""
                       description: The start of the container's ID. A server's Steady
-                        runs add their peak.
+                        runs add their peak, and an OOM that it outlives adds -oom.
                       type: string
                     node:
                       default: ""
@@ -1009,6 +1022,10 @@ spec:
                               description: A hash of what related work has in common.
                               type: string
                           type: object
+                        swallowsOom:
+                          description: Its program does not fail when it runs out
+                            of memory, so only its log can tell.
+                          type: boolean
                       type: object
                     size:
                       description: The pod's migfit.io/size.
@@ -1350,6 +1367,7 @@ spec:
             - "--steady-after=24h"
             - "--recover-after=10m"
             - "--host-state-dir=/var/lib/migfit"
+            - --pod-logs-dir=/var/log/pods
             - --log-format=json
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
@@ -1368,6 +1386,7 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/migfit}
+            - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
       volumes:
         # This one does not move with the kubelet's root.
         - name: device-plugins
@@ -1376,6 +1395,8 @@ spec:
           hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}
         - name: state
           hostPath: {path: "/var/lib/migfit", type: DirectoryOrCreate}
+        - name: pod-logs
+          hostPath: {path: "/var/log/pods", type: DirectoryOrCreate}
 
 ---
 # Source: migfit/templates/controller.yaml

@@ -197,6 +197,22 @@ fn both_pods_take_an_administrators_additions_and_keep_their_selectors() {
 }
 
 #[test]
+fn logs_are_mounted_read_only_and_not_at_all_when_turned_off() {
+    let off = template(&["--set=agent.readLogs=false"]).unwrap();
+    assert!(!off.contains("pod-logs") && !off.contains("/var/log"));
+    let as_reused = template(&["--set=agent.readLogs=null,agent.podLogsDir=null"]).unwrap();
+    assert_eq!(as_reused, template(&[]).unwrap());
+    let moved = template(&["--set=agent.podLogsDir=/data/logs"]).unwrap();
+    for part in [
+        "--pod-logs-dir=/var/log/pods",
+        "{name: pod-logs, mountPath: /var/log/pods, readOnly: true}",
+        r#"hostPath: {path: "/data/logs""#,
+    ] {
+        assert!(moved.contains(part), "{part}");
+    }
+}
+
+#[test]
 fn only_the_cdi_strategy_gives_the_agent_the_cdi_folders() {
     assert!(!template(&[]).unwrap().contains("cdi"));
     let objects = objects(&["--set=agent.deviceStrategy=cdi"]);

@@ -26,6 +26,10 @@ agent:
   kubeletDir: /var/lib/kubelet
   # A folder on each node. It holds runs until they are recorded, and the Python probe.
   stateDir: /var/lib/migfit
+  # The agent searches GPU containers' logs for an out-of-memory error. If false, it does not mount them.
+  readLogs: true
+  # The kubelet's podLogsDir.
+  podLogsDir: /var/log/pods
   # The shortest time between two reports of running containers' peaks.
   peakInterval: 2m
   # How long a server's peak must stay the same before it is recorded as a run.

@@ -149,6 +149,12 @@ impl<'a> ContainerContext<'a> {
         })
     }
 
+    /// As is known of its program, or as a run has shown. A server that does is evicted, which is its retry.
+    pub fn swallows_oom(&self) -> bool {
+        let has_done_so = self.history.runs.iter().any(|run| run.carried_on);
+        frameworks::oom_handling(&self.program).is_some() || (has_done_so && !self.is_server)
+    }
+
     /// Absent if it does none of its framework's work on a GPU.
     pub fn framework_on_gpu(&self) -> Option<Framework> {
         match self.eligibility {

@@ -88,8 +88,18 @@ pub fn environment(
             _ => false,
         },
         is_server: container.is_server,
+        swallows_oom: container.swallows_oom(),
         hides_python_path: program.is_set(PYTHONPATH) || path == PythonPath::Replace,
     };
+    let takes_inputs_for_alike =
+        container.eligibility == Eligibility::FromHistory && container.size.is_none();
+    if setup.is_shrunk && setup.swallows_oom && takes_inputs_for_alike {
+        settings.warn(format!(
+            "its program carries on when it runs out of GPU memory, so it may skip a larger input and still succeed: \
+             if inputs differ, set {}",
+            names::SIZE
+        ));
+    }
     Environment {
         settings,
         cache,

@@ -232,13 +232,16 @@ impl<'a> PodContext<'a> {
         }
     }
 
-    /// Not where it starts by wiping its checkpoints, or where nothing says if it would be in time.
+    /// Not where an OOM does not fail it, where it starts by wiping its checkpoints, or where nothing
+    /// says if it would be in time.
     fn is_retry_a_remedy(&self, container: &ContainerContext) -> bool {
         let mut runs = container.history.runs.iter();
         let is_timed = runs.any(|run| {
             run.outcome == Outcome::Succeeded && sizing::covers(run.size, container.size)
         });
-        !container.program.mentions("--overwrite") && (self.deadline.is_none() || is_timed)
+        !container.swallows_oom()
+            && !container.program.mentions("--overwrite")
+            && (self.deadline.is_none() || is_timed)
     }
 }
 

@@ -54,13 +54,19 @@ pub async fn run(
     let runs = Checkpoint::open(&settings.state_dir, sampler.clone())?;
     let probe_folder = serve_probe(supervisor, &settings, sampler.clone());
 
+    let logs_dir = settings.pod_logs_dir.clone();
+    let logs = metering::logs::follow(supervisor, logs_dir, runs.clone(), trigger.clone())?;
+
     let followed = runs.clone();
     let caches = NodeCaches::watch(
         supervisor,
         &client,
         &settings.node_name,
         &trigger,
-        move |event, pods| followed.on_pod_event(event, pods),
+        move |event, pods| {
+            followed.on_pod_event(event, pods);
+            logs.wake();
+        },
     );
     match stop.run_until_cancelled(caches.wait_until_ready()).await {
         Some(ready) => ready?,

@@ -9,6 +9,7 @@ pub struct AgentSettings {
     pub pod_resources_socket: PathBuf,
     pub state_dir: PathBuf,
     pub host_state_dir: PathBuf,
+    pub pod_logs_dir: Option<PathBuf>,
     pub peak_interval: Duration,
     pub recover_after: Duration,
     pub steady_after: jiff::SignedDuration,

@@ -79,6 +79,9 @@ pub struct Setup {
     /// It is started again whenever it ends.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_server: bool,
+    /// Its program does not fail when it runs out of memory, so only its log can tell.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub swallows_oom: bool,
     /// The pod's PYTHONPATH hid the image's.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub hides_python_path: bool,

@@ -87,6 +87,7 @@ impl RunRecord {
             &Unpredictable::Shell,
             &Unpredictable::Worker,
             &Unpredictable::FillsDevice,
+            &Unpredictable::ScalesBatch,
         ]) {
             SizedBy::MissingDeclaration
         } else if says(&[

@@ -164,7 +164,7 @@ pub struct RunTime {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RunRecord {
-    /// The start of the container's ID. A server's Steady runs add their peak.
+    /// The start of the container's ID. A server's Steady runs add their peak, and an OOM that it outlives adds -oom.
     pub id: String,
     pub pod: String,
     pub container: String,

@@ -28,6 +28,9 @@ pub struct Args {
     /// The state folder as the kubelet sees it, which mounts the probe from there [default: the same path]
     #[arg(long, value_name = "DIR")]
     host_state_dir: Option<PathBuf>,
+    /// The kubelet's folder of pod logs, which are searched for a GPU's out-of-memory error [default: no log is read]
+    #[arg(long, value_name = "DIR")]
+    pod_logs_dir: Option<PathBuf>,
     /// The least time between reports of running containers' peaks
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = super::positive_duration)]
     peak_interval: jiff::SignedDuration,
@@ -53,6 +56,7 @@ pub fn run(args: Args) -> Result<()> {
             .host_state_dir
             .unwrap_or_else(|| args.state_dir.clone()),
         state_dir: args.state_dir,
+        pod_logs_dir: args.pod_logs_dir,
         peak_interval: args.peak_interval.unsigned_abs(),
         recover_after: args.recover_after.unsigned_abs(),
         steady_after: args.steady_after,

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod}
 
 use super::pods;
 use crate::api::admitted::{self, AdmissionRecord};
-use crate::frameworks::{failed_allocation, says_out_of_memory};
+use crate::frameworks::find_oom;
 use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
 
@@ -13,10 +13,13 @@ use crate::units::Mib;
 pub fn out_of_memory(ended: &ContainerStateTerminated, admitted: &AdmissionRecord) -> Option<Run> {
     let text = ended.message.as_deref().unwrap_or_default();
     let is_the_hosts = ended.reason.as_deref() == Some("OOMKilled");
-    (ended.exit_code != 0 && !is_the_hosts && says_out_of_memory(text)).then(|| Run {
+    if ended.exit_code == 0 || is_the_hosts {
+        return None;
+    }
+    find_oom(text).map(|oom| Run {
         outcome: Outcome::OutOfMemory,
         capacity: admitted.setup.device,
-        failed_allocation: failed_allocation(text),
+        failed_allocation: oom.failed_allocation,
         size: admitted.size,
         ..Run::default()
     })
@@ -86,6 +89,7 @@ fn in_container(pod: &Pod, status: &ContainerStatus) -> Option<Failure> {
     let run = match out_of_memory(ended, &admitted) {
         Some(run) => run,
         None if ended.exit_code == 0 || was_stopped(pod) => return None,
+        None if is_a_sidecars_stop(pod, &status.name, ended) => return None,
         None => Run {
             outcome: Outcome::Failed,
             capacity: admitted.setup.device,
@@ -108,6 +112,21 @@ fn in_container(pod: &Pod, status: &ContainerStatus) -> Option<Failure> {
     })
 }
 
+/// The kubelet stops a pod's sidecars once its other containers have ended, or an init container has failed.
+pub fn is_a_sidecars_stop(pod: &Pod, container: &str, ended: &ContainerStateTerminated) -> bool {
+    let had_ended = |other: &ContainerStatus| match other
+        .state
+        .as_ref()
+        .and_then(|state| state.terminated.as_ref())
+    {
+        Some(other) => ended.finished_at.is_none() || other.finished_at <= ended.finished_at,
+        None => pods::is_finished(pod),
+    };
+    let mut others =
+        pods::container_statuses(pod).filter(|status| !pods::is_sidecar(pod, &status.name));
+    pods::is_sidecar(pod, container) && others.all(had_ended)
+}
+
 /// By a deletion, an eviction or a preemption.
 fn was_stopped(pod: &Pod) -> bool {
     let mut conditions = pod
@@ -121,12 +140,7 @@ fn was_stopped(pod: &Pod) -> bool {
 
 fn restart(pod: &Pod, status: &ContainerStatus) -> Restart {
     let container = pods::containers(pod).find(|container| container.name == status.name);
-    let own_policy = container.and_then(|container| container.restart_policy.as_deref());
-    let pod_policy = pod
-        .spec
-        .as_ref()
-        .and_then(|spec| spec.restart_policy.as_deref());
-    if own_policy.or(pod_policy) == Some("Never") {
+    if !container.is_some_and(|container| pods::restarts_in_place(pod, container)) {
         return Restart::Never;
     }
     let running = status

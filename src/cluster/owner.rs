@@ -6,6 +6,8 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 
+use super::pods;
+
 const DEFAULT_BACKOFF_LIMIT: i32 = 6;
 pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 const INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
@@ -113,7 +115,10 @@ pub fn is_retry_of(job: &Job, index: Option<&String>, failed_index: Option<&Stri
 
 fn restarts_in_place(pod: &Pod) -> bool {
     let Some(spec) = &pod.spec else { return false };
+    let mut with_gpus =
+        pods::containers(pod).filter(|container| !pods::container_gpus(container).is_empty());
     spec.restart_policy.as_deref() != Some("Never")
+        || with_gpus.any(|container| pods::restarts_in_place(pod, container))
 }
 
 fn failed_pods(job: &Job) -> i64 {
@@ -248,6 +253,28 @@ mod tests {
                 expected,
                 "{spec} {status}"
             );
+        }
+    }
+
+    #[test]
+    fn a_gpu_containers_own_restart_rules_count_as_restarting_in_place() {
+        let rule =
+            |action| json!([{"action": action, "exitCodes": {"operator": "In", "values": [1]}}]);
+        for (policy, rules, others_rules, in_place) in [
+            ("Never", json!(null), json!(null), false),
+            ("Never", json!(null), rule("Restart"), false),
+            ("OnFailure", json!(null), json!(null), true),
+            ("Never", rule("Restart"), json!(null), true),
+            ("Never", json!(null), rule("RestartAllContainers"), true),
+        ] {
+            let resources = json!({"limits": {"nvidia.com/gpu": "1"}});
+            let main = json!({"name": "main", "restartPolicy": policy, "restartPolicyRules": rules, "resources": resources});
+            let other = json!({"name": "other", "restartPolicyRules": others_rules});
+            let pod = json!({"spec": {"restartPolicy": "Never", "containers": [main, other]}});
+            let pod = from_value(pod).unwrap();
+            let job = from_value(json!({"spec": {"backoffLimit": 2}})).unwrap();
+            let owner = Owner::of(&pod, Some(&job), Timestamp::UNIX_EPOCH);
+            assert_eq!(owner.will_retry, !in_place, "{main} {other}");
         }
     }
 }

@@ -24,6 +24,29 @@ pub fn containers(pod: &Pod) -> impl Iterator<Item = &Container> {
     })
 }
 
+/// Whether the kubelet may start it again after a failure, in this pod and so on the same device.
+pub fn restarts_in_place(pod: &Pod, container: &Container) -> bool {
+    let pod_policy = pod
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.restart_policy.as_deref());
+    let has_rule_for_it = |other: &Container| {
+        let mut rules = other.restart_policy_rules.iter().flatten();
+        rules.any(|rule| other.name == container.name || rule.action == "RestartAllContainers")
+    };
+    container.restart_policy.as_deref().or(pod_policy) != Some("Never")
+        || containers(pod).any(has_rule_for_it)
+}
+
+/// An init container that runs beside the others, until they have ended.
+pub fn is_sidecar(pod: &Pod, name: &str) -> bool {
+    let mut init = pod
+        .spec
+        .iter()
+        .flat_map(|spec| spec.init_containers.iter().flatten());
+    init.any(|init| init.name == name && init.restart_policy.as_deref() == Some("Always"))
+}
+
 pub fn containers_mut(pod: &mut Pod) -> impl Iterator<Item = &mut Container> {
     pod.spec.iter_mut().flat_map(|spec| {
         let init = spec.init_containers.iter_mut().flatten();

@@ -12,7 +12,6 @@ pub(super) struct Descriptor {
     pub signs: &'static [Sign],
     /// Parts of the paths of files that its process maps.
     pub files: &'static [&'static str],
-    pub out_of_memory: &'static [&'static str],
     /// Whether a process with this environment takes memory before it needs it.
     pub reserves: fn(&Env) -> bool,
     pub adjust: fn(LaunchContext, &mut EnvSettings),
@@ -42,7 +41,6 @@ pub(super) const PLAIN: Descriptor = Descriptor {
     words: &[],
     signs: &[],
     files: &[],
-    out_of_memory: &[],
     reserves: |_| false,
     adjust: |_, _| {},
     sized_input: None,

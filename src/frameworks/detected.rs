@@ -37,10 +37,9 @@ pub struct DetectedFramework {
 impl DetectedFramework {
     pub fn of(mapped_files: &str, env: &Env) -> Self {
         let mapped = |descriptor: &&&Descriptor| {
-            descriptor
-                .files
-                .iter()
-                .any(|part| mapped_files.contains(part))
+            let mut files = descriptor.files.iter();
+            files.any(|part| mapped_files.contains(part))
+                && !(descriptor.framework == Framework::Jax && jax::is_only_imported(mapped_files))
         };
         let fraction_name = FractionName::set_in(env);
         Self {
@@ -118,6 +117,22 @@ mod tests {
         ] {
             let env = Env::from([("XLA_CLIENT_MEM_FRACTION".into(), text.into())]);
             assert_eq!(DetectedFramework::of("", &env).fraction, expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn beside_tensorflow_only_jax_with_its_gpu_backend_is_jax() {
+        for (backend, expected) in [
+            ("", Framework::Tensorflow),
+            (
+                "/env/jax_plugins/xla_cuda12/xla_cuda_plugin.so",
+                Framework::Jax,
+            ),
+            ("/env/jaxlib/cuda/_solver.so", Framework::Jax),
+        ] {
+            let files = format!("/env/libtensorflow_cc.so.2\n/env/jaxlib/_jax.so\n{backend}");
+            let detected = DetectedFramework::of(&files, &Env::new());
+            assert_eq!(detected.framework, Some(expected));
         }
     }
 }

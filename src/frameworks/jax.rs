@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Descriptor, Env, EnvSettings, Framework, LaunchContext, Learned, PLAIN, Program, SpecValue,
+    tensorflow,
 };
 use crate::sizing::CONTEXT_RESERVE;
 use crate::units::Mib;
@@ -15,6 +16,8 @@ pub(super) const UNIFIED_MEMORY: &str = "TF_FORCE_UNIFIED_MEMORY";
 pub const COMPILATION_CACHE: &str = "JAX_COMPILATION_CACHE_DIR";
 
 pub const DEFAULT_POOL_SHARE: f64 = 0.75;
+/// Where migfit does not choose the device.
+const SHARE_OF_ANY_DEVICE: &str = "0.95";
 /// Beyond what the probe found outside the pool.
 const SLACK_OUTSIDE_POOL: Mib = Mib(512);
 
@@ -22,11 +25,6 @@ pub(super) const JAX: Descriptor = Descriptor {
     framework: Framework::Jax,
     words: &["jax", "flax", "maxtext"],
     files: &["/jaxlib/", "/jax_plugins/"],
-    out_of_memory: &[
-        "RESOURCE_EXHAUSTED: Out of memory",
-        "RESOURCE_EXHAUSTED: Failed to allocate request for",
-        "ran out of memory trying to instantiate",
-    ],
     reserves,
     adjust: |context, settings| adjust(context, FractionName::PythonClient, settings),
     ..PLAIN
@@ -106,12 +104,13 @@ pub(super) fn adjust(
         device,
         ..
     } = context;
-    settings.set(
-        PREALLOCATE,
-        device
-            .is_some_and(|device| device.may_preallocate)
-            .to_string(),
-    );
+    // Its programs often read their data with TensorFlow, which would take all that JAX has not yet taken.
+    settings.set(tensorflow::ALLOW_GROWTH, "true");
+    // With no fraction of migfit's, only a preallocated pool can pass the default share.
+    if device.is_some() || !learned.fell_back {
+        let preallocates = device.is_some_and(|device| device.may_preallocate);
+        settings.set(PREALLOCATE, preallocates.to_string());
+    }
     if FractionName::BOTH.iter().all(|name| {
         program
             .assigned(name.variable())
@@ -121,7 +120,12 @@ pub(super) fn adjust(
             "its command sets both of JAX's fraction variables, and JAX then runs on the CPU",
         );
     }
-    let Some(device) = device else { return };
+    let Some(device) = device else {
+        if loses_room_without_preallocation(program, learned) {
+            set_fraction(context, default_name, SHARE_OF_ANY_DEVICE, settings);
+        }
+        return;
+    };
     if learned.fell_back {
         settings
             .warn("an earlier run never reached the GPU, so JAX's fraction is left to the program");
@@ -132,6 +136,16 @@ pub(super) fn adjust(
         .map(|probed| probed.outside_pool.plus(SLACK_OUTSIDE_POOL));
     let share = device.share_without(outside.unwrap_or_default().max(CONTEXT_RESERVE));
     set_fraction(context, default_name, &share, settings);
+}
+
+/// From JAX 0.12.1 a pool with no fraction may grow to the whole device, but only if it was preallocated.
+fn loses_room_without_preallocation(program: &Program, learned: &Learned) -> bool {
+    let has_fraction = learned.own_fraction.is_some()
+        || FractionName::in_spec(program).is_some()
+        || FractionName::find(|name| program.assigned(name)).is_some();
+    let is_migfits_doing =
+        program.assigned(PREALLOCATE).is_none() && preallocates(program.value(PREALLOCATE));
+    is_migfits_doing && !has_fraction && !learned.fell_back
 }
 
 /// Sets one name and blanks the other, which the image may hold.
@@ -184,12 +198,22 @@ pub(super) fn is_unified<'a>(value: impl Fn(&str) -> Option<&'a str>) -> bool {
         || FractionName::BOTH.into_iter().any(above_one)
 }
 
+/// TensorFlow imports JAX wherever that is installed, but does not start its GPU backend.
+pub(super) fn is_only_imported(mapped_files: &str) -> bool {
+    let is_mapped = |part: &&str| mapped_files.contains(part);
+    tensorflow::TENSORFLOW.files.iter().any(is_mapped)
+        && !["/jax_plugins/", "/jaxlib/cuda/"].iter().any(is_mapped)
+}
+
 pub(super) fn reserves(env: &Env) -> bool {
     let value = |name: &str| env.get(name).map(String::as_str);
-    // JAX knows only these spellings: FALSE and off leave preallocation on.
-    let grows = matches!(value(PREALLOCATE), Some("false" | "False" | "0"));
     let has_no_pool = value(ALLOCATOR).is_some_and(|name| name.eq_ignore_ascii_case("platform"));
-    !(grows || has_no_pool)
+    preallocates(value(PREALLOCATE)) && !has_no_pool
+}
+
+/// JAX knows only these spellings: FALSE and off leave preallocation on.
+fn preallocates(value: Option<&str>) -> bool {
+    !matches!(value, Some("false" | "False" | "0"))
 }
 
 /// Whether a container's termination message says that JAX found no GPU.
@@ -326,5 +350,37 @@ mod tests {
             (UNIFIED_MEMORY, "False")
         ]));
         assert!(!reserves(&[(ALLOCATOR, "Platform")]));
+    }
+
+    #[test]
+    fn on_a_device_that_migfit_did_not_choose_a_pool_that_it_makes_grow_keeps_its_room() {
+        let fell_back = Learned {
+            fell_back: true,
+            ..Learned::default()
+        };
+        let off = Some("false");
+        for (command, env, learned, expected) in [
+            ("", &[][..], Learned::default(), [off, Some("0.95")]),
+            ("", &[(OLD, "0.5")], Learned::default(), [off, None]),
+            ("", &[(PREALLOCATE, "0")], Learned::default(), [off, None]),
+            (
+                "XLA_CLIENT_MEM_FRACTION=.9 x",
+                &[],
+                Learned::default(),
+                [off, None],
+            ),
+            ("", &[], saw(PythonClient, Some(0.5)), [off, None]),
+            ("", &[], fell_back, [None, None]),
+        ] {
+            let program = Program::of(command, env);
+            let context = LaunchContext {
+                device: None,
+                ..LaunchContext::on(9728, &program, &learned)
+            };
+            let settings = settings(Some(Framework::Jax), context);
+            let found = [PREALLOCATE, OLD].map(|name| settings.value(name));
+            assert_eq!(found, expected, "{command} {env:?}");
+            assert_eq!(settings.value(tensorflow::ALLOW_GROWTH), Some("true"));
+        }
     }
 }

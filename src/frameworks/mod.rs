@@ -1,7 +1,6 @@
 //! How to recognise each framework, what to set for it, and how it reports running out of memory.
 //! No I/O, no clock, no Kubernetes types.
 
-mod allocation;
 pub mod alphafold3;
 mod argv;
 mod descriptor;
@@ -11,6 +10,8 @@ mod hints;
 mod invocation;
 mod jax;
 mod llm_server;
+mod oom;
+mod oom_handling;
 pub mod openpi;
 mod paddle;
 mod program;
@@ -24,7 +25,6 @@ mod tensorflow;
 mod variables;
 mod vllm;
 
-pub use allocation::failed_allocation;
 pub use argv::{Argv, SimpleCommand};
 use descriptor::{Descriptor, PLAIN};
 pub use detected::{DetectedFramework, OBSERVED_VARIABLES};
@@ -35,6 +35,8 @@ pub use jax::{
     COMPILATION_CACHE, DEFAULT_POOL_SHARE as JAX_DEFAULT_POOL_SHARE, FractionName, given_fraction,
     says_no_gpu,
 };
+pub use oom::{Oom, OomScanner, find_oom};
+pub use oom_handling::{OomHandling, oom_handling};
 pub use program::Program;
 pub use pytorch::hides_the_cause;
 use schemars::JsonSchema;
@@ -214,6 +216,7 @@ pub fn memory_hints(
 pub fn wants_unified_memory(program: &Program, learned: &Learned) -> bool {
     let value = |name: &str| program.value(name);
     learned.spills
+        || oom_handling(program) == Some(OomHandling::Spills)
         || program.is_hidden(jax::UNIFIED_MEMORY)
         || jax::is_unified(value)
         || paddle::is_unified(value)
@@ -249,14 +252,6 @@ pub fn settings(framework: Option<Framework>, context: LaunchContext) -> EnvSett
             .retain(|(name, _)| !MANAGED_VARIABLES.contains(name));
     }
     settings
-}
-
-/// Whether a failed container's termination message says that the GPU's memory ran out.
-pub fn says_out_of_memory(text: &str) -> bool {
-    DESCRIPTORS
-        .iter()
-        .flat_map(|descriptor| descriptor.out_of_memory)
-        .any(|part| text.contains(part))
 }
 
 #[cfg(test)]
@@ -356,16 +351,6 @@ mod tests {
             set.iter().all(|(name, _)| !name.contains("FRACTION")),
             "{set:?}"
         );
-    }
-
-    #[test]
-    fn warnings_are_not_taken_for_running_out_of_memory() {
-        assert!(says_out_of_memory(
-            "RESOURCE_EXHAUSTED: Out of memory while trying to allocate 8 bytes."
-        ));
-        assert!(!says_out_of_memory(
-            "Allocator (GPU_0_bfc) ran out of memory trying to allocate; this is not a failure"
-        ));
     }
 
     #[test]

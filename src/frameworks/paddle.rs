@@ -22,10 +22,6 @@ pub(super) const PADDLE: Descriptor = Descriptor {
         "paddlenlp",
     ],
     files: &["/libpaddle.so"],
-    out_of_memory: &[
-        "Out of memory error on GPU",
-        "Not enough available GPU memory",
-    ],
     reserves,
     adjust,
     ..PLAIN
@@ -97,7 +93,7 @@ fn adjust(
 mod tests {
     use super::*;
     use crate::frameworks::env::process_env;
-    use crate::frameworks::{Learned, says_out_of_memory, settings};
+    use crate::frameworks::{Learned, settings};
 
     fn with(env: &[(&str, &str)]) -> EnvSettings {
         settings(
@@ -146,12 +142,5 @@ mod tests {
     #[test]
     fn managed_memory_is_left_alone() {
         assert_eq!(with(&[(MANAGED_MEMORY, "true")]).set, []);
-    }
-
-    #[test]
-    fn its_error_is_known() {
-        assert!(says_out_of_memory(
-            "Out of memory error on GPU 0. Cannot allocate 2.000000GB memory on GPU 0"
-        ));
     }
 }

@@ -6,14 +6,6 @@ pub(super) const PYTORCH: Descriptor = Descriptor {
     framework: Framework::Pytorch,
     words: &["pytorch", "torch", "torchrun"],
     files: &["/libtorch_cuda.so"],
-    out_of_memory: &[
-        "CUDA out of memory",
-        "CUDA error: out of memory",
-        "CUBLAS_STATUS_ALLOC_FAILED",
-        "would exceed allowed memory",
-        // On a slice, the NVML call that would describe the failure fails first.
-        "NVML_SUCCESS == r INTERNAL ASSERT FAILED",
-    ],
     adjust,
     ..PLAIN
 };
@@ -24,6 +16,10 @@ pub fn hides_the_cause(text: &str) -> bool {
         "ChildFailedError",
         "CalledProcessError",
         "exits with return code",
+        // vLLM's and SGLang's engines are child processes.
+        "Engine core initialization failed",
+        "EngineDeadError",
+        "Received sigquit from a child process",
     ]
     .iter()
     .any(|sign| text.contains(sign))
@@ -60,7 +56,7 @@ fn adjust(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::frameworks::{Learned, says_out_of_memory, settings};
+    use crate::frameworks::{Learned, settings};
 
     #[test]
     fn its_own_options_are_allowed_for_and_left_alone() {
@@ -78,15 +74,5 @@ mod tests {
             ),
             (0, 1, Some(0.5))
         );
-    }
-
-    #[test]
-    fn on_a_slice_its_error_reads_as_an_assert() {
-        assert!(says_out_of_memory(
-            "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
-        ));
-        assert!(says_out_of_memory(
-            "RuntimeError: NVML_SUCCESS == r INTERNAL ASSERT FAILED at CUDACachingAllocator"
-        ));
     }
 }

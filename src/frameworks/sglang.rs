@@ -7,7 +7,6 @@ pub(super) const SGLANG: Descriptor = Descriptor {
     words: &["sglang"],
     signs: &[Sign::Tag("sglang"), Sign::Flag("--mem-fraction-static")],
     files: &["/sgl_kernel/"],
-    out_of_memory: &["Not enough memory. Please try to increase --mem-fraction-static"],
     reserves: |_| true,
     adjust: llm_server::warn_of_share,
     ..PLAIN
@@ -16,7 +15,7 @@ pub(super) const SGLANG: Descriptor = Descriptor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::frameworks::{DetectedFramework, Env, says_out_of_memory};
+    use crate::frameworks::{DetectedFramework, Env};
 
     #[test]
     fn it_is_told_from_the_vllm_kernels_that_it_loads() {
@@ -28,8 +27,5 @@ mod tests {
             (seen.framework, seen.reserves(&Env::new())),
             (Some(Framework::Sglang), true)
         );
-        assert!(says_out_of_memory(
-            "RuntimeError: Not enough memory. Please try to increase --mem-fraction-static."
-        ));
     }
 }

@@ -8,7 +8,6 @@ pub(super) const TENSORFLOW: Descriptor = Descriptor {
     framework: Framework::Tensorflow,
     words: &["tensorflow"],
     files: &["/libtensorflow_"],
-    out_of_memory: &["OOM when allocating tensor"],
     reserves: |env| env.get(ALLOW_GROWTH).is_none_or(|value| value != "true"),
     adjust: |_, settings| settings.set(ALLOW_GROWTH, "true"),
     ..PLAIN
@@ -18,7 +17,7 @@ pub(super) const TENSORFLOW: Descriptor = Descriptor {
 mod tests {
     use super::*;
     use crate::frameworks::env::process_env;
-    use crate::frameworks::{LaunchContext, Learned, Program, says_out_of_memory, settings};
+    use crate::frameworks::{LaunchContext, Learned, Program, settings};
 
     #[test]
     fn growth_is_turned_on_in_the_one_spelling_that_counts() {
@@ -35,9 +34,6 @@ mod tests {
             &set.into_iter()
                 .map(|(name, value)| (name.into(), value))
                 .collect()
-        ));
-        assert!(says_out_of_memory(
-            "ResourceExhaustedError: OOM when allocating tensor with shape[8,64]"
         ));
     }
 }

@@ -7,10 +7,6 @@ pub(super) const VLLM: Descriptor = Descriptor {
     words: &["vllm"],
     signs: &[Sign::Tag("vllm"), Sign::Flag("--gpu-memory-utilization")],
     files: &["/vllm/"],
-    out_of_memory: &[
-        "No available memory for the cache blocks",
-        "larger than the available KV cache",
-    ],
     reserves: |_| true,
     adjust: llm_server::warn_of_share,
     ..PLAIN
@@ -19,7 +15,7 @@ pub(super) const VLLM: Descriptor = Descriptor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::frameworks::{LaunchContext, Learned, Program, says_out_of_memory, settings};
+    use crate::frameworks::{LaunchContext, Learned, Program, settings};
 
     #[test]
     fn nothing_is_set_and_its_own_share_is_spelt_out() {
@@ -33,8 +29,5 @@ mod tests {
             settings.warnings[0].contains("only 17.7 GiB"),
             "{settings:?}"
         );
-        assert!(says_out_of_memory(
-            "ValueError: No available memory for the cache blocks."
-        ));
     }
 }

@@ -20,7 +20,7 @@ pub fn check(parser: &str, bytes: &[u8]) {
             properties::no_shell_string_gets_both_fractions(command, value);
             properties::no_shell_string_that_ends_in_inference_loses_its_gpu(command);
         }
-        "oom" => properties::the_last_allocation_is_found_after_any_text(&text),
+        "oom" => properties::an_oom_is_found_after_any_text(&text),
         "probe" => properties::a_probe_message_claims_no_more_than_the_driver_showed(bytes),
         "smiles" => properties::a_smiles_string_has_no_more_tokens_than_characters(&text),
         "trace" => properties::a_trace_that_is_read_has_runs_and_no_damaged_name(bytes),

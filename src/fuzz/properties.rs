@@ -42,15 +42,10 @@ pub fn no_shell_string_that_ends_in_inference_loses_its_gpu(before: &str) {
     assert!(!command.needs_no_gpu());
 }
 
-pub fn the_last_allocation_is_found_after_any_text(before: &str) {
-    let _ = (
-        frameworks::failed_allocation(before),
-        frameworks::says_out_of_memory(before),
-    );
-    assert_eq!(
-        frameworks::failed_allocation(&format!("{before} Tried to allocate 3 MiB")),
-        Some(Mib(3))
-    );
+pub fn an_oom_is_found_after_any_text(before: &str) {
+    let text = format!("{before}\nCUDA out of memory. Tried to allocate 3 MiB");
+    let found = frameworks::find_oom(&text).and_then(|oom| oom.failed_allocation);
+    assert!(found >= Some(Mib(3)));
 }
 
 pub fn a_probe_message_claims_no_more_than_the_driver_showed(message: &[u8]) {

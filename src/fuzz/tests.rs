@@ -33,7 +33,7 @@ proptest! {
 
     #[test]
     fn oom_texts(text in mixture("trying to allocate ~Cannot allocate ~1~9999999999~.~ ~GiB~B~é")) {
-        properties::the_last_allocation_is_found_after_any_text(&text);
+        properties::an_oom_is_found_after_any_text(&text);
     }
 
     #[test]

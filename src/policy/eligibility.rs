@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{engines, launchers, ranks};
 use crate::device::Resource;
-use crate::frameworks::{self, Framework, Learned, Program, openpi};
+use crate::frameworks::{self, Framework, Learned, OomHandling, Program, openpi};
 use crate::units::Mib;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +51,7 @@ pub enum Unpredictable {
     Shell,
     Worker,
     FillsDevice,
+    ScalesBatch,
 }
 
 /// Why the next run may differ from the last.
@@ -170,6 +171,8 @@ fn unpredictable(container: &ContainerTraits) -> Option<Unpredictable> {
         Some(Unpredictable::Worker)
     } else if container.framework.is_some_and(Framework::always_reserves) {
         Some(Unpredictable::FillsDevice)
+    } else if frameworks::oom_handling(program) == Some(OomHandling::ScalesBatch) {
+        Some(Unpredictable::ScalesBatch)
     } else {
         None
     }

@@ -272,6 +272,7 @@ impl fmt::Display for Unpredictable {
             Self::Shell => "it is kept alive for a shell",
             Self::Worker => "it is a worker, which runs whatever it is sent",
             Self::FillsDevice => "it fills a share of any device with its cache",
+            Self::ScalesBatch => "it scales its batch to any device",
         })
     }
 }

@@ -86,8 +86,10 @@ impl<'a> Requirement<'a> {
 
     pub(super) fn has_fitted_since_last_oom(&self) -> bool {
         let newest_first = self.runs.iter().rev();
-        let mut since = newest_first.take_while(|run| run.outcome != Outcome::OutOfMemory);
-        since.any(|run| self.fitted(run))
+        let mut since =
+            newest_first.take_while(|run| run.outcome != Outcome::OutOfMemory || run.carried_on);
+        // A search for the largest batch runs out of memory on any card, and then does its work.
+        since.any(|run| self.fitted(run) || (run.carried_on && !run.unified))
     }
 
     fn fitted(&self, run: &Run) -> bool {

@@ -38,6 +38,9 @@ pub struct Run {
     /// The size of the allocation that ran out of memory, where the framework's message gives it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_allocation: Option<Mib>,
+    /// It logged that it was out of memory, and did not fail.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub carried_on: bool,
     /// Memory was taken up front, so the peak is not a need.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub reserved: bool,

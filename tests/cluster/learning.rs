@@ -95,7 +95,7 @@ fn a_server_is_measured_once_steady_and_evicted_within_its_budget_when_it_outgro
             .stdout
             .contains("pool: ")
     });
-    cluster.until_event("Evicted", "which ran out of GPU memory");
+    cluster.until_event("Evicted", "Evicted large-");
 
     let log = cluster.log_of("controller");
     let lines: Vec<Value> = log
@@ -114,6 +114,57 @@ fn a_server_is_measured_once_steady_and_evicted_within_its_budget_when_it_outgro
         };
         assert!(lines.iter().any(shows_it), "no {message:?} with {part:?}");
     }
+
+    cluster.kubectl("delete deployments,pods --all");
+    a_server_shrinks_logs_an_oom_stays_up_and_comes_back_larger(&cluster);
+}
+
+fn a_server_shrinks_logs_an_oom_stays_up_and_comes_back_larger(cluster: &Cluster) {
+    cluster.kubectl("annotate namespace default migfit.io/shrink-servers=true");
+    cluster.run("gpu node-1 hold");
+    let args = "--weights-mib=512 --activations-mib=1000 --request-mib=12000 --on-oom=carry-on";
+    let labels = json!({"app": "api"});
+    let spec =
+        json!({"terminationGracePeriodSeconds": 1, "containers": [container("main", GPU, args)]});
+    cluster.create([
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "api"},
+            "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": spec}}}),
+    ]);
+    let until_it_runs_on = |resource: &str, allocations: usize| {
+        cluster.until(
+            "the server has its memory",
+            (vec![resource.to_owned()], allocations),
+            || {
+                let pods = cluster.pods_labelled("app=api");
+                let resources = pods.iter().map(|pod| resource_of(pod).to_owned());
+                let log = cluster.try_run(&["kubectl", "logs", "deployment/api"], "");
+                (
+                    resources.collect::<Vec<_>>(),
+                    log.stdout.matches("pool: ").count(),
+                )
+            },
+        );
+    };
+    let runs = |outcome: &str| {
+        let mut runs = cluster.history();
+        runs.retain(|run| run["owner"] == "Deployment/api" && run["outcome"] == outcome);
+        runs
+    };
+    until_it_runs_on(FULL, 1);
+    cluster.until("it is steady", false, || runs("Steady").is_empty());
+    cluster.kubectl("delete pod --selector=app=api");
+    until_it_runs_on(SMALL, 1);
+
+    cluster.run("gpu node-1 release");
+    until_it_runs_on("nvidia.com/mig-3g.40gb", 2);
+    cluster.until_event("Evicted", "Evicted api-");
+    let [oom] = &runs("OutOfMemory")[..] else {
+        panic!("{:?}", cluster.history())
+    };
+    assert_eq!(
+        json!([oom["carriedOn"], oom["failedAllocation"]]),
+        json!([true, "12000Mi"])
+    );
 }
 
 #[test]

@@ -160,3 +160,27 @@ fn a_reservation_or_a_gap_in_sampling_shrinks_nothing() {
         assert_eq!(resource_of(&cluster.dry_run(&pod("next", GPU, args))), FULL);
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_oom_before_an_exit_code_of_zero_is_no_success() {
+    let cluster = SharedCluster::namespace("swallow");
+    let named = |name, args: &str| annotated(pod(name, GPU, args), "workload", "predict");
+    cluster.create([named("small", "")]);
+    cluster.until_recorded(1);
+    cluster.create([named("large", "--activations-mib=12000 --on-oom=carry-on")]);
+    cluster.until_recorded(2);
+    cluster.until_pods("Succeeded", 2);
+    let run = run_of(&cluster, "large");
+    assert_eq!(
+        json!([
+            run["outcome"],
+            run["carriedOn"],
+            run["capacity"],
+            run["failedAllocation"]
+        ]),
+        json!(["OutOfMemory", true, "9728Mi", "12000Mi"])
+    );
+    cluster.until_event("OutOfGpuMemory", "large carried on");
+    assert_eq!(resource_of(&cluster.dry_run(&named("next", ""))), FULL);
+}

@@ -119,15 +119,19 @@ for work in [lambda: count(2), lambda: None]:
         self.assertEqual([each["live"] for each in reports], [5, 5, 5])
         self.assertEqual(self.last(reports), [("pytorch", 5, 8, False)])
 
-    def test_a_pytorch_peak_is_read_before_the_program_resets_it(self):
+    def test_a_pytorch_peak_is_read_before_either_reset_and_a_fall_without_one_is_not_exact(self):
         marker = self.probe / "reported"
         reports = self.listen(marker.touch)
-        code = f"""{TORCH_COUNTS}
-torch._C._cuda_resetPeakMemoryStats = lambda index: count(1)
-count(2); until_reported(); count(7); torch.cuda.reset_peak_memory_stats(0); count(3)
+        for reset in ["torch.cuda.reset_peak_memory_stats(0)", "torch._C._accelerator_resetPeakStats(0)", ""]:
+            marker.unlink(missing_ok=True)
+            code = f"""{TORCH_COUNTS}
+torch._C._cuda_resetPeakMemoryStats = torch._C._accelerator_resetPeakStats = lambda index: count(1)
+count(4); until_reported(); count(7)
+{reset}
+count(3)
 """
-        self.assertEqual(run(CURRENT, code, self.probe, env={"REPORTED": str(marker)}), (0, "", ""))
-        self.assertEqual(self.last(reports), [("pytorch", 7, 8, True)])
+            self.assertEqual(run(CURRENT, code, self.probe, env={"REPORTED": str(marker)}), (0, "", ""))
+        self.assertEqual(self.last(reports), [("pytorch", 7, 8, True)] * 2 + [("pytorch", 4, 8, False)])
 
     def test_paddle_and_tensorflow_are_read_on_python_3_8(self):
         """Both are stand-ins, with the names that the real packages have."""

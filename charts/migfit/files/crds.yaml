@@ -200,6 +200,9 @@ spec:
                           nullable: true
                           pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                           type: string
+                        carriedOn:
+                          description: It logged that it was out of memory, and did not fail.
+                          type: boolean
                         causeIsHidden:
                           description: It failed under a launcher that hid the reason, which may have been memory.
                           type: boolean
@@ -260,7 +263,9 @@ spec:
                           type: string
                         id:
                           default: ""
-                          description: The start of the container's ID. A server's Steady runs add their peak.
+                          description: >-
+                            The start of the container's ID. A server's Steady runs add their peak, and an
+                            OOM that it outlives adds -oom.
                           type: string
                         node:
                           default: ""
@@ -404,6 +409,9 @@ spec:
                                   description: A hash of what related work has in common.
                                   type: string
                               type: object
+                            swallowsOom:
+                              description: Its program does not fail when it runs out of memory, so only its log can tell.
+                              type: boolean
                           type: object
                         size:
                           description: The pod's migfit.io/size.
@@ -682,6 +690,9 @@ spec:
                       nullable: true
                       pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                       type: string
+                    carriedOn:
+                      description: It logged that it was out of memory, and did not fail.
+                      type: boolean
                     causeIsHidden:
                       description: It failed under a launcher that hid the reason, which may have been memory.
                       type: boolean
@@ -742,7 +753,9 @@ spec:
                       type: string
                     id:
                       default: ""
-                      description: The start of the container's ID. A server's Steady runs add their peak.
+                      description: >-
+                        The start of the container's ID. A server's Steady runs add their peak, and an
+                        OOM that it outlives adds -oom.
                       type: string
                     node:
                       default: ""
@@ -886,6 +899,9 @@ spec:
                               description: A hash of what related work has in common.
                               type: string
                           type: object
+                        swallowsOom:
+                          description: Its program does not fail when it runs out of memory, so only its log can tell.
+                          type: boolean
                       type: object
                     size:
                       description: The pod's migfit.io/size.

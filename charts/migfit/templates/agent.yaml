@@ -1,4 +1,6 @@
 {{- $cdi := eq .Values.agent.deviceStrategy "cdi" -}}
+{{- /* Values that are reused from an earlier release have neither key. */ -}}
+{{- $logs := ne (toString .Values.agent.readLogs) "false" -}}
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "migfit.metadata" (list . "migfit-agent") }}
@@ -31,6 +33,9 @@ spec:
             - {{ printf "--steady-after=%s" .Values.agent.steadyAfter | quote }}
             - {{ printf "--recover-after=%s" .Values.agent.recoverAfter | quote }}
             - {{ printf "--host-state-dir=%s" .Values.agent.stateDir | quote }}
+            {{- if $logs }}
+            - --pod-logs-dir=/var/log/pods
+            {{- end }}
             - --log-format={{ .Values.logFormat }}
             {{- if $cdi }}
             - --device-strategy=cdi
@@ -53,6 +58,9 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/migfit}
+            {{- if $logs }}
+            - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+            {{- end }}
             {{- if $cdi }}
             - {name: cdi-generated, mountPath: /var/run/cdi}
             - {name: cdi-static, mountPath: /etc/cdi, readOnly: true}
@@ -65,6 +73,10 @@ spec:
           hostPath: {path: {{ printf "%s/pod-resources" .Values.agent.kubeletDir | quote }}, type: Directory}
         - name: state
           hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}
+        {{- if $logs }}
+        - name: pod-logs
+          hostPath: {path: {{ .Values.agent.podLogsDir | default "/var/log/pods" | quote }}, type: DirectoryOrCreate}
+        {{- end }}
         {{- if $cdi }}
         - name: cdi-generated
           hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}

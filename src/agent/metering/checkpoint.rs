@@ -15,6 +15,8 @@ use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::cgroup::RunId;
+use super::logs::{LogFinding, WantedLog};
 use super::observation::Observation;
 use super::run_tracker::{RunObserver, RunTracker};
 use super::sampler::Sampler;
@@ -59,7 +61,7 @@ impl Checkpoint {
         fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
         let path = folder.join("runs.json");
         let saved = match fs::read(&path) {
-            Ok(bytes) => parse(&bytes).or_else(|error| set_aside(&path, &error))?,
+            Ok(bytes) => parse(&bytes).unwrap_or_else(|error| set_aside(&path, &error)),
             Err(error) if error.kind() == ErrorKind::NotFound => RunTracker::default(),
             Err(error) => {
                 return Err(error).with_context(|| format!("cannot read {}", path.display()));
@@ -105,12 +107,27 @@ impl Checkpoint {
         self.change(|tracker| tracker.note_steady_servers(Timestamp::now(), after));
     }
 
+    pub fn wanted_logs(&self) -> Vec<WantedLog> {
+        self.state.lock().tracker.wanted_logs()
+    }
+
+    /// Returns whether there are more runs to report.
+    pub fn note_logs(&self, findings: &[(RunId, LogFinding)]) -> bool {
+        self.change(|tracker| {
+            let before = tracker.reportable().count();
+            for (id, finding) in findings {
+                tracker.note_log(id, *finding, Timestamp::now(), self);
+            }
+            tracker.reportable().count() > before
+        })
+    }
+
     /// Each namespace's oldest runs that are not yet recorded, so that one that refuses them holds up no other.
     pub fn unrecorded(&self, recorded: &[String], most_of_a_namespace: usize) -> Vec<FinishedRun> {
         self.change(|tracker| {
             tracker.forget(recorded);
             let mut counts = HashMap::<&str, usize>::new();
-            let reported = tracker.finished().iter().filter(|run| {
+            let reported = tracker.reportable().filter(|run| {
                 let count = counts.entry(&run.namespace).or_default();
                 *count += 1;
                 *count <= most_of_a_namespace
@@ -146,11 +163,12 @@ fn parse(bytes: &[u8]) -> Result<RunTracker> {
     Ok(serde_json::from_value(stored.tracker)?)
 }
 
-fn set_aside(path: &Path, error: &anyhow::Error) -> Result<RunTracker> {
+fn set_aside(path: &Path, error: &anyhow::Error) -> RunTracker {
     let aside = path.with_extension(format!("unreadable-{}.json", Timestamp::now().as_second()));
-    fs::rename(path, &aside).with_context(|| format!("cannot move {} aside", path.display()))?;
-    tracing::error!(%error, kept_as = %aside.display(), "cannot read the saved runs; starting without them");
-    Ok(RunTracker::default())
+    // On a read-only disk it stays where it is.
+    let kept_as = fs::rename(path, &aside).map_or(path, |()| &aside);
+    tracing::error!(%error, kept_as = %kept_as.display(), "cannot read the saved runs; starting without them");
+    RunTracker::default()
 }
 
 fn save(path: &Path, tracker: &RunTracker) -> std::io::Result<()> {

@@ -1,5 +1,7 @@
 //! Follows each run from its start until the controller has recorded it.
 
+mod logged;
+
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
@@ -7,7 +9,9 @@ use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod}
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
+use self::logged::TrackedLog;
 use super::cgroup::{RunId, run_id};
+use super::logs::log_path;
 use super::observation::Observation;
 use crate::api::admitted::{self, AdmissionRecord};
 use crate::api::device_label::DeviceLabels;
@@ -34,6 +38,9 @@ pub struct RunTracker {
     /// Each server's peak, and since when it has stood. No time means that it has been reported.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     peaks: BTreeMap<RunId, (Mib, Option<Timestamp>)>,
+    /// Of open runs, and of finished ones that are not reported until their logs have been read.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    logs: BTreeMap<RunId, TrackedLog>,
 }
 
 pub trait RunObserver {
@@ -63,18 +70,28 @@ impl RunTracker {
                     .open
                     .entry(id.clone())
                     .or_insert_with(|| new_run(id.clone(), pod, &status.name, admitted));
+                self.logs.entry(id.clone()).or_insert_with(|| TrackedLog {
+                    path: log_path(pod, status, &id),
+                    ..TrackedLog::default()
+                });
                 // Only a container's first run has waited.
                 if shows_all && index == 0 {
                     run.record.created = pods::waiting_since(pod);
                     run.record.wait_seconds = pods::wait_seconds(pod);
                 }
+                let finished = ended.and_then(|ended| Some(ended.finished_at.as_ref()?.0));
                 run.record.run.partly_watched |= started
-                    .is_some_and(|started| started.as_second() < observer.since().as_second());
+                    .or(finished)
+                    .is_some_and(|time| time.as_second() < observer.since().as_second());
                 if let Some(ended) = ended {
                     note_end(&mut run.record, pod, admitted, started, ended);
                     absorb(&mut run.record, observer);
                     run.record.fell_back_to_cpu = fell_back(&run.record, ended);
                     self.close(&id, observer);
+                    // What ended it is known, and some texts do not say whose memory ran out.
+                    if ended.reason.as_deref() == Some("OOMKilled") {
+                        self.logs.remove(&id);
+                    }
                 }
             }
         }
@@ -107,6 +124,10 @@ impl RunTracker {
             .iter()
             .filter(|(_, run)| run.record.setup.is_server)
         {
+            let log = self.logs.get(id);
+            if log.is_some_and(|log| log.oom.is_some()) {
+                continue;
+            }
             let Some(peak) = run
                 .record
                 .run
@@ -129,7 +150,8 @@ impl RunTracker {
                 steady.record.ended = Some(now);
                 steady.record.run.outcome = Outcome::Steady;
                 // A pool keeps its size, so an old gap in the samples hides nothing.
-                steady.record.run.partly_watched = false;
+                steady.record.run.partly_watched =
+                    log.is_some_and(|log| log.may_hide_oom(&run.record));
                 self.finished.push(steady);
             }
         }
@@ -138,6 +160,7 @@ impl RunTracker {
     pub fn forget(&mut self, recorded: &[String]) {
         self.finished
             .retain(|run| !recorded.contains(&run.record.id));
+        self.logs.retain(|id, _| !recorded.contains(id));
     }
 
     /// For a tracker that an earlier agent left.
@@ -222,7 +245,7 @@ fn note_end(
 ) {
     record.ended = ended.finished_at.as_ref().map(|time| time.0);
     let run = &mut record.run;
-    run.outcome = outcome(pod, ended, record.ended);
+    run.outcome = outcome(pod, &record.container, ended, record.ended);
     if let Some(failure) = failures::out_of_memory(ended, admitted) {
         run.outcome = failure.outcome;
         run.failed_allocation = failure.failed_allocation;
@@ -280,10 +303,16 @@ fn fell_back(record: &RunRecord, ended: &ContainerStateTerminated) -> bool {
     run.peak.is_none() && (is_unseen || says_no_gpu(termination_message(ended)))
 }
 
-fn outcome(pod: &Pod, ended: &ContainerStateTerminated, at: Option<Timestamp>) -> Outcome {
+fn outcome(
+    pod: &Pod,
+    container: &str,
+    ended: &ContainerStateTerminated,
+    at: Option<Timestamp>,
+) -> Outcome {
     match ended.exit_code {
         // A program that is told to stop may well exit with 0, before it has reached its peak.
         _ if was_stopped(pod, at) => Outcome::CutShort,
+        _ if failures::is_a_sidecars_stop(pod, container, ended) => Outcome::CutShort,
         0 => Outcome::Succeeded,
         _ => Outcome::Failed,
     }

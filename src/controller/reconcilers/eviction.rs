@@ -1,4 +1,4 @@
-//! Replaces a pod that restarts in place on a device that is too small, or may be. It would keep that
+//! Replaces a pod that stays up, or restarts in place, on a device that is too small, or may be. It would keep that
 //! device for ever.
 
 use std::collections::HashMap;
@@ -13,6 +13,7 @@ use kube::core::response::reason::TOO_MANY_REQUESTS;
 use kube::runtime::reflector::ObjectRef;
 use kube::{Api, Client, ResourceExt};
 
+use super::logged_ooms::servers_with_ooms;
 use crate::api::names::Mode;
 use crate::cluster::failures::{Failure, Restart};
 use crate::cluster::pod_summary::PodSummary;
@@ -45,18 +46,21 @@ impl Reconciler for Evictor {
                 && !pod.is_finished
                 && pod.metadata.deletion_timestamp.is_none()
         };
-        let mut errors = Vec::new();
+        let mut stuck = servers_with_ooms(caches);
         for pod in caches.pods.state_filter(is_candidate) {
-            let mut stuck = pod.failures.iter().filter(|failure| {
-                may_be_for_memory(failure) && is_stuck(failure.restart, Timestamp::now())
+            let found = pod.failures.iter().find(|failure| {
+                may_be_for_memory(failure)
+                    && is_stuck(failure.restart, Timestamp::now())
+                    && is_recorded(caches, &pod, failure)
             });
-            let Some(failure) = stuck.find(|failure| is_recorded(caches, &pod, failure)) else {
-                continue;
-            };
+            stuck.extend(found.map(|failure| (pod.clone(), failure.clone())));
+        }
+        let mut errors = Vec::new();
+        for (pod, failure) in stuck {
             if let Entry::Vacant(last_tried) = self.last_tried.entry(pod.uid().unwrap_or_default())
             {
                 last_tried.insert(Instant::now());
-                errors.extend(replace(context, &pod, failure).await.err());
+                errors.extend(replace(context, &pod, &failure).await.err());
             }
         }
         errors
@@ -174,7 +178,7 @@ async fn replace(context: &ReconcileContext, cached: &PodSummary, failure: &Fail
 
 fn stuck(pod: &PodSummary, why: &str) -> Event {
     let message = format!(
-        "{} restarts on a device that is too small, and {why}",
+        "{} stays on a device that is too small, and {why}",
         pod.name_any()
     );
     Event::warning("StuckOutOfMemory", message)

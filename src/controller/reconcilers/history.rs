@@ -25,7 +25,13 @@ pub fn with_run(
     record: &RunRecord,
     reported: &BTreeSet<&str>,
 ) -> Option<GpuWorkloadStatus> {
-    if status.history.iter().any(|known| known.id == record.id) {
+    // An agent that has lost its disk finds finished pods, and reports their runs again with no peak.
+    let may_have_been_dropped = record.run.peak.is_none()
+        && record.run.partly_watched
+        && record
+            .ended
+            .is_some_and(|ended| Some(ended) <= status.dropped_until);
+    if may_have_been_dropped || status.history.iter().any(|known| known.id == record.id) {
         return None;
     }
     status.history.push(record.clone());
@@ -180,5 +186,28 @@ mod tests {
             .map(|workload| workload.name_any())
             .collect();
         assert_eq!(names, ["full-500", "old-2161"]);
+    }
+
+    #[test]
+    fn runs_that_an_agent_finds_again_are_not_counted_again() {
+        let add_all = |mut status: GpuWorkloadStatus, records: Vec<RunRecord>| {
+            for record in &records {
+                status = with_run(status.clone(), record, &BTreeSet::new()).unwrap_or(status);
+            }
+            status
+        };
+        let found_again = |number| {
+            let mut record = record(number, 0);
+            record.run.peak = None;
+            record.run.partly_watched = true;
+            record
+        };
+        let measured = (0..75).map(|number| record(number, 1000));
+        let status = add_all(Default::default(), measured.collect());
+        assert_eq!(
+            add_all(status.clone(), (0..75).map(found_again).collect()),
+            status
+        );
+        assert_eq!(add_all(status, vec![found_again(75)]).total_runs, 76);
     }
 }

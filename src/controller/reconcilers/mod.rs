@@ -5,6 +5,7 @@ pub(super) mod agent_watchdog;
 mod event_publisher;
 mod eviction;
 mod history;
+mod logged_ooms;
 mod node_events;
 mod planning;
 mod pod_events;

@@ -15,7 +15,7 @@ use serde_json::json;
 use super::run_event::run_event;
 use super::{advice, history, pod_usage};
 use crate::api::gpu_node::{FinishedRun, GpuNode};
-use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadSpec, RunRecord};
+use crate::api::gpu_workload::{GpuWorkload, GpuWorkloadSpec, GpuWorkloadStatus, RunRecord};
 use crate::api::names::is_object_name;
 use crate::cluster::card_models::possible_devices;
 use crate::cluster::owner_name::owner_name;
@@ -102,6 +102,7 @@ async fn record(
         return Ok(());
     };
     let status = workload.status.take().unwrap_or_default();
+    let was_told_of = was_told_of(&status, record);
     if let Some(status) = history::with_run(status, record, reported) {
         workload.status = Some(status);
         advice::advise(
@@ -114,6 +115,8 @@ async fn record(
             .await
             .context("cannot write the GpuWorkload's status")?;
         metrics.count_run(record);
+    } else if was_told_of {
+        return Ok(());
     }
     let event = run_event(record, &record.pod, candidates);
     if let Some(pod) = caches.pod(namespace, &record.pod, &run.pod_uid) {
@@ -123,6 +126,13 @@ async fn record(
     let event = run_event(record, &format!("{namespace}/{}", record.pod), candidates);
     events.publish(node_and_gpu_node(gpu_node), &event).await;
     Ok(())
+}
+
+/// For a run that is not added to the history. A leader may have died before it wrote the Events, but then
+/// the agent's report is the one that was stored. Another comes from an agent that has forgotten the run.
+fn was_told_of(status: &GpuWorkloadStatus, record: &RunRecord) -> bool {
+    let mut stored = status.history.iter();
+    !stored.any(|stored| stored.id == record.id && stored.run == record.run)
 }
 
 /// A CronJob names each Job anew, so its own name says more. The agent sees only the pod.
@@ -215,6 +225,17 @@ mod tests {
             let status = json!({"reason": reason, "details": details});
             let error = kube::Error::Api(serde_json::from_value(status.clone()).unwrap());
             assert_eq!(namespace_is_gone(&error), expected, "{status}");
+        }
+    }
+
+    #[test]
+    fn a_measured_run_that_is_reported_again_with_no_peak_gets_no_event() {
+        let measured = json!({"id": "a", "outcome": "Succeeded", "peak": "6Gi"});
+        let status = serde_json::from_value(json!({"history": [measured]})).unwrap();
+        let forgotten = json!({"id": "a", "outcome": "Succeeded", "partlyWatched": true});
+        for (record, expected) in [(measured, false), (forgotten, true)] {
+            let record = serde_json::from_value(record).unwrap();
+            assert_eq!(was_told_of(&status, &record), expected);
         }
     }
 }

@@ -12,6 +12,7 @@ pub fn run_event(record: &RunRecord, pod: &str, candidates: &Candidates) -> Even
     let ending = match run.outcome {
         Outcome::Succeeded => "succeeded",
         Outcome::Steady => "has run steadily",
+        Outcome::OutOfMemory if run.carried_on => "carried on after it ran out of GPU memory",
         Outcome::OutOfMemory => "ran out of GPU memory",
         Outcome::Failed => "failed",
         Outcome::CutShort => "was cut short",
@@ -21,19 +22,22 @@ pub fn run_event(record: &RunRecord, pod: &str, candidates: &Candidates) -> Even
         .failed_allocation
         .map(|size| format!(". An allocation of {size} failed"))
         .unwrap_or_default();
+    let had_the_largest = run
+        .capacity
+        .is_some_and(|capacity| candidates.has_none_above(capacity));
     let event = match run.outcome {
-        Outcome::OutOfMemory
-            if run
-                .capacity
-                .is_some_and(|capacity| candidates.has_none_above(capacity)) =>
-        {
-            Event::warning(
-                "DoesNotFit",
-                format!(
-                    "{summary}{allocation}. It does not fit: the cluster has no larger device. Give it a smaller batch or input"
-                ),
-            )
-        }
+        Outcome::OutOfMemory if had_the_largest && run.carried_on => Event::warning(
+            "OutOfGpuMemory",
+            format!(
+                "{summary}{allocation}. The cluster has no larger device. Unless it was searching for a batch size, check that it skipped no work"
+            ),
+        ),
+        Outcome::OutOfMemory if had_the_largest => Event::warning(
+            "DoesNotFit",
+            format!(
+                "{summary}{allocation}. It does not fit: the cluster has no larger device. Give it a smaller batch or input"
+            ),
+        ),
         Outcome::OutOfMemory => Event::warning(
             "OutOfGpuMemory",
             format!("{summary}{allocation}. {}", after_oom(record)),
@@ -170,5 +174,14 @@ mod tests {
             let message = oom(capacity, decision);
             assert!(message.ends_with(ending), "{message}");
         }
+    }
+
+    #[test]
+    fn a_program_that_carried_on_on_the_largest_card_is_not_told_that_it_does_not_fit() {
+        let record = json!({"outcome": "OutOfMemory", "carriedOn": true, "capacity": "80Gi"});
+        let candidates = Candidates::all_of(&catalog::model("a100-80gb").unwrap());
+        let event = run_event(&from_value(record).unwrap(), "fit", &candidates);
+        assert_eq!(event.reason, "OutOfGpuMemory");
+        assert!(event.message.ends_with("check that it skipped no work"));
     }
 }

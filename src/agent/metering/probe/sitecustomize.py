@@ -27,6 +27,7 @@ POLL_SECONDS = 0.5
 PATIENCE_SECONDS = 1.0
 PACKAGES = frozenset(["jax", "torch", "paddle", "tensorflow"])
 PADDLE_DEVICES = 16
+PYTORCH_RESETS = ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats")
 FRACTIONS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 
 # gevent replaces these, and the probe needs a real thread.
@@ -102,7 +103,10 @@ class Probe:
     def __init__(self) -> None:
         self.peaks: dict[str, tuple[int, int | None]] = {}
         self.was_reset = False
-        self.sees_resets_of = ""
+        # For each framework: its latest live peak, and `seen_resets` just before that was read.
+        self.latest: dict[str, tuple[int, int]] = {}
+        self.seen_resets = 0
+        self.wrappers: dict[str, object] = {}
         self.sent: dict[str, object] | None = None
         self.is_wanted = False
         self.is_over = False
@@ -170,27 +174,37 @@ class Probe:
         sys.modules["threading"]._register_atexit(self.finish)
 
     @harmless
-    def read_before_resets(self) -> None:
+    def read_before_reset(self, name: str) -> None:
         """Many PyTorch programs reset the peak at every step, which is far more often than it is polled."""
         core = sys.modules["torch._C"]
-        reset = core._cuda_resetPeakMemoryStats
+        reset = getattr(core, name)
+        if reset is self.wrappers.get(name):
+            return
 
         def read_and_reset(*args: Any) -> Any:
             harmless(self.read)()
-            return reset(*args)
+            # Counted on both sides, since the polling thread may read at any moment.
+            self.seen_resets += 1
+            try:
+                return reset(*args)
+            finally:
+                self.seen_resets += 1
 
-        vars(core)["_cuda_resetPeakMemoryStats"] = read_and_reset
-        self.sees_resets_of = "pytorch"
+        vars(core)[name] = self.wrappers[name] = read_and_reset
 
     def read(self) -> None:
-        if not self.sees_resets_of:
-            self.read_before_resets()
+        for name in PYTORCH_RESETS:
+            self.read_before_reset(name)
         for name, reader in READERS.items() if not self.is_over else ():
+            resets = self.seen_resets
+            latest, resets_then = self.latest.get(name, (0, resets))
             live, pool = max(harmless(reader)() or [(0, None)], key=lambda peaks: peaks[0])
             live_before, pool_before = self.peaks.get(name, (0, None))
-            # A program that resets the counter may have hidden a peak between two readings.
-            self.was_reset = self.was_reset or (0 < live < live_before and name != self.sees_resets_of)
+            # A reset that no wrapper saw may have hidden a peak between two readings.
+            if 0 < live < latest and (name != "pytorch" or self.seen_resets == resets_then):
+                self.was_reset = True
             if live > 0:
+                self.latest[name] = (live, resets)
                 self.peaks[name] = (max(live, live_before), max(pool or 0, pool_before or 0) or None)
 
     @harmless

@@ -1,8 +1,10 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::agent::metering::logs::LogFinding;
 use crate::agent::metering::observation::DeviceReading;
 use crate::api::admitted::Setup;
+use crate::frameworks::Oom;
 
 struct Saw(u64);
 
@@ -237,4 +239,155 @@ fn a_run_names_its_owner_and_only_the_first_of_a_container_has_waited() {
     let restart = json!(["Deployment/serve", null, null]);
     assert_eq!(runs_after(1), [first, restart.clone()]);
     assert_eq!(runs_after(2), [restart.clone(), restart]);
+}
+
+const LOGGED_OOM: Option<Oom> = Some(Oom {
+    failed_allocation: Some(Mib(2048)),
+});
+
+fn set_up(setup: Value) -> Value {
+    let record = json!({"main": {"workload": "w", "setup": setup}}).to_string();
+    json!({"metadata": {"annotations": {"migfit.io/admitted": record}}})
+}
+
+fn read_logs(tracker: &mut RunTracker, oom: Option<Oom>, is_whole: bool) {
+    for wanted in tracker.wanted_logs() {
+        let finding = LogFinding {
+            oom,
+            is_whole,
+            is_final: wanted.has_ended,
+        };
+        tracker.note_log(&wanted.run, finding, Timestamp::UNIX_EPOCH, &Saw(9000));
+    }
+}
+
+fn reported(tracker: &RunTracker) -> Vec<Run> {
+    let runs = tracker.reportable();
+    runs.map(|run| run.record.run.clone()).collect()
+}
+
+#[test]
+fn a_run_that_logged_an_oom_is_no_success_unless_the_host_killed_it() {
+    for (state, outcome, carried_on) in [
+        (ended(0, "Completed", ""), Outcome::OutOfMemory, true),
+        (
+            ended(1, "Error", "ChildFailedError"),
+            Outcome::OutOfMemory,
+            false,
+        ),
+        (ended(137, "OOMKilled", ""), Outcome::Failed, false),
+    ] {
+        let mut tracker = RunTracker::default();
+        tracker.see(&pod(running(), json!({})), &Saw(1));
+        tracker.see(&pod(state.clone(), json!({})), &Saw(1));
+        read_logs(&mut tracker, LOGGED_OOM, true);
+        let [run] = &reported(&tracker)[..] else {
+            panic!("{tracker:?}")
+        };
+        assert_eq!((run.outcome, run.carried_on), (outcome, carried_on));
+        let size = (outcome == Outcome::OutOfMemory).then_some(Mib(2048));
+        assert_eq!(run.failed_allocation, size, "{state}");
+        assert!(!tracker.finished()[0].record.cause_is_hidden);
+    }
+}
+
+#[test]
+fn a_run_waits_for_its_log_and_a_jobs_oom_outlives_the_agent() {
+    let mut tracker = RunTracker::default();
+    tracker.see(&pod(running(), json!({})), &Saw(1));
+    read_logs(&mut tracker, LOGGED_OOM, true);
+    tracker.see(&pod(ended(0, "Completed", ""), json!({})), &Saw(1));
+    assert_eq!(reported(&tracker), []);
+
+    let mut tracker: RunTracker = serde_json::from_value(json!(tracker)).unwrap();
+    read_logs(&mut tracker, None, false);
+    assert_eq!(reported(&tracker)[0].outcome, Outcome::OutOfMemory);
+    assert!(tracker.wanted_logs().is_empty());
+}
+
+#[test]
+fn a_server_that_logs_an_oom_is_reported_once_while_it_runs_and_is_never_steady() {
+    let server = set_up(json!({"isServer": true}));
+    let mut tracker = RunTracker::default();
+    tracker.see(&pod(running(), server.clone()), &Saw(1));
+    for _ in 0..3 {
+        tracker.absorb(&Saw(9000));
+        read_logs(&mut tracker, LOGGED_OOM, true);
+        tracker.note_steady_servers(Timestamp::UNIX_EPOCH, SignedDuration::ZERO);
+    }
+    let [oom] = &reported(&tracker)[..] else {
+        panic!("{tracker:?}")
+    };
+    assert_eq!(
+        (oom.outcome, oom.carried_on, oom.capacity),
+        (Outcome::OutOfMemory, true, Some(Mib(9728)))
+    );
+
+    tracker.see(&pod(ended(0, "Completed", ""), server), &Saw(1));
+    read_logs(&mut tracker, LOGGED_OOM, true);
+    assert_eq!(reported(&tracker)[1].outcome, Outcome::CutShort);
+}
+
+#[test]
+fn a_program_that_swallows_an_oom_proves_nothing_unless_its_whole_log_was_read() {
+    for (swallows, is_whole, proves) in [
+        (true, true, true),
+        (true, false, false),
+        (false, false, true),
+    ] {
+        let setup = set_up(json!({"swallowsOom": swallows, "isServer": true}));
+        let mut tracker = RunTracker::default();
+        tracker.see(&pod(running(), setup.clone()), &Saw(1));
+        tracker.absorb(&Saw(1));
+        for _ in 0..2 {
+            read_logs(&mut tracker, None, is_whole);
+            tracker.note_steady_servers(Timestamp::UNIX_EPOCH, SignedDuration::ZERO);
+        }
+        tracker.see(&pod(ended(0, "Completed", ""), setup), &Saw(1));
+        read_logs(&mut tracker, None, is_whole);
+        let runs = reported(&tracker);
+        assert_eq!(runs.len(), 2);
+        for run in runs {
+            let need = crate::sizing::need(&[run], &crate::sizing::Query::plain(None));
+            assert_eq!(need.memory.is_some(), proves, "{swallows} {is_whole}");
+        }
+    }
+}
+
+#[test]
+fn a_sidecar_that_is_stopped_after_the_pods_work_has_not_failed() {
+    let work_ended = |at: &str| json!({"terminated": {"exitCode": 0, "finishedAt": at}});
+    for (policy, work, expected) in [
+        (
+            json!("Always"),
+            work_ended("2030-01-01T00:01:29Z"),
+            Outcome::CutShort,
+        ),
+        (
+            json!("Always"),
+            work_ended("2030-01-01T00:05:00Z"),
+            Outcome::Failed,
+        ),
+        (json!("Always"), running(), Outcome::Failed),
+        (json!("Always"), json!({"waiting": {}}), Outcome::Failed),
+        (
+            json!(null),
+            work_ended("2030-01-01T00:01:29Z"),
+            Outcome::Failed,
+        ),
+    ] {
+        let sidecar =
+            json!({"name": "main", "containerID": id("a"), "state": ended(143, "Error", "")});
+        let mut pod = pod(
+            running(),
+            json!({
+                "spec": {"initContainers": [{"name": "main", "restartPolicy": policy}], "containers": [{"name": "work"}]},
+                "status": {"initContainerStatuses": [sidecar], "containerStatuses": [{"name": "work", "state": work}]},
+            }),
+        );
+        crate::cluster::trim::pod(&mut pod);
+        let mut tracker = RunTracker::default();
+        tracker.see(&pod, &Saw(1));
+        assert_eq!(tracker.finished()[0].record.run.outcome, expected, "{work}");
+    }
 }

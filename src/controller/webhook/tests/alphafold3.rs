@@ -192,6 +192,7 @@ fn too_large_for_any_card_it_spills() {
     let admitted = fresh().admit(&limited(5400, "32Gi"));
     let expected = [
         ("CUDA_VISIBLE_DEVICES", "0"),
+        ("TF_FORCE_GPU_ALLOW_GROWTH", "true"),
         ("TF_FORCE_UNIFIED_MEMORY", "true"),
         (NEW, "3.2"),
         ("XLA_PYTHON_CLIENT_MEM_FRACTION", ""),

@@ -11,6 +11,7 @@ fn a_measured_jax_pod_gets_its_allocator_set_for_the_slice() {
     let admitted = measured(6000).admit(&plain());
     let expected = [
         (PREALLOCATE, "false"),
+        ("TF_FORCE_GPU_ALLOW_GROWTH", "true"),
         (OLD, "0.89"),
         (NEW, ""),
         ("CUDA_VISIBLE_DEVICES", "0"),
@@ -36,6 +37,7 @@ fn the_pods_own_values_are_replaced_in_place_and_named_but_never_repeated() {
         (NEW, "0.89"),
         (OLD, ""),
         ("CUDA_VISIBLE_DEVICES", "0"),
+        ("TF_FORCE_GPU_ALLOW_GROWTH", "true"),
         ("USES", "$(CUDA_VISIBLE_DEVICES)"),
         (PREALLOCATE, "false"),
     ];

@@ -174,3 +174,59 @@ fn a_failure_whose_cause_was_hidden_calls_for_a_full_card() {
     cluster.history.unexplained.add(&failed, Some(Mib(9728)));
     assert_eq!(profile(&cluster, &plain()), "7g.80gb");
 }
+
+#[test]
+fn a_program_that_swallows_an_oom_shrinks_only_on_proof_and_is_warned() {
+    let mut cluster = retried(measured(6000));
+    cluster.history.runs[0].size = Some(8.0);
+    let running = |script: &str, size: &str| {
+        let sized = json!({"metadata": {"annotations": {"migfit.io/size": size}}});
+        pod(sized, json!({"command": ["bash", "-c", script]}))
+    };
+    let no_size = pod(json!({}), json!({"image": "lab/boltz:2.2.1"}));
+    let boltz = measured(6000).admit(&no_size);
+    assert_eq!(boltz.resource(), SMALL);
+    assert!(boltz.warnings.contains("may skip a larger input"));
+    assert_eq!(
+        profile(&cluster, &running("boltz predict /in", "8")),
+        "1g.10gb"
+    );
+    assert_eq!(
+        profile(&cluster, &running("boltz predict /in", "9")),
+        "7g.80gb"
+    );
+    assert_eq!(profile(&cluster, &running("python fit.py", "9")), "1g.10gb");
+
+    cluster.history.runs.push(Run {
+        outcome: Outcome::OutOfMemory,
+        carried_on: true,
+        capacity: Some(Mib(9728)),
+        size: Some(100.0),
+        ..Run::default()
+    });
+    assert_eq!(profile(&cluster, &running("python fit.py", "9")), "7g.80gb");
+}
+
+#[test]
+fn a_program_whose_peak_cannot_show_its_need_keeps_a_full_card() {
+    let admit =
+        |script| measured(6000).admit(&pod(json!({}), json!({"command": ["bash", "-c", script]})));
+    assert_eq!(admit("yolo train batch=-1").resource(), FULL);
+    let colabfold = admit("colabfold_batch /in /out");
+    assert_eq!(colabfold.resource(), FULL);
+    assert!(colabfold.env().keys().all(|name| !name.starts_with("XLA_")));
+}
+
+#[test]
+fn a_program_that_outlives_an_oom_on_a_full_card_keeps_it_and_is_not_said_not_to_fit() {
+    let mut cluster = measured(80000);
+    cluster.history.runs[0].outcome = Outcome::OutOfMemory;
+    cluster.history.runs[0].carried_on = true;
+    let admitted = cluster.admit(&plain());
+    assert_eq!(admitted.resource(), FULL);
+    assert!(
+        admitted
+            .annotation("decision")
+            .contains("both succeeded and run out")
+    );
+}

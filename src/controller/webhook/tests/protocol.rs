@@ -16,7 +16,13 @@ fn observe_only_annotates_and_measure_also_turns_preallocation_off() {
     assert_eq!(measuring.resource(), GPU);
     assert_eq!(
         measuring.env(),
-        [("XLA_PYTHON_CLIENT_PREALLOCATE", "false")].into()
+        [
+            ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"),
+            ("TF_FORCE_GPU_ALLOW_GROWTH", "true"),
+            ("XLA_CLIENT_MEM_FRACTION", ""),
+            ("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.95")
+        ]
+        .into()
     );
 }
 

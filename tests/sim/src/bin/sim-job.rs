@@ -24,6 +24,9 @@ struct Job {
     exit_code: u8,
     #[arg(long, default_value_t = 143)]
     exit_code_on_sigterm: u8,
+    /// Makes it a server: in place of ending, it takes this much more for a request, and stays up
+    #[arg(long)]
+    request_mib: Option<u64>,
     /// What it does when its memory does not fit
     #[arg(long, value_enum, default_value_t = OnOom::Fail)]
     on_oom: OnOom,
@@ -52,33 +55,50 @@ fn main() -> ExitCode {
     // SAFETY: the handler only exits.
     unsafe { libc::signal(libc::SIGTERM, on_sigterm as *const () as libc::sighandler_t) };
 
-    if let Some(mut backend) = Backend::start() {
-        let small = std::iter::repeat_n(16, job.weights_mib.div_ceil(16) as usize);
-        for bytes in small.chain([job.activations_mib]).map(|mib| mib * MIB) {
-            if !backend.allocate(bytes) {
-                // JAX retries for a while before it gives up.
-                sleep(Duration::from_secs(1));
-                if job.on_oom == OnOom::FailSilently {
-                    return ExitCode::FAILURE;
-                }
-                eprintln!(
-                    "jaxlib.xla_extension.XlaRuntimeError: RESOURCE_EXHAUSTED: \
-                     Out of memory while trying to allocate {bytes} bytes."
-                );
-                if job.on_oom == OnOom::Fail {
-                    return ExitCode::FAILURE;
-                }
-                for line in 0..200 {
-                    eprintln!("  File \"/app/model.py\", line {line}, in forward");
-                }
-                break;
-            }
-        }
-        println!("pool: {} MiB", backend.pool.size() / MIB);
+    let mut backend = Backend::start();
+    let small = std::iter::repeat_n(16, job.weights_mib.div_ceil(16) as usize);
+    if !allocate(&mut backend, small.chain([job.activations_mib]), job.on_oom) {
+        return ExitCode::FAILURE;
     }
     sleep(Duration::from_secs(job.seconds));
     while store::transact(|world| world.hold).unwrap_or(false) {
         sleep(Duration::from_millis(200));
     }
+    if let Some(mib) = job.request_mib {
+        if !allocate(&mut backend, [mib].into_iter(), job.on_oom) {
+            return ExitCode::FAILURE;
+        }
+        sleep(Duration::from_hours(24));
+    }
     job.exit_code.into()
+}
+
+/// Returns whether the program goes on.
+fn allocate(
+    backend: &mut Option<Backend>,
+    buffers_mib: impl Iterator<Item = u64>,
+    on_oom: OnOom,
+) -> bool {
+    let Some(backend) = backend else {
+        return true;
+    };
+    let mut buffers = buffers_mib.map(|mib| mib * MIB);
+    let Some(bytes) = buffers.find(|bytes| !backend.allocate(*bytes)) else {
+        println!("pool: {} MiB", backend.pool.size() / MIB);
+        return true;
+    };
+    // JAX retries for a while before it gives up.
+    sleep(Duration::from_secs(1));
+    if on_oom != OnOom::FailSilently {
+        eprintln!(
+            "jaxlib.xla_extension.XlaRuntimeError: RESOURCE_EXHAUSTED: \
+             Out of memory while trying to allocate {bytes} bytes."
+        );
+    }
+    if on_oom == OnOom::CarryOn {
+        for line in 0..200 {
+            eprintln!("  File \"/app/model.py\", line {line}, in forward");
+        }
+    }
+    on_oom == OnOom::CarryOn
 }

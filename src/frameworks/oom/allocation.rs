@@ -1,33 +1,41 @@
-//! The size of the allocation that failed, from a container's termination message.
+//! The size of the allocation that failed, from the line that tells of it.
 
 use crate::units::Mib;
 
-/// What stands before the size: JAX's, PyTorch's, Paddle's and TensorFlow's.
-const LEAD_INS: [&str; 4] = [
-    "trying to allocate ",
-    "allocate request for ",
-    "Tried to allocate ",
-    "Cannot allocate ",
+/// What stands before the size, and the unit where none follows.
+const LEAD_INS: [(&str, &str); 7] = [
+    ("to allocate ", ""),
+    ("allocate request for ", ""),
+    ("Cannot allocate ", ""),
+    ("allocating ", ""),
+    ("amount of GPU memory (", ""),
+    ("requested buffer of size ", "B"),
+    ("requested bytes of ", "B"),
 ];
 
 /// The last that is named, since earlier ones may be of trials that did no harm.
-pub fn failed_allocation(text: &str) -> Option<Mib> {
-    let places = LEAD_INS
-        .iter()
-        .flat_map(|lead_in| text.match_indices(lead_in));
-    let sizes = places.filter_map(|(at, lead_in)| Some((at, amount(&text[at + lead_in.len()..])?)));
-    sizes.max().map(|(_, size)| size)
+pub(super) fn failed_allocation(text: &str) -> Option<Mib> {
+    let mut sizes = Vec::new();
+    for (lead_in, unit) in LEAD_INS {
+        for (at, _) in text.match_indices(lead_in) {
+            sizes.extend(amount(&text[at + lead_in.len()..], unit).map(|size| (at, size)));
+        }
+    }
+    sizes.into_iter().max().map(|(_, size)| size)
 }
 
-/// Paddle writes GB for 2^30 bytes, so every unit is taken as binary.
-fn amount(text: &str) -> Option<Mib> {
-    let rest = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-    let number: f64 = text[..text.len() - rest.len()].parse().ok()?;
-    let power = match rest
-        .trim_start()
-        .split(|c: char| !c.is_ascii_alphabetic())
-        .next()?
-    {
+/// Paddle writes GB for 2^30 bytes, so every unit is taken as binary. CuPy puts commas between thousands.
+fn amount(text: &str, known_unit: &str) -> Option<Mib> {
+    let rest = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.' || c == ',');
+    let digits = text[..text.len() - rest.len()].replace(',', "");
+    let number: f64 = digits.parse().ok()?;
+    let mut words = rest.trim_start().split(|c: char| !c.is_ascii_alphabetic());
+    let unit = if known_unit.is_empty() {
+        words.next()?
+    } else {
+        known_unit
+    };
+    let power = match unit {
         "B" | "bytes" => 0,
         "KiB" | "kB" | "KB" => 1,
         "MiB" | "MB" => 2,
