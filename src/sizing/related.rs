@@ -13,8 +13,8 @@ pub const AGREEING_RUNS: usize = 3;
 /// Peaks agree if they differ by at most this share of the larger, or by a CUDA context.
 const AGREE_WITHIN: f64 = 0.15;
 /// Runs are compared in pairs, so only the latest count, and the largest of the others.
-const LATEST_RUNS: usize = 48;
-const LARGEST_RUNS: usize = 16;
+const LATEST_RUNS: usize = 24;
+const LARGEST_RUNS: usize = 8;
 
 /// The value of each argument or variable by its name. Any text that stands for them will do.
 pub type Settings<'a> = BTreeMap<&'a str, &'a str>;
@@ -72,12 +72,12 @@ fn is_conclusive(run: &Run) -> bool {
 /// Where two runs disagree, the blame goes to the settings in which they differ, less those in which
 /// agreeing runs differ too.
 fn seen_to_drive_memory<'a>(related: &[RelatedRun<'a>]) -> BTreeSet<&'a str> {
-    let mut harmless = BTreeSet::new();
+    let mut agreeing = Vec::new();
     let mut suspects = BTreeSet::new();
     for (index, a) in related.iter().enumerate() {
         for b in &related[..index] {
             match agree(a.run, b.run) {
-                Some(true) => harmless.extend(differences(&a.settings, &b.settings)),
+                Some(true) => agreeing.push((&a.settings, &b.settings)),
                 Some(false) => {
                     let names = differences(&a.settings, &b.settings);
                     suspects.insert((names.len(), names));
@@ -90,7 +90,8 @@ fn seen_to_drive_memory<'a>(related: &[RelatedRun<'a>]) -> BTreeSet<&'a str> {
     // The fewest differences first, since they say the most.
     for (_, names) in suspects {
         if names.is_disjoint(&drivers) {
-            let blamed = &names - &harmless;
+            let mut blamed = names.clone();
+            blamed.retain(|name| agreeing.iter().all(|(a, b)| a.get(name) == b.get(name)));
             drivers.extend(if blamed.is_empty() { names } else { blamed });
         }
     }
@@ -209,6 +210,6 @@ mod tests {
         let runs: Vec<_> = (0..1000).map(run).collect();
         let kept = worth_comparing(&runs.iter().collect::<Vec<_>>());
         assert!(kept.contains(&3) && kept.is_sorted());
-        assert_eq!((kept.len(), kept.last()), (64, Some(&999)));
+        assert_eq!((kept.len(), kept.last()), (32, Some(&999)));
     }
 }

@@ -69,8 +69,29 @@ fn cached_pod(number: usize) -> PodSummary {
     .unwrap()
 }
 
+fn agent(node: usize) -> PodSummary {
+    let name = format!("node-{node}");
+    from_value(json!({
+        "metadata": {"name": name, "namespace": "migfit-system", "labels": {names::COMPONENT_LABEL: "agent"}},
+        "spec": {"nodeName": name, "containers": []},
+        "status": {"containerStatuses": [{"name": "agent", "state": {"running": {}}}]},
+    }))
+    .unwrap()
+}
+
+/// What the runs of all sweeps have in common.
+fn shared_by_sweeps() -> String {
+    let pod: Pod = from_value(pod(0)).unwrap();
+    let cluster = assumed::snapshot(&catalog::model("l4").unwrap(), &pod, None);
+    let decided = admission::decide(&pod, &cluster)
+        .unwrap()
+        .containers
+        .remove(0);
+    decided.admitted.setup.relation.unwrap().shared
+}
+
 fn quota(number: usize) -> ResourceQuota {
-    let hard = json!({"requests.nvidia.com/gpu": "64", "requests.nvidia.com/mig-1g.10gb": "500"});
+    let hard = json!({"requests.nvidia.com/gpu": "64", "requests.nvidia.com/mig-1g.10gb": "500", "requests.nvidia.com/mig-3g.40gb": "64"});
     from_value(json!({
         "metadata": {"name": "gpus", "namespace": namespace_of(number)},
         "spec": {"hard": hard},
@@ -84,7 +105,7 @@ fn caches() -> Caches {
         ["a100-80gb", "h100-80gb", "a100-40gb", "l4"].map(|key| catalog::model(key).unwrap());
     let nodes = (0..NODES).map(|number| {
         let model = &models[number % models.len()];
-        let (mut node, gpu_node) = assumed::node(
+        let (mut node, mut gpu_node) = assumed::node(
             &format!("node-{number}"),
             model,
             8,
@@ -94,6 +115,12 @@ fn caches() -> Caches {
             ("nvidia.com/gpu.product".into(), model.name.clone()),
             ("zone".into(), (number % 3).to_string()),
         ]);
+        if let Some(smallest) = model.plain_profiles().min_by_key(|profile| profile.memory) {
+            for card in &mut gpu_node.status.as_mut().unwrap().cards {
+                let busy = |start| json!({"slice": smallest.at(start), "busy": true});
+                card.devices = from_value((0..card.index).map(busy).collect()).unwrap();
+            }
+        }
         (node, gpu_node)
     });
     let (nodes, gpu_nodes): (Vec<_>, Vec<_>) = nodes.unzip();
@@ -101,9 +128,24 @@ fn caches() -> Caches {
         json!({"outcome": "Succeeded", "size": number + 1, "peak": format!("{}Mi", 3000 + 700 * number), "capacity": "79Gi", "framework": "jax",
             "setup": {"image": names::short_hash("lab/tool:1.0")}, "pythonPath": ""})
     };
+    let shared = shared_by_sweeps();
+    // Their peaks disagree, which is the most work.
+    let related_run = |number: usize| {
+        let settings: Vec<_> = (0..16)
+            .map(|name| format!("{name}={}", number % (name + 1)))
+            .collect();
+        let relation = json!({"shared": shared, "settings": settings.join(" ")});
+        json!({"outcome": "Succeeded", "peak": format!("{}Gi", 4 + number % 2 * 20), "capacity": "79Gi", "setup": {"relation": relation}})
+    };
     let workloads = (0..WORKLOADS).map(|number| {
+        let history: Value = if is_of_a_sweep(number) {
+            (0..20).map(related_run).collect()
+        } else {
+            (0..20).map(run).collect()
+        };
         let metadata = json!({"name": format!("w{number}"), "namespace": namespace_of(number)});
-        from_value(json!({"metadata": metadata, "spec": {}, "status": {"history": (0..20).map(run).collect::<Value>()}})).unwrap()
+        from_value(json!({"metadata": metadata, "spec": {}, "status": {"history": history}}))
+            .unwrap()
     });
     let namespace = |number| {
         from_value(
@@ -112,7 +154,11 @@ fn caches() -> Caches {
         .unwrap()
     };
     let caches = Caches {
-        pods: store((0..CACHED_PODS).map(cached_pod)),
+        pods: store(
+            (0..CACHED_PODS)
+                .map(cached_pod)
+                .chain((0..NODES).map(agent)),
+        ),
         nodes: store(nodes),
         gpu_nodes: store(gpu_nodes),
         workloads: store(workloads),
@@ -127,26 +173,36 @@ fn caches() -> Caches {
     caches
 }
 
-/// Each is a Job's pod. One in ten is new work, and one in three selects a zone.
-fn review(number: usize) -> String {
-    let workload = if number.is_multiple_of(10) {
-        format!("new{number}")
-    } else {
-        format!("w{number}")
-    };
-    let annotations =
-        json!({names::WORKLOAD: workload, names::SIZE: (number % 20 + 1).to_string()});
+fn is_of_a_sweep(number: usize) -> bool {
+    number.is_multiple_of(10)
+}
+
+/// Each is a Job's pod. One in ten is of a sweep, and one in three selects a zone.
+fn pod(number: usize) -> Value {
+    let named =
+        json!({names::WORKLOAD: format!("w{number}"), names::SIZE: (number % 20 + 1).to_string()});
+    let annotations = (!is_of_a_sweep(number)).then_some(named);
     let container = json!({"name": "main", "image": "lab/tool:1.0", "command": ["sh", "-c", "cd /work && python train.py --batch 8"],
         "resources": {"limits": {"nvidia.com/gpu": "1"}}});
     let spec = json!({"restartPolicy": "Never", "containers": [container], "nodeSelector": number.is_multiple_of(3).then(|| json!({"zone": "1"}))});
-    let pod = json!({"metadata": {"annotations": annotations, "ownerReferences": owned_by(number)}, "spec": spec});
-    json!({"request": {"uid": "u", "operation": "CREATE", "namespace": namespace_of(number), "object": pod}}).to_string()
+    json!({"metadata": {"annotations": annotations, "ownerReferences": owned_by(number)}, "spec": spec})
+}
+
+fn review(number: usize) -> String {
+    json!({"request": {"uid": "u", "operation": "CREATE", "namespace": namespace_of(number), "object": pod(number)}}).to_string()
 }
 
 #[tokio::test]
 #[ignore = "a benchmark"]
 async fn bench_a_webhook_decision() {
-    let router = crate::controller::webhook::server::router(Arc::new(caches()));
+    let caches = Arc::new(caches());
+    let started = Instant::now();
+    caches.update_inventory();
+    println!(
+        "working out the load ahead of time: {:.2?}",
+        started.elapsed()
+    );
+    let router = crate::controller::webhook::server::router(caches);
     let mut times = Vec::new();
     for number in 0..REVIEWS {
         let request = Request::post("/mutate")

@@ -7,8 +7,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use kube::ResourceExt;
-
 use crate::cluster::inventory::Inventory;
 use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::pods::Counts;
@@ -103,7 +101,7 @@ impl LiveInventory {
     pub fn just_admitted(&self, namespace: &str) -> Counts {
         let mut counts = Counts::new();
         for NewPod { pod, .. } in &self.state().admitted {
-            if pod.namespace().as_deref() == Some(namespace) {
+            if pod.metadata.namespace.as_deref() == Some(namespace) {
                 for (resource, count) in &pod.requests.gpus {
                     *counts.entry(resource.clone()).or_default() += count;
                 }
