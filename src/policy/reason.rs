@@ -122,7 +122,7 @@ impl fmt::Display for Reason {
             Self::NoAdviceYet { doubt, published } => {
                 let remedy = match doubt {
                     Doubt::Server => Some("it can shrink once its namespace has migfit.io/shrink-servers"),
-                    Doubt::MovingTag => Some("with migfit.io/workload they would count"),
+                    Doubt::MovingTag | Doubt::FetchedCode | Doubt::UnreadConfigMap => Some("with migfit.io/workload its runs would count"),
                     _ => None,
                 };
                 write!(f, "{doubt}{}{}", aside(&remedy), aside(published))

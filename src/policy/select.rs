@@ -130,8 +130,10 @@ impl Selector<'_> {
         if let Some(selected) = self.after_oom_on_the_largest(need) {
             return selected;
         }
-        if matches!(doubt, Doubt::HiddenInput | Doubt::MovingTag)
-            && let Some(selected) = self.by_related_work()
+        if matches!(
+            doubt,
+            Doubt::HiddenInput | Doubt::MovingTag | Doubt::FetchedCode
+        ) && let Some(selected) = self.by_related_work()
         {
             return selected;
         }

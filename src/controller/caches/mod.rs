@@ -6,17 +6,17 @@ mod bench;
 pub mod fixed;
 mod index;
 mod live_inventory;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, Pod, ResourceQuota};
+use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, ResourceQuota};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
@@ -27,22 +27,18 @@ use self::live_inventory::LiveInventory;
 use super::reconcilers::agent_watchdog::nodes_with_agent;
 use super::settings::ControllerSettings;
 use super::successors::Successors;
-use super::webhook::server::Source;
-use crate::admission::{self, ClusterSnapshot, Decision};
 use crate::api::gpu_node::GpuNode;
 use crate::api::gpu_workload::GpuWorkload;
 use crate::api::names::{MODE_LABEL, Mode};
-use crate::cluster::failures::Failure;
-use crate::cluster::history::History;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::namespace::NamespaceDefaults;
-use crate::cluster::owner::{self, Owner};
+use crate::cluster::owner;
 use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::supervisor::Supervisor;
+use crate::cluster::trim;
 use crate::cluster::volumes::BoundVolumes;
 use crate::cluster::watch::{Trigger, is_warm, reflect};
-use crate::cluster::{config_maps, quota, trim, volumes};
-use crate::policy::{Policy, Quota};
+use crate::policy::Policy;
 
 pub struct Caches {
     pub client: Client,
@@ -207,17 +203,6 @@ impl Caches {
             .unwrap_or_default()
     }
 
-    fn quotas_of(&self, namespace: &str) -> Vec<Quota> {
-        let found = self.quota_index.within(namespace, &self.quotas);
-        let mut quotas: Vec<_> = found.iter().map(|found| quota::read(found)).collect();
-        for quota in &mut quotas {
-            for (resource, count) in self.inventory.just_admitted(namespace) {
-                quota.add_used(&resource, count.into());
-            }
-        }
-        quotas
-    }
-
     /// In order of name, so that equal choices fall the same way each time.
     pub fn gpu_nodes_with_nodes(&self) -> Vec<(Arc<Node>, Arc<GpuNode>)> {
         let mut gpu_nodes = self.gpu_nodes.state();
@@ -256,136 +241,5 @@ impl Caches {
         self.jobs
             .get(&ObjectRef::new(&owner.name).within(namespace))
             .filter(|job| job.metadata.uid.as_ref() == Some(&owner.uid))
-    }
-
-    /// The API server calls only for namespaces with the label, so a copy without it is behind.
-    async fn namespace(&self, name: &str) -> Result<Arc<Namespace>> {
-        match self.namespaces.get(&ObjectRef::new(name)) {
-            Some(namespace) if namespace.labels().contains_key(MODE_LABEL) => Ok(namespace),
-            _ => Ok(Arc::new(
-                Api::all(self.client.clone())
-                    .get(name)
-                    .await
-                    .context("cannot read the namespace")?,
-            )),
-        }
-    }
-
-    /// A Job's first pod can arrive before the Job does.
-    async fn job_of(&self, namespace: &str, pod: &Pod) -> Result<Option<Arc<Job>>> {
-        let Some(owner) = owner::controller(pod, &["Job"]) else {
-            return Ok(None);
-        };
-        let is_owner = |job: &Arc<Job>| job.metadata.uid.as_ref() == Some(&owner.uid);
-        if let Some(job) = self.cached_job(namespace, pod) {
-            return Ok(Some(job));
-        }
-        let job = Api::<Job>::namespaced(self.client.clone(), namespace)
-            .get_opt(&owner.name)
-            .await;
-        Ok(job
-            .context("cannot read the pod's Job")?
-            .map(Arc::new)
-            .filter(is_owner))
-    }
-
-    /// Oldest first, each with whether it did the work that this pod will do. A retry can come before the
-    /// agent has reported the failure, which the failed pod itself shows.
-    fn failures_of(&self, job: Option<&Job>, pod: &Pod) -> Vec<(Failure, bool)> {
-        let Some(job) = job.filter(|job| owner::has_failed_pods(job)) else {
-            return Vec::new();
-        };
-        let namespace = job.namespace().unwrap_or_default();
-        let mut failed = self.failure_index.within(&namespace, &self.pods);
-        failed.retain(|failed| {
-            let owner = owner::controller(&**failed, &["Job"]);
-            owner.is_some_and(|owner| job.metadata.uid.as_ref() == Some(&owner.uid))
-        });
-        failed.sort_by_key(|failed| failed.creation_timestamp());
-        let index = pod.annotations().get(owner::COMPLETION_INDEX);
-        let mut failures = Vec::new();
-        for failed in failed {
-            let is_same_work = owner::is_retry_of(
-                job,
-                index,
-                failed.annotations().get(owner::COMPLETION_INDEX),
-            );
-            failures.extend(
-                failed
-                    .failures
-                    .iter()
-                    .map(|failure| (failure.clone(), is_same_work)),
-            );
-        }
-        failures
-    }
-
-    /// What the webhook would make of this pod now, were it not yet bound. Absent if it is gone or has bad input.
-    pub async fn decide_again(
-        &self,
-        cached: &PodSummary,
-    ) -> Result<Option<(Pod, Owner, Decision)>> {
-        let namespace = cached.namespace().unwrap_or_default();
-        let api = Api::<Pod>::namespaced(self.client.clone(), &namespace);
-        let pod = api
-            .get_opt(&cached.name_any())
-            .await
-            .with_context(|| format!("cannot read the pod {namespace}/{}", cached.name_any()))?;
-        let Some(pod) = pod.filter(|pod| pod.metadata.uid == cached.metadata.uid) else {
-            return Ok(None);
-        };
-        let mut unbound = pod.clone();
-        if let Some(spec) = &mut unbound.spec {
-            spec.node_name = None;
-        }
-        let cluster = self.snapshot(&namespace, &unbound).await?;
-        Ok(admission::decide(&unbound, &cluster)
-            .ok()
-            .map(|decision| (pod, cluster.owner, decision)))
-    }
-}
-
-impl Source for Caches {
-    fn own_namespace(&self) -> &str {
-        &self.own_namespace
-    }
-
-    fn note_admitted(&self, pod: &Pod) {
-        self.inventory.note_admitted(pod.into(), Instant::now());
-    }
-
-    fn inherited_annotations(&self, pod: &Pod) -> BTreeMap<String, String> {
-        self.successors.failure_counts(pod)
-    }
-
-    async fn snapshot(&self, namespace: &str, pod: &Pod) -> Result<ClusterSnapshot> {
-        ensure!(self.is_warm(), "migfit is still reading the cluster");
-        let found = self.namespace(namespace).await?;
-        let job = self.job_of(namespace, pod).await?;
-        let failures = self.failures_of(job.as_deref(), pod);
-        let workloads = self.workloads.clone();
-        let index = self.workload_index.clone();
-        let within = namespace.to_owned();
-        Ok(ClusterSnapshot {
-            jax_cache: volumes::read_jax_cache(&self.client, &found).await?,
-            namespace: found,
-            config_maps: config_maps::read(&self.client, namespace, pod).await?,
-            owner: Owner::of(pod, job.as_deref(), jiff::Timestamp::now()),
-            inventory: self.inventory(),
-            default_policy: self.default_policy,
-            quotas: self.quotas_of(namespace),
-            histories: Box::new(move |key| {
-                let own = workloads.get(&ObjectRef::new(key.workload).within(&within));
-                let mut history = History::of(own.as_deref(), key.origin, key.size, || {
-                    index.within(&within, &workloads)
-                });
-                for (failure, is_same_work) in &failures {
-                    if failure.workload == key.workload {
-                        history.add_failure(failure, *is_same_work);
-                    }
-                }
-                history
-            }),
-        })
     }
 }

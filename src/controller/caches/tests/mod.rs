@@ -6,15 +6,16 @@ mod load;
 use axum::body::{Body, to_bytes};
 use axum::http::Request;
 use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, from_value, json};
 use tower::ServiceExt;
 
 use super::fixed::store;
 use super::*;
-use crate::admission::assumed;
+use crate::admission::{self, assumed};
 use crate::api::names;
 use crate::controller::testing::offline_client;
-use crate::controller::webhook::server::router;
+use crate::controller::webhook::server::{Source, router};
 use crate::device::catalog;
 
 const GPU: &str = "nvidia.com/gpu";
