@@ -150,6 +150,16 @@ impl Administrator {
         self.follow("Hand it over");
         self.cluster
             .until("MIG is on", 1, || self.cluster.count("node-1", FULL));
+        assert_eq!(
+            resource_of(&self.cluster.dry_run(&asking)),
+            FULL,
+            "the card is free"
+        );
+        self.cluster
+            .kubectl("annotate namespace default migfit.io/policy=smallest");
+        self.cluster.until("the policy counts", true, || {
+            resource_of(&self.cluster.dry_run(&asking)) == SMALL
+        });
         assert_eq!(self.run_once("sized").0, SMALL);
     }
 

@@ -279,6 +279,14 @@ fn runs_are_read_against_what_the_old_webhook_noted(cluster: &Cluster) {
 }
 
 fn known_work_is_not_measured_again(cluster: &Cluster, before: &Snapshot, after_the_oom: &str) {
+    let decision = || decision_of(&cluster.dry_run(&plain("next"))).to_owned();
+    cluster.until("the default policy knows its need", true, || {
+        decision().contains("it fits 1g.10gb when pods wait")
+    });
+    cluster.kubectl("annotate namespace default migfit.io/policy=smallest");
+    cluster.until("the release's policy is back", true, || {
+        decision().contains(SMALL)
+    });
     cluster.create([
         plain("plain-3"),
         scripted("scripted-2"),

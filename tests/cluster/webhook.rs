@@ -111,7 +111,7 @@ fn no_pod_is_missed_while_certificates_rotate_and_the_leader_changes() {
         mutates();
         ![first.as_str(), ""].contains(&cluster.leader().as_str())
     });
-    cluster.run(&format!("install {values}"));
+    cluster.run(&format!("install --set defaultPolicy=smallest {values}"));
     mutates();
     cluster.create([declared("after")]);
     cluster.until_recorded(1);
