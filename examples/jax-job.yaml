@@ -1,4 +1,4 @@
-# Needs no annotation. The first run gets a full card and is measured; later ones get a slice that fits.
+# Needs no annotation. The first run gets a full card and is measured; later ones get a slice when pods wait.
 # The image is the test cluster's stand-in for a JAX program.
 apiVersion: batch/v1
 kind: Job

@@ -17,7 +17,7 @@ use crate::policy::{
     self, AfterFailure, Assignment, Current, Eligibility, FullCardCause, Limits, Load, Quota,
     Reason, Requirement,
 };
-use crate::sizing::{self, Outcome, Query};
+use crate::sizing::{self, Outcome, Query, Run};
 use crate::units::Mib;
 
 type Selection = (Assignment, Reason);
@@ -209,11 +209,12 @@ impl<'a> PodContext<'a> {
             never_ends: self.never_ends,
         };
         let candidates = nodes.candidates();
-        // A sweep's workloads have one run each, too few for a curve.
-        let timed = if history.related.runs.len() > history.runs.len() {
-            &history.related.runs
-        } else {
+        // Related runs tell of the curve, but may be far shorter than this one.
+        let has_own_time = history.runs.iter().any(Run::is_timed);
+        let timed = if has_own_time || self.deadline.is_some() {
             &history.runs
+        } else {
+            &history.related.runs
         };
         let speeds = candidates.speeds(timed, *size);
         policy::select(&requirement, &speeds, &candidates, load, &limits)

@@ -3,7 +3,7 @@
 use super::assignment::Assignment;
 use super::balance::{balanced, first_free, pool_for, smallest};
 use super::candidates::Candidate;
-use super::limits::{Policy, escapes_quota, quota_has_room};
+use super::limits::{Policy, escapes_quota, quota_has_room, quota_objection};
 use super::load::Load;
 use super::reason::{LoadCause, Reason, SpeedLimit};
 use super::select::Selector;
@@ -22,7 +22,7 @@ const SPEED_LIMITS: [SpeedLimit; 4] = [
 impl<'a> Selector<'a> {
     pub(super) fn fit(&self, mut need: Mib, mut reason: Reason) -> (Assignment, Reason) {
         if let Some(cause) = self.requirement.after_failure {
-            return self.full_card(Reason::AfterFailure(cause));
+            return self.largest_allowed(Reason::AfterFailure(cause));
         }
         if let Some(on) = self.requirement.too_small.filter(|on| *on >= need) {
             need = on.plus(CONTEXT_RESERVE);
@@ -93,6 +93,25 @@ impl<'a> Selector<'a> {
         match free.or_else(|| self.candidates.largest_full_card()) {
             Some(device) => (Assignment::FullCard(device), reason),
             None => (Assignment::Unchanged, Reason::NoFullCard(reason.into())),
+        }
+    }
+
+    /// A full card, or else the largest slice. For a pod that has been running on slices, which a fixed
+    /// layout or a quota may be all that it can have.
+    pub(super) fn largest_allowed(&self, reason: Reason) -> (Assignment, Reason) {
+        let is_allowed = |resource| quota_objection(&self.limits.quotas, resource).is_none();
+        let full_card = self.full_card(reason.clone());
+        if full_card
+            .0
+            .device()
+            .is_some_and(|card| is_allowed(&card.resource))
+        {
+            return full_card;
+        }
+        let mut slices = self.candidates.slices().into_iter();
+        match slices.rfind(|slice| is_allowed(&slice.resource)) {
+            Some(slice) => (Assignment::Imposed(slice.request()), reason),
+            None => full_card,
         }
     }
 
@@ -222,8 +241,11 @@ impl<'a> Selector<'a> {
                 .max_slowdown
                 .is_none_or(|most| self.speeds.slowdown(&device.size) <= most.max(1.0)),
             SpeedLimit::Deadline => self.limits.deadline.is_none_or(|deadline| {
-                let longest = self.speeds.longest_time(&device.size);
-                longest.is_none_or(|time| time <= deadline)
+                match self.speeds.longest_time(&device.size) {
+                    Some(time) => time <= deadline,
+                    // Nothing says how much time it has to spare. Asking for the least is the owner's word.
+                    None => self.load.is_none() || self.limits.policy == Policy::Smallest,
+                }
             }),
         }
     }

@@ -92,7 +92,7 @@ impl Selector<'_> {
         let reason = Reason::Outgrown(reason.into(), on);
         match self.plausible(need) {
             Some(memory) => self.fit(memory, reason),
-            None => self.full_card(reason),
+            None => self.largest_allowed(reason),
         }
     }
 

@@ -12,6 +12,8 @@ use crate::units::Mib;
 pub const AGREEING_RUNS: usize = 3;
 /// Peaks agree if they differ by at most this share of the larger, or by a CUDA context.
 const AGREE_WITHIN: f64 = 0.15;
+/// Times the median peak.
+const FAR_ABOVE: f64 = 1.5;
 /// Runs are compared in pairs, so only the latest count, and the largest of the others.
 const LATEST_RUNS: usize = 24;
 const LARGEST_RUNS: usize = 8;
@@ -70,8 +72,14 @@ fn is_conclusive(run: &Run) -> bool {
 }
 
 /// Where two runs disagree, the blame goes to the settings in which they differ, less those in which
-/// agreeing runs differ too.
+/// agreeing runs differ too. If that leaves none, all are blamed, but only for a run far above most.
 fn seen_to_drive_memory<'a>(related: &[RelatedRun<'a>]) -> BTreeSet<&'a str> {
+    let mut peaks: Vec<_> = related.iter().filter_map(|other| other.run.peak).collect();
+    peaks.sort_unstable();
+    let far_above = peaks
+        .get(peaks.len() / 2)
+        .map(|median| median.times(FAR_ABOVE));
+    let is_far_above = |run: &Run| run.outcome == Outcome::OutOfMemory || run.peak > far_above;
     let mut agreeing = Vec::new();
     let mut suspects = BTreeSet::new();
     for (index, a) in related.iter().enumerate() {
@@ -80,7 +88,11 @@ fn seen_to_drive_memory<'a>(related: &[RelatedRun<'a>]) -> BTreeSet<&'a str> {
                 Some(true) => agreeing.push((&a.settings, &b.settings)),
                 Some(false) => {
                     let names = differences(&a.settings, &b.settings);
-                    suspects.insert((names.len(), names));
+                    suspects.insert((
+                        names.len(),
+                        names,
+                        is_far_above(a.run) || is_far_above(b.run),
+                    ));
                 }
                 None => {}
             }
@@ -88,11 +100,15 @@ fn seen_to_drive_memory<'a>(related: &[RelatedRun<'a>]) -> BTreeSet<&'a str> {
     }
     let mut drivers = BTreeSet::new();
     // The fewest differences first, since they say the most.
-    for (_, names) in suspects {
+    for (_, names, is_far_above) in suspects {
         if names.is_disjoint(&drivers) {
             let mut blamed = names.clone();
             blamed.retain(|name| agreeing.iter().all(|(a, b)| a.get(name) == b.get(name)));
-            drivers.extend(if blamed.is_empty() { names } else { blamed });
+            drivers.extend(if blamed.is_empty() && is_far_above {
+                names
+            } else {
+                blamed
+            });
         }
     }
     drivers
@@ -199,6 +215,14 @@ mod tests {
     fn where_only_a_harmless_setting_differs_it_is_harmless_no_longer() {
         let history = [&[("seed=0 w=1", 30)], &SWEEP[..]].concat();
         assert_eq!(standing_for("seed=5 w=1", &history), [0; 0]);
+    }
+
+    #[test]
+    fn one_run_that_ended_early_or_was_a_little_high_blames_nothing() {
+        for odd in [1, 8] {
+            let history = [&[("seed=0 w=1", odd)], &SWEEP[..]].concat();
+            assert_eq!(standing_for("seed=5 w=1", &history), [odd, 6, 7, 6]);
+        }
     }
 
     #[test]

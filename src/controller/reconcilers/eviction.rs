@@ -159,8 +159,8 @@ async fn replace(context: &ReconcileContext, cached: &PodSummary, failure: &Fail
         owner.will_replace,
     ) {
         EvictionDecision::Evict => evict(&context.caches.client, cached, sentence).await?,
-        // Memory is only a guess here.
-        _ if !failure.is_oom() => None,
+        // Nothing says that memory is the cause.
+        EvictionDecision::NoLargerDevice if !failure.is_oom() => None,
         EvictionDecision::NoLargerDevice => Some(stuck(
             cached,
             &format!("a new pod would get none larger. {sentence}"),
@@ -178,7 +178,7 @@ async fn replace(context: &ReconcileContext, cached: &PodSummary, failure: &Fail
 
 fn stuck(pod: &PodSummary, why: &str) -> Event {
     let message = format!(
-        "{} stays on a device that is too small, and {why}",
+        "{} stays on a device that seems too small, and {why}",
         pod.name_any()
     );
     Event::warning("StuckOutOfMemory", message)

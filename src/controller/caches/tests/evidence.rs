@@ -322,3 +322,40 @@ async fn a_server_shrinks_with_a_margin_where_its_namespace_says_so_and_grows_ag
         [SMALL, "nvidia.com/mig-2g.20gb", FULL]
     );
 }
+
+#[tokio::test]
+async fn where_no_full_card_can_be_had_a_failure_gets_the_largest_slice() {
+    for end in [End::Fails, End::OutOfMemory] {
+        let mut cluster = lab();
+        let hard = json!({format!("requests.{GPU}"): "0", format!("requests.{SMALL}"): "7", format!("requests.{LARGE}"): "2"});
+        cluster.quotas =
+            vec![json!({"metadata": {"name": "q", "namespace": "lab"}, "spec": {"hard": hard}})];
+        assert_eq!(
+            cluster
+                .runs_on(&small_job(), &[end, End::PeaksAt(25)])
+                .await,
+            [SMALL, LARGE]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_deadline_goes_by_the_pods_own_time_and_with_none_gets_a_full_card() {
+    let mut cluster = a100s(1);
+    let with_deadline = |pod| merged(pod, json!({"spec": {"activeDeadlineSeconds": 3600}}));
+    for epochs in [100, 1, 1, 1] {
+        cluster
+            .run_job(&format!("python a.py --epochs {epochs}"), End::PeaksAt(6))
+            .await;
+    }
+    for (workload, seconds) in cluster.workloads.iter_mut().zip([3000, 60]) {
+        for record in workload["status"]["history"].as_array_mut().unwrap() {
+            record["seconds"] = seconds.into();
+        }
+    }
+    cluster = cluster.with_pods(vec![asking(FULL); 9]);
+    let run_of = |epochs: u32| with_deadline(running(&format!("python a.py --epochs {epochs}")));
+    assert_ne!(cluster.gives(&run_of(1)).await, FULL);
+    assert_eq!(cluster.gives(&run_of(100)).await, FULL);
+    assert_eq!(cluster.gives(&with_deadline(small_job())).await, FULL);
+}
