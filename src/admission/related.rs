@@ -11,7 +11,7 @@ use crate::api::admitted::Relation;
 use crate::api::names::short_hash;
 use crate::cluster::config_maps::ConfigMaps;
 use crate::cluster::owner::COMPLETION_INDEX;
-use crate::frameworks::Program;
+use crate::frameworks::{Invocation, Program};
 use crate::policy::drives_memory;
 
 /// Each run's record holds its settings. Any beyond these count as one.
@@ -51,16 +51,21 @@ pub fn relation(
         Default::default(),
     );
     let surroundings = fingerprint(pod, container, &repository, config_maps);
-    let shared = json!([
-        surroundings,
-        program.program_names(),
-        launcher_group(pod),
-        shared
-    ]);
+    let shared = json!([surroundings, programs(program), launcher_group(pod), shared]);
     Relation {
         shared: short_hash(&shared.to_string()),
         settings: hashed(own.chain(settings).collect()),
     }
+}
+
+/// Arguments for the image's entry point can stand where a program would, as in `0.01` or `model.lr=0.01`.
+fn programs(program: &Program) -> Vec<&str> {
+    let is_setting = |word: &str| word.contains('=') || word.parse::<f64>().is_ok();
+    let invocations = program.invocations().iter();
+    invocations
+        .filter(|invocation| !is_setting(&invocation.path))
+        .map(Invocation::name)
+        .collect()
 }
 
 /// As names and values. A positional argument has no name, and a switch has no value.

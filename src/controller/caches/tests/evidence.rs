@@ -132,6 +132,34 @@ async fn the_fourth_of_a_sweep_gets_a_slice_and_its_frameworks_variables() {
 }
 
 #[tokio::test]
+async fn a_sweep_is_related_however_its_settings_are_passed() {
+    for (command, args, expected) in [
+        (None, "--lr 0.N --seed N", SMALL),
+        (None, "--lr=0.N --out /results/N", SMALL),
+        (None, "0.N N", SMALL),
+        (None, "lr=0.N seed=N", SMALL),
+        (None, "model.lr=0.N +seed=N", SMALL),
+        (None, "train --lr 0.N", SMALL),
+        (Some("./run.sh"), "0.N N", SMALL),
+        (Some("sh"), "-c cd\t/w&&python\ttrain.py\t--lr\t0.N", SMALL),
+        (None, "/opt/train-N --lr 0.1", FULL),
+        (Some("nice"), "/opt/train-N --lr 0.1", FULL),
+    ] {
+        let mut cluster = lab();
+        let mut last = Value::Null;
+        for number in 1..=4 {
+            let mut pod = asking(GPU);
+            let container = &mut pod["spec"]["containers"][0];
+            container["command"] = json!(command.map(|command| [command]));
+            container["args"] = args.replace('N', &number.to_string()).split(' ').collect();
+            let pod = cluster.job(pod, json!({}));
+            last = cluster.run(&pod, End::PeaksAt(6)).await;
+        }
+        assert_eq!(resource(&last), expected, "{command:?} {args}");
+    }
+}
+
+#[tokio::test]
 async fn related_work_differs_in_nothing_that_is_known_to_drive_memory() {
     let mut cluster = after_three_of_a_sweep().await;
     let with = |command: &str, container: Value| {
