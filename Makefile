@@ -6,9 +6,11 @@ SCRIPTS := .ci/run tests/cluster/build-released tests/cluster/cluster tests/clus
 RENDER := helm template migfit charts/migfit --namespace migfit-system --kube-version 1.34.0
 # A thread for each test: the harness limits how many clusters are up at once.
 CLUSTER_TESTS := cargo test --workspace --locked --test cluster -- --ignored --test-threads 64
+# Each of these runs dozens of pods, which takes too much of CI's time.
+SLOW_TESTS := a_short_run a_mixed_queue of_forty_jobs
 
-.PHONY: build build-tests demo demo-down test test-unit test-frameworks test-cluster test-release test-helm-3 \
-	test-upgrade test-package chaos fuzz bench lint generate
+.PHONY: build build-tests demo demo-down test test-unit test-frameworks test-cluster test-release test-slow \
+	test-helm-3 test-upgrade test-package chaos fuzz bench lint generate
 
 build:
 	cargo build --workspace --locked
@@ -41,7 +43,8 @@ test-frameworks: build-tests
 test-cluster: build-tests
 	@if tests/cluster/cluster check; then \
 		tests/cluster/fetch-tools cluster && tests/cluster/fetch-tools chart && \
-		$(CLUSTER_TESTS) --skip a_long_run --skip bench_ --skip with_helm_3 --skip upgrade:: $(ONLY); \
+		$(CLUSTER_TESTS) --skip a_long_run --skip bench_ --skip with_helm_3 --skip upgrade:: \
+			$(or $(ONLY),$(addprefix --skip ,$(SLOW_TESTS))); \
 	elif [ -n "$$CI" ]; then \
 		echo "In CI the cluster tests must run." >&2; exit 1; \
 	else \
@@ -49,7 +52,11 @@ test-cluster: build-tests
 	fi
 
 # What `test` leaves for the time of a release.
-test-release: test-helm-3 test-upgrade test-package
+test-release: test-slow test-helm-3 test-upgrade test-package
+
+test-slow: build-tests
+	tests/cluster/cluster check
+	$(CLUSTER_TESTS) $(SLOW_TESTS)
 
 test-helm-3: build-tests
 	tests/cluster/cluster check

@@ -45,7 +45,7 @@ fn a_sweep_shrinks_and_a_failure_with_no_text_gets_a_full_card() {
     );
 
     cluster.create([member(13, "--activations-mib 20000 --on-oom fail-silently")]);
-    cluster.until_pods("Succeeded", 13);
+    cluster.until("its retry succeeds", 13, || cluster.count_pods("Succeeded"));
     let mut tries = cluster.pods_labelled("job-name=sweep-13");
     tries.sort_by_key(|pod| text(&pod["metadata"]["creationTimestamp"]).to_owned());
     let tries: Vec<_> = tries

@@ -25,7 +25,7 @@ pub const OWN_NAMESPACE: &str = "migfit-system";
 
 /// A test mostly waits for its cluster, so this many keep two cores busy. The limit is here, and not on the
 /// test threads, so that a test which waits for the shared cluster holds up no other.
-static CLUSTERS: Semaphore = Semaphore::const_new(6);
+static CLUSTERS: Semaphore = Semaphore::const_new(5);
 
 pub fn wait_for_room() -> SemaphorePermit<'static> {
     futures::executor::block_on(CLUSTERS.acquire()).unwrap()
