@@ -92,8 +92,11 @@ impl Argv {
 impl SimpleCommand {
     /// Past keywords and assignments. Absent if there is nothing else.
     pub fn program_name(&self) -> Option<&str> {
+        // Flags at the start are the entry point's, and so are their values.
+        let has_flags_first = self.0.first()?.starts_with('-');
         self.0
             .iter()
+            .skip_while(|word| has_flags_first && *word != "--")
             .filter(|word| assignment(word).is_none() && !word.starts_with('-'))
             .map(|word| file_name(word))
             .find(|name| !LEAD_INS.contains(name))
@@ -281,6 +284,8 @@ mod tests {
             ("bash -s echo", Some("bash")),
             ("./a=b.sh echo", Some("a=b.sh")),
             ("A=1", None),
+            ("--label cat", None),
+            ("-g -- sleep 9", Some("sleep")),
         ] {
             let command = SimpleCommand(words.split(' ').map(String::from).collect());
             assert_eq!(command.program_name(), expected, "{words}");

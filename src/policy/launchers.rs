@@ -25,7 +25,7 @@ const NOTEBOOK_IMAGES: &[Sign] = &[
     Image("code-server"), Image("codeserver"), Image("vscode"), Image("openvscode"),
     Image("rstudio"), Image("marimo"), Image("zeppelin"),
     Publisher("jupyter"), Publisher("kubeflownotebookswg"), Publisher("notebook-servers"),
-    Publisher("colab-images"), Publisher("deeplearning-platform-release"),
+    Publisher("colab-images"), Publisher("deeplearning-platform-release"), Publisher("rocker"),
     Variable("JUPYTER_TOKEN"), Variable("JUPYTER_ENABLE_LAB"), Variable("NOTEBOOK_ARGS"),
 ];
 /// With no value, any will do.

@@ -55,9 +55,11 @@ fn may_hide_a_program(word: &str) -> bool {
 }
 
 fn is_chore(command: &SimpleCommand) -> bool {
-    command
-        .program_name()
-        .is_none_or(|name| CHORES.split(' ').any(|chore| chore == name))
+    match command.program_name() {
+        Some(name) => CHORES.split(' ').any(|chore| chore == name),
+        // The image's entry point may run a flag's value.
+        None => !command.0.iter().any(|word| word.starts_with('-')),
+    }
 }
 
 impl Call {

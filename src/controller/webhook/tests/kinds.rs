@@ -325,6 +325,7 @@ fn notebooks_shells_and_workers() {
         image("tensorflow/tensorflow:2.16.1-gpu-jupyter", &[]),
         image("kubeflownotebookswg/codeserver-python:v1.9.0", &[]),
         image("rapidsai/notebooks:25.02", &["--port=8888"]),
+        image("rocker/ml:4.3", &[]),
         image("lab/tool:1", &["start-notebook.py"]),
         script("start.sh jupyter lab"),
         script("pip install x; exec python -m jupyterlab --ip=0.0.0.0"),
