@@ -241,6 +241,7 @@ fn bench_a_controller_with_1000_nodes_and_10000_pods() {
         &Cluster::start("large", &["a100-80gb:mig"; 8].join(","), ""),
         async |cluster, client| {
             cluster.kubectl("label node node-1 migfit.io/mig=keep");
+            cluster.until("the cards are offered", 8, || cluster.count("node-1", FULL));
             let job = annotated(
                 annotated(pod("real", GPU, "--seconds=9000"), "memory", "8Gi"),
                 "framework",

@@ -100,6 +100,8 @@ impl ApiClient {
         F: Future<Output = kube::Result<T>> + Send + 'static,
     {
         let task = self.runtime.spawn(call(self.client.clone()));
+        // A benchmark calls from inside another runtime, whose budget for polls would run out for good.
+        let task = tokio::task::coop::unconstrained(task);
         futures::executor::block_on(task).unwrap().unwrap()
     }
 
