@@ -71,7 +71,7 @@ pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput
     if frameworks.any(Framework::avoids_capability_7) {
         usable.avoid_capability_7();
     }
-    let ready = usable.preferring_ready(&constraints);
+    let ready = usable.preferring_ready();
     let context = PodContext::new(as_it_came, &earlier, &containers, &defaults, cluster)?;
     let selected = context.select_all(pod, &ready);
     if mode == Mode::Enforce {

@@ -1,7 +1,9 @@
 //! The room that a plan leaves, from which the policy learns how busy a pod's nodes are.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
+
+use itertools::Itertools;
 
 use super::assign::PodOutcome;
 use super::card::{CardAccess, CardLayout, Occupancy};
@@ -224,7 +226,7 @@ impl ClusterLoad {
         };
         load.pools = self.kinds.iter().map(pool).collect();
         // Many cards are filled alike.
-        let mut fillings = HashSet::new();
+        let mut fillings = vec![Vec::new(); self.kinds.len()];
         let mut cards = 0;
         let mut held = vec![0.0; self.kinds.len()];
         for node in nodes.iter().filter_map(|node| self.nodes.get(*node)) {
@@ -245,7 +247,9 @@ impl ClusterLoad {
                 }
                 if has_cpu_and_memory {
                     pool.empty_cards += usize::from(card.taken.is_empty());
-                    fillings.insert((card.kind, card.taken));
+                    if !fillings[card.kind].contains(&card.taken) {
+                        fillings[card.kind].push(card.taken);
+                    }
                 }
             }
         }
@@ -257,8 +261,8 @@ impl ClusterLoad {
                 pool.sliced = pool.sliced.min(held);
             }
         }
-        for (kind, taken) in fillings {
-            for device in &self.kinds[kind].devices {
+        for (kind, fillings) in self.kinds.iter().zip(fillings) {
+            for (device, taken) in kind.devices.iter().cartesian_product(fillings) {
                 let free = FreeDevice {
                     device: DeviceRequest {
                         resource: device.resource.clone(),
@@ -314,22 +318,20 @@ impl ClusterLoad {
             .iter()
             .map(|kind| kind.device(resource))
             .collect();
-        let mut open = Vec::new();
-        for &node in nodes {
-            let cards = self
-                .nodes
-                .get(node)
-                .into_iter()
-                .flat_map(|node| &node.cards);
-            for (index, card) in cards.enumerate() {
-                if offers[card.kind].is_some_and(|offer| offer.place_beside(card.taken).is_some()) {
-                    open.push((card.taken.count(), node, index));
-                }
-            }
-        }
-        open.sort_by_key(|(taken, ..)| Reverse(*taken));
+        let cards = nodes.iter().flat_map(|&node| {
+            let cards = self.nodes.get(node).map_or(&[][..], |node| &node.cards);
+            let cards = cards.iter().enumerate();
+            cards.map(move |(index, card)| (card, node, index))
+        });
+        let has_room = |card: &CardLoad| {
+            offers[card.kind].is_some_and(|offer| offer.place_beside(card.taken).is_some())
+        };
+        let fullest = cards
+            .filter(|(card, ..)| has_room(card))
+            .map(|(card, node, index)| (Reverse(card.taken.count()), node, index))
+            .k_smallest(count);
         let mut left = count;
-        for (_, node, index) in open.into_iter().take(count) {
+        for (_, node, index) in fullest {
             let card = &mut self.nodes[node].cards[index];
             while left > 0
                 && let Some(offer) = offers[card.kind]

@@ -120,9 +120,7 @@ impl Inventory {
         let LoadSource::Planned(load) = &self.load else {
             return;
         };
-        let nodes = self
-            .nodes_where(|node| constraints.may_run_now(node))
-            .indices();
+        let nodes = self.usable_by(constraints).ready().indices();
         let mut load = load.write().unwrap_or_else(PoisonError::into_inner);
         for (resource, count) in gpus {
             load.add(resource, *count as usize * pods, &nodes);

@@ -1,5 +1,6 @@
 //! The cluster's GPU nodes, the devices that a pod could be given on them, and how busy they are.
 
+mod access;
 mod load;
 mod node_gpus;
 mod usable;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 
+use self::access::{Access, NodeAccess};
 use self::load::LoadSource;
 use self::node_gpus::NodeGpus;
 pub use self::usable::UsableNodes;
@@ -21,6 +23,7 @@ use crate::api::gpu_node::GpuNode;
 pub struct Inventory {
     /// Each node has the index by which the load knows it.
     groups: HashMap<NodeGpus, Vec<(usize, Arc<Node>)>>,
+    access: NodeAccess,
     pub volumes: BoundVolumes,
     load: LoadSource,
 }
@@ -39,6 +42,7 @@ impl Inventory {
         }
         Self {
             groups,
+            access: NodeAccess::new(nodes.iter().map(|(node, _)| node.clone()).collect()),
             ..Self::default()
         }
     }
@@ -52,14 +56,12 @@ impl Inventory {
 
     /// The nodes that the pod may use, those that are cordoned or down included.
     pub fn usable_by(&self, constraints: &NodeConstraints) -> UsableNodes<'_> {
-        self.nodes_where(|node| constraints.may_run_later(node))
-    }
-
-    fn nodes_where(&self, is_usable: impl Fn(&Node) -> bool) -> UsableNodes<'_> {
-        let mut usable = UsableNodes::default();
+        let access = self.access.of(constraints);
+        let mut usable = UsableNodes::new(access.clone());
         for (gpus, nodes) in &self.groups {
             let nodes = nodes.iter().map(|(index, node)| (*index, node.as_ref()));
-            usable.add(gpus, nodes.filter(|(_, node)| is_usable(node)).collect());
+            let nodes = nodes.filter(|(index, _)| access[*index] != Access::Never);
+            usable.add(gpus, nodes.collect());
         }
         usable
     }

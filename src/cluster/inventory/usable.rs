@@ -1,22 +1,25 @@
 //! The nodes that one pod may use, narrowed as its containers are sized.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Node, NodeSelectorRequirement};
 use kube::ResourceExt;
 
+use super::access::Access;
 use super::node_gpus::NodeGpus;
 use crate::cluster::pods::Counts;
-use crate::cluster::scheduling::NodeConstraints;
 use crate::device::Resource;
 use crate::policy::{Candidate, Candidates, DeviceRequest};
 
 /// The labels by which a pod is kept off nodes, the better one first.
 const AFFINITY_LABELS: [&str; 2] = ["nvidia.com/gpu.product", "kubernetes.io/hostname"];
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct UsableNodes<'a> {
     groups: Vec<NodeGroup<'a>>,
+    /// To each node of the inventory, by index.
+    access: Arc<[Access]>,
 }
 
 /// Nodes with equal GPUs.
@@ -43,6 +46,13 @@ impl NodeGroup<'_> {
 }
 
 impl<'a> UsableNodes<'a> {
+    pub(super) fn new(access: Arc<[Access]>) -> Self {
+        Self {
+            groups: Vec::new(),
+            access,
+        }
+    }
+
     pub(super) fn add(&mut self, gpus: &'a NodeGpus, nodes: Vec<(usize, &'a Node)>) {
         if nodes.is_empty() {
             return;
@@ -134,18 +144,23 @@ impl<'a> UsableNodes<'a> {
         }
     }
 
-    /// A pod's request is for good, so where every node is cordoned or down, it is sized for their
-    /// return.
-    pub fn preferring_ready(&self, constraints: &NodeConstraints) -> Self {
+    pub(super) fn ready(&self) -> Self {
         let mut ready = self.clone();
         for group in &mut ready.groups {
             group
                 .nodes
-                .retain(|(_, node)| constraints.may_run_now(node));
+                .retain(|(index, _)| self.access[*index] == Access::Now);
         }
         ready
             .groups
             .retain(|group| !group.nodes.is_empty() && !group.candidates.is_empty());
+        ready
+    }
+
+    /// A pod's request is for good, so where every node is cordoned or down, it is sized for their
+    /// return.
+    pub fn preferring_ready(&self) -> Self {
+        let ready = self.ready();
         if ready.is_empty() {
             self.clone()
         } else {

@@ -20,6 +20,8 @@ const NAMESPACES: usize = 100;
 const CACHED_PODS: usize = 150_000;
 const JOBS: usize = 10_000;
 const REVIEWS: usize = 5000;
+/// A new inventory remembers nothing of earlier pods.
+const REVIEWS_PER_INVENTORY: usize = 100;
 
 fn namespace_of(number: usize) -> String {
     format!("n{}", number % NAMESPACES)
@@ -203,9 +205,12 @@ async fn bench_a_webhook_decision() {
         "working out the load ahead of time: {:.2?}",
         started.elapsed()
     );
-    let router = crate::controller::webhook::server::router(caches);
+    let router = crate::controller::webhook::server::router(caches.clone());
     let mut times = Vec::new();
     for number in 0..REVIEWS {
+        if number.is_multiple_of(REVIEWS_PER_INVENTORY) {
+            caches.update_inventory();
+        }
         let request = Request::post("/mutate")
             .header("content-type", "application/json")
             .body(Body::from(review(number)));

@@ -100,9 +100,7 @@ fn room(
     constraints: &NodeConstraints,
     inventory: &Inventory,
 ) -> usize {
-    let mut nodes = inventory
-        .usable_by(constraints)
-        .preferring_ready(constraints);
+    let mut nodes = inventory.usable_by(constraints).preferring_ready();
     for device in devices {
         nodes.narrow_to_device(device);
     }
