@@ -225,7 +225,8 @@ impl ClusterLoad {
             ..CardPool::default()
         };
         load.pools = self.kinds.iter().map(pool).collect();
-        // Many cards are filled alike.
+        // Many cards are filled alike, so the lists stay short. Hashing each card would nearly
+        // double a decision's time on a large cluster.
         let mut fillings = vec![Vec::new(); self.kinds.len()];
         let mut cards = 0;
         let mut held = vec![0.0; self.kinds.len()];
