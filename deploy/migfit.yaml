@@ -1395,6 +1395,8 @@ spec:
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: state, mountPath: /var/lib/migfit}
             - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+            # The specs there show whether NVIDIA's runtime is in a mode that envvar does not work with.
+            - {name: cdi-generated, mountPath: /var/run/cdi, readOnly: true}
       volumes:
         # This one does not move with the kubelet's root.
         - name: device-plugins
@@ -1405,6 +1407,8 @@ spec:
           hostPath: {path: "/var/lib/migfit", type: DirectoryOrCreate}
         - name: pod-logs
           hostPath: {path: "/var/log/pods", type: DirectoryOrCreate}
+        - name: cdi-generated
+          hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}
 
 ---
 # Source: migfit/templates/controller.yaml

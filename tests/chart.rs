@@ -96,6 +96,10 @@ fn a_typo_or_a_bad_value_is_refused_by_name() {
         ("agent.recoverAfter=", "recoverAfter"),
         ("agent.deviceStrategy=CDI", "deviceStrategy"),
         ("agent.stateDir=migfit", "stateDir"),
+        ("agent.driverRoot=nvidia", "driverRoot"),
+        ("agent.extraVolumes[0].hostPath.path=/dev", "name"),
+        ("agent.extraVolumeMounts[0].name=dev", "mountPath"),
+        ("priorityClassQuota=yes", "priorityClassQuota"),
         ("agent.resources.limit.cpu=1", "limit"),
         ("agent.nodeSelector.gpu=true", "gpu"),
         ("controller.replicas=-1", "replicas"),
@@ -228,35 +232,149 @@ fn logs_are_mounted_read_only_and_not_at_all_when_turned_off() {
     }
 }
 
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().unwrap().iter()
+}
+
+fn agent_pod(objects: &BTreeMap<String, Value>) -> &Value {
+    &objects["DaemonSet/migfit-agent"]["spec"]["template"]
+}
+
+/// The node's folder that the agent has at this path, and whether it may write there.
+fn mounted<'a>(objects: &'a BTreeMap<String, Value>, path: &str) -> Option<(&'a str, bool)> {
+    let spec = &agent_pod(objects)["spec"];
+    let mount =
+        items(&spec["containers"][0]["volumeMounts"]).find(|mount| mount["mountPath"] == path)?;
+    let volume = items(&spec["volumes"]).find(|volume| volume["name"] == mount["name"]);
+    let folder = volume.unwrap()["hostPath"]["path"].as_str().unwrap();
+    Some((folder, mount["readOnly"] != true))
+}
+
+fn uses_cdi(objects: &BTreeMap<String, Value>) -> bool {
+    items(&agent_pod(objects)["spec"]["containers"][0]["args"])
+        .any(|arg| arg == "--device-strategy=cdi")
+}
+
 #[test]
-fn only_the_cdi_strategy_gives_the_agent_the_cdi_folders() {
-    assert!(!template(&[]).unwrap().contains("cdi"));
-    let objects = objects(&["--set=agent.deviceStrategy=cdi"]);
-    let spec = &objects["DaemonSet/migfit-agent"]["spec"]["template"]["spec"];
-    let agent = &spec["containers"][0];
-    assert!(
-        agent["args"]
-            .as_array()
-            .unwrap()
-            .contains(&json!("--device-strategy=cdi"))
-    );
-    let find = |list: &Value, key, value: &Value| {
-        list.as_array()
-            .unwrap()
-            .iter()
-            .find(|item| item[key] == *value)
-            .cloned()
-            .unwrap()
-    };
-    for (path, read_only) in [("/var/run/cdi", Value::Null), ("/etc/cdi", json!(true))] {
-        let mount = find(&agent["volumeMounts"], "mountPath", &json!(path));
-        assert_eq!(mount["readOnly"], read_only);
-        let volume = find(&spec["volumes"], "name", &mount["name"]);
-        assert_eq!(
-            volume["hostPath"],
-            json!({"path": path, "type": "DirectoryOrCreate"})
-        );
+fn only_the_cdi_strategy_lets_the_agent_write_specs_and_their_folders_can_move() {
+    let cdi = "--set=agent.deviceStrategy=cdi";
+    let talos = "--set=agent.staticCdiDir=/var/cdi/static,agent.dynamicCdiDir=/var/cdi/dynamic";
+    for (flags, fixed, generated) in [
+        (&[][..], None, ("/var/run/cdi", false)),
+        (&[cdi], Some(("/etc/cdi", false)), ("/var/run/cdi", true)),
+        (
+            &[cdi, talos],
+            Some(("/var/cdi/static", false)),
+            ("/var/cdi/dynamic", true),
+        ),
+    ] {
+        let objects = objects(flags);
+        assert_eq!(uses_cdi(&objects), !flags.is_empty());
+        assert_eq!(mounted(&objects, "/etc/cdi"), fixed);
+        assert_eq!(mounted(&objects, "/var/run/cdi"), Some(generated));
+        let volumes = items(&agent_pod(&objects)["spec"]["volumes"]);
+        for volume in volumes.filter(|volume| volume["name"].to_string().contains("cdi")) {
+            assert_eq!(volume["hostPath"]["type"], "DirectoryOrCreate");
+        }
     }
+}
+
+/// `helm upgrade --reuse-values` leaves out the default of each value that the installed release lacked.
+#[test]
+fn the_released_values_alone_render_what_the_defaults_do() {
+    let released = read("tests/stored/released-7dd37c0.txt");
+    let values = serde_saphyr::from_str(&read("charts/migfit/values.yaml")).unwrap();
+    let schema = serde_json::from_str(&read("charts/migfit/values.schema.json")).unwrap();
+    let unset: Vec<_> = settings("", &schema, &values)
+        .into_keys()
+        .filter(|key| !released.contains(&format!("\nvalue .{key}")))
+        .map(|key| format!("{key}=null"))
+        .collect();
+    assert!(unset.contains(&"agent.extraVolumes=null".into()));
+    let cdi = "--set=agent.deviceStrategy=cdi";
+    assert_eq!(
+        template(&[cdi, "--set", &unset.join(",")]).unwrap(),
+        template(&[cdi]).unwrap()
+    );
+}
+
+fn platform(name: &str) -> BTreeMap<String, Value> {
+    objects(&[&format!("--values=examples/{name}-values.yaml")])
+}
+
+#[test]
+fn each_platforms_values_give_the_runtime_and_the_strategy_that_work_there() {
+    for (name, runtime, cdi) in [
+        ("gpu-operator", Some("nvidia"), true),
+        ("gpu-operator-nri", None, true),
+        ("gke", None, false),
+        ("eks", None, false),
+        ("k3s", Some("nvidia"), false),
+        ("openshift", Some("nvidia"), true),
+    ] {
+        let objects = platform(name);
+        let spec = &agent_pod(&objects)["spec"];
+        assert_eq!(
+            (spec["runtimeClassName"].as_str(), uses_cdi(&objects)),
+            (runtime, cdi),
+            "{name}"
+        );
+        // Elsewhere the agent could not start, and `helm install --wait` would never end.
+        let keeps_to_gpu_nodes = spec["nodeSelector"]["nvidia.com/gpu.present"] == "true";
+        assert!(keeps_to_gpu_nodes || runtime.is_none(), "{name}");
+        assert!(read("docs/platforms.md").contains(&format!("examples/{name}-values.yaml")));
+    }
+}
+
+#[test]
+fn on_gke_a_quota_covers_both_priority_classes_and_the_agent_mounts_the_driver() {
+    let quota = "ResourceQuota/migfit-critical-pods";
+    let plain = objects(&[]);
+    assert!(!plain.contains_key(quota) && mounted(&plain, "/driver-root").is_none());
+
+    let objects = platform("gke");
+    let classes = ["DaemonSet/migfit-agent", "Deployment/migfit-controller"]
+        .map(|name| &objects[name]["spec"]["template"]["spec"]["priorityClassName"]);
+    assert_eq!(
+        objects[quota]["spec"]["scopeSelector"]["matchExpressions"],
+        json!([{"scopeName": "PriorityClass", "operator": "In", "values": classes}])
+    );
+    let root = items(&agent_pod(&objects)["spec"]["containers"][0]["env"])
+        .find(|variable| variable["name"] == "MIGFIT_DRIVER_ROOT");
+    assert_eq!(
+        mounted(&objects, root.unwrap()["value"].as_str().unwrap()),
+        Some(("/home/kubernetes/bin/nvidia", false))
+    );
+    assert_eq!(mounted(&objects, "/dev"), Some(("/dev", true)));
+}
+
+#[test]
+fn on_openshift_only_the_agent_may_be_privileged_and_the_controller_takes_any_uid() {
+    assert!(!template(&[]).unwrap().contains("openshift"));
+    let objects = platform("openshift");
+    assert_eq!(
+        objects["Role/migfit-agent"]["rules"],
+        json!([{"apiGroups": ["security.openshift.io"], "resources": ["securitycontextconstraints"],
+            "resourceNames": ["privileged"], "verbs": ["use"]}])
+    );
+    let account = &agent_pod(&objects)["spec"]["serviceAccountName"];
+    assert_eq!(
+        objects["RoleBinding/migfit-agent"]["subjects"],
+        json!([{"kind": "ServiceAccount", "name": account, "namespace": "gpu"}])
+    );
+    let controller = objects["Deployment/migfit-controller"].to_string();
+    assert!(!controller.contains("runAsUser") && !controller.contains("fsGroup"));
+}
+
+#[test]
+fn the_operators_nri_plugin_is_asked_for_the_agents_container() {
+    let objects = platform("gpu-operator-nri");
+    let pod = agent_pod(&objects);
+    let container = pod["spec"]["containers"][0]["name"].as_str().unwrap();
+    assert_eq!(
+        pod["metadata"]["annotations"][format!("nvidia.cdi.k8s.io/container.{container}")],
+        "management.nvidia.com/gpu=all"
+    );
 }
 
 #[test]

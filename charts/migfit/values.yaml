@@ -13,6 +13,8 @@ imagePullSecrets: []
 defaultPolicy: balanced
 # Evicts pods of lower priority whose slices are in the way of a waiting pod. If false, that pod waits for a drain.
 preemption: true
+# Creates a ResourceQuota for the two system- priority classes. Without one, GKE refuses migfit's pods outside kube-system.
+priorityClassQuota: false
 
 # error, warn, info or debug, which also logs each decision, plan and eviction
 logLevel: info
@@ -24,6 +26,14 @@ agent:
   runtimeClassName: ""
   # How a container is given its device: envvar or cdi.
   deviceStrategy: envvar
+  # The node's folder with NVIDIA's driver, for nodes where no container runtime gives the agent the driver's library.
+  driverRoot: ""
+  # Where the node's container runtime reads CDI specs that outlast a reboot.
+  staticCdiDir: /etc/cdi
+  # Where it reads generated ones. With the cdi strategy the agent writes its own there.
+  dynamicCdiDir: /var/run/cdi
+  # On OpenShift, the SecurityContextConstraints that the agent may use, such as privileged.
+  securityContextConstraints: ""
   # The kubelet's --root-dir.
   kubeletDir: /var/lib/kubelet
   # A folder on each node. It holds runs until they are recorded, each card's original layout, and the Python probe.
@@ -57,6 +67,10 @@ agent:
   podLabels: {}
   # Added to its container's env.
   extraEnv: []
+  # Added to its pods' volumes.
+  extraVolumes: []
+  # Added to its container's volumeMounts.
+  extraVolumeMounts: []
 
 controller:
   # With a single replica, pods are admitted unchanged whenever it is down.

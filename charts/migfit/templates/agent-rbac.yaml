@@ -12,3 +12,13 @@ rules:
   - {apiGroups: [migfit.io], resources: [gpunodes/status], verbs: [patch]}
 ---
 {{ include "migfit.binding" (list . "ClusterRole" "migfit-agent") }}
+{{- with .Values.agent.securityContextConstraints }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "migfit.metadata" (list $ "migfit-agent") }}
+rules:
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [{{ quote . }}], verbs: [use]}
+---
+{{ include "migfit.binding" (list $ "Role" "migfit-agent") }}
+{{- end }}

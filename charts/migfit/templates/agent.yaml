@@ -47,6 +47,10 @@ spec:
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
             - {name: NVIDIA_MIG_CONFIG_DEVICES, value: all}
             - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
+            {{- if .Values.agent.driverRoot }}
+            # Not a flag, so that doctor finds the library too when it is run in this container.
+            - {name: MIGFIT_DRIVER_ROOT, value: /driver-root}
+            {{- end }}
             {{- with .Values.agent.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -64,6 +68,16 @@ spec:
             {{- if $cdi }}
             - {name: cdi-generated, mountPath: /var/run/cdi}
             - {name: cdi-static, mountPath: /etc/cdi, readOnly: true}
+            {{- else }}
+            # The specs there show whether NVIDIA's runtime is in a mode that envvar does not work with.
+            - {name: cdi-generated, mountPath: /var/run/cdi, readOnly: true}
+            {{- end }}
+            {{- if .Values.agent.driverRoot }}
+            # A driver container mounts its files there later.
+            - {name: driver-root, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
+            {{- with .Values.agent.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
         # This one does not move with the kubelet's root.
@@ -77,9 +91,16 @@ spec:
         - name: pod-logs
           hostPath: {path: {{ .Values.agent.podLogsDir | default "/var/log/pods" | quote }}, type: DirectoryOrCreate}
         {{- end }}
-        {{- if $cdi }}
         - name: cdi-generated
-          hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
+          hostPath: {path: {{ .Values.agent.dynamicCdiDir | default "/var/run/cdi" | quote }}, type: DirectoryOrCreate}
+        {{- if $cdi }}
         - name: cdi-static
-          hostPath: {path: /etc/cdi, type: DirectoryOrCreate}
+          hostPath: {path: {{ .Values.agent.staticCdiDir | default "/etc/cdi" | quote }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- with .Values.agent.driverRoot }}
+        - name: driver-root
+          hostPath: {path: {{ quote . }}, type: DirectoryOrCreate}
+        {{- end }}
+        {{- with .Values.agent.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
