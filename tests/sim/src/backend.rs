@@ -63,10 +63,14 @@ fn visible_device(world: &World) -> Option<Device> {
 
 fn take(world: &mut World, device: Device, token: u32, bytes: u64) -> bool {
     let card = &mut world.cards[device.card];
-    let total = card.total_bytes(device.instance).unwrap_or(0);
+    let total = card.usable_bytes(device.instance).unwrap_or(0);
     let fits = card.used_bytes(device.instance) + bytes <= total;
     let own = card.processes.iter_mut().find(|p| p.token == token);
-    own.filter(|_| fits).map(|p| p.bytes += bytes).is_some()
+    let is_taken = own.filter(|_| fits).map(|p| p.bytes += bytes).is_some();
+    if card.model().is_numa_node() && !card.mig {
+        card.kept_bytes = card.kept_bytes.max(card.used_bytes(None));
+    }
+    is_taken
 }
 
 /// Returns the device, this process's token on it, and its size.
@@ -76,7 +80,7 @@ fn create_context(world: &mut World) -> Result<(Device, u32, u64)> {
     world.next_token += 1;
     store::claim(token)?;
     let card = &mut world.cards[device.card];
-    let total = card.total_bytes(device.instance).unwrap_or(0);
+    let total = card.usable_bytes(device.instance).unwrap_or(0);
     let context = card.context_bytes(device.instance);
     card.processes.push(Process {
         token,

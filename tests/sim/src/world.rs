@@ -16,10 +16,12 @@ pub enum Refusal {
     Uninitialized = 1,
     InvalidArgument = 2,
     NotSupported = 3,
+    NoPermission = 4,
     NotFound = 6,
     InsufficientSize = 7,
     DriverNotLoaded = 9,
     Timeout = 10,
+    GpuIsLost = 15,
     InUse = 19,
     InsufficientResources = 23,
     VersionMismatch = 25,
@@ -27,6 +29,8 @@ pub enum Refusal {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct World {
+    /// Such as 535.54.03.
+    pub driver: String,
     pub cards: Vec<Card>,
     pub next_token: u32,
     /// By the name of the NVML function.
@@ -60,6 +64,12 @@ pub struct Card {
     pub mig: bool,
     /// A bad row of memory waits for a reset to be replaced.
     pub remap_pending: bool,
+    /// It has fallen off the bus, until a reset.
+    pub lost: bool,
+    /// Calls on the card block while their function's name starts with this.
+    pub hangs_in: Option<String>,
+    /// The most that its processes have held, if the card is a NUMA node.
+    pub kept_bytes: u64,
     pub instances: Vec<Instance>,
     pub processes: Vec<Process>,
 }
@@ -112,6 +122,11 @@ fn lowest_free(from: u32, taken: impl Fn(u32) -> bool) -> u32 {
 }
 
 impl World {
+    pub fn has_driver_before(&self, version: [u32; 2]) -> bool {
+        let numbers = self.driver.split('.').map(|part| part.parse().unwrap_or(0));
+        numbers.take(2).lt(version)
+    }
+
     pub fn device_by_uuid(&self, wanted: &str) -> Option<Device> {
         self.cards.iter().enumerate().find_map(|(index, card)| {
             let named = |i: &&Instance| i.compute.as_ref().is_some_and(|c| c.uuid == wanted);
@@ -131,9 +146,17 @@ impl Card {
             uuid: uuid("GPU", seed),
             mig: false,
             remap_pending: false,
+            lost: false,
+            hangs_in: None,
+            kept_bytes: 0,
             instances: Vec::new(),
             processes: Vec::new(),
         })
+    }
+
+    pub fn reset(&mut self) {
+        self.instances.clear();
+        (self.remap_pending, self.lost, self.kept_bytes) = (false, false, 0);
     }
 
     pub(crate) fn model(&self) -> &'static Model {
@@ -267,11 +290,12 @@ impl Card {
         processes.filter(move |process| instance.is_none() || process.instance == instance)
     }
 
-    pub fn total_bytes(&self, instance: Option<u32>) -> Result<u64, Refusal> {
+    /// Without what the driver reserves.
+    pub fn usable_bytes(&self, instance: Option<u32>) -> Result<u64, Refusal> {
         Ok(MIB
             * match instance {
                 Some(id) => self.profile_of(self.instance(id)?).memory_mib,
-                None => self.model().memory_mib,
+                None => self.model().memory_mib - self.model().reserved_mib(),
             })
     }
 

@@ -4,6 +4,7 @@ import ctypes
 import os
 import subprocess
 import unittest
+from unittest import mock
 
 import pynvml as nv
 
@@ -89,6 +90,26 @@ class Driver(unittest.TestCase):
             job = start_job(device, "--seconds=0", **env)
             self.assertIn(text, job.communicate()[0])
             self.assertEqual(job.returncode, code)
+
+    def test_a_user_and_a_container_are_refused(self):
+        _, _, device = self.small_slice()
+        with mock.patch.dict(os.environ, NVIDIA_SIM_CALLER="user"):
+            self.refused(nv.NVML_ERROR_NO_PERMISSION, self.create, 0, 0, 1)
+            self.assertEqual(nv.nvmlDeviceGetName(device), "NVIDIA H100 80GB HBM3 MIG 1g.10gb")
+        with mock.patch.dict(os.environ, NVIDIA_VISIBLE_DEVICES=nv.nvmlDeviceGetUUID(device)):
+            self.assertEqual(nv.nvmlDeviceGetCount(), 1)
+            self.refused(
+                nv.NVML_ERROR_NO_PERMISSION, nv.nvmlDeviceGetMemoryInfo, self.card, version=nv.nvmlMemory_v2
+            )
+            self.assertEqual(nv.nvmlDeviceGetMemoryInfo(device, version=nv.nvmlMemory_v2).total, 9984 * MIB)
+
+    def test_a_card_with_slices_hides_its_remapped_rows(self):
+        self.assertEqual(nv.nvmlDeviceGetRemappedRows(self.card), (0, 0, 0, 0))
+        self.small_slice()
+        self.refused(nv.NVML_ERROR_NOT_SUPPORTED, nv.nvmlDeviceGetRemappedRows, self.card)
+        fields = [nv.NVML_FI_DEV_REMAPPED_PENDING, nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION]
+        codes = [value.nvmlReturn for value in nv.nvmlDeviceGetFieldValues(self.card, fields)]
+        self.assertEqual(codes, [nv.NVML_ERROR_NOT_SUPPORTED, nv.NVML_SUCCESS])
 
     def test_a_fault_spoils_as_many_calls_as_asked(self):
         control("fault", "nvmlDeviceGetCount_v2", "--code=15", "--times=1")

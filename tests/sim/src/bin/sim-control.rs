@@ -13,6 +13,9 @@ enum Command {
         machine: String,
         #[arg(value_delimiter = ',')]
         cards: Vec<String>,
+        /// The driver's version, which decides what it answers
+        #[arg(long, default_value = "580.0-simulated")]
+        driver: String,
     },
     /// Print cards, slices and processes as JSON
     Show,
@@ -46,7 +49,21 @@ enum Command {
         #[arg(long)]
         start: Option<u32>,
     },
-    /// Reset the cards: their slices are lost, and bad rows replaced
+    /// Have a card fall off the bus, with no XID
+    Lose {
+        card: usize,
+    },
+    /// Block the calls on one card until `unhang`
+    Hang {
+        card: usize,
+        /// Only those of this function
+        #[arg(long, default_value = "")]
+        only: String,
+    },
+    Unhang {
+        card: usize,
+    },
+    /// Reset the cards: their slices are gone, bad rows are replaced, and lost cards come back
     Reset,
     /// Keep stand-in jobs running until `release`
     Hold,
@@ -62,15 +79,24 @@ fn card(machine: &str, index: usize, text: &str) -> Result<Card> {
     Ok(card)
 }
 
+fn change_card(index: usize, change: impl FnOnce(&mut Card)) -> Result<()> {
+    store::transact(|world| world.cards.get_mut(index).map(change))?.context("no such card")
+}
+
 fn main() -> Result<()> {
     match Command::parse() {
-        Command::Init { machine, cards } => {
+        Command::Init {
+            machine,
+            cards,
+            driver,
+        } => {
             let cards = cards
                 .iter()
                 .enumerate()
                 .map(|(index, text)| card(&machine, index, text));
             let cards = cards.collect::<Result<_>>()?;
             store::create(&World {
+                driver,
                 cards,
                 ..World::default()
             })?;
@@ -122,15 +148,15 @@ fn main() -> Result<()> {
             });
             anyhow::Ok(())
         })??,
+        Command::Lose { card } => change_card(card, |card| card.lost = true)?,
+        Command::Hang { card, only } => change_card(card, |card| card.hangs_in = Some(only))?,
+        Command::Unhang { card } => change_card(card, |card| card.hangs_in = None)?,
         Command::Reset => store::transact(|world| {
             ensure!(
                 world.cards.iter().all(|card| card.processes.is_empty()),
                 "a card is in use"
             );
-            world
-                .cards
-                .iter_mut()
-                .for_each(|card| (card.instances, card.remap_pending) = (Vec::new(), false));
+            world.cards.iter_mut().for_each(Card::reset);
             Ok(())
         })??,
         Command::Hold => store::transact(|world| world.hold = true)?,

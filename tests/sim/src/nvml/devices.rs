@@ -4,24 +4,46 @@ use std::ffi::{c_char, c_int, c_uint, c_ulong};
 
 use nvml_wrapper_sys::bindings::{nvmlMemory_v2_t, nvmlProcessInfo_t};
 
-use super::{Handle, Kind, check_version, put, put_all, put_text};
+use super::{Handle, Kind, caller, check_version, put, put_all, put_text};
 use crate::kernel;
-use crate::world::Refusal;
+use crate::world::{MIB, Refusal};
 
 const NO_INSTANCE: c_uint = c_uint::MAX;
 
+/// The record of drivers 535.43 to 535.86, which is longer under the same function's name.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct LongProcessInfo {
+    info: nvmlProcessInfo_t,
+    protected_bytes: u64,
+}
+
 export! {
     fn nvmlDeviceGetCount_v2(world, count: Option<&mut c_uint>) {
-        put(count, world.cards.len() as c_uint)
+        put(count, caller::visible_cards(world).len() as c_uint)
     }
 
-    fn nvmlDeviceGetHandleByIndex_v2(world, index: c_uint, device: Option<&mut Handle>) {
-        world.cards.get(index as usize).ok_or(Refusal::InvalidArgument)?;
-        put(device, Handle::new(Kind::Card, index as usize, 0))
+    fn nvmlDeviceGetHandleByIndex_v2(world, index: c_uint, found: Option<&mut Handle>) {
+        let card = *caller::visible_cards(world).get(index as usize).ok_or(Refusal::InvalidArgument)?;
+        let handle = Handle::new(Kind::Card, card, 0);
+        handle.card(Kind::Card, world)?;
+        put(found, handle)
     }
 
     fn nvmlDeviceGetName(world, device: Handle, buffer: *mut c_char, length: c_uint) {
-        put_text(buffer, length, &device.device(world)?.0.model().name)
+        let (card, instance) = device.device(world)?;
+        let name = &card.model().name;
+        match instance {
+            Some(id) => put_text(buffer, length, &format!("{name} MIG {}", card.instance(id)?.profile)),
+            None => put_text(buffer, length, name),
+        }
+    }
+
+    fn nvmlDeviceGetNumaNodeId(world, device: Handle, node: Option<&mut c_uint>) {
+        if !device.card(Kind::Card, world)?.model().is_numa_node() {
+            return Err(Refusal::NotSupported);
+        }
+        put(node, 1 + device.card_index() as c_uint)
     }
 
     fn nvmlDeviceGetCudaComputeCapability(world, device: Handle, major: Option<&mut c_int>, minor: Option<&mut c_int>) {
@@ -49,10 +71,15 @@ export! {
         let memory = memory.ok_or(Refusal::InvalidArgument)?;
         check_version::<nvmlMemory_v2_t>(memory.version, 2)?;
         let (card, instance) = device.device(world)?;
-        memory.total = card.total_bytes(instance)?;
-        memory.reserved = 0;
-        memory.used = card.used_bytes(instance);
-        memory.free = memory.total - memory.used;
+        caller::may_monitor(instance)?;
+        if card.model().uses_host_memory() {
+            return Err(Refusal::NotSupported);
+        }
+        let usable = card.usable_bytes(instance)?;
+        memory.reserved = instance.map_or(card.model().reserved_mib() * MIB, |_| 0);
+        memory.total = usable + memory.reserved;
+        memory.used = card.used_bytes(instance).max(card.kept_bytes);
+        memory.free = usable - memory.used;
         Ok(())
     }
 
@@ -60,7 +87,9 @@ export! {
         world, device: Handle, count: Option<&mut c_uint>, buffer: *mut nvmlProcessInfo_t
     ) {
         let count = count.ok_or(Refusal::InvalidArgument)?;
+        let has_long_records = !world.has_driver_before([535, 0]) && world.has_driver_before([535, 98]);
         let (card, instance) = device.device(world)?;
+        caller::may_monitor(instance)?;
         let visible = card.processes_on(instance).filter(|process| process.pid != 0);
         let infos: Vec<_> = visible
             .map(|process| nvmlProcessInfo_t {
@@ -74,6 +103,10 @@ export! {
         match infos.len() {
             0 => Ok(()),
             needed if needed > room as usize => Err(Refusal::InsufficientSize),
+            _ if has_long_records => {
+                let long: Vec<_> = infos.iter().map(|&info| LongProcessInfo { info, protected_bytes: 0 }).collect();
+                put_all(buffer.cast(), &long)
+            }
             _ => put_all(buffer, &infos),
         }
     }
@@ -108,8 +141,13 @@ export! {
     }
 
     fn nvmlDeviceGetMigDeviceHandleByIndex(world, device: Handle, index: c_uint, found: Option<&mut Handle>) {
-        let instance = device.card(Kind::Card, world)?.instance_at(index).ok_or(Refusal::NotFound)?;
-        put(found, Handle::new(Kind::MigDevice, device.card_index(), instance.id))
+        let own = caller::own_slice(world);
+        let card = device.card(Kind::Card, world)?;
+        let id = match own {
+            Some(slice) => slice.instance.filter(|_| index == 0),
+            None => card.instance_at(index).map(|instance| instance.id),
+        };
+        put(found, Handle::new(Kind::MigDevice, device.card_index(), id.ok_or(Refusal::NotFound)?))
     }
 
     fn nvmlDeviceGetMinorNumber(world, device: Handle, minor: Option<&mut c_uint>) {

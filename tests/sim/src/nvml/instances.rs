@@ -16,11 +16,16 @@ export! {
     fn nvmlDeviceGetGpuInstanceProfileInfoV(world, device: Handle, constant: c_uint, info: Option<&mut ProfileInfo>) {
         let info = info.filter(|_| constant <= LAST_PROFILE_CONSTANT).ok_or(Refusal::InvalidArgument)?;
         check_version::<ProfileInfo>(info.version, 2)?;
-        let mut profiles = device.card(Kind::Card, world)?.profiles()?.iter();
+        let needs_mig_on = world.has_driver_before([536, 0]);
+        let card = device.card(Kind::Card, world)?;
+        if needs_mig_on && !card.mig {
+            return Err(Refusal::NotSupported);
+        }
+        let mut profiles = card.profiles()?.iter();
         let profile = profiles.find(|profile| profile.nvml_constant == constant).ok_or(Refusal::NotSupported)?;
         info.id = profile.id;
         info.sliceCount = profile.compute_slices;
-        info.instanceCount = profile.max_instances;
+        info.instanceCount = card.model().reported_count(profile.max_instances);
         info.multiprocessorCount = profile.sm_count;
         info.memorySizeMB = profile.memory_mib;
         put_text(info.name.as_mut_ptr(), 96, &format!("MIG {}", profile.name))

@@ -9,23 +9,62 @@ use crate::world::{Card, Fault, Refusal, World};
 
 static SESSIONS: AtomicU32 = AtomicU32::new(0);
 
+/// The card that an argument stands for, going by its name.
+macro_rules! card_of {
+    (device = $handle:ident) => {
+        Some($handle.card_index())
+    };
+    (handle = $handle:ident) => {
+        Some($handle.card_index())
+    };
+    ($other:ident = $value:ident) => {
+        None
+    };
+}
+
 /// Exports functions whose bodies see the world and return `Result<(), Refusal>`.
 macro_rules! export {
     ($(fn $name:ident($world:pat $(, $arg:ident: $type:ty)*) $body:block)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name($($arg: $type),*) -> std::ffi::c_uint {
+            $(crate::nvml::hang(stringify!($name), card_of!($arg = $arg));)*
             crate::nvml::call(stringify!($name), |$world| $body)
         }
     )*};
 }
 
+mod caller;
 mod devices;
 mod events;
 mod instances;
 
+/// Blocks for as long as this function hangs on the card, with no lock held.
+fn hang(name: &str, card: Option<usize>) {
+    let Some(card) = card else { return };
+    let hangs = |world: &World| {
+        let prefix = world
+            .cards
+            .get(card)
+            .and_then(|card| card.hangs_in.as_ref());
+        prefix.is_some_and(|prefix| name.starts_with(prefix))
+    };
+    loop {
+        let seen = store::last_seen(store::RECENT)
+            .as_ref()
+            .map(|seen| hangs(&seen.world));
+        if !seen.unwrap_or_else(|| store::transact(|world| hangs(world)).unwrap_or(false)) {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
 fn call(name: &str, body: impl FnOnce(&mut World) -> Result<(), Refusal>) -> c_uint {
     if name != "nvmlInit_v2" && SESSIONS.load(Ordering::SeqCst) == 0 {
         return Refusal::Uninitialized as c_uint;
+    }
+    if !caller::may_call(name) {
+        return Refusal::NoPermission as c_uint;
     }
     let code =
         |result: Result<(), Refusal>| result.map_or_else(|refusal| refusal as c_uint, |()| 0);
@@ -102,8 +141,11 @@ impl Handle {
 
     fn card(self, kind: Kind, world: &mut World) -> Result<&mut Card, Refusal> {
         let card = world.cards.get_mut(self.card_index());
-        card.filter(|_| self.is(kind))
-            .ok_or(Refusal::InvalidArgument)
+        match card.filter(|_| self.is(kind)) {
+            None => Err(Refusal::InvalidArgument),
+            Some(card) if card.lost => Err(Refusal::GpuIsLost),
+            Some(card) => Ok(card),
+        }
     }
 
     /// For calls that take a card or a MIG device.
@@ -157,8 +199,8 @@ export! {
         Ok(())
     }
 
-    fn nvmlSystemGetDriverVersion(_, buffer: *mut c_char, length: c_uint) {
-        put_text(buffer, length, "580.0-simulated")
+    fn nvmlSystemGetDriverVersion(world, buffer: *mut c_char, length: c_uint) {
+        put_text(buffer, length, &world.driver)
     }
 }
 
