@@ -227,6 +227,23 @@ spec:
                             description: The fault for which it takes no new pod.
                             nullable: true
                             type: string
+                          unhealthyCause:
+                            description: The kind of that fault.
+                            enum:
+                            - NoPermission
+                            - NoCdiSpec
+                            - MigSwitch
+                            - InUse
+                            - Lost
+                            - ResetRequired
+                            - BadMemory
+                            - Hung
+                            - NoProfiles
+                            - Xid
+                            - Other
+                            - null
+                            nullable: true
+                            type: string
                           uuid:
                             description: Absent on a slice that has no single compute
                               instance of its own size, which is never offered.
@@ -264,6 +281,23 @@ spec:
                       description: What the driver last refused.
                       nullable: true
                       type: string
+                    problemCause:
+                      description: The kind of that problem, if it is a known one.
+                      enum:
+                      - NoPermission
+                      - NoCdiSpec
+                      - MigSwitch
+                      - InUse
+                      - Lost
+                      - ResetRequired
+                      - BadMemory
+                      - Hung
+                      - NoProfiles
+                      - Xid
+                      - Other
+                      - null
+                      nullable: true
+                      type: string
                     switchable:
                       description: The planner may turn MIG on or off while the card
                         is idle.
@@ -271,6 +305,23 @@ spec:
                     unhealthy:
                       description: The fault for which the whole card takes no new
                         pod.
+                      nullable: true
+                      type: string
+                    unhealthyCause:
+                      description: The kind of that fault.
+                      enum:
+                      - NoPermission
+                      - NoCdiSpec
+                      - MigSwitch
+                      - InUse
+                      - Lost
+                      - ResetRequired
+                      - BadMemory
+                      - Hung
+                      - NoProfiles
+                      - Xid
+                      - Other
+                      - null
                       nullable: true
                       type: string
                     uuid:
@@ -576,6 +627,7 @@ spec:
                       type: integer
                     memory:
                       default: 0Mi
+                      description: What programs can use, with MIG off.
                       pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
                       type: string
                     name:
@@ -623,6 +675,11 @@ spec:
                             type: array
                         type: object
                       type: array
+                    reserved:
+                      description: What the driver keeps for itself, on top of that.
+                      nullable: true
+                      pattern: ^[0-9]{1,15}(\.[0-9]{1,15})?(Mi|Gi|Ti)$
+                      type: string
                   type: object
                 type: array
               role:

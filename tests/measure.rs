@@ -21,10 +21,16 @@ impl Machine {
         command
     }
 
-    /// The exit code, standard output, and standard error with single spaces.
+    /// Without root. The exit code, standard output, and standard error with single spaces.
     fn measure(&self, args: &str) -> (i32, String, String) {
+        self.measure_with(&[], args)
+    }
+
+    fn measure_with(&self, env: &[(&str, &str)], args: &str) -> (i32, String, String) {
         let output = self
             .measuring(&args.split(' ').collect::<Vec<_>>())
+            .env("NVIDIA_SIM_CALLER", "user")
+            .envs(env.iter().copied())
             .output()
             .unwrap();
         let errors = String::from_utf8_lossy(&output.stderr)
@@ -84,6 +90,68 @@ fn where_the_driver_lists_no_process_the_rise_in_memory_counts() {
         &machine.measure("python3 train.py").2,
         &["the rise in", "migfit.io/memory: 6996Mi"],
     );
+}
+
+#[test]
+fn a_slice_is_measured_from_the_host_and_from_a_container_that_has_only_that() {
+    let machine = Machine::with_cards("t4,a100-80gb:mig");
+    machine.control("carve 1 1g.10gb 0 --compute 0");
+    machine.control("carve 1 3g.40gb 4 --compute 2");
+    let cards = machine.cards();
+    let slice = cards[1]["instances"][1]["compute"]["uuid"]
+        .as_str()
+        .unwrap();
+    let on_host = machine.measure(&format!(
+        "env NVIDIA_VISIBLE_DEVICES={slice} python3 train.py"
+    ));
+    assert_has(
+        &on_host.2,
+        &[
+            "10.3 GiB on gpu1/3g.40gb (MIG device 1)",
+            "Live peak: 5.4 GiB",
+        ],
+    );
+    let inside = machine.measure_with(&[("NVIDIA_VISIBLE_DEVICES", slice)], "python3 train.py");
+    assert_has(
+        &inside.2,
+        &[
+            "10.3 GiB on gpu0/3g.40gb (MIG device 0)",
+            "migfit.io/memory:",
+        ],
+    );
+}
+
+#[test]
+fn a_card_that_is_lost_is_skipped() {
+    let machine = Machine::with_cards("h100-80gb,h100-80gb");
+    machine.control("lose 1");
+    let (_, _, report) = machine.measure("python3 train.py");
+    assert_has(&report, &["skipping gpu1", "migfit.io/memory: 6996Mi"]);
+    machine.control("lose 0");
+    let (code, output, error) = machine.measure("echo ran");
+    assert_eq!((code, &*output), (1, ""));
+    assert_has(&error, &["fell off the bus"]);
+}
+
+#[test]
+fn a_card_that_hangs_or_is_lost_during_the_run_spoils_only_its_own_peak() {
+    for (failure, expected) in [
+        ("hang 1", "migfit.io/memory: 6996Mi"),
+        ("lose 1", "migfit.io/memory: 6996Mi"),
+        ("lose 0", "the driver did not answer throughout"),
+    ] {
+        let machine = Machine::with_cards("a100-80gb,t4");
+        let control = built("sim-control").display().to_string();
+        let script = format!("python3 train.py; {control} {failure}; sleep 1");
+        fs::write(machine.0.path().join("run.sh"), script).unwrap();
+        assert_has(&machine.measure("sh run.sh").2, &[expected]);
+    }
+}
+
+#[test]
+fn a_card_that_shares_its_memory_with_the_host_is_measured() {
+    let (_, _, report) = Machine::with_cards("gb10").measure("python3 train.py");
+    assert_has(&report, &["Peak: 10.4 GiB on gpu0"]);
 }
 
 #[test]

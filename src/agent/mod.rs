@@ -51,7 +51,7 @@ pub async fn run(
         return Ok(());
     };
     let trigger = Trigger::default();
-    let sampler = Sampler::start(supervisor, trigger.clone())?;
+    let sampler = Sampler::default();
     let runs = Checkpoint::open(&settings.state_dir, sampler.clone())?;
     let probe_folder = serve_probe(supervisor, &settings, sampler.clone());
 

@@ -14,6 +14,7 @@ use super::partition::modes::{ModeGoal, ModeGoals};
 use super::partition::reconciler::NodeSnapshot;
 use super::partition::role::AgentRole;
 use crate::api::admitted;
+use crate::api::card_problem::Problem;
 use crate::api::gpu_node::{
     CardStatus, DeviceStatus, FinishedRun, GpuNodeStatus, Holder, Role, Summary, device_label,
 };
@@ -100,14 +101,17 @@ fn card_status(
     containers: &[LiveContainer],
 ) -> CardStatus {
     let problem = snapshot.problems.get(&card.index).cloned();
+    let fault = snapshot.health.of_card(&card.uuid);
     CardStatus {
         index: card.index,
         uuid: card.uuid.clone(),
         model: card.model.name.clone(),
         mig_enabled: card.mig_mode.is_on(),
         switchable: snapshot.goals.of(card) == ModeGoal::OnDemand && problem.is_none(),
-        unhealthy: snapshot.health.of_card(&card.uuid),
-        problem,
+        unhealthy_cause: fault.as_ref().and_then(|fault| fault.cause),
+        unhealthy: fault.map(|fault| fault.text),
+        problem_cause: problem.as_ref().and_then(|problem| problem.cause),
+        problem: problem.map(|problem| problem.text),
         found: snapshot.originals.of(card).cloned(),
         devices: card
             .devices
@@ -127,12 +131,14 @@ fn device_status(
     let label = device_label(card.index, device.slice.as_ref());
     let of_device = snapshot.allocations.iter().filter(|(held, _)| *held == id);
     let allocations: Vec<_> = of_device.map(|(_, allocation)| allocation).collect();
+    let fault = snapshot.health.of_device(&id);
     DeviceStatus {
         slice: device.slice.clone(),
         uuid: device.uuid().map(String::from),
         memory: device.memory,
         busy: snapshot.busy.contains(&id),
-        unhealthy: snapshot.health.of_device(&id),
+        unhealthy_cause: fault.as_ref().and_then(|fault| fault.cause),
+        unhealthy: fault.map(|fault| fault.text),
         holders: containers
             .iter()
             .filter_map(|container| container.as_holder(&label, &allocations))
@@ -144,19 +150,31 @@ fn device_status(
 fn unreadable(
     read: &[CardStatus],
     reported: &[CardStatus],
-    problems: &BTreeMap<u32, String>,
+    problems: &BTreeMap<u32, Problem>,
 ) -> Vec<CardStatus> {
     let is_missing = |old: &&CardStatus| {
         read.iter()
             .all(|card| card.uuid != old.uuid && card.index != old.index)
     };
     let kept = reported.iter().filter(is_missing).filter_map(|old| {
+        let problem = problems.get(&old.index)?;
+        // Its devices are left out, so a slice's fault passes to the card.
+        let of_slices = old
+            .devices
+            .iter()
+            .map(|it| (&it.unhealthy, it.unhealthy_cause));
+        let mut faults = [(&old.unhealthy, old.unhealthy_cause)]
+            .into_iter()
+            .chain(of_slices);
+        let (unhealthy, unhealthy_cause) = match faults.find(|(text, _)| text.is_some()) {
+            Some((text, cause)) => (text.clone(), cause),
+            None => (Some("a failure to read it".into()), problem.cause),
+        };
         Some(CardStatus {
-            problem: Some(problems.get(&old.index)?.clone()),
-            unhealthy: old
-                .unhealthy
-                .clone()
-                .or(Some("a failure to read it".into())),
+            problem: Some(problem.text.clone()),
+            problem_cause: problem.cause,
+            unhealthy,
+            unhealthy_cause,
             switchable: false,
             devices: Vec::new(),
             ..old.clone()
@@ -286,6 +304,7 @@ pub fn same_but_for_peaks(a: &GpuNodeStatus, b: &GpuNodeStatus) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::card_problem::CardProblem;
     use crate::api::size::stored_size;
 
     #[test]
@@ -321,7 +340,9 @@ mod tests {
         let kept = unreadable(
             &[card(0)],
             &[card(0), card(1), card(2)],
-            &[0, 1].map(|index| (index, "lost".into())).into(),
+            &[0, 1]
+                .map(|index| (index, Problem::new(CardProblem::Lost, "lost")))
+                .into(),
         );
         let kept: Vec<_> = kept
             .iter()

@@ -1,31 +1,45 @@
 //! Threads for the loops that block in the driver.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::thread;
 
 use anyhow::{Context, Result};
-use tokio::sync::oneshot;
+use tokio::sync::mpsc;
 
 use crate::cluster::supervisor::Supervisor;
 
-/// The supervisor hears of the thread's end or panic as of a task's. Unlike tokio's blocking pool,
+/// The supervisor hears of any thread's end or panic as of a task's. Unlike tokio's blocking pool,
 /// a thread that hangs in the driver does not keep the process from exiting.
+pub struct SupervisedThreads(mpsc::UnboundedSender<thread::Result<()>>);
+
+impl SupervisedThreads {
+    pub fn new(supervisor: &mut Supervisor, name: &str) -> Self {
+        let (report, mut ended) = mpsc::unbounded_channel();
+        supervisor.spawn(name, async move {
+            match ended.recv().await {
+                Some(Err(panic)) => resume_unwind(panic),
+                Some(Ok(())) | None => Ok(()),
+            }
+        });
+        Self(report)
+    }
+
+    pub fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        let report = self.0.clone();
+        thread::Builder::new()
+            .name(name.to_owned())
+            .spawn(move || report.send(catch_unwind(AssertUnwindSafe(work))))
+            .with_context(|| format!("cannot start the thread \"{name}\""))?;
+        Ok(())
+    }
+}
+
 pub fn spawn_supervised(
     supervisor: &mut Supervisor,
     name: &str,
     work: impl FnOnce() + Send + 'static,
 ) -> Result<()> {
-    let (report, ended) = oneshot::channel();
-    std::thread::Builder::new()
-        .name(name.to_owned())
-        .spawn(move || report.send(catch_unwind(AssertUnwindSafe(work))))
-        .with_context(|| format!("cannot start the thread \"{name}\""))?;
-    supervisor.spawn(name, async move {
-        match ended.await? {
-            Ok(()) => Ok(()),
-            Err(panic) => resume_unwind(panic),
-        }
-    });
-    Ok(())
+    SupervisedThreads::new(supervisor, name).spawn(name, work)
 }
 
 #[cfg(test)]

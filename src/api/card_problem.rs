@@ -1,27 +1,55 @@
-//! The known causes of a card's `problem`, which a GpuNode stores as text.
+//! Why a card refuses a change, or takes no new pod.
 
-#[derive(Clone, Copy, Debug, PartialEq, strum::VariantArray)]
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum CardProblem {
     NoPermission,
     NoCdiSpec,
     MigSwitch,
     InUse,
+    // It has fallen off the bus.
+    Lost,
+    // The driver asks for a GPU reset or a reboot.
+    ResetRequired,
+    BadMemory,
+    // A driver call on it has not returned.
+    Hung,
+    // With MIG off the driver lists none, and the catalogue lacks the card.
+    NoProfiles,
+    // An XID that is none of the above.
+    Xid,
+    // Named by a later release.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub cause: Option<CardProblem>,
+    pub text: String,
+}
+
+impl Problem {
+    pub fn new(cause: CardProblem, text: impl Into<String>) -> Self {
+        Self {
+            cause: Some(cause),
+            text: text.into(),
+        }
+    }
 }
 
 impl CardProblem {
-    /// The agent's message holds these words. Agents of earlier releases wrote the same.
-    pub const fn words(self) -> &'static str {
-        match self {
-            // From the NVML library's own message.
-            Self::NoPermission => "permission",
-            Self::NoCdiSpec => "CDI",
-            Self::MigSwitch => "turn MIG",
-            Self::InUse => "in use",
-        }
-    }
-
+    /// For the status of an agent that stored only the text.
     pub fn named_in(text: &str) -> Option<Self> {
-        let mut all = <Self as strum::VariantArray>::VARIANTS.iter().copied();
-        all.find(|problem| text.contains(problem.words()))
+        let known = [
+            ("permission", Self::NoPermission),
+            ("CDI", Self::NoCdiSpec),
+            ("turn MIG", Self::MigSwitch),
+            ("in use", Self::InUse),
+        ];
+        let mut named = known.into_iter().filter(|(words, _)| text.contains(words));
+        named.next().map(|(_, problem)| problem)
     }
 }

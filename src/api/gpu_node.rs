@@ -5,6 +5,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::card_problem::CardProblem;
 use super::device_label::DeviceLabel;
 use super::gpu_workload::RunRecord;
 use super::names::{self, MigPolicy};
@@ -93,9 +94,15 @@ pub struct CardStatus {
     /// The fault for which the whole card takes no new pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unhealthy: Option<String>,
+    /// The kind of that fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unhealthy_cause: Option<CardProblem>,
     /// What the driver last refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
+    /// The kind of that problem, if it is a known one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem_cause: Option<CardProblem>,
     /// How it was before migfit served it, until `migfit restore` has put that back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub found: Option<OriginalLayout>,
@@ -124,6 +131,9 @@ pub struct DeviceStatus {
     /// The fault for which it takes no new pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unhealthy: Option<String>,
+    /// The kind of that fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unhealthy_cause: Option<CardProblem>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub holders: Vec<Holder>,
 }

@@ -1,4 +1,5 @@
-//! Known models of card, for commands that run without one. On a node, NVML is asked instead.
+//! Known models of card, for commands that run without one. On a node, they only fill
+//! in what NVML leaves out or gets wrong.
 
 use serde::Deserialize;
 
@@ -50,6 +51,7 @@ pub fn models() -> Vec<(String, Model)> {
             Model {
                 name: entry.name,
                 memory,
+                reserved: None,
                 compute_capability,
                 profiles: profiles.collect(),
             },
@@ -62,6 +64,24 @@ pub fn model(key: &str) -> Option<Model> {
     models()
         .into_iter()
         .find_map(|(known, model)| (known == key).then_some(model))
+}
+
+/// The profiles of the model that the driver calls by this name.
+pub fn profiles_of(name: &str) -> Vec<Profile> {
+    let known = models().into_iter().find(|(_, model)| model.name == name);
+    known.map(|(_, model)| model.profiles).unwrap_or_default()
+}
+
+/// NVML is wrong about how many instances of a profile an A30 holds.
+pub fn correct_counts(model: &mut Model) {
+    if model.name != "NVIDIA A30" {
+        return;
+    }
+    for known in profiles_of(&model.name) {
+        for profile in model.profiles.iter_mut().filter(|it| it.name == known.name) {
+            profile.max_instances = known.max_instances;
+        }
+    }
 }
 
 #[cfg(test)]

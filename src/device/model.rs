@@ -13,7 +13,11 @@ use crate::units::Mib;
 #[serde(rename_all = "camelCase", default)]
 pub struct Model {
     pub name: String,
+    /// What programs can use, with MIG off.
     pub memory: Mib,
+    /// What the driver keeps for itself, on top of that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved: Option<Mib>,
     /// The major number: 7 for a V100 or a T4.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compute_capability: Option<u32>,

@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use nvml_wrapper::error::NvmlError;
+
+use super::error::{DriverError, attempt};
 use super::meter::Meter;
 use crate::device::{Model, Slice};
 use crate::units::Mib;
@@ -17,6 +20,17 @@ pub struct NvmlCard {
     pub devices: Vec<NvmlDevice>,
     /// Of the devices that are ready, by UUID.
     pub meters: BTreeMap<String, Meter>,
+    /// The same.
+    pub numbers: BTreeMap<String, DeviceNumbers>,
+}
+
+/// The numbers by which the kernel knows a device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DeviceNumbers {
+    /// Of the card. It is not its index, and can change with its mode.
+    pub minor: u32,
+    /// The IDs of the GPU instance and the compute instance.
+    pub instances: Option<(u32, u32)>,
 }
 
 /// A switch that the driver refused for now takes place at the card's next reset.
@@ -68,6 +82,13 @@ impl NvmlCard {
     /// Absent unless the device is ready.
     pub fn meter(&self, device: &NvmlDevice) -> Option<&Meter> {
         self.meters.get(device.uuid()?)
+    }
+
+    pub fn numbers(&self, device: &NvmlDevice) -> Result<DeviceNumbers, DriverError> {
+        let numbers = device.uuid().and_then(|uuid| self.numbers.get(uuid));
+        attempt("read a device's numbers", || {
+            numbers.copied().ok_or(NvmlError::NotFound)
+        })
     }
 }
 

@@ -1,28 +1,16 @@
 //! Reads and changes the cards.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper_sys::bindings::NVML_AFFINITY_SCOPE_NODE;
 
-use super::card::{DeviceState, NvmlCard, NvmlDevice, NvmlMigMode};
+use super::card::{DeviceNumbers, DeviceState, NvmlCard, NvmlDevice, NvmlMigMode};
 use super::error::{DriverError, attempt};
-use super::meter::Meter;
+use super::meter::{Accounting, Capacity};
 use super::mig::{self, Handle, KnownProfile};
-use crate::api::card_problem::CardProblem;
-use crate::device::{MigMode, Model, Slice};
-use crate::units::Mib;
-
-/// The numbers by which the kernel knows a device.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct DeviceNumbers {
-    /// Of the card. It is not its index, and can change with its mode.
-    pub minor: u32,
-    /// The IDs of the GPU instance and the compute instance.
-    pub instances: Option<(u32, u32)>,
-}
+use crate::device::{MigMode, Model, Slice, catalog};
 
 #[derive(Clone, Copy)]
 pub struct Driver(pub(super) &'static Nvml);
@@ -54,6 +42,7 @@ impl Driver {
                 numa_node: numa_node(&handle),
                 devices: Vec::new(),
                 meters: BTreeMap::new(),
+                numbers: BTreeMap::new(),
             };
             if mig_mode.is_on() {
                 add_slices(&mut card, &handle, &profiles)?;
@@ -66,22 +55,6 @@ impl Driver {
 
     pub fn version(self) -> Result<String, DriverError> {
         attempt("read the driver's version", || self.0.sys_driver_version())
-    }
-
-    pub fn numbers(
-        self,
-        card: &NvmlCard,
-        device: &NvmlDevice,
-    ) -> Result<DeviceNumbers, DriverError> {
-        attempt("read a device's numbers", || {
-            let meter = card.meter(device).ok_or(NvmlError::NotFound)?;
-            let instances = match device.instance_id {
-                Some(id) => Some((id, mig::compute_instance_id(&meter.0)?)),
-                None => None,
-            };
-            let minor = self.0.device_by_index(card.index)?.minor_number()?;
-            Ok(DeviceNumbers { minor, instances })
-        })
     }
 
     /// Makes the slice, or finishes it if it is half-made.
@@ -102,8 +75,7 @@ impl Driver {
             MigMode::Enabled => "on",
             MigMode::Disabled => "off",
         };
-        let action = format!("{} {state}", CardProblem::MigSwitch.words());
-        attempt(action, || {
+        attempt(format_args!("turn MIG {state}"), || {
             let card = self.0.device_by_index(card)?;
             // The call can succeed while its second result says that the mode did not change.
             nvml_try(card.set_mig_mode(switch == MigMode::Enabled)?)
@@ -111,7 +83,7 @@ impl Driver {
     }
 }
 
-fn mig_mode(card: &Handle) -> Result<NvmlMigMode, NvmlError> {
+pub(super) fn mig_mode(card: &Handle) -> Result<NvmlMigMode, NvmlError> {
     let mode = match card.mig_mode() {
         Err(NvmlError::NotSupported) => return Ok(NvmlMigMode::Unsupported),
         other => other?,
@@ -126,12 +98,16 @@ fn mig_mode(card: &Handle) -> Result<NvmlMigMode, NvmlError> {
 
 fn model(card: &Handle, profiles: &[KnownProfile]) -> Result<Model, NvmlError> {
     let capability = card.cuda_compute_capability().ok();
-    Ok(Model {
+    let capacity = Capacity::of(card)?;
+    let mut model = Model {
         name: card.name()?,
-        memory: Mib::from_bytes(card.memory_info()?.total),
+        memory: capacity.usable,
+        reserved: Some(capacity.reserved).filter(|reserved| reserved.0 > 0),
         compute_capability: capability.and_then(|capability| capability.major.try_into().ok()),
         profiles: profiles.iter().map(|known| known.profile.clone()).collect(),
-    })
+    };
+    catalog::correct_counts(&mut model);
+    Ok(model)
 }
 
 /// The NUMA node nearest to the card, if exactly one is.
@@ -143,9 +119,19 @@ fn numa_node(card: &Handle) -> Option<u32> {
     mask.is_power_of_two().then(|| mask.trailing_zeros())
 }
 
+/// A card without a minor number can still be measured.
 fn add_whole_card(card: &mut NvmlCard, handle: Handle) {
+    if let Ok(minor) = handle.minor_number() {
+        card.numbers.insert(
+            card.uuid.clone(),
+            DeviceNumbers {
+                minor,
+                instances: None,
+            },
+        );
+    }
     card.meters
-        .insert(card.uuid.clone(), Meter(Arc::new(handle)));
+        .insert(card.uuid.clone(), Accounting::of(&handle).meter(handle));
     card.devices.push(NvmlDevice {
         slice: None,
         instance_id: None,
@@ -163,18 +149,28 @@ fn add_slices(
     handle: &Handle,
     profiles: &[KnownProfile],
 ) -> Result<(), NvmlError> {
-    let mut mig_devices = mig_devices(handle)?;
+    let (accounting, minor) = (Accounting::of(handle), handle.minor_number().ok());
+    let mut mig_devices = BTreeMap::new();
+    for mig_device in mig::devices(handle)?.into_values() {
+        mig_devices.insert(mig::instance_id(&mig_device)?, mig_device);
+    }
     for known in profiles {
         let profile = &known.profile;
         for instance in mig::instances(handle, known)? {
+            let mut sm_count = profile.sm_count;
             let state = match (
                 &instance.compute_sizes()?[..],
                 mig_devices.remove(&instance.id),
             ) {
-                ([size], Some(mig_device)) if *size == profile.compute_slices => {
+                ([size], Some(mig_device)) if size.slices == profile.compute_slices => {
                     let uuid = mig_device.uuid()?;
+                    sm_count = size.reduced_sm_count.unwrap_or(sm_count);
+                    let instances = Some((instance.id, mig::compute_instance_id(&mig_device)?));
+                    let numbers = minor.map(|minor| DeviceNumbers { minor, instances });
+                    card.numbers
+                        .extend(numbers.map(|numbers| (uuid.clone(), numbers)));
                     card.meters
-                        .insert(uuid.clone(), Meter(Arc::new(mig_device)));
+                        .insert(uuid.clone(), accounting.meter(mig_device));
                     DeviceState::Ready { uuid }
                 }
                 ([], _) => DeviceState::HalfMade,
@@ -184,24 +180,11 @@ fn add_slices(
                 slice: Some(profile.at(instance.start)),
                 instance_id: Some(instance.id),
                 memory: profile.memory,
-                sm_count: Some(profile.sm_count),
+                sm_count: Some(sm_count),
                 state,
             });
         }
     }
     card.devices.sort_by(|a, b| a.slice.cmp(&b.slice));
     Ok(())
-}
-
-/// By the ID of their GPU instance.
-fn mig_devices(card: &Handle) -> Result<BTreeMap<u32, Handle>, NvmlError> {
-    let mut handles = BTreeMap::new();
-    for index in 0..card.mig_device_count()? {
-        let handle = match card.mig_device_by_index(index) {
-            Err(NvmlError::NotFound) => continue,
-            other => other?,
-        };
-        handles.insert(mig::instance_id(&handle)?, handle);
-    }
-    Ok(handles)
 }

@@ -23,71 +23,45 @@ pub struct Fault {
     pub cause: FaultCause,
 }
 
+impl Fault {
+    pub fn of_card(card: u32, cause: FaultCause) -> Self {
+        Self {
+            card,
+            instance_id: None,
+            cause,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FaultCause {
     Xid(u64),
     Ecc,
+    RemapFailed,
+    Lost,
+    ResetRequired,
+    Hung,
 }
 
+/// Of one card, so that a card that hangs keeps no other from being watched.
 pub struct FaultWatch {
     set: EventSet<'static>,
-    /// By index. A card that cannot be watched is absent, and keeps no other from being.
-    cards: Vec<Option<Handle>>,
+    card: Handle,
+    index: u32,
 }
 
 impl Driver {
-    pub fn watch_faults(self) -> Result<FaultWatch, DriverError> {
+    pub fn watch_faults(self, index: u32) -> Result<FaultWatch, DriverError> {
         attempt("watch for faults", || {
             let set = self.0.create_event_set()?;
-            let register = |index| {
-                let card = self.0.device_by_index(index)?;
-                let kinds = card.supported_event_types()?.bits() & (XID | ECC);
-                call!(
-                    card,
-                    nvmlDeviceRegisterEvents(card.handle(), kinds, set.handle())
-                )
-                .map(|()| card)
-            };
-            let cards = (0..self.0.device_count()?).map(|index| {
-                register(index)
-                    .inspect_err(
-                        |error| tracing::warn!(card = index, %error, "cannot watch for faults"),
-                    )
-                    .ok()
-            });
-            Ok(FaultWatch {
-                cards: cards.collect(),
-                set,
-            })
+            let card = self.0.device_by_index(index)?;
+            let kinds = card.supported_event_types()?.bits() & (XID | ECC);
+            call!(
+                card,
+                nvmlDeviceRegisterEvents(card.handle(), kinds, set.handle())
+            )?;
+            Ok(FaultWatch { set, card, index })
         })
-    }
-
-    /// Whether the card answers, and has no bad memory that only a reset would replace, or that nothing could.
-    pub fn is_sound(self, index: u32) -> bool {
-        let Ok(card) = self.0.device_by_index(index) else {
-            return false;
-        };
-        let [
-            mut corrected,
-            mut uncorrected,
-            mut is_pending,
-            mut has_failed,
-        ] = [0; 4];
-        let remapped = call!(
-            card,
-            nvmlDeviceGetRemappedRows(
-                card.handle(),
-                &mut corrected,
-                &mut uncorrected,
-                &mut is_pending,
-                &mut has_failed
-            )
-        );
-        match remapped {
-            Ok(()) => is_pending == 0 && has_failed == 0,
-            Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_)) => card.uuid().is_ok(),
-            Err(_) => false,
-        }
     }
 }
 
@@ -95,28 +69,17 @@ impl FaultWatch {
     /// Blocks for a few seconds at most.
     pub fn next(&self) -> Result<Option<Fault>, DriverError> {
         attempt("wait for a fault", || {
-            let any = self
-                .cards
-                .iter()
-                .flatten()
-                .next()
-                .ok_or(NvmlError::NotSupported)?;
             // SAFETY: the struct holds only integers and a pointer that may be null.
             let mut event: nvmlEventData_t = unsafe { std::mem::zeroed() };
             match call!(
-                any,
+                self.card,
                 nvmlEventSetWait_v2(self.set.handle(), &mut event, WAIT_MS)
             ) {
                 Err(NvmlError::Timeout) => return Ok(None),
                 result => result?,
             }
-            // SAFETY: the handle is only compared.
-            let is_it = |card: &Option<Handle>| {
-                card.as_ref()
-                    .is_some_and(|card| unsafe { card.handle() } == event.device)
-            };
-            Ok(self.cards.iter().position(is_it).map(|index| Fault {
-                card: index as u32,
+            Ok(Some(Fault {
+                card: self.index,
                 instance_id: Some(event.gpuInstanceId).filter(|id| *id != NO_INSTANCE),
                 cause: if event.eventType == XID {
                     FaultCause::Xid(event.eventData)

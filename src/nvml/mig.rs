@@ -1,5 +1,7 @@
 //! The MIG calls that nvml-wrapper lacks, or gets wrong: its `possible_placements` is always empty.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::ptr::null_mut;
 
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
@@ -18,6 +20,18 @@ type Result<T> = std::result::Result<T, NvmlError>;
 
 /// More than any header defines, so that a newer driver's profiles are found too.
 const PROFILE_CONSTANTS: std::ops::Range<u32> = 0..32;
+
+/// More instances or placements than any card has. NVML takes no length for these buffers, and
+/// its own counts can be too low.
+const ROOM: usize = 64;
+
+/// `fill` gets a buffer, and a place for how many values it has written.
+fn list<T: Copy>(empty: T, fill: impl FnOnce(*mut T, &mut u32) -> Result<()>) -> Result<Vec<T>> {
+    let (mut values, mut count) = (vec![empty; ROOM], ROOM as u32);
+    fill(values.as_mut_ptr(), &mut count)?;
+    values.truncate(count as usize);
+    Ok(values)
+}
 
 fn version_2<T>() -> u32 {
     size_of::<T>() as u32 | 2 << 24
@@ -80,30 +94,29 @@ pub fn profiles(card: &Handle) -> Result<Vec<KnownProfile>> {
 }
 
 fn placements(card: &Handle, profile_id: u32) -> Result<Vec<nvmlGpuInstancePlacement_t>> {
-    let mut count = 0;
-    if !exists(call!(
-        card,
-        nvmlDeviceGetGpuInstancePossiblePlacements_v2(
-            card.handle(),
-            profile_id,
-            null_mut(),
-            &mut count
+    let empty = nvmlGpuInstancePlacement_t { start: 0, size: 0 };
+    let placements = list(empty, |buffer, count| {
+        call!(
+            card,
+            nvmlDeviceGetGpuInstancePossiblePlacements_v2(card.handle(), profile_id, buffer, count)
         )
-    ))? {
-        return Ok(Vec::new());
+    });
+    match placements {
+        Err(NvmlError::NotSupported | NvmlError::InvalidArg) => Ok(Vec::new()),
+        other => other,
     }
-    let mut all = vec![nvmlGpuInstancePlacement_t { start: 0, size: 0 }; count as usize];
-    call!(
-        card,
-        nvmlDeviceGetGpuInstancePossiblePlacements_v2(
-            card.handle(),
-            profile_id,
-            all.as_mut_ptr(),
-            &mut count
-        )
-    )?;
-    all.truncate(count as usize);
-    Ok(all)
+}
+
+/// The MIG devices that the caller may see, by their index.
+pub fn devices(card: &Handle) -> Result<BTreeMap<u32, Handle>> {
+    let mut handles = BTreeMap::new();
+    for index in 0..card.mig_device_count()? {
+        match card.mig_device_by_index(index) {
+            Err(NvmlError::NotFound) => {}
+            other => _ = handles.insert(index, other?),
+        }
+    }
+    Ok(handles)
 }
 
 pub fn instance_id(mig_device: &Handle) -> Result<u32> {
@@ -132,17 +145,33 @@ pub struct GpuInstance<'a> {
 }
 
 pub fn instances<'a>(card: &'a Handle, known: &KnownProfile) -> Result<Vec<GpuInstance<'a>>> {
-    let mut handles = vec![null_mut(); known.profile.max_instances as usize];
-    let mut count = known.profile.max_instances;
-    call!(
-        card,
-        nvmlDeviceGetGpuInstances(card.handle(), known.id, handles.as_mut_ptr(), &mut count)
-    )?;
+    let handles = list(null_mut(), |buffer, count| {
+        call!(
+            card,
+            nvmlDeviceGetGpuInstances(card.handle(), known.id, buffer, count)
+        )
+    })?;
     handles
         .into_iter()
-        .take(count as usize)
         .map(|handle| GpuInstance::read(card, handle))
         .collect()
+}
+
+#[derive(Clone, Copy)]
+pub struct ComputeSize {
+    pub slices: u32,
+    /// Absent unless a compute instance of as many slices could have more SMs.
+    pub reduced_sm_count: Option<u32>,
+}
+
+/// An H100's 1g.20gb offers one-slice profiles of 16 and of 26 SMs. Among equals the lowest ID is
+/// the one that NVIDIA's container toolkit knows.
+fn best_of_size(
+    profiles: &[nvmlComputeInstanceProfileInfo_v2_t],
+    slices: u32,
+) -> Option<&nvmlComputeInstanceProfileInfo_v2_t> {
+    let of_size = profiles.iter().filter(|info| info.sliceCount == slices);
+    of_size.max_by_key(|info| (info.multiprocessorCount, Reverse(info.id)))
 }
 
 impl<'a> GpuInstance<'a> {
@@ -183,32 +212,28 @@ impl<'a> GpuInstance<'a> {
         Ok(profiles)
     }
 
-    /// Each compute instance with its size in compute slices.
-    fn compute_instances(&self) -> Result<Vec<(nvmlComputeInstance_t, u32)>> {
+    fn compute_instances(&self) -> Result<Vec<(nvmlComputeInstance_t, ComputeSize)>> {
+        let profiles = self.compute_profiles()?;
         let mut all = Vec::new();
-        for info in self.compute_profiles()? {
-            let mut handles = vec![null_mut(); info.instanceCount as usize];
-            let mut count = info.instanceCount;
-            call!(
-                self.card,
-                nvmlGpuInstanceGetComputeInstances(
-                    self.handle,
-                    info.id,
-                    handles.as_mut_ptr(),
-                    &mut count
+        for info in &profiles {
+            let handles = list(null_mut(), |buffer, count| {
+                call!(
+                    self.card,
+                    nvmlGpuInstanceGetComputeInstances(self.handle, info.id, buffer, count)
                 )
-            )?;
-            all.extend(
-                handles
-                    .into_iter()
-                    .take(count as usize)
-                    .map(|handle| (handle, info.sliceCount)),
-            );
+            })?;
+            let best = best_of_size(&profiles, info.sliceCount).unwrap_or(info);
+            let size = ComputeSize {
+                slices: info.sliceCount,
+                reduced_sm_count: Some(info.multiprocessorCount)
+                    .filter(|own| *own < best.multiprocessorCount),
+            };
+            all.extend(handles.into_iter().map(|handle| (handle, size)));
         }
         Ok(all)
     }
 
-    pub fn compute_sizes(&self) -> Result<Vec<u32>> {
+    pub fn compute_sizes(&self) -> Result<Vec<ComputeSize>> {
         Ok(self
             .compute_instances()?
             .into_iter()
@@ -217,14 +242,8 @@ impl<'a> GpuInstance<'a> {
     }
 
     fn fill(&self, compute_slices: u32) -> Result<()> {
-        // An H100's 1g.20gb offers one-slice profiles of 16 and of 26 SMs.
-        let full_size = self
-            .compute_profiles()?
-            .into_iter()
-            .filter(|info| info.sliceCount == compute_slices);
-        let best = full_size
-            .max_by_key(|info| info.multiprocessorCount)
-            .ok_or(NvmlError::NotSupported)?;
+        let profiles = self.compute_profiles()?;
+        let best = best_of_size(&profiles, compute_slices).ok_or(NvmlError::NotSupported)?;
         call!(
             self.card,
             nvmlGpuInstanceCreateComputeInstance(self.handle, best.id, &mut null_mut())

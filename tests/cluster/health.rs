@@ -46,6 +46,7 @@ fn a_fault_takes_only_what_it_names_out_of_service_under_a_backlog_and_that_come
     assert_eq!(on_the_bad_slice, 1);
 
     cluster.run("gpu node-1 event 0 --xid 79");
+    cluster.run("gpu node-1 lose 0");
     cluster.until_event("Unhealthy", "gpu0 takes no new pod, after XID 79");
     cluster.until("nothing is offered", 0, || cluster.count("node-1", SMALL));
     assert!(!cluster.kubectl("get events").contains("XID 31"));

@@ -12,7 +12,7 @@ use super::vendor_spec::{VendorSpec, files_in};
 use crate::agent::device_id::DeviceId;
 use crate::agent::files;
 use crate::agent::last_error::LastError;
-use crate::nvml::{Driver, NvmlCard};
+use crate::nvml::NvmlCard;
 
 const OWN_FOLDER: &str = "/var/run/cdi";
 const FOLDERS: [&str; 2] = ["/etc/cdi", OWN_FOLDER];
@@ -49,7 +49,7 @@ impl SpecFiles {
         }
     }
 
-    pub fn update(&mut self, driver: Driver, card: &NvmlCard) -> Result<()> {
+    pub fn update(&mut self, card: &NvmlCard) -> Result<()> {
         let ready = card.devices.iter().filter(|device| device.uuid().is_some());
         let ready: BTreeMap<_, _> = ready
             .map(|device| (DeviceId::of(card, device), device))
@@ -72,7 +72,7 @@ impl SpecFiles {
             .context("no CDI spec of NVIDIA's has been read")?;
         let kernel = KernelTables::read()?;
         for (id, device) in ready {
-            let spec = DeviceSpec::new(&id, driver.numbers(card, device)?, vendor, &kernel)?;
+            let spec = DeviceSpec::new(&id, card.numbers(device)?, vendor, &kernel)?;
             let bytes = serde_json::to_vec(&spec)?;
             let path = path_of(&id);
             if !fs::read(&path).is_ok_and(|stored| stored == bytes) {

@@ -11,8 +11,6 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::api::card_problem::CardProblem;
-
 /// What the GPU Operator's toolkit writes, and what `nvidia-ctk cdi generate` does. The later is
 /// preferred.
 const KINDS: [&str; 2] = ["management.nvidia.com/gpu", "nvidia.com/gpu"];
@@ -101,8 +99,7 @@ impl VendorSpec {
         let Some((_, spec)) = found.into_iter().max_by_key(|(rank, _)| *rank) else {
             let folders = folders.join(" and ");
             bail!(
-                "{folders} have no {} spec of NVIDIA's, which names the driver's files{problems}",
-                CardProblem::NoCdiSpec.words()
+                "{folders} have no CDI spec of NVIDIA's, which names the driver's files{problems}"
             );
         };
         if !problems.is_empty() {

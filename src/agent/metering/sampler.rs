@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::cgroup::RunId;
@@ -13,11 +12,9 @@ use super::probe_report::ProbeReport;
 use super::process::{self, Process};
 use crate::agent::device_id::DeviceId;
 use crate::agent::last_error::LastError;
-use crate::agent::threads::spawn_supervised;
 use crate::api::gpu_node::device_label;
-use crate::cluster::supervisor::Supervisor;
 use crate::cluster::watch::Trigger;
-use crate::nvml::{DriverError, Meter, NvmlCard};
+use crate::nvml::{DriverError, Fault, FaultCause, Meter, NvmlCard};
 use crate::units::Mib;
 
 pub const SAMPLE_EVERY: Duration = Duration::from_millis(100);
@@ -25,7 +22,7 @@ pub const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 const LIST_AFTER_CHANGE: Duration = Duration::from_millis(500);
 const LIST_WHEN_STEADY: Duration = Duration::from_secs(5);
 /// A longer silence could hide a peak.
-const LONGEST_GAP: Duration = Duration::from_secs(3);
+pub const LONGEST_GAP: Duration = Duration::from_secs(3);
 /// A new container may be on the GPU before its pod's status names it.
 const KEEP_UNNAMED: Duration = Duration::from_secs(600);
 
@@ -52,41 +49,57 @@ struct MemorySample {
 struct SamplerFindings {
     /// Each with the time of its last sample.
     runs: BTreeMap<RunId, (Instant, Observation)>,
+    /// By card index.
+    cards: BTreeMap<u32, CardFindings>,
+    /// When each sample that is under way began, by card index.
+    sampling_since: BTreeMap<u32, Instant>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct CardFindings {
     /// The runs that had a process when last listed.
     present: BTreeSet<RunId>,
     occupied: BTreeSet<DeviceId>,
+    fault: Option<FaultCause>,
 }
 
-/// Two locks, so that a driver call that hangs keeps no one from what was found before.
+type CardDevices = Arc<Mutex<BTreeMap<DeviceId, SampledDevice>>>;
+
+/// Only the lock on one card's devices is held during a driver call. So a call that hangs holds up
+/// no other card, and keeps no one from what was found before.
 #[derive(Clone, Default)]
 pub struct Sampler {
-    devices: Arc<Mutex<BTreeMap<DeviceId, SampledDevice>>>,
+    /// By card index.
+    devices: Arc<Mutex<BTreeMap<u32, CardDevices>>>,
     findings: Arc<Mutex<SamplerFindings>>,
 }
 
 impl Sampler {
-    pub fn start(supervisor: &mut Supervisor, trigger: Trigger) -> Result<Self> {
-        let sampler = Self::default();
-        let shared = sampler.clone();
-        spawn_supervised(supervisor, "sampler", move || {
-            loop {
-                let occupied = shared.occupied();
-                shared.sample_all();
-                if shared.occupied() != occupied {
-                    trigger.notify();
-                }
-                std::thread::sleep(SAMPLE_EVERY);
+    /// Each card needs a thread that runs this.
+    pub fn sample_for_ever(&self, card: u32, trigger: &Trigger) {
+        loop {
+            let found = self.sample_card(card);
+            let mut findings = self.findings.lock();
+            findings.sampling_since.remove(&card);
+            let before = findings.cards.entry(card).or_default();
+            if before.occupied != found.occupied || before.fault != found.fault {
+                trigger.notify();
             }
-        })?;
-        Ok(sampler)
+            *before = found;
+            drop(findings);
+            std::thread::sleep(SAMPLE_EVERY);
+        }
+    }
+
+    fn devices_of(&self, card: u32) -> CardDevices {
+        self.devices.lock().entry(card).or_default().clone()
     }
 
     /// Samples this card's devices from now on, in place of those that it had.
     pub fn watch(&self, card: &NvmlCard) {
-        let mut devices = self.devices.lock();
-        let mut before: BTreeMap<_, _> = devices
-            .extract_if(.., |id, _| id.card_uuid == card.uuid)
-            .collect();
+        let devices = self.devices_of(card.index);
+        let mut devices = devices.lock();
+        let mut before = std::mem::take(&mut *devices);
         for device in &card.devices {
             let Some(meter) = card.meter(device).cloned() else {
                 continue;
@@ -110,13 +123,32 @@ impl Sampler {
     }
 
     /// Returns once no call on these devices is under way.
-    pub fn pause(&self, ids: &BTreeSet<DeviceId>) {
-        self.devices.lock().retain(|id, _| !ids.contains(id));
+    pub fn pause(&self, card: u32, ids: &BTreeSet<DeviceId>) {
+        self.devices_of(card)
+            .lock()
+            .retain(|id, _| !ids.contains(id));
     }
 
     /// The devices that have a process.
     pub fn occupied(&self) -> BTreeSet<DeviceId> {
-        self.findings.lock().occupied.clone()
+        let cards = &self.findings.lock().cards;
+        cards
+            .values()
+            .flat_map(|card| card.occupied.clone())
+            .collect()
+    }
+
+    /// What the driver blamed on each card in its last round of samples.
+    pub fn faults(&self) -> Vec<Fault> {
+        let cards = &self.findings.lock().cards;
+        let fault =
+            |(index, card): (&u32, &CardFindings)| Some(Fault::of_card(*index, card.fault?));
+        cards.iter().filter_map(fault).collect()
+    }
+
+    /// Absent between rounds of samples.
+    pub fn sampling_since(&self, card: u32) -> Option<Instant> {
+        self.findings.lock().sampling_since.get(&card).copied()
     }
 
     pub fn observation(&self, run: &str) -> Option<Observation> {
@@ -124,7 +156,11 @@ impl Sampler {
         let (at, observation) = findings.runs.get(run)?;
         let mut observation = observation.clone();
         // A driver that hangs or fails until the run is over leaves no later sample to show the gap.
-        observation.partly_watched |= findings.present.contains(run) && at.elapsed() > LONGEST_GAP;
+        let is_present = findings
+            .cards
+            .values()
+            .any(|card| card.present.contains(run));
+        observation.partly_watched |= is_present && at.elapsed() > LONGEST_GAP;
         Some(observation)
     }
 
@@ -142,24 +178,28 @@ impl Sampler {
         runs.retain(|run, (at, _)| named.contains(run) || at.elapsed() < KEEP_UNNAMED);
     }
 
-    fn sample_all(&self) {
-        let mut devices = self.devices.lock();
-        for device in devices.values_mut() {
+    fn sample_card(&self, card: u32) -> CardFindings {
+        let mut found = CardFindings::default();
+        for (id, device) in self.devices_of(card).lock().iter_mut() {
+            self.findings
+                .lock()
+                .sampling_since
+                .insert(card, Instant::now());
             let sampled = device.sample();
             if let Some(error) = device.last_error.if_new(&sampled) {
                 tracing::warn!(device = device.label, error, "cannot sample");
             }
-            // A failure leaves a gap, which marks the run.
-            if let Ok(sample) = sampled {
-                self.findings.lock().credit(device, sample);
+            match sampled {
+                Ok(sample) => self.findings.lock().credit(device, sample),
+                // A failure leaves a gap, which marks the run.
+                Err(error) => found.fault = found.fault.or(error.fault()),
+            }
+            found.present.extend(device.runs());
+            if !device.processes.is_empty() {
+                found.occupied.insert(id.clone());
             }
         }
-        let occupied = devices
-            .iter()
-            .filter(|(_, device)| !device.processes.is_empty());
-        let mut findings = self.findings.lock();
-        findings.occupied = occupied.map(|(id, _)| id.clone()).collect();
-        findings.present = devices.values().flat_map(SampledDevice::runs).collect();
+        found
     }
 }
 
@@ -199,7 +239,12 @@ impl SampledDevice {
     }
 
     fn sample(&mut self) -> Result<MemorySample, DriverError> {
-        let used = self.meter.used()?;
+        // With no figure of the device's own, each container is charged its processes.
+        let used = if self.meter.is_by_process() {
+            Mib(0)
+        } else {
+            self.meter.used()?
+        };
         if self.is_listing_due(used) {
             self.list_processes()?;
             self.listed = Some((Instant::now(), used));
@@ -218,6 +263,9 @@ impl SampledDevice {
         let Some((at, used_then)) = self.listed else {
             return true;
         };
+        if self.meter.is_by_process() {
+            return at.elapsed() > LIST_AFTER_CHANGE;
+        }
         if used == used_then {
             return at.elapsed() > LIST_WHEN_STEADY;
         }

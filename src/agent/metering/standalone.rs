@@ -1,21 +1,21 @@
 //! Measures this process's descendants on the machine's own GPUs, with no Kubernetes.
 
-use std::collections::BTreeMap;
-use std::convert::Infallible;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
-use tokio::task::block_in_place;
 
 use super::observation::{DeviceReading, Observation};
 use super::probe::ProbeListener;
 use super::process::{self, Process};
-use super::sampler::SAMPLE_EVERY;
+use super::sampler::{LONGEST_GAP, SAMPLE_EVERY};
 use crate::api::gpu_node::device_label;
 use crate::frameworks::DetectedFramework;
-use crate::nvml::{Driver, Meter};
+use crate::nvml::{Driver, DriverError, Meter, UsableDevice};
 use crate::sizing::{Outcome, Run};
 use crate::units::Mib;
 
@@ -23,6 +23,8 @@ use crate::units::Mib;
 const UNKNOWN_PID: u32 = 0;
 /// Less than any CUDA context.
 const NOISE: Mib = Mib(64);
+/// A card that has not answered by then is skipped.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Measurement {
     pub run: Run,
@@ -37,6 +39,11 @@ struct CommandFindings {
     by_process: Observation,
     by_difference: Observation,
     reporters: BTreeMap<u32, Process>,
+    /// By device label.
+    sampled_at: BTreeMap<String, Instant>,
+    /// The labels of the devices whose samples could have missed a peak.
+    with_gaps: BTreeSet<String>,
+    is_over: bool,
 }
 
 struct CommandDevice {
@@ -48,38 +55,73 @@ struct CommandDevice {
     known: BTreeMap<u32, Option<Process>>,
 }
 
+/// Each card has a thread, so that one that hangs holds up neither the others nor the command.
 pub struct CommandMeter {
-    devices: Vec<CommandDevice>,
     findings: Arc<Mutex<CommandFindings>>,
+    /// Each thread says once how many devices its card has, and hangs up when it ends.
+    threads: mpsc::Receiver<(u32, Result<usize, DriverError>)>,
+    /// The cards that are not measured, each with the reason.
+    pub skipped: Vec<String>,
 }
 
 impl CommandMeter {
+    /// Samples from now on. It needs no root.
     pub fn open() -> Result<Self> {
         let driver = Driver::load()?;
-        let mut devices = Vec::new();
-        for index in 0..driver.card_count()? {
-            let card = driver.read_card(index)?;
-            for device in &card.devices {
-                let Some(meter) = card.meter(device) else {
-                    continue;
-                };
-                devices.push(CommandDevice {
-                    label: device_label(index, device.slice.as_ref()),
-                    meter: meter.clone(),
-                    capacity: device.memory,
-                    used_before: meter.used()?,
-                    known: BTreeMap::new(),
-                });
-            }
-        }
-        ensure!(
-            !devices.is_empty(),
-            "the driver shows no GPU that a program could use"
-        );
-        Ok(Self {
-            devices,
+        let card_count = driver.card_count()?;
+        let (opened, threads) = mpsc::channel();
+        let mut meter = Self {
             findings: Arc::default(),
-        })
+            threads,
+            skipped: Vec::new(),
+        };
+        for index in 0..card_count {
+            let (opened, findings) = (opened.clone(), meter.findings.clone());
+            let work = move || match CommandDevice::all_of(driver, index) {
+                Ok(devices) => {
+                    _ = opened.send((index, Ok(devices.len())));
+                    sample_until_over(devices, &findings);
+                }
+                Err(error) => _ = opened.send((index, Err(error))),
+            };
+            thread::Builder::new()
+                .spawn(work)
+                .context("cannot start a thread")?;
+        }
+        drop(opened);
+        let device_count = meter.wait_for_cards(card_count);
+        ensure!(
+            device_count > 0,
+            "the driver shows no GPU that a program could use{}",
+            meter
+                .skipped
+                .iter()
+                .map(|why| format!("; {why}"))
+                .collect::<String>()
+        );
+        Ok(meter)
+    }
+
+    /// Returns how many devices they have.
+    fn wait_for_cards(&mut self, card_count: u32) -> usize {
+        let give_up = Instant::now() + OPEN_TIMEOUT;
+        let next = || {
+            self.threads
+                .recv_timeout(give_up.saturating_duration_since(Instant::now()))
+                .ok()
+        };
+        let answers: BTreeMap<_, _> = std::iter::from_fn(next).take(card_count as usize).collect();
+        for index in 0..card_count {
+            let why = match answers.get(&index) {
+                Some(Ok(1..)) => continue,
+                Some(Ok(0)) => "it is in MIG mode, with no slice to be seen".into(),
+                Some(Err(error)) => error.to_string(),
+                None => "it does not answer".into(),
+            };
+            self.skipped
+                .push(format!("{}: {why}", device_label(index, None)));
+        }
+        answers.into_values().flatten().sum()
     }
 
     pub fn serve_probe(&self, folder: &Path) -> Result<()> {
@@ -97,22 +139,14 @@ impl CommandMeter {
         Ok(())
     }
 
-    pub async fn sample_for_ever(&mut self) -> Infallible {
-        loop {
-            block_in_place(|| {
-                for device in &mut self.devices {
-                    device.sample(&self.findings);
-                }
-            });
-            tokio::time::sleep(SAMPLE_EVERY).await;
-        }
-    }
-
     pub fn measurement(&self, outcome: Outcome) -> Option<Measurement> {
         let CommandFindings {
             by_process,
             by_difference,
             reporters,
+            sampled_at,
+            with_gaps,
+            ..
         } = &mut *self.findings.lock();
         let is_by_difference = by_process.devices.is_empty();
         for reporter in reporters.values() {
@@ -127,6 +161,12 @@ impl CommandMeter {
         let stats = observation
             .allocator_stats(outcome)
             .filter(|_| !is_by_difference || reporters.len() == 1);
+        let has_gap = |label: &String| {
+            with_gaps.contains(label)
+                || sampled_at
+                    .get(label)
+                    .is_some_and(|at| at.elapsed() > LONGEST_GAP)
+        };
         let run = Run {
             outcome,
             peak: Some(largest.peak),
@@ -134,7 +174,7 @@ impl CommandMeter {
             reserved: observation.reserved,
             unified: observation.unified,
             probed: stats.map(|stats| stats.probed),
-            partly_watched: observation.partly_watched,
+            partly_watched: observation.devices.keys().any(has_gap),
             ..Run::default()
         };
         let seen = observation
@@ -149,20 +189,52 @@ impl CommandMeter {
     }
 }
 
+impl Drop for CommandMeter {
+    /// The process should not exit in the middle of a driver call, unless that hangs.
+    fn drop(&mut self) {
+        self.findings.lock().is_over = true;
+        while self.threads.recv_timeout(LONGEST_GAP).is_ok() {}
+    }
+}
+
+fn sample_until_over(mut devices: Vec<CommandDevice>, findings: &Mutex<CommandFindings>) {
+    while !findings.lock().is_over {
+        for device in &mut devices {
+            device.sample(findings);
+        }
+        thread::sleep(SAMPLE_EVERY);
+    }
+}
+
 impl CommandDevice {
+    fn all_of(driver: Driver, card: u32) -> Result<Vec<Self>, DriverError> {
+        let open = |device: UsableDevice| {
+            Ok(Self {
+                used_before: device.meter.used()?,
+                label: device.label,
+                meter: device.meter,
+                capacity: device.memory,
+                known: BTreeMap::new(),
+            })
+        };
+        driver.usable_devices(card)?.into_iter().map(open).collect()
+    }
+
     fn sample(&mut self, findings: &Mutex<CommandFindings>) {
         let used = self.meter.used();
         let listed = self.meter.processes();
         let CommandFindings {
             by_process,
             by_difference,
+            sampled_at,
+            with_gaps,
             ..
         } = &mut *findings.lock();
-        let Ok(used) = used else {
-            by_process.partly_watched = true;
-            by_difference.partly_watched = true;
-            return;
-        };
+        let last = sampled_at.insert(self.label.clone(), Instant::now());
+        if used.is_err() || last.is_some_and(|at| at.elapsed() > LONGEST_GAP) {
+            with_gaps.insert(self.label.clone());
+        }
+        let Ok(used) = used else { return };
         let listed = listed.unwrap_or_default();
         self.known.retain(|pid, _| listed.contains_key(pid));
         for pid in listed.keys() {

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::agent::device_id::DeviceId;
 use crate::device::{MigMode, Slice};
-use crate::nvml::{Fault, NvmlCard};
+use crate::nvml::{Condition, Fault, NvmlCard};
 
 /// Cards are named by index.
 pub trait CardPort {
@@ -20,8 +20,8 @@ pub trait CardPort {
 
     fn is_prepared(&self, id: &DeviceId) -> bool;
 
-    /// Lets go of devices that are about to be destroyed.
-    fn release(&mut self, ids: &BTreeSet<DeviceId>);
+    /// Comes before each change to the card, and lets go of the devices that are to be destroyed.
+    fn release(&mut self, card: u32, ids: &BTreeSet<DeviceId>);
 
     /// Makes the slice, or finishes it if it is half-made.
     fn create(&mut self, card: u32, slice: &Slice) -> Result<()>;
@@ -33,8 +33,8 @@ pub trait CardPort {
     /// The devices that have a process.
     fn occupied(&self) -> BTreeSet<DeviceId>;
 
-    /// Those that the driver has announced since the last call.
+    /// Those that the driver has announced since the last call, or that a call on the card has shown.
     fn take_faults(&mut self) -> Vec<Fault>;
 
-    fn is_sound(&self, card: u32) -> bool;
+    fn condition(&mut self, card: u32) -> Result<Condition>;
 }

@@ -6,23 +6,28 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::Instant;
 
+use super::card_calls::NoAnswer;
 use super::card_port::CardPort;
 use super::changes::LayoutChange;
+use super::modes::switches_without_reset;
 use super::role::AgentRole;
 use crate::agent::device_id::DeviceId;
 use crate::agent::device_plugin::device_list::{self, DeviceList};
-use crate::device::MigMode;
-use crate::nvml::{NvmlCard, NvmlDevice};
+use crate::api::card_problem::{CardProblem, Problem};
+use crate::device::{MigMode, Profile, catalog};
+use crate::nvml::{Condition, DriverError, NvmlCard, NvmlDevice};
 
 /// Reading every slice is slow under load, and only another tool's changes make it necessary.
 const REREAD: Duration = Duration::from_secs(30);
+/// Of a card that has a fault. Any other is checked when it is read.
+const RECHECK: Duration = Duration::from_secs(2);
 const BACKOFF: Duration = Duration::from_secs(20);
 /// Each try takes the card off offer, and most refusals last until someone resets it.
 const MIG_MODE_BACKOFF: Duration = Duration::from_secs(600);
 
 /// What the driver refused. The card is not changed again until the backoff is over.
 struct DriverRefusal {
-    text: String,
+    problem: Problem,
     until: Instant,
     /// The device that would not go. It is reported busy, so that the planner looks elsewhere.
     stuck: Option<DeviceId>,
@@ -30,11 +35,27 @@ struct DriverRefusal {
 
 impl DriverRefusal {
     fn new(error: &anyhow::Error, backoff: Duration) -> Self {
+        let of_driver = error.downcast_ref().and_then(DriverError::problem);
         Self {
-            text: format!("{error:#}"),
+            problem: Problem {
+                cause: of_driver.or(error.is::<NoAnswer>().then_some(CardProblem::Hung)),
+                text: format!("{error:#}"),
+            },
             until: Instant::now() + backoff,
             stuck: None,
         }
+    }
+
+    /// The step that failed says more than the driver's code, unless that blames the caller or the card.
+    fn in_step(mut self, step: CardProblem) -> Self {
+        let cause = &mut self.problem.cause;
+        if !matches!(
+            cause,
+            Some(CardProblem::NoPermission | CardProblem::Lost | CardProblem::Hung)
+        ) {
+            *cause = Some(step);
+        }
+        self
     }
 }
 
@@ -45,6 +66,8 @@ pub struct NodeCards<C> {
     /// Absent if they must be read again.
     read_at: Option<Instant>,
     refusals: BTreeMap<u32, DriverRefusal>,
+    /// Absent for a card that has been read since.
+    checked_at: BTreeMap<u32, Instant>,
 }
 
 impl<C: CardPort> NodeCards<C> {
@@ -55,6 +78,7 @@ impl<C: CardPort> NodeCards<C> {
             by_index: BTreeMap::new(),
             read_at: None,
             refusals: BTreeMap::new(),
+            checked_at: BTreeMap::new(),
         }
     }
 
@@ -81,10 +105,10 @@ impl<C: CardPort> NodeCards<C> {
     }
 
     /// What was last refused, by card index.
-    pub fn problems(&self) -> BTreeMap<u32, String> {
+    pub fn problems(&self) -> BTreeMap<u32, Problem> {
         self.refusals
             .iter()
-            .map(|(card, refusal)| (*card, refusal.text.clone()))
+            .map(|(card, refusal)| (*card, refusal.problem.clone()))
             .collect()
     }
 
@@ -107,36 +131,71 @@ impl<C: CardPort> NodeCards<C> {
     }
 
     /// Has the next [`Self::refresh`] read every card.
-    pub fn invalidate(&mut self) {
+    fn invalidate(&mut self) {
         self.read_at = None;
     }
 
-    pub fn refresh(&mut self) -> Result<()> {
+    /// Absent unless a check is due and the card answers.
+    pub fn check(&mut self, index: u32, has_fault: bool) -> Option<Condition> {
+        let checked_at = self.checked_at.get(&index);
+        if checked_at.is_some_and(|at| !has_fault || at.elapsed() < RECHECK) {
+            return None;
+        }
+        self.checked_at.insert(index, Instant::now());
+        let condition = self.port.condition(index);
+        condition
+            .inspect_err(|error| {
+                tracing::debug!(card = index, error = format!("{error:#}"), "not checked")
+            })
+            .ok()
+    }
+
+    /// What mended the card may have been a reset, which destroys every slice.
+    pub fn note_recovery(&mut self, index: u32) {
+        self.refusals.remove(&index);
+        self.read(index);
+    }
+
+    pub fn refresh(&mut self) {
         let refused = self.refusals.len();
         self.refusals
             .retain(|_, refusal| refusal.until > Instant::now());
         let has_backoff_ended = self.refusals.len() < refused;
         if has_backoff_ended || self.read_at.is_none_or(|at| at.elapsed() > REREAD) {
-            for index in 0..self.port.card_count()? {
-                self.read(index);
+            match self.port.card_count() {
+                Ok(count) => (0..count).for_each(|index| self.read(index)),
+                Err(error) => self.back_off(0, DriverRefusal::new(&error, BACKOFF)),
             }
             self.read_at = Some(Instant::now());
         }
-        Ok(())
+    }
+
+    /// Driver 535 lists none while MIG is off, and without them nothing would ask to turn it on.
+    fn known_profiles(&self, model_name: &str) -> Vec<Profile> {
+        let mut models = self.all().map(|card| &card.model);
+        match models.find(|model| model.name == model_name && !model.profiles.is_empty()) {
+            Some(model) => model.profiles.clone(),
+            None => catalog::profiles_of(model_name),
+        }
     }
 
     /// A card that cannot be read keeps its last known devices: unlisting them could fail a pod.
     fn read(&mut self, index: u32) {
-        let card = match self.port.read(index) {
+        self.checked_at.remove(&index);
+        let mut card = match self.port.read(index) {
             Ok(card) => card,
             Err(error) => return self.back_off(index, DriverRefusal::new(&error, BACKOFF)),
         };
+        if card.model.profiles.is_empty() && switches_without_reset(&card) {
+            card.model.profiles = self.known_profiles(&card.model.name);
+        }
         let prepared = self.port.prepare(&card);
         self.by_index.insert(index, card);
         match prepared {
             Ok(()) => {}
             Err(error) if self.is_serving => {
-                self.back_off(index, DriverRefusal::new(&error, BACKOFF))
+                let refusal = DriverRefusal::new(&error, BACKOFF);
+                self.back_off(index, refusal.in_step(CardProblem::NoCdiSpec))
             }
             // Only a device that is offered needs to be.
             Err(error) => {
@@ -146,13 +205,13 @@ impl<C: CardPort> NodeCards<C> {
     }
 
     fn back_off(&mut self, card: u32, refusal: DriverRefusal) {
-        tracing::warn!(card, error = refusal.text, "the driver refused");
+        tracing::warn!(card, error = refusal.problem.text, "the driver refused");
         self.refusals.insert(card, refusal);
     }
 
     pub fn change(&mut self, index: u32, change: &LayoutChange) {
         tracing::debug!(card = index, ?change, "changing the layout");
-        self.port.release(&change.doomed);
+        self.port.release(index, &change.doomed);
         // Whatever happens below, these are offered again only once NVML has shown them again.
         if let Some(card) = self.by_index.get_mut(&index) {
             for id in &change.doomed {
@@ -191,7 +250,9 @@ impl<C: CardPort> NodeCards<C> {
             if switch == MigMode::Disabled {
                 self.fill_empty_card(index);
             }
-            return Err(DriverRefusal::new(&error, MIG_MODE_BACKOFF));
+            return Err(
+                DriverRefusal::new(&error, MIG_MODE_BACKOFF).in_step(CardProblem::MigSwitch)
+            );
         }
         for slice in &change.create {
             self.port

@@ -1,31 +1,40 @@
 //! The real driver behind [`CardPort`].
 //!
-//! A driver call can be slow, so each is kept off the threads that answer the kubelet.
+//! A driver call can be slow or hang, so each is kept off the threads that answer the kubelet.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::task::block_in_place;
 
+use super::card_calls::CardCalls;
 use super::card_port::CardPort;
 use crate::agent::cdi::SpecFiles;
 use crate::agent::device_id::DeviceId;
 use crate::agent::last_error::LastError;
 use crate::agent::metering::sampler::Sampler;
 use crate::agent::settings::{AgentSettings, DeviceStrategy};
-use crate::agent::threads::spawn_supervised;
+use crate::agent::threads::SupervisedThreads;
 use crate::cluster::supervisor::Supervisor;
 use crate::cluster::watch::Trigger;
 use crate::device::{MigMode, Slice};
-use crate::nvml::{Driver, DriverError, Fault, NvmlCard};
+use crate::nvml::{Condition, Driver, DriverError, Fault, FaultCause, NvmlCard};
 
 pub struct LiveCards {
     driver: Driver,
     sampler: Sampler,
     /// Absent unless containers get their devices through CDI.
     specs: Option<SpecFiles>,
+    calls: CardCalls,
+    /// The reads that were not waited for, by card. A card that is always slow has no others.
+    late_reads: BTreeMap<u32, mpsc::Receiver<Result<NvmlCard, DriverError>>>,
+    threads: SupervisedThreads,
+    /// The cards that have their threads.
+    followed: BTreeSet<u32>,
+    trigger: Trigger,
+    fault_sender: mpsc::Sender<Fault>,
     faults: mpsc::Receiver<Fault>,
 }
 
@@ -37,24 +46,62 @@ impl LiveCards {
         settings: &AgentSettings,
         trigger: Trigger,
     ) -> Result<Self> {
-        let (sender, faults) = mpsc::channel();
-        spawn_supervised(supervisor, "faults", move || {
-            pass_on_faults(driver, &sender, &trigger)
-        })?;
+        let (fault_sender, faults) = mpsc::channel();
         let specs = (settings.device_strategy == DeviceStrategy::Cdi).then(SpecFiles::default);
         Ok(Self {
             driver,
+            calls: CardCalls::new(sampler.clone()),
             sampler,
             specs,
+            late_reads: BTreeMap::new(),
+            threads: SupervisedThreads::new(supervisor, "cards"),
+            followed: BTreeSet::new(),
+            trigger,
+            fault_sender,
             faults,
         })
     }
+
+    /// Starts the threads that sample the card and wait for its faults.
+    fn follow(&mut self, card: u32) -> Result<()> {
+        if self.followed.contains(&card) {
+            return Ok(());
+        }
+        let (sampler, trigger) = (self.sampler.clone(), self.trigger.clone());
+        self.threads.spawn(&format!("sampler-{card}"), move || {
+            sampler.sample_for_ever(card, &trigger)
+        })?;
+        self.followed.insert(card);
+        let (driver, sender, trigger) =
+            (self.driver, self.fault_sender.clone(), self.trigger.clone());
+        self.threads.spawn(&format!("faults-{card}"), move || {
+            pass_on_faults(driver, card, &sender, &trigger)
+        })
+    }
+
+    fn call<T: Send + 'static>(
+        &mut self,
+        card: u32,
+        call: impl FnOnce(Driver) -> Result<T, DriverError> + Send + 'static,
+    ) -> Result<T> {
+        let driver = self.driver;
+        let answer = self.calls.start(card, move || call(driver))?;
+        let result = self.calls.wait(card, &answer)?;
+        self.noting_fault(card, result)
+    }
+
+    fn noting_fault<T>(&self, card: u32, result: Result<T, DriverError>) -> Result<T> {
+        if let Some(cause) = result.as_ref().err().and_then(DriverError::fault) {
+            self.fault_sender.send(Fault::of_card(card, cause))?;
+        }
+        Ok(result?)
+    }
 }
 
-/// An error in waiting marks nothing: it is no evidence against any card.
-fn pass_on_faults(driver: Driver, sender: &mpsc::Sender<Fault>, trigger: &Trigger) {
+/// An error in waiting marks nothing: the card that it calls lost can be any.
+fn pass_on_faults(driver: Driver, card: u32, sender: &mpsc::Sender<Fault>, trigger: &Trigger) {
     let until_no_one_listens = || -> Result<(), DriverError> {
-        let faults = driver.watch_faults()?;
+        let faults = driver.watch_faults(card)?;
         loop {
             let Some(fault) = faults.next()? else {
                 continue;
@@ -73,7 +120,7 @@ fn pass_on_faults(driver: Driver, sender: &mpsc::Sender<Fault>, trigger: &Trigge
             return;
         }
         if let Some(error) = last_error.if_new(&ended) {
-            tracing::warn!(error, "faults go unnoticed meanwhile");
+            tracing::warn!(card, error, "faults go unnoticed meanwhile");
         }
         std::thread::sleep(Duration::from_secs(10));
     }
@@ -85,16 +132,24 @@ impl CardPort for LiveCards {
     }
 
     fn read(&mut self, card: u32) -> Result<NvmlCard> {
-        block_in_place(|| {
-            let card = self.driver.read_card(card)?;
-            self.sampler.watch(&card);
-            Ok(card)
-        })
+        self.follow(card)?;
+        if let Some(Ok(late)) = self.late_reads.get(&card).map(mpsc::Receiver::try_recv) {
+            self.late_reads.remove(&card);
+            return self.noting_fault(card, late);
+        }
+        let (driver, sampler) = (self.driver, self.sampler.clone());
+        let read = move || driver.read_card(card).inspect(|card| sampler.watch(card));
+        let answer = self.calls.start(card, read)?;
+        let result = self.calls.wait(card, &answer);
+        if result.is_err() {
+            self.late_reads.insert(card, answer);
+        }
+        self.noting_fault(card, result?)
     }
 
     fn prepare(&mut self, card: &NvmlCard) -> Result<()> {
         match &mut self.specs {
-            Some(specs) => block_in_place(|| specs.update(self.driver, card)),
+            Some(specs) => block_in_place(|| specs.update(card)),
             None => Ok(()),
         }
     }
@@ -103,9 +158,15 @@ impl CardPort for LiveCards {
         self.specs.as_ref().is_none_or(|specs| specs.has(id))
     }
 
-    fn release(&mut self, ids: &BTreeSet<DeviceId>) {
+    fn release(&mut self, card: u32, ids: &BTreeSet<DeviceId>) {
+        self.late_reads.remove(&card);
         // Sampling counts as use of a slice, and its handle dies with it.
-        block_in_place(|| self.sampler.pause(ids));
+        let (sampler, paused) = (self.sampler.clone(), ids.clone());
+        // If this does not return, the calls that would change the card fail.
+        _ = self.call(card, move |_| {
+            sampler.pause(card, &paused);
+            Ok(())
+        });
         if let Some(specs) = &mut self.specs {
             for id in ids {
                 specs.remove(id);
@@ -114,15 +175,18 @@ impl CardPort for LiveCards {
     }
 
     fn create(&mut self, card: u32, slice: &Slice) -> Result<()> {
-        Ok(block_in_place(|| self.driver.create(card, slice))?)
+        let slice = slice.clone();
+        self.call(card, move |driver| driver.create(card, &slice))
     }
 
     fn destroy(&mut self, card: u32, slice: &Slice) -> Result<()> {
-        Ok(block_in_place(|| self.driver.destroy(card, slice))?)
+        let slice = slice.clone();
+        self.call(card, move |driver| driver.destroy(card, &slice))
     }
 
     fn switch_mig(&mut self, card: u32, switch: MigMode) -> Result<()> {
-        Ok(block_in_place(|| self.driver.switch_mig(card, switch))?)
+        // A sound card can ask for a reset in order to switch, so no refusal here marks it.
+        Ok(self.call(card, move |driver| Ok(driver.switch_mig(card, switch)))??)
     }
 
     fn occupied(&self) -> BTreeSet<DeviceId> {
@@ -130,10 +194,19 @@ impl CardPort for LiveCards {
     }
 
     fn take_faults(&mut self) -> Vec<Fault> {
-        self.faults.try_iter().collect()
+        let hung = self
+            .followed
+            .iter()
+            .filter(|card| self.calls.is_hung(**card));
+        let hung = hung.map(|card| Fault::of_card(*card, FaultCause::Hung));
+        self.faults
+            .try_iter()
+            .chain(self.sampler.faults())
+            .chain(hung)
+            .collect()
     }
 
-    fn is_sound(&self, card: u32) -> bool {
-        block_in_place(|| self.driver.is_sound(card))
+    fn condition(&mut self, card: u32) -> Result<Condition> {
+        self.call(card, move |driver| driver.condition(card))
     }
 }

@@ -3,6 +3,7 @@
 //! The `reconciler` is the loop. It reaches the driver only through `card_port`, and `changes`,
 //! `modes` and `role` make its decisions.
 
+mod card_calls;
 pub mod card_port;
 mod cards;
 mod changes;

@@ -8,6 +8,12 @@ use crate::nvml::{NvmlCard, NvmlMigMode};
 /// From Hopper on, a card changes its mode without a reset.
 const FIRST_WITHOUT_RESET: u32 = 9;
 
+pub fn switches_without_reset(card: &NvmlCard) -> bool {
+    let capability = card.model.compute_capability;
+    card.mig_mode != NvmlMigMode::Unsupported
+        && capability.is_some_and(|major| major >= FIRST_WITHOUT_RESET)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ModeGoal {
     AsFound,
@@ -41,10 +47,7 @@ impl ModeGoals {
         let mut goals = BTreeMap::new();
         for (rank, card) in cards.into_iter().enumerate() {
             let stays_whole = rank < whole_cards;
-            let needs_no_reset = card
-                .model
-                .compute_capability
-                .is_some_and(|major| major >= FIRST_WITHOUT_RESET);
+            let needs_no_reset = switches_without_reset(card);
             let goal = match policy {
                 _ if card.mig_mode == NvmlMigMode::Unsupported => ModeGoal::AsFound,
                 MigPolicy::Enable if !stays_whole => ModeGoal::On,

@@ -14,7 +14,7 @@ use super::cards::NodeCards;
 use super::changes::{self, LayoutChange};
 use super::health::DeviceHealth;
 use super::layout_file::LayoutFile;
-use super::modes::ModeGoals;
+use super::modes::{ModeGoal, ModeGoals};
 use super::original_layouts::OriginalLayouts;
 use super::role::AgentRole;
 use crate::agent::device_id::DeviceId;
@@ -23,6 +23,7 @@ use crate::agent::device_plugin::device_list::withheld;
 use crate::agent::device_plugin::holds::Holds;
 use crate::agent::device_plugin::node_port::{DeviceAllocation, NodePort, requested};
 use crate::agent::last_error::LastError;
+use crate::api::card_problem::{CardProblem, Problem};
 use crate::api::gpu_node::{GpuNode, WantedCard};
 use crate::api::names::{MIG_LABEL, MigPolicy, WHOLE_CARDS_LABEL};
 use crate::cluster::supervisor::catch_panic;
@@ -44,7 +45,7 @@ pub struct NodeSnapshot {
     pub goals: ModeGoals,
     pub allocations: Vec<(DeviceId, DeviceAllocation)>,
     /// By card index.
-    pub problems: BTreeMap<u32, String>,
+    pub problems: BTreeMap<u32, Problem>,
 }
 
 pub struct NodeReconciler<N: NodePort, C> {
@@ -124,8 +125,8 @@ impl<N: NodePort, C: CardPort> NodeReconciler<N, C> {
 
     async fn pass(&mut self) -> Result<()> {
         let role = self.update_role().await;
+        self.cards.refresh();
         self.update_health();
-        self.cards.refresh()?;
         let table = self.advertiser.table();
         table.set_existing(self.cards.usable_devices());
         let holds_known = self.advertiser.update_holds(&self.node.cached_pods()).await;
@@ -175,20 +176,25 @@ impl<N: NodePort, C: CardPort> NodeReconciler<N, C> {
     }
 
     fn update_health(&mut self) {
-        // On the first pass no card is known yet.
-        if self.cards.all().next().is_none() {
-            return;
-        }
         let now = Instant::now();
         for fault in self.cards.port.take_faults() {
             if let Some(card) = self.cards.get(fault.card) {
                 self.health.note(card, fault, now);
             }
         }
-        let is_sound = |card| self.cards.port.is_sound(card);
-        if self.health.recover(now, self.recover_after, is_sound) {
-            // What mended it may have been a reset, which destroys every slice.
-            self.cards.invalidate();
+        let cards: Vec<_> = self
+            .cards
+            .all()
+            .map(|card| (card.index, card.uuid.clone()))
+            .collect();
+        for (index, uuid) in cards {
+            if let Some(condition) = self.cards.check(index, self.health.concerns(&uuid))
+                && self
+                    .health
+                    .update(&uuid, condition, now, self.recover_after)
+            {
+                self.cards.note_recovery(index);
+            }
         }
     }
 
@@ -237,23 +243,37 @@ impl<N: NodePort, C: CardPort> NodeReconciler<N, C> {
         busy
     }
 
+    fn problems(&self, goals: &ModeGoals) -> BTreeMap<u32, Problem> {
+        let mut problems = self.cards.problems();
+        for card in self.cards.all() {
+            if goals.of(card) == ModeGoal::OnDemand && card.model.profiles.is_empty() {
+                let text = "the driver lists no profiles while MIG is off, so MIG cannot be turned on when a pod needs it";
+                problems
+                    .entry(card.index)
+                    .or_insert(Problem::new(CardProblem::NoProfiles, text));
+            }
+        }
+        problems
+    }
+
     fn publish(&self, role: &AgentRole) {
         let policy = match role {
             AgentRole::Serve(policy) => *policy,
             AgentRole::Restore | AgentRole::Measure(_) => MigPolicy::Keep,
         };
+        let goals = self.goals(policy);
         self.snapshots.send_replace(Some(NodeSnapshot {
             role: role.clone(),
             cards: self.cards.all().cloned().collect(),
             originals: self.originals.clone(),
             busy: self.busy(),
             health: self.health.clone(),
-            goals: self.goals(policy),
+            problems: self.problems(&goals),
+            goals,
             allocations: self
                 .advertiser
                 .table()
                 .read_holds(|holds| holds.allocations().to_vec()),
-            problems: self.cards.problems(),
         }));
     }
 

@@ -206,7 +206,7 @@ pub fn remedy_for_refusal(text: &str) -> &'static str {
         Some(CardProblem::InUse) => {
             "End the process, or restart DCGM, which can hold an idle slice."
         }
-        None => "See nvidia-smi and the kernel's log on the node.",
+        None | Some(_) => "See nvidia-smi and the kernel's log on the node.",
     }
 }
 

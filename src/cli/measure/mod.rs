@@ -42,8 +42,11 @@ fn positive(text: &str) -> Result<f64, &'static str> {
 
 /// The command has standard output to itself, so everything of migfit's goes to standard error.
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let mut session = CommandMeter::open()
+    let session = CommandMeter::open()
         .context("there is no usable NVIDIA driver here, so the command was not run")?;
+    for card in &session.skipped {
+        eprintln!("migfit: skipping {card}");
+    }
     let workload = args
         .workload
         .clone()
@@ -70,10 +73,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let _interrupts = signal(SignalKind::interrupt())?;
         let terminations = signal(SignalKind::terminate())?;
         match command.spawn() {
-            Ok(child) => tokio::select! {
-                status = wait(child, terminations) => status.map(Ok),
-                never = session.sample_for_ever() => match never {},
-            },
+            Ok(child) => wait(child, terminations).await.map(Ok),
             Err(error) => Ok(Err(error)),
         }
     })?;

@@ -110,7 +110,11 @@ impl Hardware {
                 None => (model.full_profile(), model.memory),
             };
             let own_sms = record.run.sm_count;
-            let has_its_sms = own_sms.is_none() || own_sms == profile.map(|it| it.sm_count);
+            // Another tool may give a slice only the SMs of a profile with less memory.
+            let compute_slices = profile.map(|it| it.compute_slices);
+            let mut alike =
+                (model.profiles.iter()).filter(|it| Some(it.compute_slices) == compute_slices);
+            let has_its_sms = own_sms.is_none_or(|own| alike.any(|it| it.sm_count == own));
             if has_its_sms && is_same_size(memory, capacity) {
                 // A node may be gone, or hold other cards by now, so its word only decides between
                 // cards that could be.

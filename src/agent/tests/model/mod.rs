@@ -17,6 +17,7 @@ use self::ports::ModelCard;
 use self::shared::SharedModel;
 use self::state::{CARD_UUID, ModelPod, id_of};
 pub use self::state::{KubeletStage, ModelState, PodStage, SMALL, Violation};
+use crate::agent::partition::card_port::CardPort;
 use crate::agent::partition::reconciler::{NodeReconciler, NodeSnapshot};
 use crate::agent::status::status;
 use crate::api::gpu_node::WantedCard;
@@ -79,13 +80,17 @@ pub struct TestNode {
 }
 
 impl TestNode {
-    /// Its kubelet posts no status unless it is told to.
-    pub async fn serving(seed: u64, layout: &str) -> Self {
+    pub fn without_agent(seed: u64, layout: &str) -> Self {
         let state = ModelState::new(seed, slices(layout).into_iter().collect());
-        let mut node = Self {
+        Self {
             model: SharedModel::start(state),
             agent: None,
-        };
+        }
+    }
+
+    /// Its kubelet posts no status unless it is told to.
+    pub async fn serving(seed: u64, layout: &str) -> Self {
+        let mut node = Self::without_agent(seed, layout);
         node.start_agent();
         node.until("the first offer", ModelState::offers_all).await;
         pass_ms(1000).await;
@@ -97,8 +102,16 @@ impl TestNode {
             shared: self.model.clone(),
             model: catalog::model("a100-80gb").unwrap(),
         };
+        self.start_agent_on(card, RECOVER_AFTER);
+    }
+
+    pub fn start_agent_on(
+        &mut self,
+        cards: impl CardPort + Send + 'static,
+        recover_after: Duration,
+    ) {
         let trigger = self.model.trigger.clone();
-        let reconciler = NodeReconciler::new(self.model.clone(), card, trigger, RECOVER_AFTER);
+        let reconciler = NodeReconciler::new(self.model.clone(), cards, trigger, recover_after);
         tokio::spawn(report(self.model.clone(), reconciler.snapshots()));
         let stop = CancellationToken::new();
         self.agent = Some((stop.clone(), tokio::spawn(reconciler.run(stop))));
@@ -205,7 +218,14 @@ impl TestNode {
 async fn report(model: SharedModel, mut snapshots: watch::Receiver<Option<NodeSnapshot>>) {
     while snapshots.changed().await.is_ok() {
         let snapshot = snapshots.borrow_and_update().clone().unwrap();
-        let status = status(&snapshot, &[], &[], &|_| None, Vec::new());
+        let stored = model.with(|state| state.gpu_node.clone());
+        let status = status(
+            &snapshot,
+            stored.reported_cards(),
+            &[],
+            &|_| None,
+            Vec::new(),
+        );
         if model.with(|state| state.gpu_node.reported_cards() != status.cards) {
             model.change(|state| Arc::make_mut(&mut state.gpu_node).status = Some(status));
         }

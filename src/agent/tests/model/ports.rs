@@ -20,7 +20,7 @@ use crate::api::gpu_node::GpuNode;
 use crate::api::names::MIG_LABEL;
 use crate::cluster::pods::Counts;
 use crate::device::{MigMode, Model, Resource, Slice};
-use crate::nvml::{DeviceState, Fault, NvmlCard, NvmlDevice, NvmlMigMode};
+use crate::nvml::{Condition, DeviceState, Fault, NvmlCard, NvmlDevice, NvmlMigMode};
 use crate::units::Mib;
 
 impl SharedModel {
@@ -182,7 +182,7 @@ impl CardPort for ModelCard {
         true
     }
 
-    fn release(&mut self, _: &BTreeSet<DeviceId>) {}
+    fn release(&mut self, _: u32, _: &BTreeSet<DeviceId>) {}
 
     fn create(&mut self, _: u32, slice: &Slice) -> Result<()> {
         self.shared
@@ -215,7 +215,7 @@ impl CardPort for ModelCard {
         self.shared.with(|state| std::mem::take(&mut state.faults))
     }
 
-    fn is_sound(&self, _: u32) -> bool {
-        true
+    fn condition(&mut self, _: u32) -> Result<Condition> {
+        Ok(Condition::Sound)
     }
 }

@@ -50,8 +50,13 @@ impl SharedModel {
     }
 
     pub async fn until(&self, holds: impl Fn(&ModelState) -> bool) {
-        while !self.with(|state| holds(state)) {
-            self.changes.notified().await;
+        loop {
+            // Made first, so that a change on another thread is not missed.
+            let changed = self.changes.notified();
+            if self.with(|state| holds(state)) {
+                return;
+            }
+            changed.await;
         }
     }
 

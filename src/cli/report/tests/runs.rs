@@ -103,6 +103,12 @@ fn a_card_that_only_the_cluster_knows_is_counted_with_it_and_left_out_without() 
 }
 
 #[test]
+fn a_slice_that_another_tool_made_with_fewer_sms_is_counted() {
+    let on_an_h100 = json!({"capacity": "20096Mi", "smCount": 16});
+    Cluster::with(&[run("1g.20gb", on_an_h100)]).assert_figures(json!({"runs": 1}));
+}
+
+#[test]
 fn a_period_counts_the_hours_within_it_so_that_adjoining_ones_add_up() {
     let long = run(
         "whole",
