@@ -1,5 +1,6 @@
 //! How devices are named to the kubelet.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::api::gpu_node::resource_of;
@@ -17,6 +18,20 @@ pub struct DeviceId {
 const WHOLE: &str = "whole";
 
 impl DeviceId {
+    /// The card's devices that a container could use.
+    pub fn of_ready(card: &NvmlCard) -> BTreeMap<Self, &NvmlDevice> {
+        let ready = card.devices.iter().filter(|device| device.uuid().is_some());
+        ready
+            .map(|device| (Self::of(card, device), device))
+            .collect()
+    }
+
+    /// As stable as the ID, so that a container that starts after a reboot gets the slice that was
+    /// made again.
+    pub fn file_name(&self) -> String {
+        self.to_string().replace(['/', '@'], "_")
+    }
+
     pub fn of(card: &NvmlCard, device: &NvmlDevice) -> Self {
         Self {
             card_uuid: card.uuid.clone(),

@@ -3,7 +3,9 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
 
 /// A reader sees the old contents or the new. Anyone may read the file: a container may not be root.
 pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
@@ -21,6 +23,16 @@ pub fn remove_if_present(path: &Path) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         result => result,
     }
+}
+
+/// A folder that does not exist is empty.
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let paths: io::Result<_> = match fs::read_dir(folder) {
+        Ok(entries) => entries.map(|entry| Ok(entry?.path())).collect(),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        Err(error) => Err(error),
+    };
+    paths.with_context(|| format!("cannot list {}", folder.display()))
 }
 
 #[cfg(test)]

@@ -5,11 +5,15 @@
 
 mod caches;
 mod cdi;
+mod device_access;
 mod device_id;
+mod device_nodes;
 pub mod device_plugin;
+mod driver_wait;
 mod files;
 mod last_error;
 pub mod metering;
+mod node_files;
 mod partition;
 mod reporter;
 pub mod settings;
@@ -19,18 +23,18 @@ mod tests;
 mod threads;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 use kube::Client;
-use tokio::task::block_in_place;
 
 use self::caches::NodeCaches;
+use self::device_access::DeviceAccess;
 use self::device_plugin::live_node::LiveNode;
-use self::last_error::LastError;
+use self::device_plugin::service::ContainerSetup;
 use self::metering::checkpoint::Checkpoint;
 use self::metering::probe::ProbeListener;
 use self::metering::sampler::Sampler;
+use self::node_files::NodeFiles;
 use self::partition::layout_file::LayoutFile;
 use self::partition::live_cards::LiveCards;
 use self::partition::reconciler::NodeReconciler;
@@ -38,7 +42,6 @@ use self::reporter::Reporter;
 use self::settings::AgentSettings;
 use crate::cluster::supervisor::Supervisor;
 use crate::cluster::watch::Trigger;
-use crate::nvml::Driver;
 
 /// Runs until the supervisor says stop, and then takes the devices off offer without failing a pod.
 pub async fn run(
@@ -47,7 +50,8 @@ pub async fn run(
     supervisor: &mut Supervisor,
 ) -> Result<()> {
     let stop = supervisor.stop_token();
-    let Some(driver) = stop.run_until_cancelled(wait_for_driver()).await else {
+    let opened = driver_wait::open(&client, &settings);
+    let Some((driver, driver_version)) = stop.run_until_cancelled(opened).await.transpose()? else {
         return Ok(());
     };
     let trigger = Trigger::default();
@@ -74,18 +78,21 @@ pub async fn run(
         None => return Ok(()),
     }
 
-    let node = LiveNode::new(
-        supervisor,
-        client.clone(),
-        caches.clone(),
-        &settings,
+    let pause = driver_wait::stop_when_paused(caches.clone(), stop.clone());
+    supervisor.spawn("pause", pause);
+
+    let node_files = NodeFiles::within(&settings.state_dir, &settings.host_state_dir);
+    let setup = ContainerSetup {
+        strategy: settings.device_strategy,
         probe_folder,
-    )?;
+        node_files: node_files.clone(),
+    };
+    let node = LiveNode::new(supervisor, client.clone(), caches.clone(), &settings, setup)?;
     let cards = LiveCards::new(
         supervisor,
         driver,
         sampler.clone(),
-        &settings,
+        DeviceAccess::new(&settings, node_files, &driver_version),
         trigger.clone(),
     )?;
     let reconciler = NodeReconciler::new(node, cards, trigger, settings.recover_after)
@@ -97,26 +104,12 @@ pub async fn run(
         sampler,
         runs.clone(),
         &settings,
+        driver_version,
     );
     supervisor.spawn("reporter", reporter.run());
     let outcome = reconciler.run(stop).await;
     runs.save_peaks();
     outcome
-}
-
-/// A node without a driver is no error: the DaemonSet may cover it, or the driver may come later.
-async fn wait_for_driver() -> Driver {
-    let mut last_error = LastError::default();
-    loop {
-        let loaded = block_in_place(Driver::load);
-        if let Some(error) = last_error.if_new(&loaded) {
-            tracing::warn!(error, "idle until this node has a driver");
-        }
-        if let Ok(driver) = loaded {
-            return driver;
-        }
-        tokio::time::sleep(Duration::from_secs(10)).await;
-    }
 }
 
 /// Returns the probe's folder on the host, unless the probe could not be put there.

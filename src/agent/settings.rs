@@ -5,6 +5,7 @@ use std::time::Duration;
 
 pub struct AgentSettings {
     pub node_name: String,
+    pub driver_root: Option<PathBuf>,
     pub device_plugin_dir: PathBuf,
     pub pod_resources_socket: PathBuf,
     pub state_dir: PathBuf,
@@ -19,7 +20,7 @@ pub struct AgentSettings {
 /// How a container is given its devices.
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum DeviceStrategy {
-    /// NVIDIA_VISIBLE_DEVICES, which NVIDIA's container runtime reads
+    /// NVIDIA_VISIBLE_DEVICES, which NVIDIA's container runtime reads, and the device nodes
     #[default]
     Envvar,
     /// The Container Device Interface, with a spec for each device in /var/run/cdi

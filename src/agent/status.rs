@@ -16,7 +16,8 @@ use super::partition::role::AgentRole;
 use crate::api::admitted;
 use crate::api::card_problem::Problem;
 use crate::api::gpu_node::{
-    CardStatus, DeviceStatus, FinishedRun, GpuNodeStatus, Holder, Role, Summary, device_label,
+    CardStatus, DeviceStatus, FinishedRun, GpuNodeStatus, Holder, NodeProblem, Role, Summary,
+    device_label,
 };
 use crate::api::names::{MigPolicy, WHOLE_CARDS_LABEL};
 use crate::api::size::fits_in;
@@ -50,6 +51,8 @@ pub fn status(
             AgentRole::Restore | AgentRole::Measure(_) => Role::Measuring,
         },
         message: message(snapshot, &cards),
+        problem: snapshot.cards.is_empty().then_some(NodeProblem::NoCard),
+        agent: None,
         summary: summary(&cards),
         models: models(&snapshot.cards),
         cards,
@@ -79,6 +82,10 @@ fn limit_holders(cards: &mut [CardStatus]) {
 
 fn message(snapshot: &NodeSnapshot, cards: &[CardStatus]) -> String {
     match &snapshot.role {
+        _ if snapshot.cards.is_empty() => match snapshot.problems.values().next() {
+            Some(problem) => format!("no card can be read: {}", problem.text),
+            None => "the driver shows no card".into(),
+        },
         AgentRole::Serve(_) if snapshot.goals == ModeGoals::WholeCardsLabelIsNoNumber => {
             format!("MIG mode stays as found: the label {WHOLE_CARDS_LABEL} is no number")
         }

@@ -58,6 +58,12 @@ pub struct GpuNodeStatus {
     pub role: Role,
     /// Why the agent has that role.
     pub message: String,
+    /// Why the agent can do nothing here. The cards are then as it last saw them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<NodeProblem>,
+    /// The agent that last read the cards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentInfo>,
     pub summary: Summary,
     pub cards: Vec<CardStatus>,
     /// What each model of card can be carved into, as the driver reports it.
@@ -71,6 +77,25 @@ pub enum Role {
     #[default]
     Measuring,
     Serving,
+}
+
+/// NoDriver: the kernel has none. NoLibrary: it has, but the agent cannot load NVML. NoCard: NVML shows none that can be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NodeProblem {
+    NoDriver,
+    NoLibrary,
+    NoCard,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AgentInfo {
+    pub version: String,
+    pub driver_version: String,
+    /// The Node's, at the time. A status of an earlier boot does not count as served.
+    pub boot_id: String,
+    /// NVIDIA's toolkit has written a CDI spec of the kind management.nvidia.com/gpu.
+    pub has_management_spec: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -225,10 +250,34 @@ impl GpuNodeStatus {
 
     /// The label counts too: a status outlives an agent that was taken off its node.
     pub fn is_served(&self, node: &Node) -> bool {
-        let policy = node
-            .labels()
-            .get(names::MIG_LABEL)
-            .and_then(|value| MigPolicy::from_label(value));
-        self.role == Role::Serving && policy.is_some()
+        self.role == Role::Serving && is_labelled(node) && !self.is_stale(node)
     }
+
+    /// Unlike a node that only lacks its driver or has just rebooted, it will not be served again by itself.
+    pub fn is_handed_back(&self, node: &Node) -> bool {
+        !is_labelled(node) || self.role == Role::Measuring && self.problem.is_none()
+    }
+
+    /// Whether the cards may no longer be as it says.
+    pub fn is_stale(&self, node: &Node) -> bool {
+        self.problem.is_some() || self.is_of_earlier_boot(node)
+    }
+
+    /// A status or a Node that names no boot is taken as current.
+    pub fn is_of_earlier_boot(&self, node: &Node) -> bool {
+        let (then, now) = (self.agent.as_ref(), boot_id(node));
+        then.is_some_and(|then| !then.boot_id.is_empty() && !now.is_empty() && then.boot_id != now)
+    }
+}
+
+fn is_labelled(node: &Node) -> bool {
+    let label = node.labels().get(names::MIG_LABEL);
+    label.is_some_and(|value| MigPolicy::from_label(value).is_some())
+}
+
+/// Empty if the kubelet has not said.
+pub fn boot_id(node: &Node) -> &str {
+    let status = node.status.as_ref();
+    let info = status.and_then(|status| status.node_info.as_ref());
+    info.map_or("", |info| &info.boot_id)
 }

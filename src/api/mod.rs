@@ -5,6 +5,7 @@ pub mod card_problem;
 pub mod decision;
 pub mod device_label;
 pub mod gpu_node;
+pub mod gpu_operator;
 pub mod gpu_workload;
 mod lenient;
 pub mod names;

@@ -9,6 +9,9 @@ use crate::agent::settings::{AgentSettings, DeviceStrategy};
 pub struct Args {
     #[arg(long, env = "NODE_NAME")]
     node_name: String,
+    /// Holds the driver's library, in lib64 or the like [default: where the system's loader looks]
+    #[arg(long, value_name = "DIR", env = "MIGFIT_DRIVER_ROOT")]
+    driver_root: Option<PathBuf>,
     /// Holds the kubelet's registration socket
     #[arg(
         long,
@@ -50,6 +53,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let settings = AgentSettings {
         node_name: args.node_name,
+        driver_root: args.driver_root,
         device_plugin_dir: args.device_plugin_dir,
         pod_resources_socket: args.pod_resources_socket,
         host_state_dir: args

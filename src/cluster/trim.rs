@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{
-    Container, ContainerStatus, Node, NodeStatus, PersistentVolume, PersistentVolumeSpec, Pod,
-    PodStatus,
+    Container, ContainerStatus, Node, NodeStatus, NodeSystemInfo, PersistentVolume,
+    PersistentVolumeSpec, Pod, PodStatus,
 };
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
@@ -22,6 +22,10 @@ pub fn node(node: &mut Node) {
     node.status = node.status.take().map(|status| NodeStatus {
         capacity: status.capacity,
         allocatable: status.allocatable,
+        node_info: status.node_info.map(|info| NodeSystemInfo {
+            boot_id: info.boot_id,
+            ..NodeSystemInfo::default()
+        }),
         ..NodeStatus::default()
     });
 }

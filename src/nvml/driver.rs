@@ -1,6 +1,7 @@
 //! Reads and changes the cards.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::{NvmlError, nvml_try};
@@ -19,6 +20,23 @@ impl Driver {
     /// The session lasts as long as the process, because opening one is slow under load.
     pub fn load() -> Result<Self, DriverError> {
         let nvml = attempt("load NVIDIA's driver library", Nvml::init)?;
+        Ok(Self(Box::leak(Box::new(nvml))))
+    }
+
+    /// Names the one library, since the root's other libraries may not suit this program.
+    pub fn load_from(root: Option<&Path>) -> Result<Self, DriverError> {
+        let Some(root) = root else {
+            return Self::load();
+        };
+        let multiarch = format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+        let folders = ["lib64", "usr/lib64", &multiarch, "lib", "usr/lib", ""];
+        let paths = folders.map(|folder| root.join(folder).join("libnvidia-ml.so.1"));
+        let action = format!("load NVIDIA's driver library from {}", root.display());
+        let nvml = attempt(action, || {
+            let path = paths.iter().find(|path| path.exists());
+            let path = path.ok_or(NvmlError::LibraryNotFound)?;
+            Nvml::builder().lib_path(path.as_os_str()).init()
+        })?;
         Ok(Self(Box::leak(Box::new(nvml))))
     }
 

@@ -10,6 +10,10 @@ fn under_cdi_a_container_gets_the_nodes_of_its_own_device_and_no_spec_outlives_i
     let cluster = Cluster::start("cdi", "a100-80gb:mig,t4", "--set agent.deviceStrategy=cdi");
     cluster.kubectl("label node node-1 migfit.io/mig=keep");
     cluster.until_event("DriverRefused", "no CDI spec of NVIDIA's");
+    // NVIDIA's toolkit writes no spec for a card without a slice.
+    cluster.until("the card has a slice", "7g.80gb@0", || {
+        cluster.layout("node-1")
+    });
     assert_eq!(
         cluster.count("node-1", GPU),
         0,

@@ -140,14 +140,28 @@ restart_kubelet() {
 
 # Every process of the node dies, and its cards lose their slices.
 reboot_node() {
-    local node=$1
+    local node=$1 boot_id
     for _ in 1 2 3; do
         processes_of "$node" | sort -u | grep -vx "$(anchor "$node")" | xargs -r kill -9 2>/dev/null || true
         sleep 0.3
     done
     gpu "$node" reset
+    boot_id=$(mktemp "$STATE/$node/boot-id.XXXX")
+    cat /proc/sys/kernel/random/uuid >"$boot_id"
+    on "$node" mount --bind "$boot_id" /proc/sys/kernel/random/boot_id
     start_containerd "$node" "${node#node-}"
     start_kubelet "$node"
+}
+
+add_driver() {
+    on "$1" cp "$BUILD/libnvidia_ml.so" /run/nvidia-sim/libnvidia-ml.so.1
+    on "$1" mkdir -p /run/nvidia-sim/proc/driver/nvidia
+    on "$1" touch /run/nvidia-sim/proc/driver/nvidia/version
+}
+
+# Containers that have the library keep it.
+remove_driver() {
+    on "$1" rm /run/nvidia-sim/libnvidia-ml.so.1 /run/nvidia-sim/proc/driver/nvidia/version
 }
 
 start_node() {
@@ -156,8 +170,8 @@ start_node() {
     isolate_files "$node"
     add_cgroup "$node"
     if [ "$cards" != none ]; then
-        on "$node" cp "$BUILD/libnvidia_ml.so" /run/nvidia-sim/libnvidia-ml.so.1
         gpu "$node" init "$node" "$cards"
+        add_driver "$node"
     fi
     start_containerd "$node" "$number"
     start_kubelet "$node"

@@ -77,6 +77,25 @@ spec:
           status:
             nullable: true
             properties:
+              agent:
+                description: The agent that last read the cards.
+                nullable: true
+                properties:
+                  bootId:
+                    default: ""
+                    description: The Node's, at the time. A status of an earlier boot does not count as served.
+                    type: string
+                  driverVersion:
+                    default: ""
+                    type: string
+                  hasManagementSpec:
+                    default: false
+                    description: NVIDIA's toolkit has written a CDI spec of the kind management.nvidia.com/gpu.
+                    type: boolean
+                  version:
+                    default: ""
+                    type: string
+                type: object
               cards:
                 default: []
                 items:
@@ -567,6 +586,15 @@ spec:
                       type: string
                   type: object
                 type: array
+              problem:
+                description: Why the agent can do nothing here. The cards are then as it last saw them.
+                enum:
+                - NoDriver
+                - NoLibrary
+                - NoCard
+                - null
+                nullable: true
+                type: string
               role:
                 default: Measuring
                 description: "Serving: migfit carves and advertises the devices. Measuring: it only watches them."

@@ -6,4 +6,4 @@ mod spec_files;
 mod vendor_spec;
 
 pub use self::spec::qualified_name;
-pub use self::spec_files::SpecFiles;
+pub use self::spec_files::{SpecFiles, has_management_spec};

@@ -1,24 +1,18 @@
 //! The CDI spec of one device.
 
-use std::fs;
-use std::io::ErrorKind;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use semver::Version;
 use serde::Serialize;
 
 use super::vendor_spec::{ContainerEdits, DeviceNode, VendorSpec};
 use crate::agent::device_id::DeviceId;
+use crate::agent::device_nodes::{CharDevice, KernelTables};
 use crate::api::names::NVIDIA_VISIBLE_DEVICES;
 use crate::nvml::DeviceNumbers;
 
 const KIND: &str = "migfit.io/gpu";
 /// The first with `hostPath` on a device node.
 const OLDEST_VERSION: Version = Version::new(0, 5, 0);
-const NVIDIA_MAJOR: u32 = 195;
-const CONTROL_MINOR: u32 = 255;
-const MAJORS_FILE: &str = "/proc/devices";
-const CAPABILITIES_FILE: &str = "/proc/driver/nvidia-caps/mig-minors";
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -36,89 +30,18 @@ struct SpecEntry {
     container_edits: ContainerEdits,
 }
 
-/// The kernel's tables of device numbers.
-pub struct KernelTables {
-    majors: String,
-    capabilities: String,
-}
-
-/// As stable as the ID, so that a container that starts after a reboot gets the slice that was
-/// made again.
-pub fn device_name(id: &DeviceId) -> String {
-    id.to_string().replace(['/', '@'], "_")
-}
-
 pub fn qualified_name(id: &DeviceId) -> String {
-    format!("{KIND}={}", device_name(id))
+    format!("{KIND}={}", id.file_name())
 }
 
 /// Each node states its numbers: a slice made from a container has no capability files on the host.
-fn node(path: &str, major: u32, minor: u32) -> DeviceNode {
+fn node(device: CharDevice) -> DeviceNode {
     DeviceNode {
-        path: path.to_owned(),
+        path: device.path,
         file_type: Some("c".into()),
-        major: Some(major),
-        minor: Some(minor),
+        major: Some(device.major),
+        minor: Some(device.minor),
         ..DeviceNode::default()
-    }
-}
-
-impl KernelTables {
-    pub fn read() -> Result<Self> {
-        let majors = fs::read_to_string(MAJORS_FILE)
-            .with_context(|| format!("cannot read {MAJORS_FILE}"))?;
-        let capabilities = match fs::read_to_string(CAPABILITIES_FILE) {
-            // A driver with no MIG has none.
-            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-            other => other.with_context(|| format!("cannot read {CAPABILITIES_FILE}"))?,
-        };
-        Ok(Self {
-            majors,
-            capabilities,
-        })
-    }
-
-    fn major(&self, driver: &str) -> Result<u32> {
-        let of_line = |line: &str| {
-            line.strip_suffix(driver)?
-                .strip_suffix(' ')?
-                .trim()
-                .parse()
-                .ok()
-        };
-        self.majors
-            .lines()
-            .find_map(of_line)
-            .with_context(|| format!("the kernel has not loaded {driver}"))
-    }
-
-    fn capability(&self, owner: &str) -> Result<DeviceNode> {
-        let of_line = |line: &str| {
-            line.strip_prefix(owner)?
-                .strip_prefix("/access ")?
-                .trim()
-                .parse()
-                .ok()
-        };
-        let minor = self.capabilities.lines().find_map(of_line);
-        let minor = minor.with_context(|| format!("the driver lists no capability for {owner}"))?;
-        let path = format!("/dev/nvidia-caps/nvidia-cap{minor}");
-        Ok(node(&path, self.major("nvidia-caps")?, minor))
-    }
-
-    fn nodes(&self, DeviceNumbers { minor, instances }: DeviceNumbers) -> Result<Vec<DeviceNode>> {
-        let unified_memory = self.major("nvidia-uvm")?;
-        let mut nodes = vec![
-            node("/dev/nvidiactl", NVIDIA_MAJOR, CONTROL_MINOR),
-            node("/dev/nvidia-uvm", unified_memory, 0),
-            node("/dev/nvidia-uvm-tools", unified_memory, 1),
-            node(&format!("/dev/nvidia{minor}"), NVIDIA_MAJOR, minor),
-        ];
-        if let Some((instance, compute)) = instances {
-            nodes.push(self.capability(&format!("gpu{minor}/gi{instance}"))?);
-            nodes.push(self.capability(&format!("gpu{minor}/gi{instance}/ci{compute}"))?);
-        }
-        Ok(nodes)
     }
 }
 
@@ -137,14 +60,14 @@ impl DeviceSpec {
         let own = ContainerEdits {
             // Otherwise NVIDIA's runtime would add every card for an image or a pod that says `all`.
             env: Some(vec![format!("{NVIDIA_VISIBLE_DEVICES}=void")]),
-            device_nodes: Some(kernel.nodes(numbers)?),
+            device_nodes: Some(kernel.nodes(numbers)?.into_iter().map(node).collect()),
             ..ContainerEdits::default()
         };
         Ok(Self {
             cdi_version: vendor.version.clone().max(OLDEST_VERSION).to_string(),
             kind: KIND,
             devices: [SpecEntry {
-                name: device_name(id),
+                name: id.file_name(),
                 container_edits: own,
             }],
             container_edits: common,

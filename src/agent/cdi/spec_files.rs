@@ -1,15 +1,16 @@
 //! Keeps one CDI spec on the node for each device that exists.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use super::spec::{DeviceSpec, KernelTables, device_name};
-use super::vendor_spec::{VendorSpec, files_in};
+use super::spec::DeviceSpec;
+use super::vendor_spec::{MANAGEMENT_VENDOR, VendorSpec};
 use crate::agent::device_id::DeviceId;
+use crate::agent::device_nodes::KernelTables;
 use crate::agent::files;
 use crate::agent::last_error::LastError;
 use crate::nvml::NvmlCard;
@@ -22,14 +23,22 @@ const REREAD_VENDOR_SPEC: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct SpecFiles {
+    driver_version: String,
     /// The last that could be read, since the toolkit removes its file while it restarts.
     vendor: Option<(Instant, VendorSpec)>,
     vendor_error: LastError,
     written: BTreeSet<DeviceId>,
 }
 
+/// The toolkit names the file after the spec's kind.
+pub fn has_management_spec() -> bool {
+    let paths = files::list(Path::new(OWN_FOLDER)).unwrap_or_default();
+    let mut names = paths.iter().filter_map(|path| path.file_name()?.to_str());
+    names.any(|name| name.starts_with(MANAGEMENT_VENDOR))
+}
+
 fn path_of(id: &DeviceId) -> PathBuf {
-    Path::new(OWN_FOLDER).join(format!("{PREFIX}{}.json", device_name(id)))
+    Path::new(OWN_FOLDER).join(format!("{PREFIX}{}.json", id.file_name()))
 }
 
 fn remove(path: &Path) -> Result<()> {
@@ -37,6 +46,13 @@ fn remove(path: &Path) -> Result<()> {
 }
 
 impl SpecFiles {
+    pub fn for_driver(version: &str) -> Self {
+        Self {
+            driver_version: version.into(),
+            ..Self::default()
+        }
+    }
+
     pub fn has(&self, id: &DeviceId) -> bool {
         self.written.contains(id)
     }
@@ -50,14 +66,11 @@ impl SpecFiles {
     }
 
     pub fn update(&mut self, card: &NvmlCard) -> Result<()> {
-        let ready = card.devices.iter().filter(|device| device.uuid().is_some());
-        let ready: BTreeMap<_, _> = ready
-            .map(|device| (DeviceId::of(card, device), device))
-            .collect();
+        let ready = DeviceId::of_ready(card);
         self.written
             .retain(|id| id.card_uuid != card.uuid || ready.contains_key(id));
         let of_card = format!("{OWN_FOLDER}/{PREFIX}{}_", card.uuid);
-        for path in files_in(Path::new(OWN_FOLDER))? {
+        for path in files::list(Path::new(OWN_FOLDER))? {
             if path.to_string_lossy().starts_with(&of_card)
                 && !ready.keys().any(|id| path_of(id) == path)
             {
@@ -65,6 +78,10 @@ impl SpecFiles {
             }
         }
 
+        // NVIDIA's toolkit can write no spec until the card has its first slice.
+        if ready.is_empty() {
+            return Ok(());
+        }
         self.reread_vendor_spec()?;
         let (_, vendor) = self
             .vendor
@@ -94,7 +111,7 @@ impl SpecFiles {
         {
             return Ok(());
         }
-        let found = VendorSpec::find(&FOLDERS);
+        let found = VendorSpec::find(&FOLDERS, &self.driver_version);
         let new_error = self.vendor_error.if_new(&found);
         match found {
             Ok(vendor) => self.vendor = Some((Instant::now(), vendor)),

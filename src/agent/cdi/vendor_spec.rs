@@ -2,18 +2,25 @@
 //! what is common to them is read.
 
 use std::fs;
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use semver::Version;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// What the GPU Operator's toolkit writes, and what `nvidia-ctk cdi generate` does. The later is
-/// preferred.
-const KINDS: [&str; 2] = ["management.nvidia.com/gpu", "nvidia.com/gpu"];
+use crate::agent::files;
+
+/// The GPU Operator's toolkit writes it for the Operator's own pods, so it has no graphics files.
+pub const MANAGEMENT_VENDOR: &str = "management.nvidia.com";
+/// That one, what NVIDIA's device plugin leaves behind, and what `nvidia-ctk cdi generate` writes. The
+/// later is preferred.
+const KINDS: [&str; 3] = [
+    "management.nvidia.com/gpu",
+    "k8s.device-plugin.nvidia.com/gpu",
+    "nvidia.com/gpu",
+];
 
 pub struct VendorSpec {
     pub version: Version,
@@ -66,28 +73,18 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     })
 }
 
-/// A folder that does not exist is empty.
-pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let paths: io::Result<_> = match fs::read_dir(folder) {
-        Ok(entries) => entries.map(|entry| Ok(entry?.path())).collect(),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        Err(error) => Err(error),
-    };
-    paths.with_context(|| format!("cannot list {}", folder.display()))
-}
-
 impl VendorSpec {
     /// Of two specs of one kind, that in the later folder wins, as it does in a runtime.
-    pub fn find(folders: &[&str]) -> Result<Self> {
+    pub fn find(folders: &[&str], driver_version: &str) -> Result<Self> {
         let mut found = Vec::new();
         let mut problems = Vec::new();
         for folder in folders {
-            let paths = files_in(Path::new(folder)).unwrap_or_else(|error| {
+            let paths = files::list(Path::new(folder)).unwrap_or_else(|error| {
                 problems.push(format!("; {error:#}"));
                 Vec::new()
             });
             for path in paths {
-                match Self::read(&path) {
+                match Self::read(&path, driver_version) {
                     Ok(ranked) => found.extend(ranked),
                     Err(error) => {
                         problems.push(format!("; cannot use {}: {error:#}", path.display()))
@@ -109,7 +106,7 @@ impl VendorSpec {
     }
 
     /// With the rank of its kind. A file that is no spec, or is another's, gives nothing.
-    fn read(path: &Path) -> Result<Option<(usize, Self)>> {
+    fn read(path: &Path, driver_version: &str) -> Result<Option<(usize, Self)>> {
         if !path
             .extension()
             .is_some_and(|extension| extension == "json" || extension == "yaml")
@@ -125,7 +122,27 @@ impl VendorSpec {
         let version = Version::parse(part.cdi_version.trim_start_matches('v'))
             .context("its cdiVersion is no version")?;
         let common = part.container_edits;
+        // Nothing may rewrite it after an upgrade, and a mount of a missing file fails every container.
+        let versions = common.driver_versions();
+        ensure!(
+            versions.is_empty() || versions.contains(&driver_version),
+            "it is for driver {}, not {driver_version}",
+            versions.join(" and ")
+        );
         Ok(Some((rank, Self { version, common })))
+    }
+}
+
+impl ContainerEdits {
+    /// From the names of the libraries that it mounts.
+    fn driver_versions(&self) -> Vec<&str> {
+        let mounts = self.other.get("mounts").and_then(Value::as_array);
+        let paths = mounts.into_iter().flatten();
+        paths
+            .filter_map(|mount| mount["hostPath"].as_str()?.rsplit_once("/libnvidia-ml.so."))
+            .map(|(_, version)| version)
+            .filter(|version| version.contains('.'))
+            .collect()
     }
 }
 
@@ -143,7 +160,8 @@ mod tests {
             fs::write(folder.path().join(name), text).unwrap();
         }
         let missing = folder.path().join("missing");
-        VendorSpec::find(&[missing.to_str().unwrap(), folder.path().to_str().unwrap()])
+        let folders = [missing.to_str().unwrap(), folder.path().to_str().unwrap()];
+        VendorSpec::find(&folders, "580.65.06")
     }
 
     #[test]
@@ -162,6 +180,30 @@ mod tests {
         assert_eq!(
             json!(spec.common),
             parse::<Value>(NVIDIAS).unwrap()["containerEdits"]
+        );
+    }
+
+    #[test]
+    fn the_device_plugins_spec_is_preferred_to_the_operators_unless_it_is_of_another_driver() {
+        let spec = |vendor: &str, version: &str, driver: &str| {
+            let mounts =
+                ["1", driver].map(|end| json!({"hostPath": format!("/lib/libnvidia-ml.so.{end}")}));
+            let kind = format!("{vendor}.nvidia.com/gpu");
+            json!({"cdiVersion": version, "kind": kind, "containerEdits": {"mounts": mounts}})
+                .to_string()
+        };
+        let operators = spec("management", "0.5.0", "580.65.06");
+        let [current, stale] =
+            ["580.65.06", "570.86.15"].map(|driver| spec("k8s.device-plugin", "0.6.0", driver));
+        for (plugins, minor) in [(&current, 6), (&stale, 5)] {
+            let found = find_among(&[("a.json", plugins), ("b.json", &operators)]);
+            assert_eq!(found.unwrap().version.minor, minor);
+        }
+        let error = find_among(&[("a.json", &stale)]).err().unwrap();
+        assert!(
+            error
+                .to_string()
+                .ends_with("it is for driver 570.86.15, not 580.65.06")
         );
     }
 

@@ -1,6 +1,5 @@
 //! The real API server and kubelet behind [`NodePort`].
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,13 +38,9 @@ impl LiveNode {
         client: Client,
         caches: NodeCaches,
         settings: &AgentSettings,
-        probe_folder: Option<PathBuf>,
+        setup: ContainerSetup,
     ) -> Result<Self> {
         let kubelet = Kubelet::new(&settings.device_plugin_dir, &settings.pod_resources_socket)?;
-        let setup = ContainerSetup {
-            strategy: settings.device_strategy,
-            probe_folder,
-        };
         let servers =
             PluginServers::new(supervisor, kubelet.clone(), setup, caches.trigger.clone());
         Ok(Self {

@@ -11,4 +11,4 @@ pub mod kubelet;
 pub mod live_node;
 pub mod node_port;
 mod server;
-mod service;
+pub mod service;

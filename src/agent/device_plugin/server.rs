@@ -182,6 +182,7 @@ mod tests {
     use crate::agent::device_plugin::kubelet::plugin_api::registration_server::{
         Registration, RegistrationServer,
     };
+    use crate::agent::node_files::NodeFiles;
     use crate::agent::settings::DeviceStrategy;
 
     struct Registrar(mpsc::UnboundedSender<api::RegisterRequest>);
@@ -243,6 +244,7 @@ mod tests {
         let setup = ContainerSetup {
             strategy: DeviceStrategy::Envvar,
             probe_folder: None,
+            node_files: NodeFiles::within(folder.path(), folder.path()),
         };
         let mut supervisor = Supervisor::default();
         let servers = PluginServers::new(&mut supervisor, kubelet, setup, Trigger::default());

@@ -16,6 +16,7 @@ use super::kubelet::plugin_api::device_plugin_server::DevicePlugin;
 use super::kubelet::{OPTIONS, plugin_api as api};
 use crate::agent::cdi;
 use crate::agent::device_id::DeviceId;
+use crate::agent::node_files::NodeFiles;
 use crate::agent::settings::DeviceStrategy;
 use crate::api::names::{NVIDIA_VISIBLE_DEVICES, PROBE_FOLDER};
 use crate::cluster::watch::Trigger;
@@ -27,6 +28,7 @@ pub struct ContainerSetup {
     pub strategy: DeviceStrategy,
     /// On the host.
     pub probe_folder: Option<PathBuf>,
+    pub node_files: NodeFiles,
 }
 
 /// What lasts from one registration to the next.
@@ -92,6 +94,13 @@ impl PluginService {
         match self.context.setup.strategy {
             DeviceStrategy::Envvar => {
                 container.envs = [(NVIDIA_VISIBLE_DEVICES.into(), uuids.join(","))].into();
+                for (container_path, host_path) in self.context.setup.node_files.of(&ids) {
+                    container.devices.push(api::DeviceSpec {
+                        container_path,
+                        host_path: host_path.to_string_lossy().into(),
+                        permissions: "rw".into(),
+                    });
+                }
             }
             DeviceStrategy::Cdi => {
                 let names = ids.iter().map(cdi::qualified_name);

@@ -13,6 +13,7 @@ use kube::runtime::reflector::Store;
 use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
 
 use super::cgroup::RunId;
 use super::logs::{LogFinding, WantedLog};
@@ -130,8 +131,13 @@ impl Checkpoint {
         })
     }
 
-    /// A full disk must not stop the agent: the next change tries again.
+    /// The disk, or another caller that waits for it, must hold up no thread that answers the kubelet.
     fn change<T>(&self, change: impl FnOnce(&mut RunTracker) -> T) -> T {
+        block_in_place(|| self.change_and_save(change))
+    }
+
+    /// A full disk must not stop the agent: the next change tries again.
+    fn change_and_save<T>(&self, change: impl FnOnce(&mut RunTracker) -> T) -> T {
         let CheckpointState { tracker, saved } = &mut *self.state.lock();
         let result = change(tracker);
         tracker.drop_surplus();
@@ -212,6 +218,25 @@ mod tests {
             .map(|run| (run.record.run.peak, run.record.run.partly_watched))
             .collect();
         assert_eq!(left, [(Some(Mib(6340)), true)]);
+    }
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+    async fn a_disk_that_hangs_holds_up_no_other_task() {
+        let (folder, runs) = open_with(include_str!("../../../tests/stored/runs-format-1.json"));
+        // Opening it waits for a reader.
+        let pipe = folder.path().join("runs.json.new");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::RWXU).unwrap();
+        let (sender, progress) = std::sync::mpsc::channel();
+        let saving = sender.clone();
+        tokio::spawn(async move {
+            saving.send(()).unwrap();
+            runs.keep_pods(|_| false)
+        });
+        progress.recv().unwrap();
+        tokio::spawn(async move { sender.send(()) });
+        let other_task = progress.recv_timeout(std::time::Duration::from_secs(20));
+        fs::read(pipe).unwrap();
+        assert_eq!(other_task, Ok(()));
     }
 
     #[test]

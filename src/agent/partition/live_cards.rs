@@ -11,11 +11,10 @@ use tokio::task::block_in_place;
 
 use super::card_calls::CardCalls;
 use super::card_port::CardPort;
-use crate::agent::cdi::SpecFiles;
+use crate::agent::device_access::DeviceAccess;
 use crate::agent::device_id::DeviceId;
 use crate::agent::last_error::LastError;
 use crate::agent::metering::sampler::Sampler;
-use crate::agent::settings::{AgentSettings, DeviceStrategy};
 use crate::agent::threads::SupervisedThreads;
 use crate::cluster::supervisor::Supervisor;
 use crate::cluster::watch::Trigger;
@@ -25,8 +24,7 @@ use crate::nvml::{Condition, Driver, DriverError, Fault, FaultCause, NvmlCard};
 pub struct LiveCards {
     driver: Driver,
     sampler: Sampler,
-    /// Absent unless containers get their devices through CDI.
-    specs: Option<SpecFiles>,
+    access: DeviceAccess,
     calls: CardCalls,
     /// The reads that were not waited for, by card. A card that is always slow has no others.
     late_reads: BTreeMap<u32, mpsc::Receiver<Result<NvmlCard, DriverError>>>,
@@ -43,16 +41,15 @@ impl LiveCards {
         supervisor: &mut Supervisor,
         driver: Driver,
         sampler: Sampler,
-        settings: &AgentSettings,
+        access: DeviceAccess,
         trigger: Trigger,
     ) -> Result<Self> {
         let (fault_sender, faults) = mpsc::channel();
-        let specs = (settings.device_strategy == DeviceStrategy::Cdi).then(SpecFiles::default);
         Ok(Self {
             driver,
             calls: CardCalls::new(sampler.clone()),
             sampler,
-            specs,
+            access,
             late_reads: BTreeMap::new(),
             threads: SupervisedThreads::new(supervisor, "cards"),
             followed: BTreeSet::new(),
@@ -148,14 +145,11 @@ impl CardPort for LiveCards {
     }
 
     fn prepare(&mut self, card: &NvmlCard) -> Result<()> {
-        match &mut self.specs {
-            Some(specs) => block_in_place(|| specs.update(card)),
-            None => Ok(()),
-        }
+        block_in_place(|| self.access.update(card))
     }
 
     fn is_prepared(&self, id: &DeviceId) -> bool {
-        self.specs.as_ref().is_none_or(|specs| specs.has(id))
+        self.access.has(id)
     }
 
     fn release(&mut self, card: u32, ids: &BTreeSet<DeviceId>) {
@@ -167,10 +161,8 @@ impl CardPort for LiveCards {
             sampler.pause(card, &paused);
             Ok(())
         });
-        if let Some(specs) = &mut self.specs {
-            for id in ids {
-                specs.remove(id);
-            }
+        for id in ids {
+            self.access.remove(id);
         }
     }
 

@@ -12,6 +12,7 @@ use kube::api::{Patch, PatchParams};
 use kube::runtime::reflector::ObjectRef;
 use kube::{Api, ResourceExt};
 
+use crate::api::gpu_node::Role;
 use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::pods::{self, Counts};
 use crate::controller::caches::Caches;
@@ -81,7 +82,9 @@ impl Reconciler for AgentWatchdog {
                 continue;
             };
             let status = gpu_node.status.as_ref();
-            if status.is_some_and(|status| status.is_served(&node))
+            // Even after a reboot, the counts are this agent's.
+            if status
+                .is_some_and(|status| status.role == Role::Serving && !status.is_handed_back(&node))
                 && let Err(error) = zero_counts(caches, &node).await
             {
                 errors.push(error);

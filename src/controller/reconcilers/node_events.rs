@@ -84,7 +84,9 @@ fn layout(card: &CardStatus) -> String {
 /// What keeps migfit from serving the node or one of its cards.
 pub fn problems(status: &GpuNodeStatus) -> Vec<Event> {
     let mut events = Vec::new();
-    if status.role == Role::Measuring && !status.message.is_empty() {
+    if status.problem.is_some() {
+        events.push(Event::warning("DriverRefused", status.message.clone()));
+    } else if status.role == Role::Measuring && !status.message.is_empty() {
         let message = format!("migfit only measures: {}", status.message);
         events.push(Event::normal("OnlyMeasuring", message));
     }

@@ -1,15 +1,16 @@
 //! Cards that fail, and a driver that tells little.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::timeout;
 
 use super::machine::{Job, control, on_driver};
+use crate::agent::device_access::DeviceAccess;
 use crate::agent::metering::sampler::Sampler;
+use crate::agent::node_files::NodeFiles;
 use crate::agent::partition::live_cards::LiveCards;
-use crate::agent::settings::{AgentSettings, DeviceStrategy};
 use crate::agent::tests::model::{ModelState, SMALL, TestNode, slices};
 use crate::api::card_problem::CardProblem;
 use crate::api::gpu_node::{CardStatus, WantedCard};
@@ -39,22 +40,13 @@ impl DriverNode {
     }
 
     fn start_agent(&mut self) {
-        let settings = AgentSettings {
-            node_name: "node".into(),
-            device_plugin_dir: PathBuf::new(),
-            pod_resources_socket: PathBuf::new(),
-            state_dir: PathBuf::new(),
-            host_state_dir: PathBuf::new(),
-            pod_logs_dir: None,
-            peak_interval: Duration::ZERO,
-            recover_after: RECOVER_AFTER,
-            steady_after: jiff::SignedDuration::ZERO,
-            device_strategy: DeviceStrategy::Envvar,
-        };
+        // These pods are models, and need no device nodes.
+        let nowhere = Path::new("/dev/null");
+        let access = DeviceAccess::Envvar(NodeFiles::within(nowhere, nowhere));
         let (supervisor, trigger) = (&mut self.supervisor, self.node.model.trigger.clone());
         let sampler = Sampler::default();
         let driver = Driver::load().unwrap();
-        let cards = LiveCards::new(supervisor, driver, sampler, &settings, trigger);
+        let cards = LiveCards::new(supervisor, driver, sampler, access, trigger);
         self.node.start_agent_on(cards.unwrap(), RECOVER_AFTER);
     }
 

@@ -14,6 +14,7 @@ use tracing::Level;
 use super::preemption_rules::{PodsByUid, allow_evictions, by_uid};
 use super::preemptor::{Nomination, Preemption};
 use crate::api::gpu_node::{GpuNode, WantedCard};
+use crate::api::gpu_operator;
 use crate::cluster::planner_input;
 use crate::cluster::pod_summary::PodSummary;
 use crate::planner::{Plan, Planner, PlannerInput};
@@ -43,9 +44,9 @@ pub fn plan_writes(
     planner: &mut Planner,
     now: Duration,
 ) -> Writes {
-    let (served, handed_back): (Vec<_>, Vec<_>) = nodes
-        .iter()
-        .partition(|(node, gpu_node)| gpu_node.is_served(node));
+    let (served, others): (Vec<_>, Vec<_>) = nodes.iter().partition(|(node, gpu_node)| {
+        gpu_node.is_served(node) && gpu_operator::pause(node).is_none()
+    });
     let mut input = planner_input::read(&served, pods.iter().map(Arc::as_ref));
     if let Some(budgets) = budgets {
         let nodes: Vec<_> = served.iter().map(|(node, _)| node.as_ref()).collect();
@@ -62,8 +63,11 @@ pub fn plan_writes(
         changes.extend(SpecUpdate::new(gpu_node, cards.collect()));
     }
     // An old plan must not be carried out when the node is handed over again.
-    for (_, gpu_node) in handed_back {
-        changes.extend(SpecUpdate::new(gpu_node, Vec::new()));
+    for (node, gpu_node) in others {
+        let status = gpu_node.status.as_ref();
+        if status.is_none_or(|status| status.is_handed_back(node)) {
+            changes.extend(SpecUpdate::new(gpu_node, Vec::new()));
+        }
     }
     let by_uid = LazyCell::new(|| by_uid(pods));
     if !changes.is_empty() && tracing::enabled!(Level::DEBUG) {

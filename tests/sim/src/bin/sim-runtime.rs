@@ -15,9 +15,26 @@ fn add_driver(config_path: &Path) -> Result<()> {
     let mut values = env.filter_map(|pair| pair.as_str()?.strip_prefix("NVIDIA_VISIBLE_DEVICES="));
     let devices = values.next_back().unwrap_or_default();
     let library = Path::new(DEFAULT_FOLDER).join("libnvidia-ml.so.1");
-    if matches!(devices, "" | "void") || !library.exists() {
+    if matches!(devices, "" | "void") {
         return Ok(());
     }
+    let devices = devices.to_owned();
+    // The kernel's files show in a container whenever the module is loaded, even if that is later.
+    if devices == "all" && Path::new(DEFAULT_FOLDER).join("proc").exists() {
+        // runc refuses mounts under /proc, so NVIDIA's runtime uses a hook too.
+        let script = format!(
+            "for name in devices driver; do mount --bind {DEFAULT_FOLDER}/proc/$name \"$0/proc/$name\"; done"
+        );
+        let hook = json!({"path": "/bin/sh", "args": ["sh", "-ec", script, config_path.with_file_name("rootfs")]});
+        config["hooks"]["createContainer"] = json!([hook]);
+    }
+    if library.exists() {
+        mount_library(&mut config, &library, &devices)?;
+    }
+    Ok(std::fs::write(config_path, config.to_string())?)
+}
+
+fn mount_library(config: &mut Value, library: &Path, devices: &str) -> Result<()> {
     for uuid in devices
         .split(',')
         .filter(|name| !matches!(*name, "all" | "none"))
@@ -26,21 +43,12 @@ fn add_driver(config_path: &Path) -> Result<()> {
             bail!("unknown device {uuid}");
         }
     }
-    let is_manager = devices == "all";
     let mounts = config["mounts"].as_array_mut().context("no mounts")?;
     mounts.extend([
         json!({"source": DEFAULT_FOLDER, "destination": DEFAULT_FOLDER, "options": ["rbind"]}),
         json!({"source": library, "destination": "/usr/lib/libnvidia-ml.so.1", "options": ["bind", "ro"]}),
     ]);
-    if is_manager {
-        // runc refuses mounts under /proc, so NVIDIA's runtime uses a hook too.
-        let script = format!(
-            "for name in devices driver; do mount --bind {DEFAULT_FOLDER}/proc/$name \"$0/proc/$name\"; done"
-        );
-        let hook = json!({"path": "/bin/sh", "args": ["sh", "-ec", script, config_path.with_file_name("rootfs")]});
-        config["hooks"]["createContainer"] = json!([hook]);
-    }
-    Ok(std::fs::write(config_path, config.to_string())?)
+    Ok(())
 }
 
 fn main() -> Result<()> {

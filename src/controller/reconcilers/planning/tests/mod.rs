@@ -234,6 +234,41 @@ fn a_plan_stands_until_a_pod_takes_a_slice_in_its_way() {
 }
 
 #[test]
+fn a_node_that_is_stale_or_paused_keeps_its_plan_and_is_given_no_pod() {
+    let paused = json!({"nvidia.com/gpu.deploy.dcgm": "paused-for-driver-upgrade"});
+    let (carved, left) = (["3g.40gb@4"], ["7g.80gb@0"]);
+    for (labels, status, expected) in [
+        (json!({}), json!({}), &carved[..]),
+        (json!({}), json!({"agent": {"bootId": "now"}}), &carved[..]),
+        (json!({}), json!({"agent": {"bootId": "before"}}), &left[..]),
+        (
+            json!({}),
+            json!({"role": "Measuring", "problem": "NoDriver"}),
+            &left[..],
+        ),
+        (paused, json!({}), &left[..]),
+        (json!({}), json!({"role": "Measuring"}), &[]),
+    ] {
+        let mut cluster = TestCluster::of([vec![card("7g.80gb@0")]]);
+        let mut both = json!({"node": cluster.nodes[0].0, "gpuNode": cluster.nodes[0].1});
+        let node =
+            json!({"metadata": {"labels": labels}, "status": {"nodeInfo": {"bootID": "now"}}});
+        json_patch::merge(
+            &mut both,
+            &json!({"node": node, "gpuNode": {"status": status}}),
+        );
+        let mut node = serde_json::from_value(both["node"].take()).unwrap();
+        crate::cluster::trim::node(&mut node);
+        cluster.nodes[0] = (
+            node.into(),
+            serde_json::from_value(both["gpuNode"].take()).unwrap(),
+        );
+        cluster.add("waiting", one("3g.40gb"), json!({}));
+        assert_eq!(cluster.pass(0), expected, "{labels} {status}");
+    }
+}
+
+#[test]
 fn any_scheduler_is_served_on_the_nodes_it_may_use_and_a_gated_pod_is_not() {
     let mut cluster = TestCluster::of([vec![card("7g.80gb@0")], vec![card("7g.80gb@0")]]);
     Arc::make_mut(&mut cluster.nodes[1].0)
