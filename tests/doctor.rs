@@ -3,6 +3,8 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
+use serde_json::{Value, json};
+
 use self::machine::{Machine, built};
 
 #[path = "support/machine.rs"]
@@ -104,5 +106,94 @@ fn nothing_is_carved_beside_an_agent_that_serves_or_a_kubelet_that_cannot_be_ask
     for machine in [&served, &mute] {
         let (succeeded, said) = doctor(machine, "--carve");
         assert!(!succeeded && said.contains("not tried"), "{said}");
+    }
+}
+
+#[test]
+fn each_sick_card_is_named_with_its_remedy_and_holds_up_no_other() {
+    let machine = Machine::with_cards("a100-80gb,a100-80gb,a100-80gb,a100-80gb:mig");
+    for fault in ["lose 0", "event 1", "hang 2"] {
+        machine.control(fault);
+    }
+    let (succeeded, said) = doctor(&machine, "--carve");
+    for (card, remedy) in [
+        ("cannot read card 0", "seating"),
+        ("gpu1 waits for a reset", "ROW_REMAPPER"),
+        ("gpu2 does not answer", "Xid"),
+    ] {
+        let mut lines = said.lines().skip_while(|line| !line.contains(card));
+        assert!(
+            lines.nth(1).is_some_and(|line| line.contains(remedy)),
+            "{said}"
+        );
+    }
+    assert!(!succeeded && said.contains("was made in"), "{said}");
+}
+
+#[test]
+fn without_root_the_report_has_each_device_and_only_carving_is_refused() {
+    let machine = Machine::with_cards("a100-80gb:mig,t4");
+    machine.control("carve 0 1g.10gb 0 --compute 0");
+    let as_user = |flag| {
+        let mut command = machine.command(&built("migfit"));
+        command.args([
+            "doctor",
+            flag,
+            "-ojson",
+            "--pod-resources-socket=none",
+            "--device-plugin-dir=.",
+        ]);
+        let output = command
+            .env("NVIDIA_SIM_CALLER", "user")
+            .env("NVIDIA_VISIBLE_DEVICES", "all")
+            .output()
+            .unwrap();
+        let findings: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+        (output.status.success(), findings)
+    };
+    let (succeeded, findings) = as_user("--local");
+    let cards: Vec<_> = findings.iter().filter_map(|it| it.get("card")).collect();
+    let uuid = machine.cards()[0]["instances"][0]["compute"]["uuid"].take();
+    assert!(succeeded, "{findings:?}");
+    assert_eq!(
+        cards[0]["devices"],
+        json!([{"uuid": uuid, "memoryMib": 9728}])
+    );
+    assert_eq!(
+        [&cards[0]["mig"], &cards[1]["mig"]],
+        [&json!(true), &Value::Null]
+    );
+    assert_eq!(
+        findings.last().unwrap()["versions"]["migfit"],
+        env!("CARGO_PKG_VERSION")
+    );
+
+    let (succeeded, findings) = as_user("--carve");
+    assert!(!succeeded && json!(findings).to_string().contains("Carving needs root"));
+}
+
+#[test]
+fn a_library_is_found_under_the_driver_root_and_an_old_driver_is_a_problem() {
+    let machine = Machine::with_cards("t4");
+    machine.control("init --driver 535.98 machine t4");
+    let (library, folder) = ("libnvidia-ml.so.1", machine.0.path());
+    std::fs::create_dir_all(folder.join("root/lib64")).unwrap();
+    std::fs::rename(
+        folder.join(library),
+        folder.join("root/lib64").join(library),
+    )
+    .unwrap();
+    for (root, expected) in [
+        ("root", "has driver 535.98, which is too old"),
+        ("jax", "cannot load NVIDIA's driver library from jax"),
+    ] {
+        let mut command = machine.command(&built("migfit"));
+        command.args(["doctor", "--local", "--pod-resources-socket=none"]);
+        let output = command.env("MIGFIT_DRIVER_ROOT", root).output().unwrap();
+        let said = String::from_utf8(output.stdout).unwrap();
+        assert!(
+            !output.status.success() && said.contains(expected),
+            "{said}"
+        );
     }
 }

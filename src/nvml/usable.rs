@@ -5,6 +5,7 @@
 
 use nvml_wrapper::error::NvmlError;
 
+use super::card::NvmlMigMode;
 use super::driver::{Driver, mig_mode};
 use super::error::{DriverError, attempt};
 use super::meter::{Accounting, Capacity, Meter};
@@ -15,19 +16,28 @@ use crate::units::Mib;
 pub struct UsableDevice {
     /// A slice's placement is not known, so it has the number that `nvidia-smi -L` gives it.
     pub label: String,
+    pub uuid: String,
     pub memory: Mib,
     pub meter: Meter,
 }
 
 impl Driver {
+    pub fn name_and_mig_mode(self, index: u32) -> Result<(String, NvmlMigMode), DriverError> {
+        attempt(format_args!("read card {index}"), || {
+            let card = self.0.device_by_index(index)?;
+            Ok((card.name()?, mig_mode(&card)?))
+        })
+    }
+
     pub fn usable_devices(self, index: u32) -> Result<Vec<UsableDevice>, DriverError> {
         attempt(format_args!("read card {index}"), || {
             let card = self.0.device_by_index(index)?;
             let accounting = Accounting::of(&card);
-            let device = |label, handle| {
+            let device = |label, handle: mig::Handle| {
                 let memory = Capacity::of(&handle)?.usable;
                 Ok::<_, NvmlError>(UsableDevice {
                     label,
+                    uuid: handle.uuid()?,
                     memory,
                     meter: accounting.meter(handle),
                 })

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
+use serde_json::{Map, Value};
 
 use crate::text::one_line;
 
@@ -23,7 +24,10 @@ pub struct Finding {
     pub remedy: Option<String>,
     /// What the remedy says to apply.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub manifest: Option<serde_json::Value>,
+    pub manifest: Option<Value>,
+    /// For a bug report. The text output leaves them out.
+    #[serde(flatten)]
+    pub details: Map<String, Value>,
 }
 
 impl Finding {
@@ -34,7 +38,13 @@ impl Finding {
             message: message.into(),
             remedy: None,
             manifest: None,
+            details: Map::new(),
         }
+    }
+
+    pub fn with(mut self, key: &str, details: Value) -> Self {
+        self.details.insert(key.into(), details);
+        self
     }
 
     pub fn warning(

@@ -7,9 +7,10 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ServiceReference};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{LimitRange, Namespace, Node, Pod, ResourceQuota};
+use k8s_openapi::api::core::v1::{LimitRange, Namespace, Node, Pod, PodSpec, ResourceQuota};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
+use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, CustomResourceExt, ResourceExt};
@@ -35,6 +36,8 @@ pub struct Installation {
     pub webhook: Option<MutatingWebhookConfiguration>,
     pub own_namespace: String,
     pub agents: Option<DaemonSet>,
+    /// The one that the agent names, if the cluster is known to lack it.
+    pub missing_runtime_class: Option<String>,
     pub own_pods: Vec<Pod>,
     pub nodes: Vec<Node>,
     /// By node.
@@ -60,6 +63,10 @@ impl Installation {
         webhooks.find_map(|webhook| webhook.client_config.service.as_ref())
     }
 
+    pub fn agent_spec(&self) -> Option<&PodSpec> {
+        self.agents.as_ref()?.spec.template.spec.as_ref()
+    }
+
     pub fn in_mode(&self, least: Mode) -> impl Iterator<Item = String> {
         let mode = |namespace: &Namespace| Mode::from_label(namespace.labels().get(MODE_LABEL)?);
         let names = self
@@ -82,6 +89,9 @@ impl Installation {
 pub async fn installation(client: &Client) -> Result<Installation> {
     let mut installed = Installation::default();
     installed.nodes = installed.read_all(client).await?;
+    // The other checks can do without it.
+    let version = client.apiserver_version().await;
+    installed.version = version.map_or("unknown".into(), |version| version.git_version);
     for own in [GpuNode::crd(), GpuWorkload::crd()] {
         let stored = Api::all(client.clone())
             .get_opt(&own.name_any())
@@ -97,7 +107,6 @@ pub async fn installation(client: &Client) -> Result<Installation> {
         return Ok(installed);
     };
     installed.own_namespace = service.namespace.clone();
-    installed.version = client.apiserver_version().await.map_err(plain)?.git_version;
     installed.api_servers = api_servers(client).await?;
     let policies = Api::namespaced(client.clone(), &installed.own_namespace);
     let by_name = ListParams::default().fields("metadata.name=migfit-controller");
@@ -107,6 +116,14 @@ pub async fn installation(client: &Client) -> Result<Installation> {
         .get_opt("migfit-agent")
         .await
         .map_err(plain)?;
+    let class = installed
+        .agent_spec()
+        .and_then(|spec| spec.runtime_class_name.clone());
+    if let Some(class) = class {
+        let known = if_allowed(list(Api::<RuntimeClass>::all(client.clone())).await)?;
+        let is_missing = known.is_some_and(|known| known.iter().all(|it| it.name_any() != class));
+        installed.missing_runtime_class = is_missing.then_some(class);
+    }
     installed.own_pods = list(Api::namespaced(client.clone(), &installed.own_namespace)).await?;
     if installed
         .definitions

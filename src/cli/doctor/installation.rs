@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::finding::{Finding, or_ok};
 use super::gather::Installation;
-use super::{callers, quotas};
+use super::{callers, quotas, runtime};
 use crate::api::names::{MODE_LABEL, Mode};
 use crate::cli::table::count;
 
@@ -25,7 +25,7 @@ pub fn check(installed: &Installation) -> Vec<Finding> {
     [
         definitions(installed),
         privileges(installed),
-        runtime(installed),
+        runtime::check(installed),
         vec![webhook(installed), callers::check(installed)],
         modes(installed),
         quotas::check(installed),
@@ -98,11 +98,7 @@ fn definitions(installed: &Installation) -> Vec<Finding> {
 
 fn privileges(installed: &Installation) -> Vec<Finding> {
     let namespace = &installed.own_namespace;
-    let Some(spec) = installed
-        .agents
-        .as_ref()
-        .and_then(|agents| agents.spec.template.spec.as_ref())
-    else {
+    let Some(spec) = installed.agent_spec() else {
         return vec![Finding::problem(
             "privileges",
             format!("{namespace} has no DaemonSet migfit-agent"),
@@ -147,35 +143,6 @@ fn privileges(installed: &Installation) -> Vec<Finding> {
         "privileges",
         "the agent is privileged, and has hostPID",
     )
-}
-
-/// That the agent needs a runtime class shows that NVIDIA's runtime is not the default.
-fn runtime(installed: &Installation) -> Vec<Finding> {
-    let Some(spec) = installed
-        .agents
-        .as_ref()
-        .and_then(|agents| agents.spec.template.spec.as_ref())
-    else {
-        return Vec::new();
-    };
-    let mut args = spec
-        .containers
-        .iter()
-        .flat_map(|container| container.args.iter().flatten());
-    let class = spec
-        .runtime_class_name
-        .as_ref()
-        .filter(|_| !args.any(|arg| arg == "--device-strategy=cdi"));
-    let found = class.map(|class| {
-        Finding::warning(
-            "runtime",
-            format!(
-                "a pod on a node that migfit serves may see no GPU unless it names the runtime class {class}"
-            ),
-            "With GPU Operator 25.10 or later, or wherever CDI is on, set agent.deviceStrategy=cdi.",
-        )
-    });
-    or_ok(found, "runtime", "GPU pods need no runtime class")
 }
 
 fn webhook(installed: &Installation) -> Finding {

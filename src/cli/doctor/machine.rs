@@ -1,17 +1,17 @@
 //! Checks of the machine that the command runs on.
 
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::finding::Finding;
-use super::nodes::remedy_for_refusal;
-use super::{Args, trial};
+use super::finding::{Finding, Level};
+use super::{Args, local_cards, remedies, trial, versions};
 use crate::agent::device_plugin::kubelet::Kubelet;
+use crate::api::card_problem::CardProblem;
 use crate::cli::table::count;
-use crate::nvml::{self, Driver, NvmlCard, NvmlMigMode};
+use crate::nvml::Driver;
 
 const CAP_SYS_ADMIN: u64 = 1 << 21;
 /// The kernel gives its first PID namespace this number.
@@ -22,17 +22,13 @@ pub async fn check(
         pod_resources_socket,
         device_plugin_dir,
         carve,
+        driver_root,
         ..
     }: &Args,
 ) -> Result<Vec<Finding>> {
-    let loaded =
-        Driver::load().and_then(|driver| Ok((driver, driver.version()?, driver.card_count()?)));
-    let (driver, version, card_count) = match loaded {
+    let (driver, version, card_count) = match load(driver_root.clone()) {
         Ok(loaded) => loaded,
-        Err(error) => {
-            let remedy = "Install NVIDIA's driver. In a container use NVIDIA's runtime, and with the GPU Operator's driver put its library folder under /run/nvidia/driver in LD_LIBRARY_PATH.";
-            return Ok(vec![Finding::problem("driver", error.to_string(), remedy)]);
-        }
+        Err(problem) => return Ok(vec![*problem, versions::of_machine()]),
     };
     let mut findings = vec![Finding::ok(
         "driver",
@@ -41,11 +37,10 @@ pub async fn check(
             count(card_count as usize, "card")
         ),
     )];
+    findings.extend(remedies::if_too_old(&version, "this machine"));
     findings.push(privileges());
-    let cards: Vec<_> = (0..card_count)
-        .map(|index| driver.read_card(index))
-        .collect();
-    findings.extend(cards.iter().map(mig_mode));
+    let by_card = local_cards::check(driver, card_count);
+    findings.extend(by_card.concat());
     let (plugins, may_partition) = plugins(pod_resources_socket).await;
     findings.push(plugins);
     if *carve && (!may_partition || agent_listens(device_plugin_dir)) {
@@ -62,9 +57,35 @@ pub async fn check(
             signal(SignalKind::interrupt())?,
             signal(SignalKind::terminate())?,
         );
-        findings.push(trial::create_and_destroy(driver, cards.iter().flatten()));
+        let is_sound = |found: &[Finding]| found.iter().all(|it| it.level != Level::Problem);
+        let sound = (0..).zip(&by_card).filter(|(_, found)| is_sound(found));
+        findings.push(trial::create_and_destroy(
+            driver,
+            sound.map(|(index, _)| index),
+        ));
     }
+    findings.push(versions::of_machine());
     Ok(findings)
+}
+
+/// With its version, and the number of cards.
+fn load(root: Option<PathBuf>) -> Result<(Driver, String, u32), Box<Finding>> {
+    let loaded = local_cards::in_background(move || {
+        let driver = Driver::load_from(root.as_deref());
+        driver.and_then(|driver| Ok((driver, driver.version()?, driver.card_count()?)))
+    });
+    let (message, remedy) = match loaded.recv_timeout(local_cards::PATIENCE) {
+        Ok(Ok(loaded)) => return Ok(loaded),
+        Ok(Err(error)) => (
+            error.to_string(),
+            "Install NVIDIA's driver. In a container use NVIDIA's runtime. If the library lies elsewhere, name its root with --driver-root: /run/nvidia/driver for the GPU Operator's driver, /home/kubernetes/bin/nvidia on GKE.",
+        ),
+        Err(_) => (
+            "the driver does not answer".into(),
+            remedies::for_card(Some(CardProblem::Hung)),
+        ),
+    };
+    Err(Finding::problem("driver", message, remedy).into())
 }
 
 fn privileges() -> Finding {
@@ -88,41 +109,6 @@ fn privileges() -> Finding {
         )
     } else {
         Finding::ok("privileges", "CAP_SYS_ADMIN, in the host's PID namespace")
-    }
-}
-
-fn mig_mode(card: &Result<NvmlCard, nvml::DriverError>) -> Finding {
-    let card = match card {
-        Ok(card) => card,
-        Err(error) => {
-            return Finding::problem(
-                "mig",
-                error.to_string(),
-                remedy_for_refusal(&error.to_string()),
-            );
-        }
-    };
-    let name = format!("gpu{} ({})", card.index, card.model.name);
-    match card.mig_mode {
-        NvmlMigMode::Unsupported => Finding::ok(
-            "mig",
-            format!("{name} has no MIG, and can be measured and offered whole"),
-        ),
-        NvmlMigMode::On | NvmlMigMode::OnUntilReset => Finding::ok(
-            "mig",
-            format!(
-                "{name} has it on, with {}",
-                count(card.devices.len(), "slice")
-            ),
-        ),
-        NvmlMigMode::Off | NvmlMigMode::OffUntilReset => Finding::warning(
-            "mig",
-            format!("{name} has it off"),
-            format!(
-                "For slices, run this while it is idle: nvidia-smi -i {} -mig 1",
-                card.index
-            ),
-        ),
     }
 }
 

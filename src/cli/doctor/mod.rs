@@ -1,13 +1,18 @@
 //! `migfit doctor`: checks the installation or this machine, and says how to mend what is wrong.
 
+mod agents;
 mod callers;
 mod finding;
 mod gather;
 mod installation;
+mod local_cards;
 mod machine;
 mod nodes;
 mod quotas;
+mod remedies;
+mod runtime;
 mod trial;
+mod versions;
 
 use std::path::PathBuf;
 
@@ -25,6 +30,9 @@ pub struct Args {
     /// As --local, and make and destroy one slice in free room on an idle card
     #[arg(long)]
     carve: bool,
+    /// Holds this machine's driver library, in lib64 or the like [default: where the system's loader looks]
+    #[arg(long, value_name = "DIR", env = "MIGFIT_DRIVER_ROOT")]
+    driver_root: Option<PathBuf>,
     /// Where this machine's kubelet says which devices are on offer
     #[arg(
         long,
@@ -51,7 +59,7 @@ pub fn run(args: &Args) -> Result<()> {
             return machine::check(args).await;
         }
         let installed = gather::installation(&args.connection.client().await?).await?;
-        Ok([installation::check(&installed), nodes::check(&installed)].concat())
+        Ok(check_cluster(&installed))
     })?;
     super::print(&match args.output {
         None => findings.iter().map(Finding::to_string).collect(),
@@ -67,6 +75,25 @@ pub fn run(args: &Args) -> Result<()> {
         super::table::count(problems, "problem")
     );
     Ok(())
+}
+
+fn check_cluster(installed: &gather::Installation) -> Vec<Finding> {
+    let mut findings = [
+        installation::check(installed),
+        nodes::check(installed),
+        vec![versions::of_cluster(installed)],
+    ]
+    .concat();
+    // The API server's errors can quote the webhook's address.
+    let path = installed
+        .webhook_service()
+        .and_then(|service| service.path.as_deref());
+    if let Some(path) = path.filter(|path| path.starts_with("/mutate/")) {
+        for finding in &mut findings {
+            finding.message = finding.message.replace(path, "/mutate/TOKEN");
+        }
+    }
+    findings
 }
 
 #[cfg(test)]

@@ -1,24 +1,17 @@
 //! Checks of each node, from its labels and what its agent reports.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use super::finding::{Finding, or_ok};
 use super::gather::Installation;
+use super::{agents, remedies};
 use crate::api::card_problem::CardProblem;
 use crate::api::gpu_node::{CardStatus, GpuNodeStatus, Role, device_label};
 use crate::api::names::{MIG_LABEL, MigPolicy, RESTORE};
 use crate::cli::stranded;
 use crate::cli::table::count;
-use crate::cluster::pods;
 
-/// Set by NVIDIA's GPU Operator, and by Node Feature Discovery.
-const GPU_LABELS: [&str; 2] = [
-    "nvidia.com/gpu.present",
-    "feature.node.kubernetes.io/pci-10de.present",
-];
 const OPERATOR_PLUGIN: &str = "nvidia.com/gpu.deploy.device-plugin";
 const OPERATOR_MIG_MANAGER: &str = "nvidia.com/gpu.deploy.mig-manager";
 
@@ -31,8 +24,9 @@ pub fn check(installed: &Installation) -> Vec<Finding> {
             .nodes
             .iter()
             .filter_map(|node| Some((node, installed.statuses.get(&node.name_any())?)))
+            .filter(|(node, status)| !status.is_stale(node))
     };
-    let cards = || installed.statuses.values().flat_map(|status| &status.cards);
+    let cards = || reported().flat_map(|(_, status)| &status.cards);
     let served = reported()
         .filter(|(node, status)| status.is_served(node))
         .count();
@@ -40,7 +34,7 @@ pub fn check(installed: &Installation) -> Vec<Finding> {
     let troubles = reported()
         .flat_map(|(node, status)| status.cards.iter().flat_map(|card| troubles(node, card)));
     [
-        driver(installed),
+        agents::check(installed),
         or_ok(
             reported().filter_map(|(node, status)| mig_mode(node, status)),
             "mig",
@@ -84,61 +78,11 @@ fn label<'a>(node: &'a Node, name: &str) -> Option<&'a str> {
     node.labels().get(name).map(String::as_str)
 }
 
-fn has_gpus(node: &Node) -> bool {
-    GPU_LABELS
-        .iter()
-        .any(|name| label(node, name) == Some("true"))
-        || label(node, MIG_LABEL).is_some()
-        || !pods::node_gpu_capacity(node).is_empty()
-}
-
-fn driver(installed: &Installation) -> Vec<Finding> {
-    let no_driver = |message: String| {
-        Finding::problem(
-            "driver",
-            message,
-            "Install NVIDIA's driver and container toolkit, and set agent.runtimeClassName unless its runtime is the default. The agent's log has the driver's error.",
-        )
-    };
-    let with_agent: BTreeSet<_> = installed
-        .ready_pods("agent")
-        .filter_map(pods::node_name)
-        .collect();
-    let of_node = |node: &Node| {
-        let name = node.name_any();
-        match (
-            with_agent.contains(name.as_str()),
-            installed.statuses.contains_key(&name),
-        ) {
-            (false, is_known) if is_known || has_gpus(node) => Some(Finding::problem(
-                "driver",
-                format!("no agent runs on {name}"),
-                format!(
-                    "Check agent.nodeSelector and agent.tolerations, and: kubectl -n {} describe daemonset migfit-agent",
-                    installed.own_namespace
-                ),
-            )),
-            (true, false) if has_gpus(node) => {
-                Some(no_driver(format!("the agent on {name} finds no driver")))
-            }
-            _ => None,
-        }
-    };
-    let mut found: Vec<_> = installed.nodes.iter().filter_map(of_node).collect();
-    if found.is_empty() && installed.statuses.is_empty() {
-        found.push(no_driver("no agent has found a GPU".into()));
-    }
-    or_ok(
-        found,
-        "driver",
-        format!("it answers on {}", count(installed.statuses.len(), "node")),
-    )
-}
-
 fn mig_mode(node: &Node, status: &GpuNodeStatus) -> Option<Finding> {
     let name = node.name_any();
     let value = label(node, MIG_LABEL)?;
-    let could_partition = |card: &CardStatus| card.mig_enabled || card.switchable;
+    let could_partition =
+        |card: &CardStatus| card.mig_enabled || card.switchable || card.problem.is_some();
     match MigPolicy::from_label(value) {
         None if value == RESTORE => Some(Finding::warning(
             "mig",
@@ -192,37 +136,30 @@ fn other_plugins(node: &Node, status: &GpuNodeStatus) -> Vec<Finding> {
     plugin.into_iter().chain(manager).collect()
 }
 
-pub fn remedy_for_refusal(text: &str) -> &'static str {
-    match CardProblem::named_in(text) {
-        Some(CardProblem::NoPermission) => {
-            "Carving needs root, CAP_SYS_ADMIN and /dev/nvidia-caps/nvidia-cap1. In a container, run privileged."
-        }
-        Some(CardProblem::NoCdiSpec) => {
-            "On the node, run: nvidia-ctk cdi generate --output=/var/run/cdi/nvidia.yaml"
-        }
-        Some(CardProblem::MigSwitch) => {
-            "Drain the node, stop DCGM and the agent, switch with nvidia-smi -mig, and reset the card or reboot."
-        }
-        Some(CardProblem::InUse) => {
-            "End the process, or restart DCGM, which can hold an idle slice."
-        }
-        None | Some(_) => "See nvidia-smi and the kernel's log on the node.",
-    }
-}
-
 fn troubles(node: &Node, card: &CardStatus) -> Vec<Finding> {
     let on_node = |slice| format!("{} {}", node.name_any(), device_label(card.index, slice));
-    let refused = card.problem.iter().map(|text| {
+    let sick = card.faults().map(|(slice, fault)| {
+        let device = card
+            .devices
+            .iter()
+            .find(|device| slice.is_some() && device.slice.as_ref() == slice);
+        let cause = device.map_or(card.unhealthy_cause, |device| device.unhealthy_cause);
+        let message = format!("{} is out of service after {fault}", on_node(slice));
+        Finding::problem(
+            "cards",
+            message,
+            remedies::for_card(cause.or(Some(CardProblem::Xid))),
+        )
+    });
+    // A lost card also refuses every call, which is no second fault.
+    let is_repeat = card.problem_cause.is_some() && card.problem_cause == card.unhealthy_cause;
+    let refused = card.problem.iter().filter(|_| !is_repeat).map(|text| {
+        let cause = card.problem_cause.or_else(|| CardProblem::named_in(text));
         Finding::problem(
             "cards",
             format!("{}: {text}", on_node(None)),
-            remedy_for_refusal(text),
+            remedies::for_card(cause),
         )
-    });
-    let sick = card.faults().map(|(slice, fault)| {
-        let remedy =
-            "It comes back by itself after a quiet time. If it does not, drain the node and reset the card.";
-        Finding::problem("cards", format!("{} is out of service after {fault}", on_node(slice)), remedy)
     });
     refused.chain(sick).collect()
 }

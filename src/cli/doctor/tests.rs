@@ -15,7 +15,7 @@ fn webhook(path: &str, bundle: &str) -> Value {
 
 /// A cluster on which all is well.
 fn cluster() -> Value {
-    let agent = json!({"nodeName": "a", "hostPID": true, "containers": [{"name": "agent", "securityContext": {"privileged": true}}]});
+    let agent = json!({"nodeName": "a", "hostPID": true, "containers": [{"name": "agent", "env": [{"name": "PROXY", "value": "secret"}], "securityContext": {"privileged": true}}]});
     let pod = |component, spec: &Value| {
         let status = json!({"containerStatuses": [{"ready": true}]});
         json!({"metadata": {"labels": {"app.kubernetes.io/component": component}}, "spec": spec, "status": status})
@@ -39,7 +39,7 @@ fn cluster() -> Value {
     })
 }
 
-fn complaints(change: Value) -> String {
+fn findings(change: Value) -> Vec<Finding> {
     let mut all = cluster();
     json_patch::merge(&mut all, &change);
     let installed = Installation {
@@ -50,7 +50,11 @@ fn complaints(change: Value) -> String {
         webhook: from_value(all["webhook"].take()).unwrap(),
         own_namespace: "own".into(),
         agents: from_value(all["agents"].take()).unwrap(),
-        own_pods: from_value(json!([all["agent"], all["controller"]])).unwrap(),
+        missing_runtime_class: from_value(all["missingClass"].take()).unwrap(),
+        own_pods: ["agent", "controller"]
+            .iter()
+            .filter_map(|name| from_value(all[name].take()).unwrap())
+            .collect(),
         nodes: vec![
             from_value(all["node"].take()).unwrap();
             all["nodes"].as_u64().unwrap_or(1) as usize
@@ -66,8 +70,13 @@ fn complaints(change: Value) -> String {
         waiting: Default::default(),
         trial: from_value(all["trial"].take()).unwrap(),
     };
-    let findings = [installation::check(&installed), nodes::check(&installed)].concat();
+    let findings = check_cluster(&installed);
     assert!(!json!(findings).to_string().contains("secret"));
+    findings
+}
+
+fn complaints(change: Value) -> String {
+    let findings = findings(change);
     let bad: Vec<_> = findings
         .iter()
         .filter(|finding| finding.level != Level::Ok)
@@ -232,4 +241,153 @@ fn each_fault_is_named_with_its_remedy() {
             "{cause}: {said}"
         );
     }
+}
+
+fn status(status: Value) -> Value {
+    json!({"statuses": {"a": status}})
+}
+
+fn assert_says(change: Value, parts: [&str; 2]) {
+    let said = complaints(change);
+    assert!(
+        parts.iter().all(|part| said.contains(part)),
+        "{parts:?}: {said}"
+    );
+}
+
+#[test]
+fn a_node_whose_agent_lacks_a_working_driver_is_named_once_and_is_not_served() {
+    let problem =
+        |problem| status(json!({"role": "Measuring", "problem": problem, "message": "why"}));
+    let mut restarting = problem("NoLibrary");
+    restarting["agent"] = json!({"status": null});
+    let mut rebooted = status(json!({"agent": {"bootId": "before"}}));
+    rebooted["node"] = json!({"status": {"nodeInfo": {"bootID": "now"}}});
+    let lost = json!({"problem": "NoCard", "cards": [{"problem": "x", "problemCause": "Lost"}]});
+    for (change, parts) in [
+        (
+            problem("NoDriver"),
+            ["in the kernel: why", "Install NVIDIA's driver"],
+        ),
+        (restarting, ["cannot load the library", "agent.driverRoot"]),
+        (problem("NoCard"), ["no card: why", "kernel's log"]),
+        (status(lost), ["no card", "seating"]),
+        (rebooted, ["since the node rebooted", "agent's log"]),
+    ] {
+        assert!(
+            json!(findings(change.clone()))
+                .to_string()
+                .contains("serves 0 nodes")
+        );
+        assert_says(change, parts);
+    }
+}
+
+#[test]
+fn a_cards_remedy_goes_by_its_cause_whatever_the_text_says() {
+    for (cause, remedy) in [
+        ("Lost", "seating"),
+        ("ResetRequired", "reboot it, which resets"),
+        ("BadMemory", "ROW_REMAPPER"),
+        ("Hung", "if the driver answers"),
+        ("NoProfiles", "mig=enable"),
+        ("NoCdiSpec", "--mode=management"),
+        ("NoPermission", "CAP_SYS_ADMIN"),
+        ("OfALaterRelease", "kernel's log"),
+    ] {
+        let refusing = json!({"problem": "in use", "problemCause": cause});
+        let sick = json!({"unhealthy": "in use", "unhealthyCause": cause});
+        let [mut both, mut slice] = [sick.clone(), sick.clone()];
+        json_patch::merge(&mut both, &refusing);
+        slice["slice"] = "1g.10gb@0".into();
+        for mut card in [refusing, sick, both, json!({"devices": [slice]})] {
+            card["migEnabled"] = true.into();
+            assert_says(status(json!({"cards": [card]})), ["in use", remedy]);
+        }
+    }
+}
+
+#[test]
+fn what_a_platform_lacks_is_named_with_the_value_to_set() {
+    let driver = |version| status(json!({"agent": {"driverVersion": version}}));
+    let management = status(json!({"agent": {"hasManagementSpec": true}}));
+    let paused = json!({"nvidia.com/gpu.deploy.client": "paused-for-mig-change"});
+    let refusal = "failed calling https://migfit.own.svc/mutate/secret?timeout=5s";
+    for (change, parts) in [
+        (
+            driver("535.54.03"),
+            ["a has driver 535.54.03", "535.104 or later"],
+        ),
+        (
+            management.clone(),
+            ["management CDI spec", "deviceStrategy=cdi"],
+        ),
+        (
+            json!({"missingClass": "nvidia"}),
+            ["no RuntimeClass nvidia", "nri-values"],
+        ),
+        (
+            json!({"agent": null, "node": {"metadata": {"labels": paused}}}),
+            ["stepped aside for a MIG change", "gpu.deploy.client"],
+        ),
+        (
+            json!({"trial": ["lab", {"Err": refusal}]}),
+            ["/mutate/TOKEN?", "--dry-run"],
+        ),
+    ] {
+        assert_says(change, parts);
+    }
+    let mut under_cdi = management;
+    let mut agent = cluster()["agent"]["spec"].take();
+    agent["containers"][0]["args"] = json!(["--device-strategy=cdi"]);
+    under_cdi["agents"] = json!({"spec": {"template": {"spec": agent}}});
+    for change in [
+        under_cdi,
+        driver("535.104.05"),
+        driver("1000.1"),
+        driver(""),
+    ] {
+        assert_eq!(complaints(change), "");
+    }
+}
+
+#[test]
+fn a_quota_for_the_priority_class_is_advised_only_if_there_is_neither_one_nor_an_agent() {
+    let class = "system-node-critical";
+    let term = json!({"scopeName": "PriorityClass", "operator": "In", "values": [class]});
+    let quota = json!({"metadata": {"namespace": "own"}, "spec": {"scopeSelector": {"matchExpressions": [term]}}});
+    let agents = json!({"spec": {"template": {"spec": {"priorityClassName": class}}}, "status": {"desiredNumberScheduled": 1}});
+    for (mut change, expected) in [
+        (json!({"agent": null}), (true, true)),
+        (json!({"agent": null, "quotas": [quota]}), (true, false)),
+        (json!({}), (false, false)),
+    ] {
+        change["agents"] = agents.clone();
+        let said = json!(findings(change)).to_string();
+        let says = |part| said.contains(part);
+        assert_eq!(
+            (says("no pod of the agent"), says("priorityClassQuota=true")),
+            expected
+        );
+    }
+}
+
+#[test]
+fn the_report_has_versions_and_cards_and_nothing_of_the_tenants() {
+    let device =
+        json!({"slice": "3g.40gb@4", "holders": [{"pod": "secret", "decision": "secret"}]});
+    let agent = json!({"version": "0.1.0", "driverVersion": "580.65.06"});
+    let mut change = status(
+        json!({"agent": agent, "cards": [{"model": "A100", "migEnabled": true, "devices": [device]}]}),
+    );
+    change["node"] = json!({"metadata": {"annotations": {"a": "secret"}}, "status": {"nodeInfo": {"kubeletVersion": "v1.30.1"}}});
+    let report = json!(findings(change).pop());
+    assert_eq!(report["versions"]["kubernetes"], "v1.30.3");
+    let node = &report["nodes"][0];
+    assert_eq!(
+        [&node["driver"], &node["kubelet"]],
+        ["580.65.06", "v1.30.1"]
+    );
+    let card = json!({"index": 0, "name": "A100", "mig": true, "slices": ["3g.40gb@4"]});
+    assert_eq!(node["cards"], json!([card]));
 }

@@ -3,24 +3,32 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use itertools::Itertools;
 
 use super::finding::Finding;
-use super::nodes::remedy_for_refusal;
+use super::remedies;
 use crate::api::gpu_node::device_label;
 use crate::device::Slice;
-use crate::nvml::{DeviceState, Driver, NvmlCard, NvmlDevice};
+use crate::nvml::{DeviceState, Driver, DriverError, NvmlCard, NvmlDevice};
 use crate::planner::{self, Occupancy};
 
-pub fn create_and_destroy<'a>(
-    driver: Driver,
-    cards: impl Iterator<Item = &'a NvmlCard>,
-) -> Finding {
-    let mut idle = cards.filter(|card| {
+pub fn create_and_destroy(driver: Driver, indices: impl Iterator<Item = u32>) -> Finding {
+    let (cards, errors): (Vec<_>, Vec<_>) = indices
+        .map(|index| driver.read_card(index))
+        .partition_result();
+    let mut idle = cards.iter().filter(|card| {
         card.mig_mode.is_on() && card.devices.iter().all(|device| is_idle(card, device))
     });
     let Some((card, slice)) =
         idle.find_map(|card| Some((card.index, smallest_in_free_room(card)?)))
     else {
+        if let Some(error) = errors.first() {
+            return Finding::problem(
+                "carve",
+                error.to_string(),
+                remedies::for_card(error.problem()),
+            );
+        }
         return Finding::problem(
             "carve",
             "no card is in MIG mode, idle, and has room for another slice",
@@ -31,8 +39,12 @@ pub fn create_and_destroy<'a>(
     match round_trip(driver, card, &slice) {
         Ok(story) => Finding::ok("carve", format!("{name} {story}")),
         Err(error) => {
-            let text = format!("{name}: {error:#}");
-            Finding::problem("carve", &text, remedy_for_refusal(&text))
+            let cause = error.downcast_ref().and_then(DriverError::problem);
+            Finding::problem(
+                "carve",
+                format!("{name}: {error:#}"),
+                remedies::for_card(cause),
+            )
         }
     }
 }
