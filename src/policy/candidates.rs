@@ -16,6 +16,8 @@ pub struct Candidate {
     pub memory: Mib,
     /// The largest one's.
     pub most_memory: Mib,
+    /// What the driver keeps for itself on the smallest one, if that is a card with MIG off.
+    pub reserved: Mib,
     /// The smallest one's. Absent for cards with MIG off.
     pub profile: Option<Profile>,
     /// The smallest one's.
@@ -31,6 +33,7 @@ impl Candidate {
             resource: Resource::Card,
             memory: model.memory,
             most_memory: model.memory,
+            reserved: model.reserved.unwrap_or_default(),
             profile: None,
             size: DeviceSize::of(model, None),
             has_video_decoder: true,
@@ -43,6 +46,7 @@ impl Candidate {
             resource: Resource::Slice(profile.name.clone()),
             memory: profile.memory,
             most_memory: profile.memory,
+            reserved: Mib(0),
             profile: Some(profile.clone()),
             size: DeviceSize::of(model, Some(profile)),
             has_video_decoder: model.has_video_decoder(profile),
@@ -157,6 +161,14 @@ impl Candidates {
         let largest = self.0.iter().map(|other| other.memory).max();
         candidate.size.is_full_card()
             && largest.is_some_and(|largest| is_same_size(candidate.memory, largest))
+    }
+
+    /// A run that an earlier release stored has its card's total for a capacity, and that can become
+    /// its need. The same card still meets it.
+    pub(super) fn without_reserved(&self, need: Mib) -> Mib {
+        let mut cards = self.0.iter();
+        let card = cards.find(|card| card.memory.plus(card.reserved) == need);
+        card.map_or(need, |card| card.memory)
     }
 
     /// Whether a device with this much memory is as large as any.

@@ -24,6 +24,7 @@ impl<'a> Selector<'a> {
         if let Some(cause) = self.requirement.after_failure {
             return self.largest_allowed(Reason::AfterFailure(cause));
         }
+        need = self.candidates.without_reserved(need);
         if let Some(on) = self.requirement.too_small.filter(|on| *on >= need) {
             need = on.plus(CONTEXT_RESERVE);
             reason = Reason::FailedOnLess(reason.into(), on);

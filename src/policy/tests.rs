@@ -38,6 +38,27 @@ fn on_an_a100(requirement: &Requirement, limits: &Limits) -> (Option<Resource>, 
 }
 
 #[test]
+fn a_success_stored_with_its_cards_total_memory_still_fits_that_card() {
+    let mut h100 = catalog::model("h100-80gb").unwrap();
+    (h100.memory, h100.reserved) = (Mib(81101), Some(Mib(458)));
+    let cards = [h100, catalog::model("h200-141gb").unwrap()];
+    let candidates: Candidates = cards.iter().map(Candidate::whole_card).collect();
+    let runs = [Run {
+        capacity: Some(Mib(81559)),
+        ..run(Outcome::Succeeded, 79000)
+    }];
+    let requirement = Requirement::from_runs(&runs, Query::plain(None));
+    let (assignment, _) = select(
+        &requirement,
+        &Speeds::default(),
+        &candidates,
+        None,
+        &Limits::default(),
+    );
+    assert_eq!(assignment.device().unwrap().memory, Mib(81101));
+}
+
+#[test]
 fn the_history_gives_the_device_and_the_reason() {
     let after = |runs: &[Run]| {
         on_an_a100(
