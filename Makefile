@@ -4,7 +4,9 @@ export MIGFIT_KUBERNETES ?= $(KUBERNETES)
 
 MIGFIT := $(or $(CARGO_TARGET_DIR),target)/debug/migfit
 SCRIPTS := .ci/run tests/cluster/build-released tests/cluster/cluster tests/cluster/fetch-tools tests/cluster/*.sh \
-	tests/copy-dependencies tests/demo tests/fuzz/instrument tests/fuzz/run tests/package
+	tests/copy-dependencies tests/demo tests/fuzz/instrument tests/fuzz/run tests/gpu/prepare tests/package
+GPU_KIT ?= $(or $(CARGO_TARGET_DIR),target)/test-gpu
+PYTHON ?= python3
 RENDER := helm template migfit charts/migfit --namespace migfit-system --kube-version 1.34.0
 # A thread for each test: the harness limits how many clusters are up at once.
 CLUSTER_TESTS := cargo test --workspace --locked --test cluster -- --ignored --test-threads 64
@@ -12,7 +14,7 @@ CLUSTER_TESTS := cargo test --workspace --locked --test cluster -- --ignored --t
 SLOW_TESTS := a_short_run a_mixed_queue of_forty_jobs
 
 .PHONY: build build-tests demo demo-down test test-unit test-frameworks test-cluster test-release test-slow \
-	test-helm-3 test-upgrade test-package chaos fuzz bench lint generate
+	test-helm-3 test-upgrade test-package test-gpu test-gpu-prepare test-gpu-simulated chaos fuzz bench lint generate
 
 build:
 	cargo build --workspace --locked
@@ -30,7 +32,7 @@ demo:
 demo-down:
 	@tests/cluster/cluster down
 
-test: test-unit test-frameworks test-cluster
+test: test-unit test-frameworks test-gpu-simulated test-cluster
 
 test-unit: build-tests
 	tests/cluster/fetch-tools pynvml
@@ -40,6 +42,27 @@ test-unit: build-tests
 test-frameworks: build-tests
 	tests/cluster/fetch-tools frameworks
 	MIGFIT=$(MIGFIT) python3 -m unittest discover --start-directory tests/frameworks
+
+# On a real GPU. A prepared folder is run as it is, so that neither Rust nor a network is needed.
+test-gpu:
+	@if [ -e $(GPU_KIT)/migfit ]; then \
+		echo "Running what was prepared in $(GPU_KIT). After a change, run make test-gpu-prepare again."; \
+		$(PYTHON) $(GPU_KIT)/run.py; \
+	elif command -v nvidia-smi >/dev/null; then \
+		cargo build --locked --bin migfit && $(PYTHON) tests/gpu/run.py --migfit $(MIGFIT); \
+	else \
+		echo "There is no nvidia-smi here, so nothing can be checked." >&2; exit 1; \
+	fi
+
+# make test-gpu-prepare JAX='jax[cuda13]' PYTORCH= chooses the packages, or leaves one out.
+test-gpu-prepare:
+	cargo build --release --locked --bin migfit
+	PYTHON=$(PYTHON) tests/gpu/prepare $(or $(CARGO_TARGET_DIR),target)/release/migfit $(GPU_KIT)
+
+test-gpu-simulated: build-tests
+	tests/cluster/fetch-tools pynvml
+	tests/cluster/fetch-tools frameworks
+	MIGFIT=$(MIGFIT) python3 -m unittest discover --start-directory tests/gpu
 
 # make test-cluster ONLY=webhook runs the tests with that in their name.
 test-cluster: build-tests
@@ -97,6 +120,7 @@ lint: build-tests
 	ruff check benches scripts src tests
 	ruff format --check benches scripts src tests
 	PYTHONPATH=.tools/python python3 -m mypy --strict --ignore-missing-imports benches scripts src/agent/metering/probe
+	PYTHONPATH=.tools/python python3 -m mypy --strict --ignore-missing-imports --no-site-packages tests/gpu
 	shellcheck --external-sources $(SCRIPTS)
 	actionlint
 	cargo deny --locked check licenses bans sources
