@@ -1,4 +1,4 @@
-//! What the chart promises an administrator. The checks build on each other, in one cluster.
+//! What the chart promises an administrator. The first test's checks build on each other, in one cluster.
 
 use serde_json::{Value, json};
 
@@ -32,6 +32,56 @@ fn the_chart_keeps_its_promises_on_pod_security_rights_metrics_and_certificates(
         "{warnings}"
     );
     cert_manager_can_be_turned_on_and_off(&cluster);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn gkes_values_start_both_parts_under_its_limit_on_priority_classes_and_find_a_driver_that_no_runtime_mounts()
+ {
+    let cluster = Cluster::without_migfit("gke", "t4");
+    limit_the_system_priority_classes(&cluster);
+    cluster.kubectl("label node node-1 cloud.google.com/gke-accelerator=nvidia-tesla-t4");
+    cluster.run("on node-1 mkdir -p /var/lib/nvidia/lib64");
+    cluster.run("on node-1 mv /run/nvidia-sim/libnvidia-ml.so.1 /var/lib/nvidia/lib64");
+
+    // The simulated driver's folder stands for the device files.
+    cluster.run(
+        "install --values examples/gke-values.yaml --set agent.driverRoot=/var/lib/nvidia --set-json \
+        agent.extraVolumes=[{\"name\":\"dev\",\"hostPath\":{\"path\":\"/run/nvidia-sim\"}}],\
+        agent.extraVolumeMounts=[{\"name\":\"dev\",\"mountPath\":\"/run/nvidia-sim\"}]",
+    );
+    cluster.until("the agent reports the card", true, || {
+        let nodes = cluster.list(Kind::GpuNode);
+        nodes
+            .iter()
+            .any(|node| node["status"]["cards"].to_string().contains("T4"))
+    });
+}
+
+fn limit_the_system_priority_classes(cluster: &Cluster) {
+    let classes = ["system-node-critical", "system-cluster-critical"];
+    let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": classes});
+    let version = "apiserver.config.k8s.io/v1";
+    let quota = json!({"apiVersion": version, "kind": "ResourceQuotaConfiguration",
+        "limitedResources": [{"resource": "pods", "matchScopes": [scope]}]});
+    let admission = json!({"apiVersion": version, "kind": "AdmissionConfiguration",
+        "plugins": [{"name": "ResourceQuota", "configuration": quota}]});
+    std::fs::write(
+        cluster.state().join("admission.json"),
+        admission.to_string(),
+    )
+    .unwrap();
+    cluster.run("restart-apiserver 0");
+    for class in classes {
+        let critical = merged(
+            pod("p", GPU, ""),
+            json!({"spec": {"priorityClassName": class}}),
+        );
+        let refusal = cluster
+            .try_run(&["kubectl", "create", "-f", "-"], &critical.to_string())
+            .stderr;
+        assert!(refusal.contains("insufficient quota"), "{refusal}");
+    }
 }
 
 /// `kubectl diff` fails if applying the manifests again, as another tool than Helm, would change anything.

@@ -30,7 +30,9 @@ END
 
 # There is no kube-proxy: the API server holds its Service's address itself, and calls webhooks at their pods.
 start_apiserver() {
-    start_daemon control kube-apiserver \
+    local admission=()
+    [ ! -e "$STATE/admission.json" ] || admission=(--admission-control-config-file="$STATE/admission.json")
+    start_daemon control kube-apiserver "${admission[@]}" \
         --etcd-servers=$ETCD \
         --advertise-address="$API_HOST" --secure-port=443 \
         --service-cluster-ip-range=${API_SERVICE%.*}.0/24 --enable-aggregator-routing \
