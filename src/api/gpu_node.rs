@@ -81,6 +81,7 @@ pub enum Role {
 
 /// NoDriver: the kernel has none. NoLibrary: it has, but the agent cannot load NVML. NoCard: NVML shows none that can be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(clippy::enum_variant_names, reason = "users read these names")]
 pub enum NodeProblem {
     NoDriver,
     NoLibrary,

@@ -13,7 +13,7 @@ use crate::agent::node_files::NodeFiles;
 use crate::agent::partition::live_cards::LiveCards;
 use crate::agent::tests::model::{ModelState, SMALL, TestNode, slices};
 use crate::api::card_problem::CardProblem;
-use crate::api::gpu_node::{CardStatus, WantedCard};
+use crate::api::gpu_node::{CardStatus, NodeProblem, WantedCard};
 use crate::cluster::supervisor::Supervisor;
 use crate::device::Resource;
 use crate::nvml::Driver;
@@ -112,6 +112,13 @@ fn a_card_that_is_lost_with_no_xid_stays_off_offer_until_it_is_back() {
         node.restart_agent().await;
         node.until_whole_cards(1).await;
         assert_eq!(node.card(0).unhealthy_cause, Some(CardProblem::Lost));
+        control("lose 1");
+        node.restart_agent().await;
+        node.until("a report that no card can be read", |state| {
+            let status = state.gpu_node.status.as_ref();
+            status.is_some_and(|status| status.problem == Some(NodeProblem::NoCard))
+        })
+        .await;
         control("reset");
         node.until_whole_cards(2).await;
     });
