@@ -40,6 +40,7 @@ pub async fn open(client: &Client, settings: &AgentSettings) -> Result<(Driver, 
     loop {
         let error = match load(settings.driver_root.clone()).await {
             Ok(loaded) => {
+                tracing::info!(version = loaded.1, "opened the driver");
                 let forget = || forget_faults_after_reboot(client, node_name);
                 until_done("not starting yet", forget).await;
                 return Ok(loaded);
