@@ -49,6 +49,11 @@ pub fn one_line(text: &str, limit: usize) -> String {
     line
 }
 
+/// For comparing sentences apart from their figures.
+pub fn without_digits(text: &str) -> String {
+    text.replace(|c: char| c.is_ascii_digit(), "")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

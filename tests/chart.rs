@@ -281,6 +281,24 @@ fn only_the_cdi_strategy_lets_the_agent_write_specs_and_their_folders_can_move()
 
 /// `helm upgrade --reuse-values` leaves out the default of each value that the installed release lacked.
 #[test]
+fn nothing_concerns_kueue_until_one_value_turns_it_on() {
+    let concerned = |flags| {
+        let mut all = objects(flags);
+        all.retain(|_, object| object.to_string().contains("kueue"));
+        all.into_keys().collect::<Vec<_>>()
+    };
+    assert_eq!(concerned(&[]), [""; 0]);
+    assert_eq!(
+        concerned(&["--set=kueue.enabled=true"]),
+        [
+            "ClusterRole/migfit-controller",
+            "Deployment/migfit-controller",
+            "MutatingWebhookConfiguration/migfit"
+        ]
+    );
+}
+
+#[test]
 fn the_released_values_alone_render_what_the_defaults_do() {
     let released = read("tests/stored/released-7dd37c0.txt");
     let values = serde_saphyr::from_str(&read("charts/migfit/values.yaml")).unwrap();

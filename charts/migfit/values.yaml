@@ -97,6 +97,10 @@ controller:
   # Added to its container's env.
   extraEnv: []
 
+kueue:
+  # Kueue charges a Job for its slices, where its ClusterQueue covers migfit.io/gpu-shares. Needs Kueue 0.19 or later.
+  enabled: false
+
 webhook:
   # 32 to 63 lower-case letters and digits, which only the API server should know. If empty, helm install and helm upgrade
   # make one and keep it. helm template and Argo CD cannot, and then any pod may call the webhook.

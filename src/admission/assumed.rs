@@ -56,6 +56,7 @@ pub fn snapshot(model: &Model, pod: &Pod, load: Option<f64>) -> ClusterSnapshot 
         config_maps: Default::default(),
         jax_cache: None,
         owner: Default::default(),
+        kueue: Default::default(),
         histories: Box::new(|_| Default::default()),
     }
 }

@@ -5,6 +5,7 @@ use kube::ResourceExt;
 
 use super::annotations::{self, Annotations, BadInput};
 use super::identity::{command_uses_hidden_value, launcher_group, origin, workload_name};
+use super::kueue;
 use super::mounted::mounted_files;
 use super::other_plugins::is_for_another_plugin;
 use super::program::{fetches_code, program};
@@ -136,6 +137,7 @@ impl<'a> ContainerContext<'a> {
         if history.is_unreadable && !needs_no_history {
             eligibility = Eligibility::FullCard(FullCardCause::UnreadableWorkload);
         }
+        let eligibility = kueue::restrict(eligibility, pod, cluster.kueue.charge);
         let never_ends = policy::never_ends(&traits);
         Ok(Self {
             spec,

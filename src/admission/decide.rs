@@ -1,5 +1,6 @@
 //! Decides what to do with a pod.
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
@@ -13,12 +14,11 @@ use super::program::program;
 use super::selection::{PodContext, with_requests};
 use super::snapshot::ClusterSnapshot;
 use super::undo::undo;
-use super::{jax_cache, warnings};
+use super::{jax_cache, kueue, warnings};
 use crate::api::admitted::{self, AdmissionRecords};
 use crate::api::names::Mode;
 use crate::cluster::namespace::NamespaceDefaults;
-use crate::cluster::pods;
-use crate::device::Resource;
+use crate::cluster::pods::{self, Counts};
 use crate::frameworks::Framework;
 use crate::policy::{Assignment, Reason};
 
@@ -26,6 +26,10 @@ use crate::policy::{Assignment, Reason};
 pub struct Decision {
     pub mode: Mode,
     pub containers: Vec<ContainerDecision>,
+    /// What the whole pod then asks for.
+    pub gpus: Counts,
+    /// That is more than Kueue has admitted it for.
+    pub is_gated: bool,
     pub affinity: Affinity,
     /// Another load might have led to another device.
     pub is_by_load: bool,
@@ -35,6 +39,15 @@ pub struct Decision {
 }
 
 impl Decision {
+    pub fn sentence(&self) -> String {
+        if let [only] = &self.containers[..] {
+            return only.sentence.clone();
+        }
+        let all = self.containers.iter();
+        all.map(|it| format!("{}: {}", it.name, it.sentence))
+            .join(" ")
+    }
+
     /// Whether a new pod would ask for other devices than this one does, or on other nodes.
     pub fn changes(&self, pod: &Pod) -> bool {
         let is_changed =
@@ -46,9 +59,12 @@ impl Decision {
 
 pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput> {
     let mode = annotations::mode(&cluster.namespace, pod)?;
+    let gpus = pods::pod_gpus(pod);
     let mut decision = Decision {
         mode,
         containers: Vec::new(),
+        is_gated: kueue::must_gate(cluster, pod, &gpus),
+        gpus,
         affinity: Affinity::default(),
         is_by_load: false,
         quota_room: None,
@@ -71,6 +87,10 @@ pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput
     let mut constraints = cluster
         .inventory
         .constraints_of(&cluster.namespace.name_any(), pod);
+    let flavor = cluster.kueue.flavor.as_ref();
+    if let Some(admitted) = flavor.and_then(|flavor| constraints.clone().with_flavor(flavor)) {
+        constraints = admitted;
+    }
     let earlier_rule = affinity::take_earlier(&mut constraints, &earlier);
     let mut usable = cluster.inventory.usable_by(&constraints);
     let mut frameworks = containers
@@ -91,8 +111,11 @@ pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput
     )?;
     let mut selected = context.select_all(pod, &ready);
     limits.keep_requests_if_needed(pod, &containers, &ready, &mut selected);
-    decision.quota_room = limits.room_for(&with_requests(pod, &containers, &selected));
+    let changed = with_requests(pod, &containers, &selected);
+    decision.quota_room = limits.room_for(&changed);
     if mode == Mode::Enforce {
+        decision.gpus = pods::pod_gpus(&changed);
+        decision.is_gated = kueue::must_gate(cluster, pod, &decision.gpus);
         let devices = selected
             .iter()
             .filter_map(|(assignment, _)| assignment.device());
@@ -100,14 +123,9 @@ pub fn decide(pod: &Pod, cluster: &ClusterSnapshot) -> Result<Decision, BadInput
         decision.affinity = Affinity::new(earlier_rule, rule, &usable);
     }
 
-    for (container, (chosen, mut reason)) in containers.iter().zip(selected) {
+    for (container, (chosen, reason)) in containers.iter().zip(selected) {
         decision.is_by_load |= matches!(reason, Reason::ByLoad { .. });
-        let is_slice = chosen
-            .device()
-            .is_some_and(|device| device.resource != Resource::Card);
-        if is_slice && cluster.owner.is_queued_by_kueue {
-            reason = Reason::ChargedByKueue(reason.into());
-        }
+        let reason = kueue::explain(reason, &chosen, decision.is_gated, cluster);
         // Only enforce mode changes a device.
         let applied = if mode == Mode::Enforce {
             &chosen

@@ -22,22 +22,21 @@ pub fn apply(pod: &mut Value, decision: &Decision) {
         };
         annotations.retain(|key, _| rewritten(key) || !OUTPUTS.contains(&key.as_str()));
     }
-    let sentence = match &decision.containers[..] {
-        [] => return,
-        [only] => only.sentence.clone(),
-        several => several
-            .iter()
-            .map(|c| format!("{}: {}", c.name, c.sentence))
-            .collect::<Vec<_>>()
-            .join(" "),
-    };
+    if let Some(spec) = pod.get_mut("spec").filter(|spec| spec.is_object()) {
+        let gate = json!({"name": names::REQUEUE_GATE});
+        let new = decision.is_gated.then(|| gate.clone());
+        replace_item(spec, "schedulingGates", |other| *other == gate, new);
+    }
+    if decision.containers.is_empty() {
+        return;
+    }
     let record: AdmissionRecords = decision
         .containers
         .iter()
         .map(|c| (c.name.clone(), c.admitted.clone()))
         .collect();
     let annotations = at(pod, &["metadata", "annotations"]);
-    *at(annotations, &[names::DECISION]) = sentence.into();
+    *at(annotations, &[names::DECISION]) = decision.sentence().into();
     *at(annotations, &[names::ADMITTED]) = json!(record).to_string().into();
 
     for list in ["/spec/initContainers", "/spec/containers"] {
@@ -111,8 +110,9 @@ fn replace_item(
     is_ours: impl Fn(&Value) -> bool,
     new: Option<Value>,
 ) {
-    let place = object[key]
-        .as_array()
+    let place = object
+        .get(key)
+        .and_then(Value::as_array)
         .and_then(|items| items.iter().position(is_ours));
     match (place, new) {
         (Some(index), Some(new)) => object[key][index] = new,

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::annotations::BadInput;
@@ -14,15 +15,18 @@ use crate::device::Resource;
 use crate::text::one_line;
 use crate::units::parse_quantity;
 
+/// The library's own message would quote the value, which may be a secret.
+pub fn read_object<'a, T: Deserialize<'a>>(json: impl Deserializer<'a>) -> Result<T> {
+    let path = |error: serde_path_to_error::Error<_>| one_line(&error.path().to_string(), 120);
+    serde_path_to_error::deserialize(json)
+        .map_err(|error| anyhow::anyhow!("{} has the wrong type", path(error)))
+}
+
 /// The pod, and a warning for any fields in it that this release does not know.
 pub fn read_pod(json: &Value) -> Result<(Pod, Option<String>)> {
     let mut unknown = Vec::new();
     let mut note = |path: serde_ignored::Path| unknown.push(path.to_string().replace(".?", ""));
-    let pod = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(json, &mut note));
-    // The library's own message would quote the value, which may be a secret.
-    let pod = pod
-        .map_err(|error| error.path().to_string())
-        .map_err(|path| anyhow::anyhow!("{} has the wrong type", one_line(&path, 120)));
+    let pod = read_object(serde_ignored::Deserializer::new(json, &mut note));
     let warning = (!unknown.is_empty()).then(|| {
         format!(
             "unknown fields were left as they are: {}",

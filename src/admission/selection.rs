@@ -6,13 +6,16 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::annotations::{self, BadInput};
 use super::container::ContainerContext;
+use super::kueue;
 use super::namespace_limits::NamespaceLimits;
 use super::snapshot::ClusterSnapshot;
 use super::undo::change_request;
 use crate::api::admitted::AdmissionRecords;
 use crate::cluster::inventory::UsableNodes;
+use crate::cluster::kueue::{Charge, QueueLoad};
 use crate::cluster::namespace::NamespaceDefaults;
 use crate::cluster::pods::{self, Counts};
+use crate::device::Shares;
 use crate::frameworks;
 use crate::policy::{
     self, AfterFailure, Assignment, Current, Eligibility, FullCardCause, Limits, Load, Reason,
@@ -80,7 +83,10 @@ impl<'a> PodContext<'a> {
                 nodes.narrow_to_resource(&container.asked);
             }
         }
-        let load = inventory.load_on(&nodes, pod);
+        let mut load = inventory.load_on(&nodes, pod);
+        if let Charge::ToCome { load: queue, .. } = self.cluster.kueue.charge {
+            load = Some(self.load_in_queue(queue, pod, &nodes, load));
+        }
         let (selected, narrowed) = self.select_each(&nodes, load.as_ref());
         if containers.len() < 2 {
             return selected;
@@ -91,12 +97,14 @@ impl<'a> PodContext<'a> {
         let devices = requested.values().sum::<u32>() as usize;
         let has_room =
             self.has_room == Some(true) || devices <= inventory.most_empty_cards(&narrowed);
-        if has_room && narrowed.can_hold(&requested) {
+        if has_room && narrowed.can_hold(&requested) && kueue::allows(self.cluster, &requested) {
             return selected;
         }
 
         let (least, narrowed) = self.select_each(&nodes, None);
-        if narrowed.can_hold(&requested_with(pod, containers, &least)) {
+        let requested = requested_with(pod, containers, &least);
+        let fits_a_node = narrowed.can_hold(&requested);
+        if fits_a_node && kueue::allows(self.cluster, &requested) {
             return least;
         }
         // Init containers take turns on one device with the others, if they ask for the same name.
@@ -107,10 +115,31 @@ impl<'a> PodContext<'a> {
                 *selection = self.select(container, full_card, &nodes, None, &Counts::new());
             }
         }
-        if nodes.can_hold(&requested_with(pod, containers, &on_full_cards)) {
+        let requested = requested_with(pod, containers, &on_full_cards);
+        if nodes.can_hold(&requested) && (!fits_a_node || kueue::allows(self.cluster, &requested)) {
             return on_full_cards;
         }
         least
+    }
+
+    /// Kueue's quota is what such a pod waits for, so the cards' own load counts only for its CPU and memory.
+    fn load_in_queue(
+        &self,
+        queue: QueueLoad,
+        pod: &Pod,
+        nodes: &UsableNodes,
+        of_cards: Option<Load>,
+    ) -> Load {
+        let (candidates, request) = (nodes.candidates(), pods::demand(pod).resources);
+        let on_nodes = of_cards.map_or(0.0, |load| load.least_share);
+        let load_of = |queue: QueueLoad, least| {
+            let mut load = queue.on(&candidates, request, least);
+            load.least_share = load.least_share.max(on_nodes);
+            load
+        };
+        let (least, _) = self.select_each(nodes, Some(&load_of(queue.long(), Shares::CARD)));
+        let least = requested_with(pod, self.containers, &least);
+        load_of(queue, self.cluster.inventory.prices.total(&least))
     }
 
     /// With the nodes that have all the selected devices.
@@ -200,6 +229,7 @@ impl<'a> PodContext<'a> {
             deadline: self.deadline,
             quotas: self.limits.quotas_beside(held),
             ruled_out: self.cluster.limit_ranges.ruled_out_beside(held),
+            allowance: kueue::allowance(self.cluster, held),
             ..history.limits.clone()
         };
         let is_retried = self.cluster.owner.will_retry && self.is_retry_a_remedy(container);
@@ -236,7 +266,9 @@ impl<'a> PodContext<'a> {
 
     fn after_failure(&self, container: &ContainerContext) -> Option<AfterFailure> {
         let history = &container.history;
-        if history.job_failures.latest_is_unexplained
+        if !kueue::could_admit_full_cards(self.cluster.kueue.charge) {
+            None
+        } else if history.job_failures.latest_is_unexplained
             || history.unexplained.call_for_a_full_card(container.size)
         {
             Some(AfterFailure::Unexplained)

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{Namespace, PersistentVolumeClaim};
 use crate::cluster::config_maps::ConfigMaps;
 use crate::cluster::history::{History, Origin};
 use crate::cluster::inventory::Inventory;
+use crate::cluster::kueue::KueueTerms;
 use crate::cluster::limit_range::LimitRanges;
 use crate::cluster::owner::Owner;
 use crate::policy::{Policy, Quota};
@@ -30,6 +31,7 @@ pub struct ClusterSnapshot {
     pub config_maps: ConfigMaps,
     pub jax_cache: Option<PersistentVolumeClaim>,
     pub owner: Owner,
+    pub kueue: KueueTerms,
     /// migfit could have the pod made again while it waits.
     pub is_replaceable: bool,
     /// Finds a history in the pod's namespace.

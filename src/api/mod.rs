@@ -7,8 +7,10 @@ pub mod device_label;
 pub mod gpu_node;
 pub mod gpu_operator;
 pub mod gpu_workload;
+pub mod kueue;
 mod lenient;
 pub mod names;
+pub mod pricing;
 pub mod size;
 
 #[cfg(test)]

@@ -38,6 +38,17 @@ pub const REMADE: &str = "migfit.io/remade";
 /// The condition of a pod that replaces another. Its time is when the first joined the queue.
 pub const QUEUED: &str = "migfit.io/Queued";
 
+/// The resource in which a Kueue quota counts cards and slices alike.
+pub const GPU_SHARES: &str = "migfit.io/gpu-shares";
+/// In a Kueue Workload's overhead. Kueue's configuration turns each into one share less.
+pub const REBATE: &str = "migfit.io/rebate";
+/// On a Kueue Workload: its price and the reason, in words.
+pub const PRICE: &str = "migfit.io/price";
+/// On a Kueue Workload: what migfit remembers of it.
+pub const PRICING: &str = "migfit.io/pricing";
+/// The scheduling gate of a pod that needs more than Kueue has admitted it for.
+pub const REQUEUE_GATE: &str = "migfit.io/requeue";
+
 pub const CUDA_VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 pub const NVIDIA_VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 pub const PYTHONPATH: &str = "PYTHONPATH";
@@ -83,6 +94,13 @@ pub fn is_object_name(text: &str) -> bool {
         && text.chars().all(allowed)
         && !text.starts_with('-')
         && !text.ends_with('-')
+}
+
+/// A DNS subdomain, in which Kubernetes lets a part be of any length. It is safe in a URL.
+pub fn is_subdomain_name(text: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let mut parts = text.split('.');
+    text.len() <= 253 && parts.all(|part| !part.is_empty() && part.chars().all(allowed))
 }
 
 /// Ten hex digits that stand for the text in a name.

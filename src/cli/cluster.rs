@@ -1,16 +1,19 @@
 //! Reaching a cluster as kubectl does, for the commands that people run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::NamespaceResourceScope;
-use kube::{Api, Client, Config, Resource};
+use kube::{Api, Client, Config, Resource, ResourceExt};
 use parking_lot::Mutex;
 
+use crate::api::gpu_node::GpuNode;
 use crate::api::names;
 use crate::cluster::readable::{self, Kind, Listed};
 
@@ -129,6 +132,18 @@ pub fn if_allowed<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the cluster has no {0}: is migfit installed?")]
+struct NoSuchKind(String);
+
+/// As [`if_allowed`], for a neighbour's kind, which the cluster need not have.
+pub fn if_available<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is::<NoSuchKind>() => Ok(None),
+        other => if_allowed(other),
+    }
+}
+
 pub async fn list<K: Kind>(api: Api<K>) -> Result<Vec<K>> {
     list_matching(api, &ListParams::default()).await
 }
@@ -151,14 +166,38 @@ pub async fn list_readable<K: Kind>(api: Api<K>, selectors: &ListParams) -> Resu
     readable::list(api, selectors).await.map_err(|error| {
         let failed = format!("cannot list {}", K::plural(&()));
         match &error {
-            kube::Error::Api(status) if status.is_not_found() => anyhow!(
-                "the cluster has no {}: is migfit installed?",
-                K::plural(&())
-            ),
+            kube::Error::Api(status) if status.is_not_found() => {
+                anyhow!(NoSuchKind(K::plural(&()).into()))
+            }
             kube::Error::Api(status) if status.is_forbidden() => {
                 anyhow!(Forbidden(plain(error))).context(failed)
             }
             _ => plain(error).context(failed),
         }
+    })
+}
+
+/// The cluster's nodes, and those of them that have an agent.
+pub struct ClusterNodes {
+    pub all: Vec<Arc<Node>>,
+    pub with_gpus: Vec<(Arc<Node>, Arc<GpuNode>)>,
+}
+
+pub async fn list_nodes(client: &Client) -> Result<ClusterNodes> {
+    let gpu_nodes = list(Api::<GpuNode>::all(client.clone())).await?;
+    let all: Vec<_> = list(Api::<Node>::all(client.clone()))
+        .await?
+        .into_iter()
+        .map(Arc::new)
+        .collect();
+    let mut by_name: BTreeMap<_, _> = all
+        .iter()
+        .map(|node| (node.name_any(), node.clone()))
+        .collect();
+    let with_node =
+        |gpu_node: GpuNode| Some((by_name.remove(&gpu_node.name_any())?, Arc::new(gpu_node)));
+    Ok(ClusterNodes {
+        with_gpus: gpu_nodes.into_iter().filter_map(with_node).collect(),
+        all,
     })
 }

@@ -22,6 +22,9 @@ pub struct Args {
     /// Evict no pod to make room for a slice that a pod of higher priority waits for
     #[arg(long)]
     no_preemption: bool,
+    /// Have Kueue charge a Job for its slices, where its ClusterQueue covers migfit.io/gpu-shares
+    #[arg(long)]
+    kueue: bool,
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8443")]
     webhook_address: SocketAddr,
     /// Answer only at the path in the webhook configuration, which can end in a token
@@ -47,6 +50,7 @@ pub fn run(args: Args) -> Result<()> {
         identity: args.identity,
         default_policy: args.default_policy,
         preemption: !args.no_preemption,
+        kueue: args.kueue,
         webhook_address: args.webhook_address,
         check_path: args.check_path,
         health_address: args.health_address,

@@ -9,6 +9,7 @@ mod daemon;
 mod doctor;
 mod explain;
 mod fold;
+mod kueue;
 pub mod manifest;
 mod measure;
 mod plugin;
@@ -40,6 +41,8 @@ enum Subcommand {
     Explain(explain::Args),
     /// Check the installation or this machine, and say how to mend what is wrong
     Doctor(doctor::Args),
+    /// Print the configuration and the quota with which Kueue charges Jobs for their slices
+    Kueue(kueue::Args),
     /// Hand nodes back with their cards as migfit found them
     Restore(restore::Args),
     /// Size the runs of a trace, and compare the cost with that of simpler rules
@@ -75,6 +78,7 @@ pub fn main() -> ExitCode {
         Subcommand::Report(args) => report::run(&args),
         Subcommand::Explain(args) => explain::run(&args),
         Subcommand::Doctor(args) => doctor::run(&args),
+        Subcommand::Kueue(args) => kueue::run(&args),
         Subcommand::Restore(args) => restore::run(&args),
         Subcommand::Replay(args) => replay::run(&args),
         Subcommand::Simulate(args) => simulate::run(&args),

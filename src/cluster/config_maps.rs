@@ -9,6 +9,7 @@ use kube::{Api, Client, ResourceExt};
 use super::pods::{self, TooLarge};
 use super::readable;
 use crate::api::admitted;
+use crate::api::names::is_subdomain_name;
 
 /// By name.
 pub type ConfigMaps = BTreeMap<String, ConfigMap>;
@@ -26,7 +27,7 @@ pub async fn read(client: &Client, namespace: &str, pod: &Pod) -> Result<ConfigM
     let mut names = used_by_pod(pod);
     TooLarge::check(names.len(), MOST_CONFIG_MAPS, "ConfigMaps")?;
     // The API server has not validated the pod yet, and these names go into a URL.
-    names.retain(|name| is_valid_name(name));
+    names.retain(|name| is_subdomain_name(name));
     let read = async |name: String| {
         readable::get(&api, &name)
             .await
@@ -165,24 +166,15 @@ pub fn used_by_key(pod: &Pod, container: &Container) -> BTreeSet<String> {
     names(references.filter(|reference| reference.key.is_some()))
 }
 
-/// A DNS subdomain, in which Kubernetes lets a part be of any length.
-fn is_valid_name(name: &str) -> bool {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    name.len() <= 253
-        && name
-            .split('.')
-            .all(|part| !part.is_empty() && part.chars().all(is_allowed))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn any_name_that_kubernetes_allows_is_read_and_no_path() {
-        assert!(is_valid_name(&format!("{}.v2", "a".repeat(200))));
+        assert!(is_subdomain_name(&format!("{}.v2", "a".repeat(200))));
         for name in ["", "..", "a/b", "a?b", &"a".repeat(254)] {
-            assert!(!is_valid_name(name), "{name}");
+            assert!(!is_subdomain_name(name), "{name}");
         }
     }
 }

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 
 use super::pods;
+use crate::api::kueue;
 
 const DEFAULT_BACKOFF_LIMIT: i32 = 6;
 pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
@@ -17,7 +18,6 @@ pub const INDEX_FAILURE_COUNTS: [&str; 2] = [
 ];
 /// A Job counts restarts in place against its limit, and two can pass before the pod is evicted.
 const FAILURES_BEFORE_EVICTION: i64 = 3;
-pub const KUEUE: &str = "kueue.x-k8s.io/";
 pub const REPLACING_KINDS: &[&str] = &[
     "ReplicaSet",
     "StatefulSet",
@@ -88,7 +88,14 @@ fn seconds_for_one_pod(job: &Job, now: Timestamp) -> Option<i64> {
     let status = job.status.as_ref();
     let started = status.and_then(|status| status.start_time.as_ref());
     let spent = started.map_or(0, |time| now.duration_since(time.0).as_secs().max(0));
-    let left = spec.active_deadline_seconds?.saturating_sub(spent).max(0);
+    let kueues = job.labels().get(kueue::MAX_SECONDS_LABEL);
+    let kueues = kueues.and_then(|seconds| seconds.parse().ok());
+    let deadline = spec
+        .active_deadline_seconds
+        .into_iter()
+        .chain(kueues)
+        .min()?;
+    let left = deadline.saturating_sub(spent).max(0);
     let succeeded = status.and_then(|status| status.succeeded).unwrap_or(0);
     let remaining = spec.completions.unwrap_or(1).saturating_sub(succeeded);
     let at_once = spec.parallelism.unwrap_or(1);
@@ -100,7 +107,10 @@ fn seconds_for_one_pod(job: &Job, now: Timestamp) -> Option<i64> {
 }
 
 pub fn has_kueue_label(object: &impl ResourceExt) -> bool {
-    object.labels().keys().any(|label| label.starts_with(KUEUE))
+    object
+        .labels()
+        .keys()
+        .any(|label| label.starts_with(kueue::PREFIX))
 }
 
 /// Whether a new pod of the Job does the same work as a failed one, by their indexes.
@@ -222,6 +232,16 @@ mod tests {
             let job = from_value(json!({"spec": spec, "status": status})).unwrap();
             let seconds = seconds_for_one_pod(&job, now.parse().unwrap());
             assert_eq!(seconds, Some(expected), "{spec} {status} {now}");
+        }
+    }
+
+    #[test]
+    fn kueues_maximum_execution_time_is_a_deadline() {
+        for (own, expected) in [(None, 600), (Some(900), 600), (Some(60), 60)] {
+            let metadata = json!({"labels": {kueue::MAX_SECONDS_LABEL: "600"}});
+            let job = json!({"metadata": metadata, "spec": {"activeDeadlineSeconds": own}});
+            let seconds = seconds_for_one_pod(&from_value(job).unwrap(), Timestamp::UNIX_EPOCH);
+            assert_eq!(seconds, Some(expected));
         }
     }
 

@@ -29,7 +29,8 @@ pub fn read<'a>(
     let mut node_sets = NodeSets::new(nodes.iter().map(|(node, _)| node.as_ref()).collect());
     let mut pending = Vec::new();
     for pod in pods {
-        let Some(uid) = pod.metadata.uid.as_deref() else {
+        let uid = pod.metadata.uid.as_deref();
+        let Some(uid) = uid.filter(|_| !pod.waits_for_quota) else {
             continue;
         };
         if let Some(constraints) = &pod.constraints {

@@ -9,8 +9,10 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 
 use super::failures::{self, Failure};
+use super::kueue::PodSetName;
+use super::other_schedulers;
 use super::owner::{COMPLETION_INDEX, INDEX_FAILURE_COUNTS};
-use super::pods::{self, ResourceTotals};
+use super::pods::{self, ResourceTotals, conditions};
 use super::replacement::is_marked;
 use super::scheduling::NodeConstraints;
 use super::volumes;
@@ -50,6 +52,12 @@ pub struct PodSummary {
     pub claims: Vec<String>,
     /// The scheduler has turned it away, and nowhere for want of a GPU.
     pub is_held_back: bool,
+    /// In the queue of another scheduler.
+    pub waits_for_quota: bool,
+    /// Present while it asks for GPUs under a Kueue admission.
+    pub pod_set: Option<Box<PodSetName>>,
+    /// By migfit, until its Workload has been requeued.
+    pub is_gated: bool,
     pub is_finished: bool,
     /// Its containers are started again whenever they end.
     pub restarts_always: bool,
@@ -75,7 +83,7 @@ impl PodSummary {
 
     /// It would take GPUs if there were room, so it counts as load.
     pub fn competes_for_gpus(&self) -> bool {
-        self.is_waiting() && !self.is_held_back && !is_marked(self)
+        self.is_waiting() && !self.is_held_back && !self.waits_for_quota && !is_marked(self)
     }
 
     /// When it joined the queue.
@@ -117,6 +125,11 @@ impl From<&Pod> for PodSummary {
                 Vec::new()
             },
             is_held_back: is_unschedulable(pod) && !lacks_gpus(pod),
+            waits_for_quota: other_schedulers::waits_for_quota(pod),
+            pod_set: PodSetName::of(pod)
+                .filter(|_| !requests.gpus.is_empty() && !pods::is_finished(pod))
+                .map(Box::new),
+            is_gated: pods::has_gate(pod, names::REQUEUE_GATE),
             is_finished: pods::is_finished(pod),
             restarts_always: spec.and_then(|spec| spec.restart_policy.as_deref()) == Some("Always"),
             is_unschedulable: is_unschedulable(pod),
@@ -177,11 +190,6 @@ pub fn preempting_priority(pod: &Pod) -> Option<i32> {
     let may_preempt =
         spec.preemption_policy.as_deref() != Some("Never") && pods::other_scheduler(pod).is_none();
     may_preempt.then(|| spec.priority.unwrap_or(0))
-}
-
-fn conditions(pod: &Pod) -> impl Iterator<Item = &PodCondition> {
-    let statuses = pod.status.iter();
-    statuses.flat_map(|status| status.conditions.iter().flatten())
 }
 
 /// Another scheduler may have a queue of its own, so its word does not count.

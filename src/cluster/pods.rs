@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Container, ContainerStatus, Node, Pod, Volume, VolumeMount};
+use k8s_openapi::api::core::v1::{
+    Container, ContainerStatus, Node, Pod, PodCondition, Volume, VolumeMount,
+};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use crate::api::names;
@@ -166,6 +168,16 @@ pub fn is_waiting(pod: &Pod) -> bool {
         && pod.metadata.deletion_timestamp.is_none()
         && gates.is_none_or(Vec::is_empty)
         && !pod_gpus(pod).is_empty()
+}
+
+pub fn has_gate(pod: &Pod, name: &str) -> bool {
+    let gates = pod.spec.iter().flat_map(|spec| &spec.scheduling_gates);
+    gates.flatten().any(|gate| gate.name == name)
+}
+
+pub fn conditions(pod: &Pod) -> impl Iterator<Item = &PodCondition> {
+    let statuses = pod.status.iter();
+    statuses.flat_map(|status| status.conditions.iter().flatten())
 }
 
 /// Absent for the default one.

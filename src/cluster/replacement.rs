@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 
+use super::kueue::PodSetName;
 use super::owner;
 use super::pods::{self, Counts};
 use crate::api::{admitted, names};
@@ -80,14 +81,27 @@ pub fn gpus_as_written(pod: &Pod) -> Option<Counts> {
     differs.then_some(counts)
 }
 
+/// As [`obstacle`], for a migfit that reads Kueue's admissions. The next pod of a Job is then held to the same one.
+pub fn obstacle_beside_kueue(pod: &Pod, job: Option<&Job>) -> Option<Obstacle> {
+    let is_admitted = job.is_some() && PodSetName::of(pod).is_some();
+    owners_obstacle(pod, job)
+        .or_else(|| kueues_obstacle(pod, job).filter(|_| !is_admitted))
+        .or_else(|| own_obstacle(pod, job))
+}
+
 /// `job` is the pod's Job, if it has one.
 pub fn obstacle(pod: &Pod, job: Option<&Job>) -> Option<Obstacle> {
-    if let Some(obstacle) = owners_obstacle(pod, job) {
-        return Some(obstacle);
-    }
-    if owner::has_kueue_label(pod) {
-        return Some(Obstacle::ManagedBy("Kueue".into()));
-    }
+    owners_obstacle(pod, job)
+        .or_else(|| kueues_obstacle(pod, job))
+        .or_else(|| own_obstacle(pod, job))
+}
+
+fn kueues_obstacle(pod: &Pod, job: Option<&Job>) -> Option<Obstacle> {
+    let is_queued = owner::has_kueue_label(pod) || job.is_some_and(owner::has_kueue_label);
+    is_queued.then(|| Obstacle::ManagedBy("Kueue".into()))
+}
+
+fn own_obstacle(pod: &Pod, job: Option<&Job>) -> Option<Obstacle> {
     if let Some(scheduler) = pods::other_scheduler(pod) {
         return Some(Obstacle::ManagedBy(scheduler.into()));
     }
@@ -116,9 +130,6 @@ fn jobs_obstacle(job: &Job) -> Option<Obstacle> {
     let Some(spec) = job.spec.as_ref().filter(|_| !is_stopping(job)) else {
         return Some(Obstacle::JobIsStopping);
     };
-    if owner::has_kueue_label(job) {
-        return Some(Obstacle::ManagedBy("Kueue".into()));
-    }
     if let Some(manager) = &spec.managed_by
         && manager != "kubernetes.io/job-controller"
     {
@@ -222,6 +233,25 @@ mod tests {
             let found = obstacle(&with_finalizers(finalizers), Some(&job(json!({}))));
             assert_eq!(found, Some(Finalizers));
         }
+    }
+
+    #[test]
+    fn beside_kueue_the_pod_of_an_admitted_job_can_be_replaced() {
+        let queued = json!({"labels": {"kueue.x-k8s.io/queue-name": "q"}});
+        let job: Job = from_value(json!({"metadata": queued, "spec": {}})).unwrap();
+        let admitted = json!({"metadata": {
+            "finalizers": [JOB_TRACKING],
+            "annotations": {"kueue.x-k8s.io/workload": "w"},
+            "labels": {"kueue.x-k8s.io/podset": "main"},
+        }});
+        let by_kueue = Some(ManagedBy("Kueue".into()));
+        let mut pod: Pod = merged(owned_by("batch/v1", "Job"), admitted.clone());
+        assert_eq!(obstacle(&pod, Some(&job)), by_kueue);
+        assert_eq!(obstacle_beside_kueue(&pod, Some(&job)), None);
+        pod.annotations_mut().clear();
+        assert_eq!(obstacle_beside_kueue(&pod, Some(&job)), by_kueue);
+        let queued_itself = merged(owned_by("apps/v1", "ReplicaSet"), admitted);
+        assert_eq!(obstacle_beside_kueue(&queued_itself, None), by_kueue);
     }
 
     #[test]

@@ -7,6 +7,8 @@ use k8s_openapi::api::core::v1::{
 };
 use kube::ResourceExt;
 
+use crate::api::kueue::ResourceFlavorSpec;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeConstraints {
     pub node_selector: BTreeMap<String, String>,
@@ -37,6 +39,18 @@ fn required_terms(spec: &PodSpec) -> Option<Vec<NodeSelectorTerm>> {
 impl NodeConstraints {
     pub fn of(pod: &Pod) -> Self {
         pod.spec.as_ref().map(Self::from).unwrap_or_default()
+    }
+
+    /// As they will be once Kueue has admitted the pod. Absent if its own selector rules the flavor out.
+    pub fn with_flavor(mut self, flavor: &ResourceFlavorSpec) -> Option<Self> {
+        for (key, value) in &flavor.node_labels {
+            let own = self.node_selector.insert(key.clone(), value.clone());
+            if own.is_some_and(|own| own != *value) {
+                return None;
+            }
+        }
+        self.tolerations.extend_from_slice(&flavor.tolerations);
+        Some(self)
     }
 
     pub fn may_run_now(&self, node: &Node) -> bool {

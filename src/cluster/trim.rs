@@ -10,9 +10,9 @@ use kube::ResourceExt;
 
 use super::owner_name::TEMPLATE_HASH_LABEL;
 use super::pod_summary::PodSummary;
-use super::{owner, pods};
+use super::pods;
 use crate::api::gpu_workload::GpuWorkload;
-use crate::api::{admitted, names};
+use crate::api::{admitted, kueue, names};
 
 /// In bytes, for the annotations of a Job, or of a pod with no GPU. The API server allows 256 KiB.
 const FEW_ANNOTATIONS: usize = 8 << 10;
@@ -79,7 +79,7 @@ pub fn job(job: &mut Job) {
         .retain(|name, _| name.starts_with(names::PREFIX));
     limit_annotations(job, FEW_ANNOTATIONS);
     job.labels_mut()
-        .retain(|name, _| name.starts_with(owner::KUEUE));
+        .retain(|name, _| name.starts_with(kueue::PREFIX));
     if let Some(spec) = &mut job.spec {
         spec.template = Default::default();
     }

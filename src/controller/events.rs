@@ -17,7 +17,6 @@ use tokio::time::Instant;
 
 use crate::api::gpu_node::GpuNode;
 use crate::api::names::short_hash;
-use crate::cluster::pod_summary::PodSummary;
 use crate::text::one_line;
 
 /// The API server's default. What is still true after that is published again.
@@ -109,24 +108,31 @@ pub fn node_and_gpu_node(gpu_node: &GpuNode) -> [ObjectReference; 2] {
 }
 
 /// A warning reaches only a pod's creator, which is often a controller, so its owner gets it too.
-pub fn pod_and_owner(pod: &PodSummary) -> Vec<ObjectReference> {
-    let mut subjects = vec![pod.object_ref(&())];
+pub fn with_owner(object: &impl Resource<DynamicType = ()>) -> Vec<ObjectReference> {
+    let mut subjects = vec![object.object_ref(&())];
     // A pod's author can write any owner, and no real one has such long names.
     let is_real = |owner: &&OwnerReference| {
         let parts = [&owner.api_version, &owner.kind, &owner.name, &owner.uid];
         parts.iter().all(|part| part.len() <= 320)
     };
-    for owner in pod.owner_references().iter().filter(is_real) {
+    for owner in object.owner_references().iter().filter(is_real) {
         subjects.push(ObjectReference {
             api_version: Some(owner.api_version.clone()),
             kind: Some(owner.kind.clone()),
             name: Some(owner.name.clone()),
-            namespace: pod.namespace(),
+            namespace: object.namespace(),
             uid: Some(owner.uid.clone()),
             ..ObjectReference::default()
         });
     }
     subjects
+}
+
+/// A new leader does not publish again for older objects, whose Events may have expired.
+pub fn is_recent(object: &impl Resource) -> bool {
+    let age = |created: Time| jiff::Timestamp::now().duration_since(created.0);
+    let age = object.creation_timestamp().map(age);
+    age.is_some_and(|age| age < jiff::SignedDuration::from_mins(10))
 }
 
 /// Whose queue an Event on it joins: its namespace's, or that of a node.

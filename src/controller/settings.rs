@@ -10,6 +10,8 @@ pub struct ControllerSettings {
     pub identity: String,
     pub default_policy: crate::policy::Policy,
     pub preemption: bool,
+    /// It prices Kueue's Workloads.
+    pub kueue: bool,
     pub webhook_address: SocketAddr,
     /// The webhook answers only at the path in its configuration.
     pub check_path: bool,

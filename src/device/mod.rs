@@ -3,8 +3,10 @@
 pub mod catalog;
 mod model;
 mod resource;
+mod shares;
 mod size;
 
 pub use model::{MigMode, Model, Profile, Slice};
 pub use resource::Resource;
+pub use shares::{Prices, Shares};
 pub use size::{DeviceSize, SAME_SIZE, is_same_size};

@@ -42,6 +42,9 @@ pub enum KeepCause {
     InheritsVisibleDevices,
     Privileged,
     NamesNode,
+    KueueTopology,
+    KueueCountsOnlyCards,
+    KueueFlavors,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,6 +52,7 @@ pub enum FullCardCause {
     UnifiedMemory,
     NoRoomForEachContainer,
     UnreadableWorkload,
+    KueuePodGroup,
 }
 
 /// Kinds of container that have no typical run.

@@ -226,7 +226,11 @@ impl<'a> Selector<'a> {
         };
         let without_quota = choose(&devices)?;
         let pool = pool_for(&devices, load);
-        let allowed = self.limits.within_quota(&devices);
+        let mut allowed = self.limits.within_quota(&devices);
+        let without_kueue = choose(&allowed)?;
+        if let Some(allowance) = &self.limits.allowance {
+            allowed = allowance.within(allowed);
+        }
         let without_priority = choose(&allowed)?;
         let chosen = choose(&load.least_preempting(&allowed))?;
 
@@ -238,6 +242,8 @@ impl<'a> Selector<'a> {
                 self.cause_by_preemption(chosen)
                     .unwrap_or(LoadCause::NoPreemption),
             )
+        } else if chosen.resource != without_kueue.resource {
+            Some(LoadCause::KueueQuota)
         } else if chosen.resource != without_quota.resource {
             Some(LoadCause::Quota)
         } else if is_least(chosen) && (!is_balanced || is_full_card) {
@@ -252,6 +258,8 @@ impl<'a> Selector<'a> {
             Some(LoadCause::SpareCards { empty, cards })
         } else if !is_balanced || chosen.size.is_full_card() && starts_now {
             Some(LoadCause::Free)
+        } else if load.is_long_queue {
+            Some(LoadCause::LongQueue)
         } else if is_full_card {
             Some(LoadCause::WorthTheWait { busy_share })
         } else if self.speeds.slowdown(&chosen.size) <= ABOUT_AS_FAST {

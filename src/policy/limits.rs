@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
+use super::allowance::Allowance;
 use super::quota::Quota;
 use crate::device::Resource;
 use crate::sizing::Query;
@@ -63,6 +64,7 @@ pub struct Limits {
     pub quotas: Vec<Quota>,
     /// Each with the LimitRange that would refuse it.
     pub ruled_out: BTreeMap<Resource, String>,
+    pub allowance: Option<Allowance>,
 }
 
 impl Limits {

@@ -19,6 +19,8 @@ pub struct Load {
     pub current: Option<Current>,
     /// It is no cluster's, so no run will follow from which to learn.
     pub is_assumed: bool,
+    /// Its figures are made up.
+    pub is_long_queue: bool,
 }
 
 /// Cards of one size.
@@ -74,6 +76,14 @@ impl Load {
             free: free.collect(),
             is_assumed: true,
             ..Self::default()
+        }
+    }
+
+    /// So high that only the work which a part of a card gets done counts.
+    pub fn long_queue() -> Self {
+        Self {
+            is_long_queue: true,
+            ..Self::assumed(&Candidates::default(), 1, 100.0)
         }
     }
 

@@ -3,6 +3,7 @@
 //! [`eligibility`] says whether a container may shrink. [`select`] is the only place that picks a
 //! device: the webhook, the advice and every command call it.
 
+mod allowance;
 mod assignment;
 mod balance;
 mod candidates;
@@ -23,6 +24,7 @@ mod select;
 #[cfg(test)]
 mod tests;
 
+pub use allowance::Allowance;
 pub use assignment::{Assignment, DeviceRequest};
 pub use candidates::{Candidate, Candidates};
 pub use eligibility::{

@@ -5,7 +5,7 @@ use std::fmt;
 use super::eligibility::{Doubt, FullCardCause, KeepCause, Unpredictable};
 use super::quota::QuotaObjection;
 use super::requirement::AfterFailure;
-use crate::device::Resource;
+use crate::device::{Resource, Shares};
 use crate::frameworks::SizeEstimate;
 use crate::sizing::Evidence;
 use crate::units::Mib;
@@ -66,6 +66,7 @@ pub enum Reason {
     PinNotOffered(Box<Reason>, String),
     MaxMemory(Box<Reason>, Mib),
     ChargedByKueue(Box<Reason>),
+    AdmittedForLess(Box<Reason>, Shares),
     /// `least` is the least device that fits, where the pod got another.
     ByLoad {
         memory: Box<Reason>,
@@ -80,9 +81,11 @@ pub enum LoadCause {
     SpareCards { empty: usize, cards: usize },
     WorthTheWait { busy_share: f64 },
     MostWork { busy_share: f64 },
+    LongQueue,
     AsFast,
     Free,
     Quota,
+    KueueQuota,
     NoPreemption,
     LeastPreemption,
 }
@@ -185,6 +188,10 @@ impl fmt::Display for Reason {
             Self::ChargedByKueue(reason) => {
                 write!(f, "{reason}; Kueue has charged a whole GPU for it")
             }
+            Self::AdmittedForLess(reason, paid) => write!(
+                f,
+                "{reason}; Kueue has admitted it for only {paid}, so it waits to be requeued"
+            ),
             Self::ByLoad {
                 memory,
                 cause,
@@ -217,11 +224,15 @@ impl fmt::Display for LoadCause {
             Self::MostWork { busy_share } => {
                 write!(f, "{}, that gets the most work through", at(busy_share))
             }
+            Self::LongQueue => f.write_str(
+                "with enough pods to fill its quota in Kueue, that gets the most work through",
+            ),
             Self::AsFast => f.write_str("it runs about as fast there as on a full card"),
             Self::NoPreemption => f.write_str("it can start there without preempting a pod"),
             Self::LeastPreemption => f.write_str("that takes the least preemption"),
             Self::Free => f.write_str("that card is free"),
             Self::Quota => f.write_str("that is what its namespace's quota has room for"),
+            Self::KueueQuota => f.write_str("that is what its quota in Kueue allows"),
         }
     }
 }
@@ -254,6 +265,9 @@ impl fmt::Display for KeepCause {
             }
             Self::Privileged => "it is privileged, so it sees every GPU",
             Self::NamesNode => "it names its node, so it would not wait for a slice to be carved",
+            Self::KueueTopology => "Kueue's topology-aware scheduling places it by its request as written",
+            Self::KueueCountsOnlyCards => "its ClusterQueue covers neither slices nor migfit.io/gpu-shares",
+            Self::KueueFlavors => "Kueue has yet to choose among flavors whose devices differ",
         })
     }
 }
@@ -262,6 +276,9 @@ impl fmt::Display for FullCardCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::UnifiedMemory => "it asks for unified memory",
+            Self::KueuePodGroup => {
+                "it is in a pod group, whose pods Kueue charges alike, so each pays full price"
+            }
             Self::UnreadableWorkload => "its GpuWorkload cannot be read",
             Self::NoRoomForEachContainer => {
                 "no node could hold a slice of its own for each of the pod's containers"

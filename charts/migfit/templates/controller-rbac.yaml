@@ -30,6 +30,13 @@ rules:
   - {apiGroups: [migfit.io], resources: [gpunodes], verbs: [list, watch, patch]}
   - {apiGroups: [migfit.io], resources: [gpuworkloads], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [migfit.io], resources: [gpuworkloads/status], verbs: [update]}
+  {{- if (.Values.kueue).enabled }}
+  # To change a Workload's rebate, and to requeue it.
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch, patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [localqueues, clusterqueues, resourceflavors], verbs: [list, watch]}
+  # A rebate would hide a RuntimeClass's overhead from Kueue, so that is copied.
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
+  {{- end }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [migfit]

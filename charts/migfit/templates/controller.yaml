@@ -39,6 +39,9 @@ spec:
             {{- if eq (toString .Values.preemption) "false" }}
             - --no-preemption
             {{- end }}
+            {{- if (.Values.kueue).enabled }}
+            - --kueue
+            {{- end }}
             - --log-format={{ .Values.logFormat }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

@@ -31,6 +31,9 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
       # Only for the dry run by which the controller checks that pods would reach the webhook.
       - {apiGroups: [migfit.io], apiVersions: [v1alpha1], resources: [gpuworkloads], operations: [CREATE]}
+      {{- if (.Values.kueue).enabled }}
+      - {apiGroups: [kueue.x-k8s.io], apiVersions: [v1beta2], resources: [workloads], operations: [CREATE, UPDATE]}
+      {{- end }}
     failurePolicy: Ignore
     reinvocationPolicy: Never
     sideEffects: None
@@ -44,6 +47,19 @@ webhooks:
         expression: >-
           request.resource.resource == 'gpuworkloads'
           ? object.metadata.?generateName.orValue('') == 'migfit-webhook-check-'
+          {{- if (.Values.kueue).enabled }}
+          : request.resource.resource == 'workloads'
+          ? object.spec.podSets.exists(set, (set.template.spec.containers + set.template.spec.?initContainers.orValue([])).exists(container,
+            container.?resources.?limits.orValue({}).exists(name, name.startsWith('nvidia.com/'))))
+          {{- end }}
           : (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
             container.?resources.?limits.orValue({}).exists(name, name.startsWith('nvidia.com/')))
           || 'migfit.io/admitted' in object.metadata.?annotations.orValue({})
+      {{- if (.Values.kueue).enabled }}
+      # Kueue rewrites a waiting Workload when its Job is edited, which drops the rebate.
+      - name: is-new-or-rewritten
+        expression: >-
+          request.operation == 'CREATE'
+          || request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:migfit-controller'
+          && (object.spec.podSets != oldObject.spec.podSets || object.spec.?queueName != oldObject.spec.?queueName)
+      {{- end }}

@@ -16,6 +16,7 @@ use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, CustomResourceExt, ResourceExt};
 use serde_json::json;
 
+use super::kueue::{self, KueueObjects};
 use crate::api::gpu_node::{GpuNode, GpuNodeStatus};
 use crate::api::gpu_workload::GpuWorkload;
 use crate::api::names::{self, MODE_LABEL, Mode};
@@ -44,6 +45,7 @@ pub struct Installation {
     pub statuses: BTreeMap<String, GpuNodeStatus>,
     pub namespaces: Vec<Namespace>,
     pub quotas: Vec<ResourceQuota>,
+    pub kueue: Option<KueueObjects>,
     pub unreadable: Vec<Unreadable>,
     pub waiting: WaitingForSlices,
     /// The namespace in which a pod was tried, and whether the webhook annotated it, or why it was refused.
@@ -142,6 +144,7 @@ pub async fn installation(client: &Client) -> Result<Installation> {
     installed.waiting = WaitingForSlices::read(client).await?;
     installed.namespaces = installed.read_all(client).await?;
     installed.quotas = installed.read_all(client).await?;
+    installed.kueue = kueue::read(client).await?;
     // A quota or a policy may refuse the pod in one namespace and not in the next.
     for namespace in installed.in_mode(Mode::Observe).take(5).collect::<Vec<_>>() {
         let result = try_a_pod(client, &namespace)

@@ -5,6 +5,7 @@ mod callers;
 mod finding;
 mod gather;
 mod installation;
+mod kueue;
 mod local_cards;
 mod machine;
 mod nodes;
@@ -81,6 +82,7 @@ fn check_cluster(installed: &gather::Installation) -> Vec<Finding> {
     let mut findings = [
         installation::check(installed),
         nodes::check(installed),
+        kueue::check(installed),
         vec![versions::of_cluster(installed)],
     ]
     .concat();

@@ -49,6 +49,7 @@ fn findings(change: Value) -> Vec<Finding> {
         definitions: vec![(GpuNode::crd(), from_value(all["crd"].take()).unwrap())],
         webhook: from_value(all["webhook"].take()).unwrap(),
         own_namespace: "own".into(),
+        kueue: None,
         agents: from_value(all["agents"].take()).unwrap(),
         missing_runtime_class: from_value(all["missingClass"].take()).unwrap(),
         own_pods: ["agent", "controller"]

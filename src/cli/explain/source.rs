@@ -218,6 +218,7 @@ async fn read(
         is_replaceable: false,
         config_maps: config_maps::read(client, namespace, pod).await?,
         owner: Owner::default(),
+        kueue: Default::default(),
         histories: Box::new(move |key| History {
             is_unreadable: unreadable
                 .iter()

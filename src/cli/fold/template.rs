@@ -5,8 +5,8 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::admission;
+use crate::api::kueue;
 use crate::api::names::{self, is_object_name, short_hash};
-use crate::cluster::owner::KUEUE;
 use crate::cluster::pods;
 use crate::frameworks::alphafold3::{Command, SCRIPT, split_flag};
 use crate::frameworks::{Argv, Program, SpecEnv};
@@ -111,7 +111,7 @@ impl JobTemplate {
             .as_object()
             .into_iter()
             .flat_map(|labels| labels.keys());
-        let is_queued_by_kueue = labels.any(|label| label.starts_with(KUEUE));
+        let is_queued_by_kueue = labels.any(|label| label.starts_with(kueue::PREFIX));
         Ok(Self {
             job,
             name,

@@ -1,10 +1,13 @@
 //! The status as text, 80 columns wide but for long names. It has no colours, so it reads the same in a pipe.
 
+use itertools::Itertools;
+
 use super::StatusView;
 use super::cards::{CardView, DeviceView, NodeView};
 use super::waiting::{WaitCategory, WaitingPodView};
+use super::workloads::WorkloadView;
 use crate::cli::table::{count, paragraph};
-use crate::text::one_line;
+use crate::text::{one_line, without_digits};
 use crate::units::Mib;
 
 const BAR_COLUMNS: usize = 72;
@@ -19,7 +22,48 @@ pub fn status(status: &StatusView) -> String {
         }
         Some(nodes) => nodes.iter().map(node).collect::<String>(),
     };
-    nodes + &queue(&status.waiting, status.namespace.as_deref())
+    nodes + &queue(&status.waiting, status.namespace.as_deref()) + &workloads(&status.workloads)
+}
+
+/// Those with one price in one queue share the first one's reason, whose figures change with each run.
+fn workloads(all: &[WorkloadView]) -> String {
+    if all.is_empty() {
+        return String::new();
+    }
+    let key = |view: &&WorkloadView| {
+        let words = (view.message.as_deref()).map(without_digits);
+        (
+            view.state,
+            view.namespace.clone(),
+            view.queue.clone(),
+            view.shares,
+            words,
+        )
+    };
+    let groups = all.iter().into_group_map_by(key);
+    let mut text = format!("\nIn Kueue: {}\n", count(all.len(), "Workload"));
+    for first in all.iter().unique_by(key) {
+        let alike = groups.get(&key(&first)).into_iter().flatten();
+        let names = first_names(alike.map(|view| (&view.namespace, &view.workload)));
+        let WorkloadView {
+            state,
+            queue,
+            shares,
+            ..
+        } = first;
+        text += &paragraph(
+            &format!("{state} in {queue}, at {shares} each: {names}"),
+            "  ",
+        );
+        text += &paragraph(
+            first
+                .message
+                .as_deref()
+                .unwrap_or("migfit has given it no rebate."),
+            "    ",
+        );
+    }
+    text
 }
 
 fn node(node: &NodeView) -> String {
@@ -191,29 +235,26 @@ fn why(pod: &WaitingPodView) -> String {
     )
 }
 
+/// Of objects that are given by namespace and name.
+fn first_names<'a>(mut all: impl Iterator<Item = (&'a String, &'a String)>) -> String {
+    let first = all.by_ref().take(MOST_NAMES);
+    let names = first
+        .map(|(namespace, name)| format!("{namespace}/{name}"))
+        .join(", ");
+    match all.count() {
+        0 => names,
+        others => format!("{names} and {others} more"),
+    }
+}
+
 fn who(pods: &[&WaitingPodView]) -> String {
-    let names: Vec<_> = pods
-        .iter()
-        .take(MOST_NAMES)
-        .map(|pod| format!("{}/{}", pod.namespace, pod.pod))
-        .collect();
-    let others = pods.len() - names.len();
-    let others = if others > 0 {
-        format!(" and {others} more")
-    } else {
-        String::new()
-    };
+    let names = first_names(pods.iter().map(|pod| (&pod.namespace, &pod.pod)));
     let requests = pods.iter().take(1).flat_map(|pod| &pod.requests);
     let requests: Vec<_> = requests
         .map(|(resource, count)| format!("{count} x {resource}"))
         .collect();
     let longest = pods.iter().map(|pod| pod.seconds).max().unwrap_or(0);
-    format!(
-        "{}{others}: {}, for {}",
-        names.join(", "),
-        requests.join(" and "),
-        age(longest)
-    )
+    format!("{names}: {}, for {}", requests.join(" and "), age(longest))
 }
 
 fn age(seconds: i64) -> String {

@@ -5,22 +5,24 @@ mod draw;
 #[cfg(test)]
 mod tests;
 mod waiting;
-
-use std::collections::BTreeMap;
-use std::sync::Arc;
+mod workloads;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 
 use self::cards::NodeView;
 use self::waiting::{VisiblePods, WaitingPodView};
+use self::workloads::WorkloadView;
 use super::Format;
-use super::cluster::{self, Connection, Namespaces, if_allowed};
-use crate::api::gpu_node::GpuNode;
+use super::cluster::{
+    self, ClusterNodes, Connection, Namespaces, if_allowed, if_available, list_nodes,
+};
+use crate::cluster::inventory::Inventory;
+use crate::cluster::kueue::WorkloadSummary;
 use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::scheduling::NodeConstraints;
 
@@ -39,12 +41,6 @@ pub struct Args {
     connection: Connection,
 }
 
-/// The cluster's nodes, and those of them that have an agent.
-struct ClusterNodes {
-    all: Vec<Arc<Node>>,
-    with_gpus: Vec<(Arc<Node>, Arc<GpuNode>)>,
-}
-
 #[derive(Serialize)]
 struct StatusView {
     /// Absent for all.
@@ -52,6 +48,9 @@ struct StatusView {
     /// Absent for a user who may not list them.
     nodes: Option<Vec<NodeView>>,
     waiting: Vec<WaitingPodView>,
+    /// Kueue's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    workloads: Vec<WorkloadView>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -66,36 +65,15 @@ pub fn run(args: &Args) -> Result<()> {
         {
             pods.all = all;
         }
-        StatusView::new(
-            nodes.as_ref(),
-            &args.nodes,
-            namespace,
-            &pods,
-            Timestamp::now(),
-        )
+        let workloads = cluster::list(cluster::within(&client, namespace.as_deref())).await;
+        let workloads = if_available(workloads)?.filter(|_| args.nodes.is_empty());
+        let now = Timestamp::now();
+        let status = StatusView::new(nodes.as_ref(), &args.nodes, namespace, &pods, now)?;
+        Ok(status.with_workloads(workloads.unwrap_or_default(), nodes.as_ref()))
     })?;
     super::print(&match args.output {
         None => draw::status(&status),
         Some(format) => format.write(&status)?,
-    })
-}
-
-async fn list_nodes(client: &Client) -> Result<ClusterNodes> {
-    let gpu_nodes = cluster::list(Api::<GpuNode>::all(client.clone())).await?;
-    let all: Vec<_> = cluster::list(Api::<Node>::all(client.clone()))
-        .await?
-        .into_iter()
-        .map(Arc::new)
-        .collect();
-    let mut by_name: BTreeMap<_, _> = all
-        .iter()
-        .map(|node| (node.name_any(), node.clone()))
-        .collect();
-    let with_node =
-        |gpu_node: GpuNode| Some((by_name.remove(&gpu_node.name_any())?, Arc::new(gpu_node)));
-    Ok(ClusterNodes {
-        with_gpus: gpu_nodes.into_iter().filter_map(with_node).collect(),
-        all,
     })
 }
 
@@ -157,7 +135,14 @@ impl StatusView {
         Ok(Self {
             nodes: nodes.map(|_| views.collect()),
             waiting: waiting::queue(waiting, &pods.all, nodes, now),
+            workloads: Vec::new(),
             namespace,
         })
+    }
+
+    fn with_workloads(self, all: Vec<WorkloadSummary>, nodes: Option<&ClusterNodes>) -> Self {
+        let inventory = nodes.map(|nodes| Inventory::new(&nodes.with_gpus));
+        let workloads = workloads::views(all, &inventory.unwrap_or_default().prices);
+        Self { workloads, ..self }
     }
 }

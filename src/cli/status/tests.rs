@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use serde_json::{Value, from_value, json};
 
 use super::waiting::WaitCategory;
@@ -285,5 +287,48 @@ fn a_node_that_is_only_measured_offers_the_slices_that_it_has_and_no_more() {
     assert_eq!(
         categories(&nodes, None, &pods),
         [WaitCategory::Scheduler, WaitCategory::Busy]
+    );
+}
+
+#[test]
+fn kueues_workloads_are_grouped_by_state_and_price() {
+    let workload = |name: &str, sentence: &str, change: Value| {
+        let spec = json!({"containers": [{"resources": {"limits": {"nvidia.com/gpu": 1}}}], "overhead": {"migfit.io/rebate": "24"}});
+        let mut workload = json!({
+            "metadata": {"namespace": "lab", "name": name, "annotations": {"migfit.io/price": sentence}},
+            "spec": {"queueName": "q", "podSets": [{"name": "main", "count": 2, "template": {"spec": spec}}]},
+        });
+        json_patch::merge(&mut workload, &change);
+        from_value(workload).unwrap()
+    };
+    let paid = json!({"name": "main", "count": 2, "resourceUsage": {"migfit.io/gpu-shares": "16"}});
+    let all = vec![
+        workload("a", "1 run", json!({})),
+        workload("b", "2 run", json!({})),
+        workload("paused", "", json!({"spec": {"active": false}})),
+        workload(
+            "c",
+            "Earlier.",
+            json!({"status": {"admission": {"podSetAssignments": [paid]}}}),
+        ),
+    ];
+    let without = status(None, None, &[]);
+    assert!(json!(without).get("workloads").is_none());
+    let with = without.with_workloads(all, None);
+    let expected = "
+In Kueue: 3 Workloads
+  Admitted in q, at 16 shares each: lab/c
+    Earlier.
+  Waiting in q, at 8 shares each: lab/a, lab/b
+    1 run
+";
+    assert!(
+        draw::status(&with).ends_with(expected),
+        "{}",
+        draw::status(&with)
+    );
+    assert_eq!(
+        json!(with)["workloads"][0],
+        json!({"namespace": "lab", "workload": "c", "queue": "q", "state": "Admitted", "shares": 16, "message": "Earlier."})
     );
 }

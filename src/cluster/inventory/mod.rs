@@ -17,6 +17,7 @@ pub use self::usable::UsableNodes;
 use super::scheduling::NodeConstraints;
 use super::volumes::{self, BoundVolumes};
 use crate::api::gpu_node::GpuNode;
+use crate::device::{Prices, Shares};
 
 /// Nodes with equal GPUs are grouped, so that a pod is sized once for each kind of node.
 #[derive(Default)]
@@ -25,6 +26,7 @@ pub struct Inventory {
     groups: HashMap<NodeGpus, Vec<(usize, Arc<Node>)>>,
     access: NodeAccess,
     pub volumes: BoundVolumes,
+    pub prices: Arc<Prices>,
     load: LoadSource,
 }
 
@@ -41,10 +43,18 @@ impl Inventory {
             }
         }
         Self {
+            prices: Prices::new(groups.keys().flat_map(NodeGpus::models)).into(),
             groups,
             access: NodeAccess::new(nodes.iter().map(|(node, _)| node.clone()).collect()),
             ..Self::default()
         }
+    }
+
+    /// Of all its cards.
+    pub fn shares(&self) -> Shares {
+        let groups = self.groups.iter();
+        let cards = groups.map(|(gpus, nodes)| gpus.card_count() * nodes.len());
+        Shares::CARD.times(cards.sum::<usize>() as u32)
     }
 
     /// The pod's own, and those of its bound volumes.

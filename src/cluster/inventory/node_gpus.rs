@@ -96,6 +96,10 @@ impl NodeGpus {
         self.plugin == DevicePlugin::Migfit
     }
 
+    pub fn models(&self) -> impl Iterator<Item = &Model> {
+        self.cards.iter().map(|like| &like.model)
+    }
+
     pub fn card_count(&self) -> usize {
         self.cards.iter().map(|like| like.count).sum()
     }

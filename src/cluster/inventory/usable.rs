@@ -100,6 +100,11 @@ impl<'a> UsableNodes<'a> {
             .sum()
     }
 
+    pub fn resources(&self) -> BTreeSet<Resource> {
+        let names = self.groups.iter().flat_map(|group| group.candidates.keys());
+        names.cloned().collect()
+    }
+
     pub fn offers(&self, resource: &Resource) -> bool {
         self.groups.iter().any(|group| group.offers(resource))
     }

@@ -38,6 +38,7 @@ impl Caches {
             jobs: store([]),
             disruption_budgets: store([]),
             volumes: store([]),
+            kueue: None,
             inventory: Arc::default(),
             successors: Arc::default(),
             unreadable: UnreadableObjects::default(),

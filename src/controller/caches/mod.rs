@@ -5,6 +5,7 @@ mod bench;
 #[cfg(test)]
 pub mod fixed;
 mod index;
+mod kueue;
 mod live_inventory;
 mod snapshot;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use kube::runtime::watcher;
 use kube::{Api, Client, ResourceExt};
 
 use self::index::NamespaceIndex;
+use self::kueue::KueueCaches;
 use self::live_inventory::LiveInventory;
 use super::reconcilers::agent_watchdog::nodes_with_agent;
 use super::settings::ControllerSettings;
@@ -62,6 +64,8 @@ pub struct Caches {
     pub jobs: Store<Job>,
     pub disruption_budgets: Store<PodDisruptionBudget>,
     volumes: Store<PersistentVolume>,
+    /// Absent unless it is turned on.
+    pub kueue: Option<KueueCaches>,
     inventory: Arc<LiveInventory>,
     pub successors: Arc<Successors>,
     /// These are in no store.
@@ -153,6 +157,7 @@ impl Caches {
             quotas: watches.indexed(|_| {}, &quota_index, &unheard, |_| {}),
             limit_ranges: watches.indexed(|_| {}, &limit_range_index, &unheard, |_| {}),
             disruption_budgets: watches.all(trim::disruption_budget, &unheard),
+            kueue: (settings.kueue).then(|| KueueCaches::start(&mut watches, &trigger)),
             unreadable: watches.unreadable,
             failure_index,
             workload_index,
@@ -215,6 +220,10 @@ impl Caches {
         namespace
             .map(|namespace| NamespaceDefaults::of(&namespace))
             .unwrap_or_default()
+    }
+
+    pub fn workloads_in(&self, namespace: &str) -> Vec<Arc<GpuWorkload>> {
+        self.workload_index.within(namespace, &self.workloads)
     }
 
     pub fn limit_ranges_of(&self, namespace: &str) -> Vec<Arc<LimitRange>> {

@@ -11,17 +11,21 @@ use kube::runtime::reflector::ObjectRef;
 use kube::{Api, ResourceExt};
 
 use super::Caches;
+use crate::admission::pricing::Pricing;
 use crate::admission::{self, ClusterSnapshot, Decision};
 use crate::api::gpu_workload::GpuWorkload;
+use crate::api::kueue::Workload;
 use crate::api::names::MODE_LABEL;
 use crate::cluster::failures::Failure;
 use crate::cluster::history::History;
+use crate::cluster::kueue::{KueueTerms, WorkloadSummary};
 use crate::cluster::limit_range::LimitRanges;
 use crate::cluster::owner::{self, Owner};
 use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::pods::TooLarge;
 use crate::cluster::readable::{self, Unreadable};
-use crate::cluster::{config_maps, quota, replacement, volumes};
+use crate::cluster::replacement::{self, Obstacle};
+use crate::cluster::{config_maps, quota, volumes};
 use crate::controller::webhook::server::Source;
 use crate::policy::Quota;
 
@@ -50,7 +54,11 @@ impl Caches {
     }
 
     /// A Job's first pod can arrive before the Job does.
-    async fn job_of(&self, namespace: &str, pod: &Pod) -> Result<Option<Arc<Job>>> {
+    pub(super) async fn job_of(
+        &self,
+        namespace: &str,
+        pod: &impl ResourceExt,
+    ) -> Result<Option<Arc<Job>>> {
         let Some(owner) = owner::controller(pod, &["Job"]) else {
             return Ok(None);
         };
@@ -126,28 +134,27 @@ impl Caches {
             .ok()
             .map(|decision| (pod, cluster.owner, decision)))
     }
-}
 
-/// A Job without `completions` makes no more pods once one has succeeded.
-fn stays_replaceable(pod: &Pod, job: Option<&Job>) -> bool {
-    let spec = job.and_then(|job| job.spec.as_ref());
-    replacement::obstacle(pod, job).is_none() && spec.is_none_or(|spec| spec.completions.is_some())
-}
-
-impl Source for Caches {
-    fn own_namespace(&self) -> &str {
-        &self.own_namespace
+    /// Why migfit does not replace this pod of this Job.
+    pub fn obstacle(&self, pod: &Pod, job: Option<&Job>) -> Option<Obstacle> {
+        match self.kueue {
+            Some(_) => replacement::obstacle_beside_kueue(pod, job),
+            None => replacement::obstacle(pod, job),
+        }
     }
 
-    fn note_admitted(&self, pod: &Pod) {
-        self.inventory.note_admitted(pod.into(), Instant::now());
+    /// A Job without `completions` makes no more pods once one has succeeded.
+    fn stays_replaceable(&self, pod: &Pod, job: Option<&Job>) -> bool {
+        let spec = job.and_then(|job| job.spec.as_ref());
+        self.obstacle(pod, job).is_none() && spec.is_none_or(|spec| spec.completions.is_some())
     }
 
-    fn inherited_annotations(&self, pod: &Pod) -> BTreeMap<String, String> {
-        self.successors.failure_counts(pod)
-    }
-
-    async fn snapshot(&self, namespace: &str, pod: &Pod) -> Result<ClusterSnapshot> {
+    pub(super) async fn snapshot_under(
+        &self,
+        kueue: KueueTerms,
+        namespace: &str,
+        pod: &Pod,
+    ) -> Result<ClusterSnapshot> {
         ensure!(self.is_warm(), "migfit is still reading the cluster");
         let found = self.namespace(namespace).await?;
         let job = self.job_of(namespace, pod).await?;
@@ -161,13 +168,14 @@ impl Source for Caches {
             namespace: found,
             config_maps: config_maps::read(&self.client, namespace, pod).await?,
             owner: Owner::of(pod, job.as_deref(), jiff::Timestamp::now()),
+            kueue,
             inventory: self.inventory(),
             default_policy: self.default_policy,
             quotas: self.quotas_of(namespace, pod),
             limit_ranges: LimitRanges::read(
                 self.limit_ranges_of(namespace).iter().map(Arc::as_ref),
             ),
-            is_replaceable: stays_replaceable(pod, job.as_deref()),
+            is_replaceable: self.stays_replaceable(pod, job.as_deref()),
             histories: Box::new(move |key| {
                 // Asked twice, since the watch may be moving it from one place to the other.
                 let is_unreadable = || unreadable.contains::<GpuWorkload>(&within, key.workload);
@@ -185,5 +193,32 @@ impl Source for Caches {
                 history
             }),
         })
+    }
+}
+
+impl Source for Caches {
+    fn own_namespace(&self) -> &str {
+        &self.own_namespace
+    }
+
+    fn note_admitted(&self, pod: &Pod) {
+        self.inventory.note_admitted(pod.into(), Instant::now());
+    }
+
+    fn inherited_annotations(&self, pod: &Pod) -> BTreeMap<String, String> {
+        self.successors.failure_counts(pod)
+    }
+
+    async fn snapshot(&self, namespace: &str, pod: &Pod) -> Result<ClusterSnapshot> {
+        let terms = self.kueue_terms(namespace, pod).await?;
+        self.snapshot_under(terms, namespace, pod).await
+    }
+
+    async fn pricing(
+        &self,
+        workload: &Workload,
+        summary: &WorkloadSummary,
+    ) -> Result<Option<Pricing>> {
+        self.price_as_written(workload, summary).await
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use jiff::{SignedDuration, Timestamp};
 use kube::runtime::reflector::ObjectRef;
 use kube::{Resource, ResourceExt};
 
@@ -11,11 +10,8 @@ use super::pod_events;
 use crate::api::gpu_node::{GpuNode, GpuNodeStatus};
 use crate::api::{admitted, names};
 use crate::cluster::pod_summary::PodSummary;
-use crate::controller::events::{Event, node_and_gpu_node, pod_and_owner};
+use crate::controller::events::{Event, is_recent, node_and_gpu_node, with_owner};
 use crate::controller::reconcile::{ReconcileContext, Reconciler};
-
-/// A new leader does not publish again for older pods, whose Events may have expired.
-const RECENT: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Default)]
 pub struct EventPublisher {
@@ -64,11 +60,6 @@ impl Reconciler for EventPublisher {
     }
 }
 
-fn is_recent(pod: &PodSummary) -> bool {
-    pod.creation_timestamp()
-        .is_some_and(|created| Timestamp::now().duration_since(created.0) < RECENT)
-}
-
 fn has_decision(pod: &PodSummary) -> bool {
     pod.annotations().contains_key(names::DECISION)
 }
@@ -78,7 +69,7 @@ fn publish_decision(context: &ReconcileContext, pod: &PodSummary) {
         return;
     };
     let record = admitted::records(pod);
-    let mut subjects = pod_and_owner(pod);
+    let mut subjects = with_owner(pod);
     let event = if record.values().all(|admitted| admitted.replaced.is_empty()) {
         Event::normal("Sized", decision)
     } else {
@@ -93,7 +84,7 @@ fn publish_decision(context: &ReconcileContext, pod: &PodSummary) {
     };
     context.events.try_publish(subjects, &event);
     for event in pod_events::advice(&record) {
-        context.events.try_publish(pod_and_owner(pod), &event);
+        context.events.try_publish(with_owner(pod), &event);
     }
 }
 
@@ -107,9 +98,9 @@ fn publish_holders(context: &ReconcileContext, gpu_node: &GpuNode, status: &GpuN
         if let Some(admitted) = admitted::records(&*pod).get(&holder.container)
             && let Some(event) = pod_events::device_full(admitted, holder)
         {
-            events.try_publish(pod_and_owner(&pod), &event);
+            events.try_publish(with_owner(&*pod), &event);
         }
-        if is_recent(&pod)
+        if is_recent(&*pod)
             && let Some(event) = node_events::holding(&device, holder)
         {
             events.try_publish(node_and_gpu_node(gpu_node), &event);

@@ -20,7 +20,7 @@ use crate::cluster::pod_summary::PodSummary;
 use crate::cluster::turns::at_most_in_turns;
 use crate::cluster::{is_gone_or_changed, pods};
 use crate::controller::caches::Caches;
-use crate::controller::events::{Event, pod_and_owner};
+use crate::controller::events::{Event, with_owner};
 use crate::controller::reconcile::{ReconcileContext, Reconciler};
 use crate::device::Resource;
 use crate::sizing::Outcome;
@@ -178,7 +178,7 @@ async fn replace(context: &ReconcileContext, cached: &PodSummary, failure: &Fail
         )),
     };
     if let Some(event) = event {
-        context.events.publish(pod_and_owner(cached), &event).await;
+        context.events.publish(with_owner(cached), &event).await;
     }
     Ok(())
 }

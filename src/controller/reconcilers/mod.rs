@@ -7,11 +7,13 @@ mod any_object;
 mod event_publisher;
 mod eviction;
 mod history;
+mod kueue;
 mod logged_ooms;
 mod node_events;
 mod planning;
 mod pod_events;
 mod pod_usage;
+mod rate;
 mod recording;
 mod replacement;
 mod run_event;
@@ -26,6 +28,7 @@ use crate::cluster::supervisor::Supervisor;
 pub fn all(supervisor: &mut Supervisor, caches: Arc<Caches>, metrics: Metrics) -> Reconcilers {
     // This one runs whether the replica leads or not.
     supervisor.spawn("replacement standby", replacement::stand_by(caches.clone()));
+    let has_kueue = caches.kueue.is_some();
     let mut all = Reconcilers::new(caches, metrics);
     all.add::<agent_watchdog::AgentWatchdog>(supervisor);
     all.add::<planning::LayoutReconciler>(supervisor);
@@ -35,5 +38,9 @@ pub fn all(supervisor: &mut Supervisor, caches: Arc<Caches>, metrics: Metrics) -
     all.add::<eviction::Evictor>(supervisor);
     all.add::<advice::Adviser>(supervisor);
     all.add::<history::Expiry>(supervisor);
+    if has_kueue {
+        all.add::<kueue::Pricer>(supervisor);
+        all.add::<kueue::Requeuer>(supervisor);
+    }
     all
 }

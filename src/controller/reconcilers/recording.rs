@@ -21,7 +21,7 @@ use crate::api::names::is_object_name;
 use crate::cluster::card_models::possible_devices;
 use crate::cluster::owner_name::owner_name;
 use crate::cluster::readable;
-use crate::controller::events::{node_and_gpu_node, pod_and_owner};
+use crate::controller::events::{node_and_gpu_node, with_owner};
 use crate::controller::reconcile::{ReconcileContext, Reconciler};
 use crate::controller::turns::{Task, TaskId, Turns};
 use crate::policy::Candidates;
@@ -151,7 +151,7 @@ async fn record(
     }
     let event = run_event(record, &record.pod, candidates);
     if let Some(pod) = caches.pod(namespace, &record.pod, &run.pod_uid) {
-        events.publish(pod_and_owner(&pod), &event).await;
+        events.publish(with_owner(&*pod), &event).await;
     }
     events.publish([workload.object_ref(&())], &event).await;
     let event = run_event(record, &format!("{namespace}/{}", record.pod), candidates);

@@ -8,3 +8,4 @@ pub mod server;
 #[cfg(test)]
 mod tests;
 pub mod tls;
+mod workloads;

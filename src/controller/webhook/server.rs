@@ -14,10 +14,13 @@ use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::check;
+use super::{check, workloads};
 use crate::admission::BadInput;
 use crate::admission::ClusterSnapshot;
+use crate::admission::pricing::Pricing;
 use crate::admission::{Decision, admit, concerns_gpus, read_pod};
+use crate::api::kueue::{self, Workload};
+use crate::cluster::kueue::WorkloadSummary;
 use crate::cluster::supervisor::catch_panic;
 use crate::text::one_line;
 
@@ -40,6 +43,14 @@ pub trait Source: Send + Sync + 'static {
     fn inherited_annotations(&self, _pod: &Pod) -> BTreeMap<String, String> {
         BTreeMap::new()
     }
+    /// Absent if the Workload is to stay as it is.
+    fn pricing(
+        &self,
+        _workload: &Workload,
+        _summary: &WorkloadSummary,
+    ) -> impl Future<Output = Result<Option<Pricing>>> + Send {
+        async { Ok(None) }
+    }
 }
 
 #[derive(Deserialize)]
@@ -61,6 +72,10 @@ struct AdmissionRequest {
 }
 
 impl AdmissionRequest {
+    fn is_for_a_workload(&self) -> bool {
+        self.object["apiVersion"] == kueue::API_VERSION
+    }
+
     /// A controller's pod has only the start of a name at this point.
     fn pod_name(&self) -> Option<&str> {
         let metadata = &self.object["metadata"];
@@ -118,6 +133,16 @@ async fn mutate<S: Source>(
 }
 
 fn unchanged(request: &AdmissionRequest, error: &anyhow::Error) -> Mutation {
+    if request.is_for_a_workload() {
+        // Only Kueue would see a warning. The leader prices it, if it then still waits.
+        tracing::warn!(
+            namespace = request.namespace,
+            workload = request.pod_name(),
+            error = format!("{error:#}"),
+            "admitted a Workload unpriced"
+        );
+        return Mutation::default();
+    }
     tracing::warn!(
         namespace = request.namespace,
         pod = request.pod_name(),
@@ -152,6 +177,15 @@ fn response(request: &AdmissionRequest, mutation: &Mutation) -> Value {
 
 async fn mutation(source: &impl Source, request: &AdmissionRequest) -> Result<Mutation> {
     let is_exempt = ["kube-system", source.own_namespace()].contains(&request.namespace.as_str());
+    if request.is_for_a_workload() && !is_exempt {
+        let is_new = request.operation == "CREATE";
+        let patch = workloads::patch(source, &request.namespace, &request.object, is_new);
+        let patch = tokio::time::timeout(TIMEOUT, patch).await;
+        return Ok(Mutation {
+            patch: patch.context("the API server was slow")??,
+            ..Mutation::default()
+        });
+    }
     if request.operation != "CREATE" || is_exempt {
         return Ok(Mutation::default());
     }

@@ -1,6 +1,7 @@
 //! Pods go through the webhook, which decides by caches with fixed contents.
 
 mod evidence;
+mod kueue;
 mod load;
 mod priority;
 

@@ -22,7 +22,7 @@ use crate::api::gpu_node::GpuNode;
 use crate::cluster::inventory::Inventory;
 use crate::cluster::no_such_gpu::NoSuchGpuCheck;
 use crate::cluster::pods;
-use crate::controller::events::{Event, pod_and_owner};
+use crate::controller::events::{Event, with_owner};
 use crate::controller::reconcile::{ReconcileContext, Reconciler};
 use crate::planner::Planner;
 
@@ -108,7 +108,7 @@ fn warn_of_no_such_gpu(context: &ReconcileContext) {
         }
         if let Some(advice) = check.advice(constraints, asked) {
             let event = Event::warning("NoSuchGpu", advice);
-            context.events.try_publish(pod_and_owner(&pod), &event);
+            context.events.try_publish(with_owner(&*pod), &event);
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::cluster::pod_summary::{PodSummary, preemption_condition};
 use crate::cluster::readable::api_of;
 use crate::cluster::{is_gone_or_changed, pods};
 use crate::controller::caches::Caches;
-use crate::controller::events::{Event, pod_and_owner};
+use crate::controller::events::{Event, with_owner};
 use crate::controller::reconcile::ReconcileContext;
 
 /// The agent can back out of withholding for about this long.
@@ -119,9 +119,9 @@ async fn evict(context: &ReconcileContext, preemption: &Preemption) -> Result<()
     context.metrics.preemptions.inc();
     let (for_victim, for_preemptor) = preemption.events();
     let events = &context.events;
-    events.publish(pod_and_owner(victim), &for_victim).await;
+    events.publish(with_owner(&**victim), &for_victim).await;
     events
-        .publish(pod_and_owner(preemptor), &for_preemptor)
+        .publish(with_owner(&**preemptor), &for_preemptor)
         .await;
     Ok(())
 }

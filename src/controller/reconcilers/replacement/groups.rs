@@ -61,6 +61,9 @@ impl WaitingPod {
             self.evidence.is_empty(),
             self.has_room,
             replacement::owners_obstacle(&**pod, self.job.as_deref()),
+            self.job.as_deref().is_some_and(owner::has_kueue_label),
+            // Each admission has its own price.
+            pod.pod_set.as_ref().map(|name| &name.workload),
         ))
     }
 

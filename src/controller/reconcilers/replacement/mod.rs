@@ -6,7 +6,6 @@
 mod change;
 mod decision;
 mod groups;
-mod rate;
 mod resume;
 mod round;
 mod standby;
@@ -23,11 +22,11 @@ use kube::ResourceExt;
 use kube::runtime::reflector::ObjectRef;
 
 use self::groups::WaitingPod;
-use self::rate::RateLimit;
 use self::round::Round;
 pub use self::standby::stand_by;
 use self::tries::Tries;
 use self::writes::Outcome;
+use super::rate::RateLimit;
 use crate::api::admitted;
 use crate::api::names::Mode;
 use crate::cluster::inventory::Inventory;

@@ -18,8 +18,8 @@ use super::{Replacer, uid};
 use crate::cluster::no_such_gpu::NoSuchGpuCheck;
 use crate::cluster::planner_input::rank;
 use crate::cluster::turns::in_turns;
-use crate::cluster::{pods, replacement};
-use crate::controller::events::{Event, pod_and_owner};
+use crate::cluster::{owner, pods};
+use crate::controller::events::{Event, with_owner};
 use crate::controller::reconcile::ReconcileContext;
 use crate::controller::webhook::check::webhook_answers;
 
@@ -110,7 +110,7 @@ impl<'a> Round<'a> {
             .state
             .tries
             .past(uid(&waiting.summary), &change, Instant::now());
-        let obstacle = replacement::obstacle(&pod, waiting.job.as_deref());
+        let obstacle = caches.obstacle(&pod, waiting.job.as_deref());
         let verdict = decide(&change, obstacle, past);
         Ok((verdict != Verdict::Keep).then_some(Finding {
             pod,
@@ -213,13 +213,14 @@ impl<'a> Round<'a> {
             "replaced a waiting pod"
         );
         self.context.metrics.replacements.inc();
-        if let Some(job) = &waiting.job {
+        // A Job that Kueue queues is left as it was applied.
+        if let Some(job) = (waiting.job.as_ref()).filter(|job| !owner::has_kueue_label(&***job)) {
             let entry = self.replaced.entry(job.uid().unwrap_or_default());
             entry.or_insert_with(|| (job.clone(), 0)).1 += 1;
         }
         let message = format!("Replaced the waiting pod {name}. {}", change.sentence);
         let event = Event::normal("Resizing", message).with_key(uid(&waiting.summary));
-        let owner = pod_and_owner(&waiting.summary).into_iter().skip(1);
+        let owner = with_owner(&*waiting.summary).into_iter().skip(1);
         self.context.events.publish(owner, &event).await;
     }
 
@@ -235,7 +236,7 @@ impl<'a> Round<'a> {
             change.request
         );
         let event = Event::warning("NotReplaced", message);
-        let subjects = pod_and_owner(&waiting.summary);
+        let subjects = with_owner(&*waiting.summary);
         self.context.events.publish(subjects, &event).await;
     }
 }

@@ -131,6 +131,7 @@ impl Source for Cluster {
             config_maps: from_json(&self.config_maps),
             jax_cache: from_json(&self.jax_cache),
             owner: self.owner,
+            kueue: Default::default(),
             histories: Box::new(move |_| history.clone()),
         })
     }

@@ -234,6 +234,21 @@ fn a_plan_stands_until_a_pod_takes_a_slice_in_its_way() {
 }
 
 #[test]
+fn nothing_is_carved_for_a_pod_that_another_scheduler_holds_back() {
+    for (reason, expected) in [
+        ("SchedulingSkipped", "7g.80gb@0"),
+        ("Unschedulable", "3g.40gb@4"),
+    ] {
+        let mut cluster = TestCluster::of([vec![card("7g.80gb@0")]]);
+        let mut waiting = pod("p", 0, one("3g.40gb"), json!({"schedulerName": "yunikorn"}));
+        let condition = json!({"type": "PodScheduled", "status": "False", "reason": reason});
+        waiting.status = serde_json::from_value(json!({"conditions": [condition]})).unwrap();
+        cluster.pods.push(Arc::new(waiting.into()));
+        assert_eq!(cluster.pass(0), [expected]);
+    }
+}
+
+#[test]
 fn a_node_that_is_stale_or_paused_keeps_its_plan_and_is_given_no_pod() {
     let paused = json!({"nvidia.com/gpu.deploy.dcgm": "paused-for-driver-upgrade"});
     let (carved, left) = (["3g.40gb@4"], ["7g.80gb@0"]);
