@@ -14,7 +14,7 @@ CLUSTER_TESTS := cargo test --workspace --locked --test cluster -- --ignored --t
 SLOW_TESTS := a_short_run a_mixed_queue of_forty_jobs
 
 .PHONY: build build-tests demo demo-down test test-unit test-frameworks test-cluster test-release test-slow \
-	test-helm-3 test-upgrade test-package test-gpu test-gpu-prepare test-gpu-simulated chaos fuzz bench lint generate
+	test-helm-3 test-upgrade test-package test-kueue test-gpu test-gpu-prepare test-gpu-simulated chaos fuzz bench lint generate
 
 build:
 	cargo build --workspace --locked
@@ -92,6 +92,12 @@ test-upgrade: build-tests
 	tests/cluster/cluster check
 	tests/cluster/build-released
 	$(CLUSTER_TESTS) upgrade::
+
+# make test-kueue KUEUE=FOLDER uses the program kueue and the CRDs in that folder, in place of the stand-in.
+test-kueue: build-tests
+	@[ -x "$(KUEUE)/kueue" ] || { echo "Set KUEUE to a folder with the program kueue and its CRDs." >&2; exit 1; }
+	tests/cluster/cluster check
+	MIGFIT_KUEUE="$$(realpath "$(KUEUE)")" $(CLUSTER_TESTS) --nocapture kueue::
 
 test-package: build
 	tests/cluster/fetch-tools lint

@@ -53,14 +53,20 @@ END
     on "$host" ip link set uplink master pods up
 }
 
+# Gives a host its own copy of a folder.
+overlay() {
+    local host=$1 path=$2 own=$STATE/$1/files
+    mkdir -p "$own"/{upper,work}"$path"
+    on "$host" mount -t overlay overlay -o "lowerdir=$path,upperdir=$own/upper$path,workdir=$own/work$path" "$path"
+}
+
 # Gives a node its own copy of each path that a kubelet and containerd write, leaving the machine's alone.
 isolate_files() {
     local node=$1 own=$STATE/$1/files path
     mkdir -p "$own"/sysctl
     on "$node" mount -t tmpfs tmpfs /run
     for path in /var/lib /etc; do
-        mkdir -p "$own"/{upper,work}$path
-        on "$node" mount -t overlay overlay -o "lowerdir=$path,upperdir=$own/upper$path,workdir=$own/work$path" $path
+        overlay "$node" $path
     done
     for path in /var/lib/kubelet /var/lib/migfit /var/log /run/nvidia-sim; do
         mkdir -p "$own$path"

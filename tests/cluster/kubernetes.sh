@@ -44,6 +44,18 @@ start_apiserver() {
     await_kubectl get --raw /readyz
 }
 
+# Kueue reads a certificate for its metrics from a fixed path, even if it serves none.
+start_kueue() {
+    local folder
+    [ -x "$1/kueue" ] || fail "there is no program $1/kueue"
+    overlay control /etc
+    for folder in "$STATE/kueue-certificate" /etc/kueue/metrics/certs; do
+        on control install -D "$STATE/api.crt" "$folder/tls.crt"
+        on control install "$STATE/api.key" "$folder/tls.key"
+    done
+    PATH=$1:$PATH start_daemon control kueue --config="$STATE/kueue.yaml"
+}
+
 # The API server is killed, and is back after that many seconds.
 restart_apiserver() {
     kill -9 "$(cat "$STATE/control/kube-apiserver.pid")"

@@ -14,6 +14,7 @@ mod doctor;
 mod frameworks;
 mod harness;
 mod health;
+mod kueue;
 mod learning;
 mod lifecycle;
 #[path = "../support/manual.rs"]

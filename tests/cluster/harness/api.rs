@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use kube::api::{GetParams, ListParams, PostParams};
+use kube::api::{GetParams, ListParams, Patch, PatchParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Request;
 use kube::{Client, Config};
@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
-use super::text;
+use super::{plural, text};
 
 #[derive(Clone, Copy)]
 pub enum Kind {
@@ -27,6 +27,7 @@ pub enum Kind {
     Quota,
     Secret,
     ServiceAccount,
+    Workload,
 }
 
 impl Kind {
@@ -43,6 +44,7 @@ impl Kind {
             Self::Quota => within("/api/v1", "resourcequotas"),
             Self::Secret => within("/api/v1", "secrets"),
             Self::ServiceAccount => within("/api/v1", "serviceaccounts"),
+            Self::Workload => within("/apis/kueue.x-k8s.io/v1beta2", "workloads"),
         }
     }
 }
@@ -53,13 +55,14 @@ fn collection_of(object: &Value, namespace: &str) -> String {
         version => format!("/apis/{version}"),
     };
     let kind = text(&object["kind"]);
-    let plural = format!("{}s", kind.to_lowercase());
+    let plural = plural(kind);
     match kind {
-        "PriorityClass" => format!("{group}/priorityclasses"),
         "CustomResourceDefinition"
         | "MutatingWebhookConfiguration"
         | "Namespace"
-        | "PersistentVolume" => format!("{group}/{plural}"),
+        | "PersistentVolume"
+        | "PriorityClass"
+        | "ValidatingWebhookConfiguration" => format!("{group}/{plural}"),
         _ => format!("{group}/namespaces/{namespace}/{plural}"),
     }
 }
@@ -152,6 +155,17 @@ impl ApiClient {
             .parse()
             .unwrap();
         let _: IgnoredAny = self.call(|client| async move { client.request(request).await });
+    }
+
+    /// A server-side apply, which takes the fields over from other managers.
+    #[track_caller]
+    pub fn apply_status(&self, namespace: &str, object: &Value, manager: &str) {
+        let name = text(&object["metadata"]["name"]);
+        let options = PatchParams::apply(manager).force();
+        let request = Request::new(collection_of(object, namespace));
+        let request = request.patch_subresource("status", name, &options, &Patch::Apply(object));
+        let _: IgnoredAny =
+            self.call(|client| async move { client.request(request.unwrap()).await });
     }
 
     /// The pod as the API server would store it.

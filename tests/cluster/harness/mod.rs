@@ -219,6 +219,11 @@ impl Cluster {
         }
     }
 
+    #[track_caller]
+    pub fn apply_status(&self, object: &Value, manager: &str) {
+        self.api.apply_status(&self.namespace, object, manager);
+    }
+
     /// What kubectl would print as warnings, if it created the pod.
     pub fn warnings(&self, pod: &Value) -> String {
         self.run_with("kubectl create --dry-run=server -f -", &pod.to_string())

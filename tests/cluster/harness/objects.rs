@@ -1,5 +1,6 @@
 //! Objects to create, and readers of those that come back.
 
+use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
 pub const GPU: &str = "nvidia.com/gpu";
@@ -8,6 +9,18 @@ pub const FULL: &str = "nvidia.com/mig-7g.80gb";
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+/// Of a quantity that is a number or a text. Anything else is zero.
+pub fn whole_number(quantity: &Value) -> i64 {
+    quantity
+        .as_i64()
+        .or(text(quantity).parse().ok())
+        .unwrap_or(0)
+}
+
+pub fn plural(kind: &str) -> String {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("", "", kind)).plural
 }
 
 pub fn merged(mut base: Value, extra: Value) -> Value {
