@@ -4,6 +4,6 @@ mod no_rebate;
 mod quote;
 mod rebate;
 
-pub use no_rebate::check;
+pub use no_rebate::{NoRebate, check};
 pub use quote::{Quote, expected_pod, quote};
 pub use rebate::Pricing;

@@ -22,6 +22,7 @@ pub enum NoRebate {
     Elastic,
     NoTransformation,
     Queue(Unsuitable),
+    CannotSize(String),
 }
 
 /// The queue in which it can have a rebate.
@@ -67,6 +68,9 @@ impl fmt::Display for NoRebate {
                 )
             }
             Self::Queue(unsuitable) => unsuitable.fmt(f),
+            Self::CannotSize(why) => {
+                write!(f, "migfit cannot size its pods: {}", one_line(why, 400))
+            }
         }
     }
 }

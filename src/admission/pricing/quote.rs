@@ -1,7 +1,5 @@
 //! What each pod of one template would cost.
 
-use std::fmt;
-
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -12,7 +10,7 @@ use crate::api::names::Mode;
 use crate::cluster::kueue::{Charge, KueueTerms, Queue, WorkloadSummary, template_pod};
 use crate::cluster::owner::COMPLETION_INDEX;
 use crate::cluster::pods;
-use crate::device::{Prices, Shares};
+use crate::device::Shares;
 
 #[derive(Clone, Debug)]
 pub struct Quote {
@@ -80,24 +78,6 @@ fn price_of(pod: &Pod, cluster: &ClusterSnapshot, full: Shares) -> (Shares, Stri
             let price = cluster.inventory.prices.total(&decision.gpus);
             (price.min(full), decision.sentence())
         }
-        Err(error) => (full, cannot_size(&error)),
-    }
-}
-
-fn cannot_size(error: &dyn fmt::Display) -> String {
-    format!("migfit cannot size its pods: {error}.")
-}
-
-impl Quote {
-    pub fn in_full(pod: &Pod, prices: &Prices, error: &dyn fmt::Display) -> Self {
-        let offer = Offer {
-            price: prices.total(&pods::pod_gpus(pod)),
-            sentence: cannot_size(error),
-        };
-        Self {
-            by_load: offer.clone(),
-            least: offer,
-            class_overhead: ResourceList::new(),
-        }
+        Err(error) => (full, format!("migfit cannot size its pods: {error}.")),
     }
 }

@@ -8,14 +8,14 @@ use kube::runtime::reflector::{ObjectRef, Store};
 use kube::{Api, ResourceExt};
 
 use super::{Caches, Watches};
-use crate::admission::pricing::{self, Pricing, Quote};
+use crate::admission::pricing::{self, NoRebate, Pricing, Quote};
 use crate::api::kueue::{self, ClusterQueue, LocalQueue, ResourceFlavor, ResourceList, Workload};
 use crate::api::names::{Mode, is_subdomain_name};
 use crate::cluster::kueue::{
     KueueTerms, PodSetName, Queue, Queues, WorkloadSummary, is_queued_itself,
 };
 use crate::cluster::pods::TooLarge;
-use crate::cluster::readable;
+use crate::cluster::readable::{self, Unreadable};
 use crate::cluster::watch::{Trigger, is_warm};
 
 pub struct KueueCaches {
@@ -111,10 +111,14 @@ impl Caches {
         let queue = queues.behind(&namespace, &summary.local_queue, counted);
         let now = Timestamp::now();
         let quotes = match pricing::check(summary, mode, queue, now) {
-            Ok(queue) => {
-                let quotes = self.quotes(&namespace, workload, summary, &queue).await?;
-                Ok((quotes, queue.most))
-            }
+            Ok(queue) => match self.quotes(&namespace, workload, summary, &queue).await {
+                Ok(quotes) => Ok((quotes, queue.most)),
+                // Another try would end the same, and a requeued Workload would stay inactive.
+                Err(error) if error.is::<Unreadable>() || error.is::<TooLarge>() => {
+                    Err(NoRebate::CannotSize(error.to_string()))
+                }
+                Err(error) => return Err(error),
+            },
             Err(cause) => Err(cause),
         };
         let prices = &self.inventory().prices;
@@ -147,13 +151,8 @@ impl Caches {
         for set in sets.filter(|set| summary.pod_set(&set.name).is_some()) {
             let pod = pricing::expected_pod(set, summary, job.as_deref());
             let terms = KueueTerms::default();
-            let mut quote = match self.snapshot_under(terms, namespace, &pod).await {
-                Ok(cluster) => pricing::quote(&pod, summary.pods(), queue, cluster),
-                Err(error) if error.is::<TooLarge>() => {
-                    Quote::in_full(&pod, &self.inventory().prices, &error)
-                }
-                Err(error) => return Err(error),
-            };
+            let cluster = self.snapshot_under(terms, namespace, &pod).await?;
+            let mut quote = pricing::quote(&pod, summary.pods(), queue, cluster);
             quote.class_overhead = self.class_overhead(&pod).await?;
             quotes.push(quote);
         }

@@ -359,6 +359,23 @@ async fn where_a_rebate_is_not_safe_it_is_taken_back_and_the_reason_is_given() {
 }
 
 #[tokio::test]
+async fn a_template_that_cannot_be_sized_pays_in_full() {
+    let mut too_large = small_job();
+    too_large["spec"]["volumes"] = vec![json!({"name": "v"}); 2000].into();
+    for (template, why) in [
+        (too_large, "more than 1024 volumes"),
+        (needing("8GB"), "migfit.io/memory"),
+    ] {
+        let priced = with_quota(28).admit(&workload(template, 1)).await;
+        assert!(
+            price(&priced) == 28 && sentence(&priced).contains(why),
+            "{}",
+            sentence(&priced)
+        );
+    }
+}
+
+#[tokio::test]
 async fn some_workloads_are_not_touched() {
     let owned_by = |owners| {
         merged(

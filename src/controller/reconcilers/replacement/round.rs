@@ -17,8 +17,8 @@ use super::writes::{self, Outcome};
 use super::{Replacer, uid};
 use crate::cluster::no_such_gpu::NoSuchGpuCheck;
 use crate::cluster::planner_input::rank;
+use crate::cluster::pods;
 use crate::cluster::turns::in_turns;
-use crate::cluster::{owner, pods};
 use crate::controller::events::{Event, with_owner};
 use crate::controller::reconcile::ReconcileContext;
 use crate::controller::webhook::check::webhook_answers;
@@ -214,7 +214,7 @@ impl<'a> Round<'a> {
         );
         self.context.metrics.replacements.inc();
         // A Job that Kueue queues is left as it was applied.
-        if let Some(job) = (waiting.job.as_ref()).filter(|job| !owner::has_kueue_label(&***job)) {
+        if let (Some(job), None) = (&waiting.job, &waiting.summary.pod_set) {
             let entry = self.replaced.entry(job.uid().unwrap_or_default());
             entry.or_insert_with(|| (job.clone(), 0)).1 += 1;
         }
