@@ -75,10 +75,9 @@ fn status_and_report_show_an_administrator_all_and_a_viewer_her_own() {
             json!({"metadata": {"namespace": "trial"}}),
         )
     };
-    cluster.create([
-        annotated(named("small", GPU), "memory", "8Gi"),
-        on_trial("first"),
-    ]);
+    // Far slower than the run on a full card. Were it only a little, the report would advise a slice that was never timed.
+    let small = annotated(pod("small", GPU, "--seconds=25"), "workload", "fit");
+    cluster.create([annotated(small, "memory", "8Gi"), on_trial("first")]);
     cluster.until_pods("Running", 1);
     let gated = merged(
         pod("gated", SMALL, ""),
