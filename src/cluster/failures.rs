@@ -138,12 +138,8 @@ pub fn is_a_sidecars_stop(pod: &Pod, container: &str, ended: &ContainerStateTerm
 
 /// By a deletion, an eviction or a preemption.
 fn was_stopped(pod: &Pod) -> bool {
-    let mut conditions = pod
-        .status
-        .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
     pod.metadata.deletion_timestamp.is_some()
-        || conditions
+        || pods::conditions(pod)
             .any(|condition| condition.type_ == "DisruptionTarget" && condition.status == "True")
 }
 

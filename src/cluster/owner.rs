@@ -36,6 +36,12 @@ pub struct Owner {
     pub is_queued_by_kueue: bool,
 }
 
+/// Of whatever kind.
+pub fn any_controller(object: &impl ResourceExt) -> Option<&OwnerReference> {
+    let mut owners = object.owner_references().iter();
+    owners.find(|owner| owner.controller == Some(true))
+}
+
 /// The pod's controller, if that is of one of these built-in kinds.
 pub fn controller<'a>(pod: &'a impl ResourceExt, kinds: &[&str]) -> Option<&'a OwnerReference> {
     pod.owner_references().iter().find(|owner| {

@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 
+use super::owner::any_controller;
 use crate::text::one_line;
 
 /// What a Deployment adds to its own name to name a ReplicaSet.
@@ -9,8 +10,7 @@ pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
 
 /// Of the object's controller. A pod's author can write any owner, so the length is bounded.
 pub fn owner_name(object: &impl ResourceExt) -> Option<String> {
-    let mut owners = object.owner_references().iter();
-    let owner = owners.find(|owner| owner.controller == Some(true))?;
+    let owner = any_controller(object)?;
     let hash = object.labels().get(TEMPLATE_HASH_LABEL);
     let deployment = hash
         .filter(|_| owner.kind == "ReplicaSet")

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::failures::{self, Failure};
 use super::kueue::PodSetName;
 use super::other_schedulers;
-use super::owner::{COMPLETION_INDEX, INDEX_FAILURE_COUNTS};
+use super::owner::{COMPLETION_INDEX, INDEX_FAILURE_COUNTS, any_controller};
 use super::pods::{self, ResourceTotals, conditions};
 use super::replacement::is_marked;
 use super::scheduling::NodeConstraints;
@@ -166,10 +166,6 @@ fn metadata(pod: &Pod) -> ObjectMeta {
         .iter()
         .filter(|(name, _)| is_kept(name))
         .map(|(name, value)| (name.clone(), value.clone()));
-    let controller = pod
-        .owner_references()
-        .iter()
-        .find(|owner| owner.controller == Some(true));
     ObjectMeta {
         name: pod.metadata.name.clone(),
         namespace: pod.namespace(),
@@ -179,7 +175,7 @@ fn metadata(pod: &Pod) -> ObjectMeta {
         deletion_timestamp: pod.metadata.deletion_timestamp.clone(),
         deletion_grace_period_seconds: pod.metadata.deletion_grace_period_seconds,
         annotations: Some(annotations.collect()),
-        owner_references: controller.map(|owner| vec![owner.clone()]),
+        owner_references: any_controller(pod).map(|owner| vec![owner.clone()]),
         ..ObjectMeta::default()
     }
 }

@@ -194,8 +194,7 @@ pub fn is_nominated(pod: &Pod) -> bool {
 
 /// When the first of the pods that it replaces joined the queue.
 pub fn queued(pod: &Pod) -> Option<Timestamp> {
-    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
-    let queued = conditions.find(|condition| condition.type_ == names::QUEUED)?;
+    let queued = conditions(pod).find(|condition| condition.type_ == names::QUEUED)?;
     Some(queued.last_transition_time.as_ref()?.0)
 }
 

@@ -122,8 +122,7 @@ pub fn owners_obstacle(pod: &impl ResourceExt, job: Option<&Job>) -> Option<Obst
 }
 
 fn controller_kind(object: &impl ResourceExt) -> Option<&str> {
-    let mut owners = object.owner_references().iter();
-    Some(&owners.find(|owner| owner.controller == Some(true))?.kind)
+    Some(&owner::any_controller(object)?.kind)
 }
 
 fn jobs_obstacle(job: &Job) -> Option<Obstacle> {

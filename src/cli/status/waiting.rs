@@ -215,7 +215,6 @@ fn gated(pod: &Pod) -> Option<Explanation> {
 }
 
 fn scheduler_message(pod: &Pod) -> Option<String> {
-    let mut conditions = pod.status.as_ref()?.conditions.as_ref()?.iter();
-    let scheduled = conditions.find(|condition| condition.type_ == "PodScheduled")?;
+    let scheduled = pods::conditions(pod).find(|condition| condition.type_ == "PodScheduled")?;
     scheduled.message.clone()
 }

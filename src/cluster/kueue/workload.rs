@@ -11,6 +11,7 @@ use serde::Deserialize;
 use crate::api::kueue::{self, PodSet, PodSetAssignment, Workload};
 use crate::api::names::{self, GPU_SHARES, REBATE};
 use crate::api::pricing::{self, PodSetRecord, PricingRecord};
+use crate::cluster::owner::any_controller;
 use crate::cluster::pods::{self, Counts};
 use crate::device::{Prices, Resource, Shares};
 use crate::text::one_line;
@@ -138,8 +139,6 @@ impl From<&Workload> for WorkloadSummary {
         let record = pricing::record(workload);
         let sets = spec.pod_sets.iter();
         let sets = sets.map(|set| pod_set(workload, set, record.as_ref()));
-        let mut owners = workload.owner_references().iter();
-        let controller = owners.find(|owner| owner.controller == Some(true));
         let mut conditions = status.conditions.iter();
         let mut requests = status.resource_requests.iter();
         let annotation = |name| workload.annotations().get(name);
@@ -151,7 +150,7 @@ impl From<&Workload> for WorkloadSummary {
                 resource_version: workload.resource_version(),
                 generation: workload.metadata.generation,
                 creation_timestamp: workload.creation_timestamp(),
-                owner_references: controller.map(|owner| vec![owner.clone()]),
+                owner_references: any_controller(workload).map(|owner| vec![owner.clone()]),
                 ..ObjectMeta::default()
             },
             local_queue: spec.queue_name.clone(),
