@@ -185,7 +185,7 @@ impl<'a> NodeLayout<'a> {
         self.is_draining() && draining.any(|placement| placement.profile.name == name)
     }
 
-    fn withholds(&self, name: &str) -> bool {
+    pub fn withholds(&self, name: &str) -> bool {
         self.must_not_pause && self.is_draining_name(name)
     }
 

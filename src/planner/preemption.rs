@@ -58,23 +58,19 @@ impl<'a> Search<'_, 'a> {
     /// Whether the node has the CPU and memory is [another question](Self::has_cpu_and_memory).
     pub fn best(&self) -> Option<Preemption<'a>> {
         self.lower_pods().next()?;
-        self.by_existing_devices().or_else(|| {
+        // Devices that exist are the scheduler's even during a drain. If migfit freed one, the others
+        // would be counted again before it was, and the scheduler would preempt a second pod.
+        self.cheapest(true).or_else(|| {
             let found = self.cheapest(false)?;
             (self.victims.may_evict || found.in_the_way.busy_slices == 0).then_some(found)
         })
     }
 
-    fn by_existing_devices(&self) -> Option<Preemption<'a>> {
-        // The scheduler would need the drain to pause for a whole grace period.
+    /// Whether the drain of a pod ahead keeps the scheduler from starting to preempt here.
+    pub fn awaits_a_pause(&self) -> bool {
         let mut names = self.pod.demand.profiles.iter();
-        let has_begun = self.pod.nominated_by_scheduler() == Some(self.node);
-        if self.victims.may_evict
-            && !has_begun
-            && names.any(|name| self.layout.is_draining_name(name))
-        {
-            return None;
-        }
-        self.cheapest(true)
+        self.pod.nominated_by_scheduler() != Some(self.node)
+            && names.any(|name| self.layout.withholds(name))
     }
 
     /// Each device in turn gets the cheapest room that is left, the largest first.

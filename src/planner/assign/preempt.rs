@@ -30,6 +30,9 @@ impl<'a> Assigner<'_, 'a> {
             None if pod.nominated_by_scheduler().is_some() => return None,
             None => self.cheapest_preemption(pod, class)?,
         };
+        if found.is_schedulers && search(pod, node, self.nodes, &self.victims).awaits_a_pause() {
+            return None;
+        }
         Some(self.carry_out(pod, node, found))
     }
 

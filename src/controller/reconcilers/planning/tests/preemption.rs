@@ -1,5 +1,6 @@
 //! Pods of different priorities.
 
+use itertools::Itertools;
 use proptest::prelude::*;
 
 use super::*;
@@ -237,18 +238,54 @@ fn several_pods_preempt_on_one_node_at_once_and_share_a_victim() {
     assert_eq!(cluster.victims, ["0/0/7g.80gb@0"]);
 }
 
+/// If the count fell at any step, the scheduler would preempt a second pod.
 #[test]
 fn a_pod_that_preempts_during_a_drain_costs_one_victim() {
-    let mut cluster = TestCluster::of([vec![card(SEVEN)]]);
-    cluster.add("large", one("3g.40gb"), json!({}));
-    cluster.pass(0);
-    assert_eq!(cluster.pass(60)[0].matches('~').count(), 3);
-    cluster.add_urgent("urgent", one("1g.10gb"), 10, json!({}));
-    assert_eq!(cluster.victims_at(61).len(), 1);
-    // The drain makes way, and the scheduler finds the whole count.
-    cluster.is_preemption_off = true;
-    cluster.pass(62);
-    assert!(!cluster.pass(63)[0].contains('~') && cluster.victims.is_empty());
+    for (start, is_preemption_off) in (0..7).cartesian_product([false, true]) {
+        let mut cluster = TestCluster::of([vec![card(SEVEN)]]);
+        cluster.is_preemption_off = is_preemption_off;
+        cluster.add("large", one("3g.40gb"), json!({}));
+        cluster.pass(0);
+        assert_eq!(cluster.pass(60)[0].matches('~').count(), 3);
+        cluster.add_urgent("urgent", one("1g.10gb"), 10, json!({}));
+        let steps: [fn(&mut TestCluster, u32); 6] = [
+            |_, _| {},
+            |cluster, start| {
+                cluster.victims = vec![small(start)];
+                cluster.evict("");
+            },
+            |cluster, _| cluster.pod("urgent").nominated_node = Some("0".into()),
+            |cluster, start| cluster.remove(&small(start)),
+            |cluster, start| cluster.card(0, 0).devices[start as usize].holders.clear(),
+            |cluster, start| cluster.card(0, 0).devices[start as usize].busy = false,
+        ];
+        for (step, change) in (0..).zip(steps) {
+            change(&mut cluster, start);
+            // A drain that has lost its room starts again in the next pass.
+            for second in [61 + 2 * step, 62 + 2 * step] {
+                let plan = cluster.pass(second);
+                assert!(
+                    !plan[0].contains('~') && cluster.victims.is_empty(),
+                    "victim {start}, step {step}: {plan:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn the_scheduler_preempts_for_a_small_pod_once_the_victims_of_a_pod_ahead_have_left() {
+    let mut cluster = seven_and("3g.40gb");
+    cluster.add_urgent("behind", one("1g.10gb"), 5, json!({}));
+    assert_eq!(cluster.victims_at(0), "456");
+    cluster.evict("urgent");
+    assert_eq!(cluster.pass(1)[0].matches('~').count(), 3);
+    assert!(cluster.victims.is_empty());
+    (4..7).for_each(|start| cluster.remove(&small(start)));
+    let freed = &mut cluster.card(0, 0).devices[4..];
+    freed.iter_mut().for_each(|device| device.busy = false);
+    assert!(!cluster.pass(2)[0].contains('~') && cluster.victims.is_empty());
+    assert_eq!(cluster.reasons(3)[0], "lets the scheduler preempt on 0");
 }
 
 #[test]
