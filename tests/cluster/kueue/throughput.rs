@@ -1,18 +1,13 @@
 //! How many Jobs run at once, under the default policy and the queue that migfit prints.
 
-use std::thread::sleep;
-use std::time::Duration;
-
 use serde_json::json;
 
 use super::*;
 
-const SECONDS: u64 = 2;
-
 /// Jobs whose names begin alike do the same work.
 fn like(name: &str) -> Value {
     let (work, _) = name.split_once('-').unwrap();
-    let mut pod = pod(name, GPU, &format!("--seconds={SECONDS}"));
+    let mut pod = pod(name, GPU, "--seconds=2");
     pod["spec"]["containers"][0]["env"] = json!([{"name": "MODEL", "value": work}]);
     queued(job(pod, json!({"backoffLimit": 0})), "gpus")
 }
@@ -49,7 +44,7 @@ fn a_lone_job_gets_a_full_card(cluster: &Cluster) {
     cluster.until_event("Priced", "it fits 1g.10gb when pods wait");
 }
 
-/// The first two find the queue quiet, or have no history. Two more can be admitted before their runs are recorded.
+/// The first two find the queue quiet, or have no history. One or two more can be admitted before their runs are recorded.
 fn twenty_jobs_run_fourteen_at_once(cluster: &Cluster, work: &str) {
     cluster.run("gpu node-1 hold");
     cluster.create((0..20).map(|number| like(&format!("{work}-{number}"))));
@@ -60,7 +55,7 @@ fn twenty_jobs_run_fourteen_at_once(cluster: &Cluster, work: &str) {
     let mut rounds = vec![until_the_quota_is_used(cluster)];
     while rounds.last() != Some(&14) {
         assert!(rounds.len() < 3, "{work}: {rounds:?} ran at once");
-        let_the_running_pods_end(cluster);
+        let_the_pods_on_larger_devices_end(cluster);
         rounds.push(until_the_quota_is_used(cluster));
     }
     println!("Of 20 {work} Jobs, {rounds:?} ran at once");
@@ -78,15 +73,9 @@ fn twenty_jobs_run_fourteen_at_once(cluster: &Cluster, work: &str) {
 /// Returns how many pods then run.
 fn until_the_quota_is_used(cluster: &Cluster) -> usize {
     cluster.until("the admitted pods run, and leave no room", true, || {
-        let workloads = cluster.list(Kind::Workload);
-        let is_finished = |workload: &&Value| {
-            workload["status"]["conditions"]
-                .to_string()
-                .contains("\"Finished\"")
-        };
-        let unfinished = workloads.iter().filter(|workload| !is_finished(workload));
-        let charges: Vec<_> = unfinished.clone().filter_map(charge).collect();
-        let waiting = unfinished.filter(|workload| charge(workload).is_none());
+        let workloads = unfinished_workloads(cluster);
+        let charges: Vec<_> = workloads.iter().filter_map(charge).collect();
+        let waiting = workloads.iter().filter(|it| charge(it).is_none());
         let cheapest = waiting.map(|workload| 28 - rebate(workload)).min();
         let charged: i64 = charges.iter().sum();
         assert!(charged <= 56 && shares_in_use(cluster) <= 56);
@@ -97,12 +86,29 @@ fn until_the_quota_is_used(cluster: &Cluster) -> usize {
     cluster.count_pods("Running")
 }
 
-/// The pods that follow them are held.
-fn let_the_running_pods_end(cluster: &Cluster) {
-    let ended = cluster.count_pods("Succeeded") + cluster.count_pods("Running");
-    sleep(Duration::from_secs(SECONDS + 1));
-    cluster.run("gpu node-1 release");
-    sleep(Duration::from_secs(1));
-    cluster.run("gpu node-1 hold");
+fn unfinished_workloads(cluster: &Cluster) -> Vec<Value> {
+    let mut workloads = cluster.list(Kind::Workload);
+    workloads.retain(|workload| {
+        let conditions = workload["status"]["conditions"].to_string();
+        !conditions.contains("\"Finished\"")
+    });
+    workloads
+}
+
+/// Real work ends sooner there too. Returns once their runs have set the price of those that wait.
+fn let_the_pods_on_larger_devices_end(cluster: &Cluster) {
+    let mut pods = cluster.pods_in_phase("Running");
+    pods.retain(|pod| resource_of(pod) != SMALL);
+    let names: Vec<_> = pods
+        .iter()
+        .map(|pod| text(&pod["metadata"]["name"]))
+        .collect();
+    assert!(!names.is_empty(), "small slices alone use up the quota");
+    let ended = cluster.count_pods("Succeeded") + names.len();
+    cluster.run(&format!("gpu node-1 release {}", names.join(" ")));
     cluster.until_pods("Succeeded", ended);
+    cluster.until("those that wait have their rebate", true, || {
+        let mut workloads = unfinished_workloads(cluster).into_iter();
+        workloads.all(|workload| charge(&workload).is_some() || rebate(&workload) == 24)
+    });
 }

@@ -37,6 +37,8 @@ pub struct World {
     pub faults: BTreeMap<String, Fault>,
     /// While set, stand-in jobs do not finish.
     pub hold: bool,
+    /// The pods whose jobs finish all the same.
+    pub released: Vec<String>,
     /// Every event so far.
     pub events: Vec<Event>,
 }

@@ -67,7 +67,10 @@ enum Command {
     Reset,
     /// Keep stand-in jobs running until `release`
     Hold,
-    Release,
+    /// Let the jobs of these pods finish, or else all jobs
+    Release {
+        pods: Vec<String>,
+    },
 }
 
 fn card(machine: &str, index: usize, text: &str) -> Result<Card> {
@@ -160,7 +163,10 @@ fn main() -> Result<()> {
             Ok(())
         })??,
         Command::Hold => store::transact(|world| world.hold = true)?,
-        Command::Release => store::transact(|world| world.hold = false)?,
+        Command::Release { pods } => store::transact(|world| {
+            world.hold &= !pods.is_empty();
+            world.released = pods;
+        })?,
     }
     Ok(())
 }

@@ -61,7 +61,8 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     sleep(Duration::from_secs(job.seconds));
-    while store::transact(|world| world.hold).unwrap_or(false) {
+    let pod = std::env::var("HOSTNAME").unwrap_or_default();
+    while store::transact(|world| world.hold && !world.released.contains(&pod)).unwrap_or(false) {
         sleep(Duration::from_millis(200));
     }
     if let Some(mib) = job.request_mib {
