@@ -1,5 +1,8 @@
-//! The chart through real Helm, and its alerts and dashboard through real promtool.
+//! The chart through real Helm.
 
+mod monitoring;
+mod platforms;
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -316,85 +319,6 @@ fn the_released_values_alone_render_what_the_defaults_do() {
     );
 }
 
-fn platform(name: &str) -> BTreeMap<String, Value> {
-    objects(&[&format!("--values=examples/{name}-values.yaml")])
-}
-
-#[test]
-fn each_platforms_values_give_the_runtime_and_the_strategy_that_work_there() {
-    for (name, runtime, cdi) in [
-        ("gpu-operator", Some("nvidia"), true),
-        ("gpu-operator-nri", None, true),
-        ("gke", None, false),
-        ("eks", None, false),
-        ("k3s", Some("nvidia"), false),
-        ("openshift", Some("nvidia"), true),
-    ] {
-        let objects = platform(name);
-        let spec = &agent_pod(&objects)["spec"];
-        assert_eq!(
-            (spec["runtimeClassName"].as_str(), uses_cdi(&objects)),
-            (runtime, cdi),
-            "{name}"
-        );
-        // Elsewhere the agent could not start, and `helm install --wait` would never end.
-        let keeps_to_gpu_nodes = spec["nodeSelector"]["nvidia.com/gpu.present"] == "true";
-        assert!(keeps_to_gpu_nodes || runtime.is_none(), "{name}");
-        assert!(read("docs/platforms.md").contains(&format!("examples/{name}-values.yaml")));
-    }
-}
-
-#[test]
-fn on_gke_a_quota_covers_both_priority_classes_and_the_agent_mounts_the_driver() {
-    let quota = "ResourceQuota/migfit-critical-pods";
-    let plain = objects(&[]);
-    assert!(!plain.contains_key(quota) && mounted(&plain, "/driver-root").is_none());
-
-    let objects = platform("gke");
-    let classes = ["DaemonSet/migfit-agent", "Deployment/migfit-controller"]
-        .map(|name| &objects[name]["spec"]["template"]["spec"]["priorityClassName"]);
-    assert_eq!(
-        objects[quota]["spec"]["scopeSelector"]["matchExpressions"],
-        json!([{"scopeName": "PriorityClass", "operator": "In", "values": classes}])
-    );
-    let root = items(&agent_pod(&objects)["spec"]["containers"][0]["env"])
-        .find(|variable| variable["name"] == "MIGFIT_DRIVER_ROOT");
-    assert_eq!(
-        mounted(&objects, root.unwrap()["value"].as_str().unwrap()),
-        Some(("/home/kubernetes/bin/nvidia", false))
-    );
-    assert_eq!(mounted(&objects, "/dev"), Some(("/dev", true)));
-}
-
-#[test]
-fn on_openshift_only_the_agent_may_be_privileged_and_the_controller_takes_any_uid() {
-    assert!(!template(&[]).unwrap().contains("openshift"));
-    let objects = platform("openshift");
-    assert_eq!(
-        objects["Role/migfit-agent"]["rules"],
-        json!([{"apiGroups": ["security.openshift.io"], "resources": ["securitycontextconstraints"],
-            "resourceNames": ["privileged"], "verbs": ["use"]}])
-    );
-    let account = &agent_pod(&objects)["spec"]["serviceAccountName"];
-    assert_eq!(
-        objects["RoleBinding/migfit-agent"]["subjects"],
-        json!([{"kind": "ServiceAccount", "name": account, "namespace": "gpu"}])
-    );
-    let controller = objects["Deployment/migfit-controller"].to_string();
-    assert!(!controller.contains("runAsUser") && !controller.contains("fsGroup"));
-}
-
-#[test]
-fn the_operators_nri_plugin_is_asked_for_the_agents_container() {
-    let objects = platform("gpu-operator-nri");
-    let pod = agent_pod(&objects);
-    let container = pod["spec"]["containers"][0]["name"].as_str().unwrap();
-    assert_eq!(
-        pod["metadata"]["annotations"][format!("nvidia.cdi.k8s.io/container.{container}")],
-        "management.nvidia.com/gpu=all"
-    );
-}
-
 #[test]
 fn the_network_policy_opens_each_port_of_the_controller_to_all_until_callers_are_listed() {
     let plain = objects(&[]);
@@ -451,106 +375,6 @@ fn cert_manager_gets_a_whole_chain_of_issuers_unless_one_is_named() {
     assert!(!named.keys().any(|key| key.starts_with("Issuer/")
         || key.starts_with("Secret/")
         || key.ends_with("-ca")));
-}
-
-#[test]
-fn the_service_monitor_finds_the_metrics_port() {
-    let objects = objects(&[
-        "--set",
-        EVERYTHING,
-        "--set=metrics.serviceMonitor.labels.release=main",
-    ]);
-    let monitor = &objects["ServiceMonitor/migfit"];
-    let service = &objects["Service/migfit"];
-    assert_eq!(monitor["metadata"]["labels"]["release"], "main");
-    for (label, value) in monitor["spec"]["selector"]["matchLabels"]
-        .as_object()
-        .unwrap()
-    {
-        assert_eq!(service["metadata"]["labels"][label], *value);
-    }
-    let port = &service["spec"]["ports"][1];
-    assert_eq!(
-        (&port["name"], &port["targetPort"]),
-        (&monitor["spec"]["endpoints"][0]["port"], &json!("health"))
-    );
-}
-
-/// Checks the rules, and runs the tests, which know them as `alerts.json`.
-fn promtool(rules: &Value, tests: &str) {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("alerts.json"), rules.to_string()).unwrap();
-    std::fs::write(folder.path().join("tests.yaml"), tests).unwrap();
-    for command in [
-        "check rules --lint-fatal alerts.json",
-        "test rules tests.yaml",
-    ] {
-        let result = run(
-            "sh",
-            &["-c", &format!("promtool {command} >&2")],
-            folder.path(),
-        );
-        result.unwrap_or_else(|error| panic!("promtool {command}: {error}"));
-    }
-}
-
-#[test]
-fn each_alert_fires_when_it_should_and_is_otherwise_quiet() {
-    let rules = &objects(&["--set", EVERYTHING])["PrometheusRule/migfit"]["spec"];
-    let tests = read("tests/data/alerts-test.yaml");
-    promtool(rules, &tests);
-    for rule in rules["groups"][0]["rules"].as_array().unwrap() {
-        let name = rule["alert"].as_str().unwrap();
-        assert!(
-            tests.contains(name) && read("docs/metrics.md").contains(name),
-            "{name}"
-        );
-    }
-}
-
-#[test]
-fn the_dashboards_queries_parse_and_a_second_leaders_gauges_change_none() {
-    let text = objects(&["--set", EVERYTHING])["ConfigMap/migfit-dashboard"]["data"]["migfit.json"]
-        .clone();
-    let text = text
-        .as_str()
-        .unwrap()
-        .replace("$__range", "1h")
-        .replace("$__rate_interval", "2m");
-    let dashboard: Value = serde_json::from_str(&text).unwrap();
-    let targets = dashboard["panels"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .flat_map(|panel| panel["targets"].as_array().unwrap());
-    let queries: Vec<_> = targets
-        .map(|target| target["expr"].as_str().unwrap())
-        .collect();
-    let rules = queries
-        .iter()
-        .enumerate()
-        .map(|(index, query)| json!({"record": format!("query{index}"), "expr": query}));
-
-    let gauges = "nodes devices unhealthy_devices gpu_memory_bytes gpu_memory_held_bytes gpu_memory_peak_bytes waiting_pods longest_wait_seconds";
-    let gauges: Vec<_> = gauges
-        .split(' ')
-        .map(|name| format!("migfit_{name}"))
-        .collect();
-    let series = gauges.iter().flat_map(|gauge| {
-        [("a", "3x10"), ("b", "_x5 3x5")].map(|(pod, values)| {
-            json!({"series": format!("{gauge}{{pod='{pod}',role='serving',state='busy'}}"), "values": values})
-        })
-    });
-    let of_gauges = queries
-        .iter()
-        .filter(|query| gauges.iter().any(|gauge| query.contains(gauge)));
-    let checks = of_gauges.map(|query| {
-        json!({"expr": format!("sum(changes(({query})[10m:1m]))"), "eval_time": "10m", "exp_samples": [{"labels": "{}", "value": 0}]})
-    });
-    let test = json!({"interval": "1m", "input_series": series.collect::<Value>(), "promql_expr_test": checks.collect::<Value>()});
-    assert!(test["promql_expr_test"][9].is_object());
-    let rules = json!({"groups": [{"name": "dashboard", "rules": rules.collect::<Value>()}]});
-    promtool(&rules, &json!({"tests": [test]}).to_string());
 }
 
 #[test]
