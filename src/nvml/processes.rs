@@ -6,6 +6,7 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 
 use super::mig::Handle;
+use crate::device::DriverVersion;
 use crate::units::Mib;
 
 /// The second is tried if the driver finds the first too small.
@@ -32,9 +33,8 @@ impl RecordWords {
     }
 
     fn in_version(version: &str) -> Self {
-        let mut numbers = version.split('.').map(|part| part.parse::<u32>().ok());
-        match (numbers.next().flatten(), numbers.next().flatten()) {
-            (Some(535), Some(..98)) => Self::Long,
+        match DriverVersion::parse(version) {
+            Some(DriverVersion(535, ..98)) => Self::Long,
             _ => Self::Usual,
         }
     }

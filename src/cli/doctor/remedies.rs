@@ -2,9 +2,10 @@
 
 use super::finding::Finding;
 use crate::api::card_problem::CardProblem;
+use crate::device::DriverVersion;
 
 /// Earlier releases of R535 list processes in other ways, or not at all.
-const OLDEST_DRIVER: [u32; 2] = [535, 104];
+const OLDEST_DRIVER: DriverVersion = DriverVersion(535, 104);
 
 pub fn for_card(cause: Option<CardProblem>) -> &'static str {
     match cause {
@@ -42,14 +43,11 @@ pub fn for_card(cause: Option<CardProblem>) -> &'static str {
 
 /// A version that is no number is given the benefit of the doubt.
 pub fn if_too_old(version: &str, machine: &str) -> Option<Finding> {
-    let mut parts = version.split('.').map(str::parse);
-    let found: [u32; 2] = [parts.next()?.ok()?, parts.next()?.ok()?];
-    let [major, minor] = OLDEST_DRIVER;
-    (found < OLDEST_DRIVER).then(|| {
+    (DriverVersion::parse(version)? < OLDEST_DRIVER).then(|| {
         Finding::problem(
             "driver",
             format!("{machine} has driver {version}, which is too old for migfit"),
-            format!("Upgrade NVIDIA's driver to {major}.{minor} or later."),
+            format!("Upgrade NVIDIA's driver to {OLDEST_DRIVER} or later."),
         )
     })
 }
