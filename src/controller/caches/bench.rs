@@ -10,7 +10,7 @@ use tower::ServiceExt;
 use super::fixed::store;
 use super::*;
 use crate::admission::{self, assumed};
-use crate::api::names;
+use crate::api::{kueue, names};
 use crate::controller::testing::offline_client;
 use crate::device::catalog;
 
@@ -19,6 +19,7 @@ const WORKLOADS: usize = 10_000;
 const NAMESPACES: usize = 100;
 const CACHED_PODS: usize = 150_000;
 const JOBS: usize = 10_000;
+const QUEUED: usize = 10_000;
 const REVIEWS: usize = 5000;
 /// A new inventory remembers nothing of earlier pods.
 const REVIEWS_PER_INVENTORY: usize = 100;
@@ -191,14 +192,58 @@ fn pod(number: usize) -> Value {
     json!({"metadata": {"annotations": annotations, "ownerReferences": owned_by(number)}, "spec": spec})
 }
 
-fn review(number: usize) -> String {
-    json!({"request": {"uid": "u", "operation": "CREATE", "namespace": namespace_of(number), "object": pod(number)}}).to_string()
+/// Kueue's Workload for that pod's Job.
+fn queued(number: usize) -> Value {
+    let mut template = pod(number);
+    let owners = template["metadata"]["ownerReferences"].take();
+    let metadata = json!({"name": format!("q{number}"), "namespace": namespace_of(number), "ownerReferences": owners});
+    let spec =
+        json!({"queueName": "q", "podSets": [{"name": "main", "count": 1, "template": template}]});
+    json!({"apiVersion": kueue::API_VERSION, "kind": "Workload", "metadata": metadata, "spec": spec})
+}
+
+/// Each namespace has its own ClusterQueue, all in one cohort.
+fn kueue_caches() -> KueueCaches {
+    let local = |number| {
+        let name = namespace_of(number);
+        json!({"metadata": {"name": "q", "namespace": name}, "spec": {"clusterQueue": name}})
+    };
+    let cluster = |number| {
+        let flavor =
+            json!({"name": "f", "resources": [{"name": names::GPU_SHARES, "nominalQuota": 280}]});
+        let group = json!({"coveredResources": [names::GPU_SHARES], "flavors": [flavor]});
+        json!({"metadata": {"name": namespace_of(number)}, "spec": {"cohortName": "c", "resourceGroups": [group]}})
+    };
+    KueueCaches {
+        workloads: store((0..QUEUED).map(|number| from_value(queued(number)).unwrap())),
+        local_queues: store((0..NAMESPACES).map(|number| from_value(local(number)).unwrap())),
+        cluster_queues: store((0..NAMESPACES).map(|number| from_value(cluster(number)).unwrap())),
+        flavors: store([from_value(json!({"metadata": {"name": "f"}})).unwrap()]),
+    }
 }
 
 #[tokio::test]
 #[ignore = "a benchmark"]
 async fn bench_a_webhook_decision() {
-    let caches = Arc::new(caches());
+    let times = time_reviews(caches(), pod).await;
+    println!(
+        "a decision with {NODES} nodes, {WORKLOADS} workloads, {JOBS} Jobs and {CACHED_PODS} pods: {times}"
+    );
+}
+
+#[tokio::test]
+#[ignore = "a benchmark"]
+async fn bench_a_price_for_kueue() {
+    let caches = Caches {
+        kueue: Some(kueue_caches()),
+        ..caches()
+    };
+    let times = time_reviews(caches, queued).await;
+    println!("a price on that cluster, with {QUEUED} Workloads in {NAMESPACES} queues: {times}");
+}
+
+async fn time_reviews(caches: Caches, object: fn(usize) -> Value) -> String {
+    let caches = Arc::new(caches);
     let started = Instant::now();
     caches.update_inventory();
     println!(
@@ -211,9 +256,10 @@ async fn bench_a_webhook_decision() {
         if number.is_multiple_of(REVIEWS_PER_INVENTORY) {
             caches.update_inventory();
         }
+        let review = json!({"request": {"uid": "u", "operation": "CREATE", "namespace": namespace_of(number), "object": object(number)}});
         let request = Request::post("/mutate")
             .header("content-type", "application/json")
-            .body(Body::from(review(number)));
+            .body(Body::from(review.to_string()));
         let started = Instant::now();
         let response = router.clone().oneshot(request.unwrap()).await.unwrap();
         let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
@@ -226,8 +272,5 @@ async fn bench_a_webhook_decision() {
     times.sort();
     let [median, p99, most] =
         [REVIEWS / 2, REVIEWS * 99 / 100, REVIEWS - 1].map(|index| times[index]);
-    println!(
-        "a decision with {NODES} nodes, {WORKLOADS} workloads, {JOBS} Jobs and {CACHED_PODS} pods: \
-         median {median:.2?}, p99 {p99:.2?}, most {most:.2?}"
-    );
+    format!("median {median:.2?}, p99 {p99:.2?}, most {most:.2?}")
 }
