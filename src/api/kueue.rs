@@ -147,6 +147,16 @@ pub struct LocalQueue {
 #[serde(rename_all = "camelCase", default)]
 pub struct LocalQueueSpec {
     pub cluster_queue: String,
+    pub stop_policy: StopPolicy,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+pub enum StopPolicy {
+    #[default]
+    None,
+    /// `Hold` or `HoldAndDrain`: the queue admits nothing.
+    #[serde(other)]
+    Stopped,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -180,6 +190,7 @@ pub struct ClusterQueueSpec {
     pub resource_groups: Vec<ResourceGroup>,
     pub cohort_name: String,
     pub admission_checks_strategy: AdmissionChecksStrategy,
+    pub stop_policy: StopPolicy,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -204,16 +204,16 @@ fn of_queue(queue: &ClusterQueue, queues: &Queues, replaces_cards: bool) -> Opti
             )
         });
     }
-    match queues.read(queue, None) {
-        Ok(read) if read.most < Shares::CARD => Some(Finding::warning(
+    let most = queues.most_of(&name);
+    match queues.check(queue) {
+        Ok(()) if most < Shares::CARD => Some(Finding::warning(
             CHECK,
             format!(
-                "ClusterQueue {name} can admit only {}, so it never admits a first run, which needs a card",
-                read.most
+                "ClusterQueue {name} can admit only {most}, so it never admits a first run, which needs a card"
             ),
             format!("Give it {} for each card.", Shares::CARD),
         )),
-        Ok(_) | Err(Unsuitable::Missing(_) | Unsuitable::NoShares { .. }) => None,
+        Ok(()) | Err(Unsuitable::Missing(_) | Unsuitable::NoShares { .. }) => None,
         Err(unsuitable) => Some(Finding::warning(
             CHECK,
             format!("some Jobs pay full price, since {unsuitable}"),

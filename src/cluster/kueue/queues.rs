@@ -10,7 +10,7 @@ use super::load::{Demand, QueueLoad};
 use super::quota::QueueQuota;
 use super::workload::WorkloadSummary;
 use crate::api::kueue::{
-    ClusterQueue, LocalQueue, ResourceFlavor, ResourceFlavorSpec, ResourceQuota,
+    ClusterQueue, LocalQueue, ResourceFlavor, ResourceFlavorSpec, ResourceQuota, StopPolicy,
 };
 use crate::api::names::GPU_SHARES;
 use crate::device::{Prices, Resource, Shares};
@@ -18,14 +18,30 @@ use crate::text::one_line;
 
 /// All of a cluster's, at one moment.
 pub struct Queues {
-    /// The name of each LocalQueue's ClusterQueue, by its namespace and then its name.
-    local: HashMap<String, HashMap<String, String>>,
+    /// By namespace, and then by name.
+    local: HashMap<String, HashMap<String, Arc<LocalQueue>>>,
     cluster: HashMap<String, Arc<ClusterQueue>>,
     flavors: HashMap<String, Arc<ResourceFlavor>>,
-    /// By ClusterQueue.
-    demand: HashMap<String, Demand>,
+    demand: HashMap<LoadOf<String>, Demand>,
     quotas: HashMap<String, QueueQuota>,
     prices: Arc<Prices>,
+}
+
+/// Where a Workload counts as load.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum LoadOf<Name> {
+    ClusterQueue(Name),
+    /// A namespace and a LocalQueue. What waits in a stopped queue competes with no other queue's Workloads.
+    Stopped(Name, Name),
+}
+
+impl LoadOf<&str> {
+    fn owned(self) -> LoadOf<String> {
+        match self {
+            Self::ClusterQueue(name) => LoadOf::ClusterQueue(name.into()),
+            Self::Stopped(namespace, name) => LoadOf::Stopped(namespace.into(), name.into()),
+        }
+    }
 }
 
 /// A ClusterQueue in which a rebate is safe.
@@ -67,38 +83,52 @@ impl Queues {
         for queue in local {
             let namespace = queue.namespace().unwrap_or_default();
             let of_namespace = queues.local.entry(namespace).or_default();
-            of_namespace.insert(queue.name_any(), queue.spec.cluster_queue.clone());
+            of_namespace.insert(queue.name_any(), queue.clone());
         }
         queues
     }
 
     pub fn with_workloads(mut self, workloads: &[Arc<WorkloadSummary>]) -> Self {
-        let mut demand = HashMap::<&str, Demand>::new();
+        let mut demand = HashMap::<_, Demand>::new();
         for workload in workloads {
             if let Some((queue, own)) = self.demand_of(workload) {
                 let sum = demand.entry(queue).or_default();
                 *sum = sum.plus(own);
             }
         }
-        let owned = demand.into_iter().map(|(name, sum)| (name.into(), sum));
+        let owned = demand.into_iter().map(|(name, sum)| (name.owned(), sum));
         self.demand = owned.collect();
         self
     }
 
-    fn name_behind(&self, namespace: &str, local_queue: &str) -> Option<&str> {
-        Some(self.local.get(namespace)?.get(local_queue)?)
+    fn local(&self, namespace: &str, name: &str) -> Option<&LocalQueue> {
+        Some(self.local.get(namespace)?.get(name)?)
     }
 
-    /// With the name of its ClusterQueue.
-    fn demand_of<'a>(&'a self, workload: &'a WorkloadSummary) -> Option<(&'a str, Demand)> {
-        let namespace = workload.metadata.namespace.as_deref()?;
-        let queue = (workload.admitted_by.as_deref())
-            .or_else(|| self.name_behind(namespace, &workload.local_queue))
-            .filter(|_| workload.is_in_line())?;
+    fn is_stopped(&self, local: &LocalQueue) -> bool {
+        let behind = self.cluster.get(&local.spec.cluster_queue);
+        local.spec.stop_policy == StopPolicy::Stopped
+            || behind.is_some_and(|queue| queue.spec.stop_policy == StopPolicy::Stopped)
+    }
+
+    fn demand_of<'a>(&'a self, workload: &'a WorkloadSummary) -> Option<(LoadOf<&'a str>, Demand)> {
+        if !workload.is_in_line() {
+            return None;
+        }
         let demand = Demand::of(workload, &self.prices);
+        if let Some(queue) = &workload.admitted_by {
+            return Some((LoadOf::ClusterQueue(queue), demand));
+        }
+        let namespace = workload.metadata.namespace.as_deref()?;
+        let local = self.local(namespace, &workload.local_queue)?;
+        let queue = local.spec.cluster_queue.as_str();
+        let load_of = if self.is_stopped(local) {
+            LoadOf::Stopped(namespace, &workload.local_queue)
+        } else {
+            LoadOf::ClusterQueue(queue)
+        };
         // One that is too large for the quota competes with nobody.
-        (workload.admitted_by.is_some() || demand.least <= self.most_of(queue))
-            .then_some((queue, demand))
+        (demand.least <= self.most_of(queue)).then_some((load_of, demand))
     }
 
     /// The most that this ClusterQueue could admit of one flavor.
@@ -113,24 +143,17 @@ impl Queues {
         local_queue: &str,
         own: Option<&WorkloadSummary>,
     ) -> Result<Queue, Unsuitable> {
-        let name = self.name_behind(namespace, local_queue);
-        let queue = name.and_then(|name| self.cluster.get(name));
+        let local = self.local(namespace, local_queue);
+        let queue = local.and_then(|local| self.cluster.get(&local.spec.cluster_queue));
         let queue = queue.ok_or_else(|| Unsuitable::Missing(one_line(local_queue, 63)))?;
-        self.read(queue, own)
-    }
-
-    pub fn read(
-        &self,
-        queue: &ClusterQueue,
-        own: Option<&WorkloadSummary>,
-    ) -> Result<Queue, Unsuitable> {
         self.check(queue)?;
         let own = own.and_then(|own| self.demand_of(own));
         let mut demand = Demand::default();
-        for member in self.sharing_quota_with(queue) {
-            let name = member.name_any();
-            let mut theirs = self.demand.get(&name).copied().unwrap_or_default();
-            if let Some((_, own)) = own.filter(|(queue, _)| *queue == name) {
+        let members = self.sharing_quota_with(queue).into_iter();
+        let members = members.map(LoadOf::ClusterQueue);
+        for load_of in members.chain([LoadOf::Stopped(namespace, local_queue)]) {
+            let mut theirs = (self.demand.get(&load_of.owned()).copied()).unwrap_or_default();
+            if let Some((_, own)) = own.filter(|(of, _)| *of == load_of) {
                 theirs = theirs.less(own);
             }
             demand = demand.plus(theirs);
@@ -145,7 +168,8 @@ impl Queues {
         })
     }
 
-    fn check(&self, queue: &ClusterQueue) -> Result<(), Unsuitable> {
+    /// Whether a rebate is safe in it.
+    pub fn check(&self, queue: &ClusterQueue) -> Result<(), Unsuitable> {
         let groups = queue.spec.resource_groups.iter();
         let mut flavors = groups.flat_map(|group| &group.flavors);
         let has_topology = |name| {
@@ -168,16 +192,16 @@ impl Queues {
         }
     }
 
-    /// Its cohort, unless it may borrow only so much.
-    fn sharing_quota_with<'a>(&'a self, queue: &'a ClusterQueue) -> Vec<&'a ClusterQueue> {
+    /// The names of its cohort, unless it may borrow only so much.
+    fn sharing_quota_with<'a>(&'a self, queue: &'a ClusterQueue) -> Vec<&'a str> {
         let cohort = &queue.spec.cohort_name;
         let is_limited = shares_quotas(queue).any(|(_, quota)| quota.borrowing_limit.is_some());
         if cohort.is_empty() || is_limited {
-            return vec![queue];
+            return Vec::from_iter(queue.metadata.name.as_deref());
         }
-        let all = self.cluster.values().map(Arc::as_ref);
-        all.filter(|other| other.spec.cohort_name == *cohort)
-            .collect()
+        let all = self.cluster.iter();
+        let members = all.filter(|(_, other)| other.spec.cohort_name == *cohort);
+        members.map(|(name, _)| name.as_str()).collect()
     }
 }
 

@@ -13,6 +13,8 @@ struct Queued {
     cluster: Cluster,
     /// Each has a LocalQueue of its name.
     queues: Vec<Value>,
+    /// The name of a LocalQueue that is stopped.
+    on_hold: &'static str,
     flavors: Vec<Value>,
     workloads: Vec<Value>,
 }
@@ -27,6 +29,7 @@ fn with_quota(shares: u32) -> Queued {
     Queued {
         cluster: a100s(2),
         queues: vec![queue("q", GPU_SHARES, shares)],
+        on_hold: "",
         flavors: vec![json!({"metadata": {"name": "f"}})],
         workloads: Vec::new(),
     }
@@ -105,7 +108,8 @@ impl Queued {
         });
         let local = self.queues.iter().map(|queue| {
             let name = &queue["metadata"]["name"];
-            json!({"metadata": {"namespace": "lab", "name": name}, "spec": {"clusterQueue": name}})
+            let policy = if name == self.on_hold { "Hold" } else { "None" };
+            json!({"metadata": {"namespace": "lab", "name": name}, "spec": {"clusterQueue": name, "stopPolicy": policy}})
         });
         let kueue = KueueCaches {
             workloads: store(parsed(&self.workloads)),

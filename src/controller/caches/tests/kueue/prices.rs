@@ -131,6 +131,23 @@ async fn a_cohort_shares_its_quota_and_its_load_unless_borrowing_is_limited() {
 }
 
 #[tokio::test]
+async fn what_waits_in_a_stopped_queue_is_load_only_for_that_queue() {
+    let in_cohort = |queue| merged(queue, json!({"spec": {"cohortName": "c"}}));
+    let mut running = with_quota(0);
+    running.queues = Vec::from(["q", "other"].map(|name| in_cohort(queue(name, GPU_SHARES, 28))));
+    let running = running.with_waiting(19, "other").await;
+    assert_eq!(running.price_of_a_small_job().await, 4);
+
+    let (mut local, mut cluster) = (running.clone(), running);
+    local.on_hold = "other";
+    cluster.queues[1]["spec"]["stopPolicy"] = "HoldAndDrain".into();
+    for stopped in [local, cluster] {
+        assert_eq!(stopped.price_of_a_small_job().await, 28);
+        assert_eq!(price(&stopped.reprice(&stopped.workloads[0]).await), 4);
+    }
+}
+
+#[tokio::test]
 async fn where_a_rebate_is_not_safe_it_is_taken_back_and_the_reason_is_given() {
     let small = with_quota(4);
     let rebated = small.admit(&workload(small_job(), 1)).await;
