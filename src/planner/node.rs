@@ -24,6 +24,8 @@ pub struct NodeLayout<'a> {
     pub is_in_cooldown: bool,
     /// Its drain may not [pause](Self::is_paused_for) for the pods that are still to come.
     pub must_not_pause: bool,
+    /// migfit is preempting here for a pod that has had its turn.
+    pub awaits_victims: bool,
 }
 
 /// How well a node suits a pod. The less the better, compared field by field.
@@ -185,7 +187,7 @@ impl<'a> NodeLayout<'a> {
         self.is_draining() && draining.any(|placement| placement.profile.name == name)
     }
 
-    pub fn withholds(&self, name: &str) -> bool {
+    fn withholds(&self, name: &str) -> bool {
         self.must_not_pause && self.is_draining_name(name)
     }
 

@@ -66,11 +66,13 @@ impl<'a> Search<'_, 'a> {
         })
     }
 
-    /// Whether the drain of a pod ahead keeps the scheduler from starting to preempt here.
+    /// Whether the drain of a pod ahead keeps the scheduler from starting to preempt here. The pause
+    /// would last a grace period, in which that pod's victims would be followed onto their slices.
     pub fn awaits_a_pause(&self) -> bool {
         let mut names = self.pod.demand.profiles.iter();
-        self.pod.nominated_by_scheduler() != Some(self.node)
-            && names.any(|name| self.layout.withholds(name))
+        (self.layout.must_not_pause || self.layout.awaits_victims)
+            && self.pod.nominated_by_scheduler() != Some(self.node)
+            && names.any(|name| self.layout.is_draining_name(name))
     }
 
     /// Each device in turn gets the cheapest room that is left, the largest first.

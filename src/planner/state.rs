@@ -166,6 +166,7 @@ impl Planner {
             free: node.allocatable,
             is_in_cooldown: budget.is_some_and(|budget| budget.is_spent(now)),
             must_not_pause: false,
+            awaits_victims: false,
         };
         // The Node's own count lags behind a switch of mode.
         layout.free.whole_cards = 0;

@@ -311,6 +311,7 @@ impl<'p, 'a> Assigner<'p, 'a> {
         drain.reservation.claim(node);
         drain.reservation.apply_to(node);
         node.must_not_pause |= drain.no_pause.contains(&pod.waited);
+        node.awaits_victims |= drain.preempts;
         self.changes.push(NodeChange::LostRoom(drain.node));
     }
 

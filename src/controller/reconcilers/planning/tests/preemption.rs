@@ -279,13 +279,15 @@ fn the_scheduler_preempts_for_a_small_pod_once_the_victims_of_a_pod_ahead_have_l
     cluster.add_urgent("behind", one("1g.10gb"), 5, json!({}));
     assert_eq!(cluster.victims_at(0), "456");
     cluster.evict("urgent");
-    assert_eq!(cluster.pass(1)[0].matches('~').count(), 3);
-    assert!(cluster.victims.is_empty());
+    for second in [1, 61, 300] {
+        assert_eq!(cluster.pass(second)[0].matches('~').count(), 3);
+        assert!(cluster.victims.is_empty());
+    }
     (4..7).for_each(|start| cluster.remove(&small(start)));
     let freed = &mut cluster.card(0, 0).devices[4..];
     freed.iter_mut().for_each(|device| device.busy = false);
-    assert!(!cluster.pass(2)[0].contains('~') && cluster.victims.is_empty());
-    assert_eq!(cluster.reasons(3)[0], "lets the scheduler preempt on 0");
+    assert!(!cluster.pass(301)[0].contains('~') && cluster.victims.is_empty());
+    assert_eq!(cluster.reasons(302)[0], "lets the scheduler preempt on 0");
 }
 
 #[test]
