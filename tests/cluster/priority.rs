@@ -25,10 +25,10 @@ fn time(value: &Value) -> Timestamp {
     text(value).parse().unwrap()
 }
 
-/// It takes five seconds to stop.
+/// It takes twelve seconds to stop, so that `status` can be read meanwhile.
 fn small(number: u32) -> Value {
     let mut pod = annotated(pod(&format!("p{number}"), GPU, ""), "memory", "8Gi");
-    pod["spec"]["containers"][0]["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 5}}});
+    pod["spec"]["containers"][0]["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 12}}});
     let metadata = json!({"finalizers": [KEPT], "labels": {"number": number.to_string()}});
     merged(pod, json!({"metadata": metadata}))
 }
@@ -86,7 +86,7 @@ fn an_urgent_pod_preempts_the_fewest_small_ones_also_during_a_drain() {
         let exit =
             time(&victim["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"]);
         let grace = exit.duration_since(time(&marked["lastTransitionTime"]));
-        assert!(grace.as_secs() >= 4, "{name} had {grace}");
+        assert!(grace.as_secs() >= 11, "{name} had {grace}");
         last_exit = last_exit.max(exit);
         let cause = format!(
             "pod/{name} Preempted {name} (priority 0) on node-1 for pod large (priority 1000)"

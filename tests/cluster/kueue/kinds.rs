@@ -146,28 +146,29 @@ fn topology_aware_scheduling_keeps_the_request(cluster: &Cluster) {
         cluster,
         &json!({"apiVersion": VERSION, "kind": "ResourceFlavor", "metadata": {"name": "placed"}, "spec": spec}),
     );
-    set_queue(cluster, "placed", "placed", SHARES, 84);
+    set_queue(cluster, "placed", "placed", SHARES, 0);
     let placed = job(declaring("placed", "7Gi", "--seconds=1"), json!({}));
     cluster.create([queued(placed, "placed")]);
+    cluster.until_event(
+        "Priced",
+        "job/placed Full price, since ClusterQueue placed uses topology-aware",
+    );
+    set_queue(cluster, "placed", "placed", SHARES, 84);
     until_complete(cluster, 0, 28);
     let pod = &pods_of(cluster, "placed")[0];
     assert_eq!(
         (resource_of(pod), text(&pod["spec"]["nodeName"])),
         (GPU, "node-2")
     );
-    cluster.until_event(
-        "Priced",
-        "job/placed Full price, since ClusterQueue placed uses topology-aware",
-    );
     clear(cluster);
 }
 
 fn a_job_of_higher_priority_preempts_by_shares(cluster: &Cluster) {
+    cluster.kubectl("create priorityclass urgent --value=100");
     set_queue(cluster, "q", "mig", SHARES, 8);
     let low = ["low-1", "low-2"];
     cluster.create(low.map(|name| queued(job(declaring(name, "7Gi", LONG), json!({})), "q")));
     cluster.until_pods("Running", 2);
-    cluster.kubectl("create priorityclass urgent --value=100");
     let class = json!({"spec": {"priorityClassName": "urgent"}});
     let urgent = merged(declaring("urgent", "15Gi", LONG), class);
     cluster.create([queued(job(urgent, json!({})), "q")]);

@@ -132,7 +132,12 @@ fn pods_that_missed_the_webhook_run_at_their_price(cluster: &Cluster) {
 
     cluster.scale_controller(1);
     cluster.until_event("Requeuing", "job/runs The pod runs-");
-    until_complete(cluster, 0, 36);
+    // Kueue frees its quota before it has exited.
+    cluster.until("the pod on the whole card is gone", true, || {
+        let running = cluster.pods_in_phase("Running");
+        running.iter().all(|pod| resource_of(pod) != GPU)
+    });
+    until_complete(cluster, 0, 12);
     for (name, shares) in [("waits", 4), ("runs", 4), ("unpriced", 28)] {
         assert_eq!(succeeded_on(cluster, name), [SMALL]);
         assert_eq!(charge(&workload_of(cluster, name)), Some(shares));

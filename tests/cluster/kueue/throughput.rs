@@ -55,7 +55,7 @@ fn twenty_jobs_run_fourteen_at_once(cluster: &Cluster, work: &str) {
     let mut rounds = vec![until_the_quota_is_used(cluster)];
     while rounds.last() != Some(&14) {
         assert!(rounds.len() < 3, "{work}: {rounds:?} ran at once");
-        let_the_pods_on_larger_devices_end(cluster);
+        let_the_dearer_pods_end(cluster);
         rounds.push(until_the_quota_is_used(cluster));
     }
     println!("Of 20 {work} Jobs, {rounds:?} ran at once");
@@ -95,10 +95,13 @@ fn unfinished_workloads(cluster: &Cluster) -> Vec<Value> {
     workloads
 }
 
-/// Real work ends sooner there too. Returns once their runs have set the price of those that wait.
-fn let_the_pods_on_larger_devices_end(cluster: &Cluster) {
+/// Real work ends sooner on larger devices too. Returns once their runs have set the price of those that wait.
+fn let_the_dearer_pods_end(cluster: &Cluster) {
     let mut pods = cluster.pods_in_phase("Running");
-    pods.retain(|pod| resource_of(pod) != SMALL);
+    pods.retain(|pod| {
+        let job = text(&pod["metadata"]["labels"][OF_A_JOB]);
+        charge(&workload_of(cluster, job)) > Some(4)
+    });
     let names: Vec<_> = pods
         .iter()
         .map(|pod| text(&pod["metadata"]["name"]))
