@@ -80,7 +80,7 @@ fn until_the_quota_is_used(cluster: &Cluster) -> usize {
         let charged: i64 = charges.iter().sum();
         assert!(charged <= 56 && shares_in_use(cluster) <= 56);
         assert_eq!(cluster.count_pods("Failed"), 0);
-        cheapest.is_some_and(|cheapest| charged + cheapest > 56)
+        cheapest.is_none_or(|cheapest| charged + cheapest > 56)
             && cluster.count_pods("Running") == charges.len()
     });
     cluster.count_pods("Running")
