@@ -41,6 +41,7 @@ impl Caches {
             kueue: None,
             inventory: Arc::default(),
             successors: Arc::default(),
+            relists: Arc::default(),
             unreadable: UnreadableObjects::default(),
             default_policy: Policy::default(),
             preemption: true,

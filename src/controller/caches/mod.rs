@@ -7,6 +7,7 @@ pub mod fixed;
 mod index;
 mod kueue;
 mod live_inventory;
+mod relists;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{LimitRange, Namespace, Node, PersistentVolume, ResourceQuota};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -25,6 +27,7 @@ use kube::{Api, Client, ResourceExt};
 use self::index::NamespaceIndex;
 use self::kueue::KueueCaches;
 use self::live_inventory::LiveInventory;
+use self::relists::Relists;
 use super::reconcilers::agent_watchdog::nodes_with_agent;
 use super::settings::ControllerSettings;
 use super::successors::Successors;
@@ -68,6 +71,8 @@ pub struct Caches {
     pub kueue: Option<KueueCaches>,
     inventory: Arc<LiveInventory>,
     pub successors: Arc<Successors>,
+    /// Of the pods.
+    pub relists: Arc<Relists>,
     /// These are in no store.
     pub unreadable: UnreadableObjects,
 }
@@ -135,11 +140,14 @@ impl Caches {
         let live = inventory.clone();
         let successors = Arc::new(Successors::default());
         let matching = successors.clone();
+        let relists = Arc::new(Relists::default());
+        let of_pods = relists.clone();
         let note_pod = move |event: &watcher::Event<_>| {
             if let watcher::Event::Apply(pod) = event {
                 live.note_watched(pod, Instant::now());
             }
             matching.update(event);
+            of_pods.update(event, Timestamp::now());
         };
         let mut watches = Watches {
             supervisor,
@@ -165,6 +173,7 @@ impl Caches {
             limit_range_index,
             inventory,
             successors,
+            relists,
             client,
             own_namespace: settings.namespace.clone(),
             default_policy: settings.default_policy,

@@ -18,6 +18,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::runtime::reflector::ObjectRef;
 
@@ -144,6 +145,10 @@ impl Replacer {
         let is_turned_away = pod.is_unschedulable || pod.has_other_scheduler;
         let is_migfits = caches.mode_of(&namespace) == Mode::Enforce || is_rewritten(&*pod);
         if !is_turned_away || !is_migfits || is_marked(&*pod) {
+            return None;
+        }
+        let created = pod.creation_timestamp();
+        if created.is_some_and(|time| caches.relists.may_be_unseen(time.0, Timestamp::now())) {
             return None;
         }
         let job = caches.cached_job(&namespace, &*pod);

@@ -1,6 +1,7 @@
 //! Whole passes over a long queue, against an API server that only counts.
 
 use jiff::Timestamp;
+use kube::runtime::watcher;
 use serde_json::{Value, from_value, json};
 
 use super::*;
@@ -94,6 +95,26 @@ async fn of_a_long_queue_the_oldest_are_replaced_for_the_room_and_no_more_until_
 async fn no_pod_is_replaced_while_the_webhook_is_out_of_reach() {
     let mut queue = Queue::new(20, |number| pod(number, GPU, "set"), false);
     assert_eq!(queue.pass().await, (2, vec![]));
+}
+
+#[tokio::test]
+async fn after_an_outage_of_the_api_server_only_older_pods_are_replaced() {
+    let first_is_new = |number| {
+        let mut pod = pod(number, GPU, "set");
+        if number == 0 {
+            pod["metadata"]["creationTimestamp"] = json!(Timestamp::now());
+        }
+        pod
+    };
+    for (lists, expected) in [(1, &["2", "1", "0"][..]), (2, &["2", "1"])] {
+        let mut queue = Queue::new(3, first_is_new, true);
+        let tries = vec![watcher::Event::<()>::Init; lists];
+        for event in tries.into_iter().chain([watcher::Event::InitDone]) {
+            let relists = &queue.context.caches.relists;
+            relists.update(&event, Timestamp::now());
+        }
+        assert_eq!(queue.pass().await.1, expected);
+    }
 }
 
 #[tokio::test]
