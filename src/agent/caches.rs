@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::runtime::reflector::Store;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client};
 
 use crate::api::gpu_node::GpuNode;
+use crate::cluster::relists::Relists;
 use crate::cluster::supervisor::Supervisor;
 use crate::cluster::trim;
 use crate::cluster::watch::{Trigger, named, reflect};
@@ -19,6 +21,8 @@ pub struct NodeCaches {
     /// Notified of every change.
     pub trigger: Trigger,
     node: Store<Node>,
+    /// Of the Node.
+    pub relists: Arc<Relists>,
     gpu_node: Store<GpuNode>,
     pods: Store<Pod>,
 }
@@ -36,12 +40,17 @@ impl NodeCaches {
         trigger: &Trigger,
         on_pod_event: impl Fn(&Event<Pod>, &Store<Pod>) + Send + 'static,
     ) -> Self {
+        let relists = Arc::new(Relists::default());
+        let (of_node, node_trigger) = (relists.clone(), trigger.clone());
         let node = reflect(
             supervisor,
             Api::all(client.clone()),
             named(node_name),
             trim::node,
-            trigger.on_any_event(),
+            move |event, _| {
+                of_node.update(event, Timestamp::now());
+                node_trigger.notify();
+            },
         );
         let gpu_node = reflect(
             supervisor,
@@ -65,6 +74,7 @@ impl NodeCaches {
             node_name: node_name.to_owned(),
             trigger: trigger.clone(),
             node,
+            relists,
             gpu_node,
             pods,
         }

@@ -20,6 +20,7 @@ pub mod quota;
 mod quota_scopes;
 pub mod readable;
 pub mod related;
+pub mod relists;
 pub mod replacement;
 pub mod scheduling;
 pub mod supervisor;

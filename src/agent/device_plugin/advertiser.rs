@@ -146,14 +146,21 @@ impl<N: NodePort> Advertiser<N> {
         self.take_off_offer(doomed, Purpose::Destroy).await
     }
 
-    /// Takes the unwanted devices off offer, and leaves them to their pods.
+    /// Takes the unwanted devices off offer, and leaves them to their pods. Only the faulty ones
+    /// among them cannot wait for a scheduler that lags.
     pub async fn withhold(
         &mut self,
         offered: Offered,
         unwanted: &BTreeSet<DeviceId>,
+        faulty: &BTreeSet<DeviceId>,
     ) -> Result<Offered> {
+        let to_withhold = if self.node.may_scheduler_lag() {
+            faulty
+        } else {
+            unwanted
+        };
         let due: BTreeSet<_> = on_offer(&self.table.listed())
-            .filter(|id| unwanted.contains(id) && !self.table.awaits_readmission(id))
+            .filter(|id| to_withhold.contains(id) && !self.table.awaits_readmission(id))
             .cloned()
             .collect();
         if due.is_empty() {
@@ -216,9 +223,14 @@ impl<N: NodePort> Advertiser<N> {
         let remaining = without(&listed, doomed, purpose);
         let lowered = lowered_counts(doomed, &remaining);
         if on_offer(&listed).any(|id| doomed.contains(id)) {
+            let was_lag_known = self.node.may_scheduler_lag();
             self.patch_counts(&lowered).await?;
             sleep(SETTLE).await;
             self.check_count(&lowered)?;
+            ensure!(
+                was_lag_known || !self.node.may_scheduler_lag(),
+                "the API server has just been away"
+            );
         }
         self.check_pods(doomed, &lowered, purpose).await?;
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
@@ -84,6 +85,11 @@ impl NodePort for LiveNode {
             .node()
             .map(|node| pods::node_gpus(&node))
             .unwrap_or_default()
+    }
+
+    fn may_scheduler_lag(&self) -> bool {
+        let now = Timestamp::now();
+        self.caches.relists.may_be_unseen(now, now)
     }
 
     fn cached_pods(&self) -> Vec<NodePod> {

@@ -22,6 +22,9 @@ pub trait NodePort: Clone {
     /// The Node's allocatable counts that are above zero.
     fn counts(&self) -> Counts;
 
+    /// After an outage of the API server, it binds pods by the counts that it last saw.
+    fn may_scheduler_lag(&self) -> bool;
+
     fn cached_pods(&self) -> Vec<NodePod>;
 
     /// Leaves the resources that are not named as they are.

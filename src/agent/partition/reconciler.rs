@@ -19,7 +19,7 @@ use super::original_layouts::OriginalLayouts;
 use super::role::AgentRole;
 use crate::agent::device_id::DeviceId;
 use crate::agent::device_plugin::advertiser::{Advertiser, Offered};
-use crate::agent::device_plugin::device_list::withheld;
+use crate::agent::device_plugin::device_list::{on_offer, withheld};
 use crate::agent::device_plugin::holds::Holds;
 use crate::agent::device_plugin::node_port::{DeviceAllocation, NodePort, requested};
 use crate::agent::last_error::LastError;
@@ -138,10 +138,14 @@ impl<N: NodePort, C: CardPort> NodeReconciler<N, C> {
         self.publish(&role);
 
         if let AgentRole::Serve(policy) = role {
-            let unwanted = self.unwanted();
+            let faulty = self.faulty();
+            let unwanted = &self.unwanted_for_drain() | &faulty;
             let offered = self.advertiser.offer(&unwanted).await?;
             holds_known?;
-            let offered = self.advertiser.withhold(offered, &unwanted).await?;
+            let offered = self
+                .advertiser
+                .withhold(offered, &unwanted, &faulty)
+                .await?;
             return self.partition(offered, policy, &unwanted).await;
         }
         if let Some(error) = self.holds_error.if_new(&holds_known) {
@@ -205,8 +209,8 @@ impl<N: NodePort, C: CardPort> NodeReconciler<N, C> {
         }
     }
 
-    /// The devices that should take no new pod. One that has been drained stays so until it is destroyed.
-    fn unwanted(&self) -> BTreeSet<DeviceId> {
+    /// One that has been drained stays so until it is destroyed.
+    fn unwanted_for_drain(&self) -> BTreeSet<DeviceId> {
         let wanted_cards = self.wanted_cards();
         let listed = self.advertiser.table().listed();
         let withheld: BTreeSet<_> = withheld(&listed).collect();
@@ -218,11 +222,15 @@ impl<N: NodePort, C: CardPort> NodeReconciler<N, C> {
             wanted.draining.contains(slice)
                 || withheld.contains(id) && !wanted.slices.contains(slice)
         };
-        let ids = || self.cards.devices().map(|(id, _)| id);
-        let draining = ids().filter(is_draining).collect();
-        let mut unwanted = self.advertiser.unwanted_for_drain(draining);
-        unwanted.extend(ids().filter(|id| self.health.of_device(id).is_some()));
-        unwanted
+        let ids = self.cards.devices().map(|(id, _)| id);
+        let draining = ids.filter(is_draining).collect();
+        self.advertiser.unwanted_for_drain(draining)
+    }
+
+    fn faulty(&self) -> BTreeSet<DeviceId> {
+        let ids = self.cards.devices().map(|(id, _)| id);
+        ids.filter(|id| self.health.of_device(id).is_some())
+            .collect()
     }
 
     fn goals(&self, policy: MigPolicy) -> ModeGoals {
@@ -311,6 +319,9 @@ impl<N: NodePort, C: CardPort> NodeReconciler<N, C> {
         // A kubelet that has just restarted lists no pod's devices, so they all look free.
         let ids = self.cards.devices().map(|(id, _)| id);
         busy.extend(ids.filter(|id| self.advertiser.table().awaits_readmission(id)));
+        if self.node.may_scheduler_lag() {
+            busy.extend(on_offer(&self.advertiser.table().listed()).cloned());
+        }
         let mut changes = self.changes(|card| {
             let wanted = wanted_cards.iter().find(|wanted| wanted.uuid == card.uuid);
             changes::to_wanted(card, wanted, goals.of(card), &busy)

@@ -191,6 +191,39 @@ async fn a_withdrawal_backs_out_when_its_calls_fail() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_slice_is_taken_off_offer_while_the_scheduler_goes_by_old_counts() {
+    // The agent may learn of the outage only once it has lowered the count.
+    for (layout, draining, known_after) in [(FIRST, "", 0), (BOTH, SECOND, 0), (FIRST, "", 400)] {
+        let node = TestNode::serving(0, BOTH).await;
+        let stale = node.model.with(|state| state.counts.clone());
+        node.want(layout, draining);
+        pass_ms(known_after).await;
+        node.model.change(|state| state.stale_counts = Some(stale));
+        pass_ms(30_000).await;
+        node.submit(SMALL);
+        let second = node.submit(SMALL);
+        pass_ms(5000).await;
+        node.assert_safe();
+        assert!(node.is(|state| state.has_pod_on(SECOND)));
+
+        node.end_pod(&second);
+        node.model.change(|state| state.stale_counts = None);
+        node.until("the change", |state| !state.lists_healthy(SECOND))
+            .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_faulty_slice_does_not_wait_for_the_scheduler() {
+    let node = TestNode::serving(0, BOTH).await;
+    node.model
+        .change(|state| state.stale_counts = Some(state.counts.clone()));
+    node.fault(&slices(SECOND)[0]);
+    pass_ms(5000).await;
+    assert!(node.is(|state| state.lists_healthy(FIRST) && !state.lists_healthy(SECOND)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_init_containers_slice_is_not_destroyed() {
     let node = TestNode::serving(0, BOTH).await;
     let name = node.submit(SMALL);

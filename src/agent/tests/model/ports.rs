@@ -62,6 +62,10 @@ impl NodePort for SharedModel {
         self.with(|state| state.cached.counts.clone())
     }
 
+    fn may_scheduler_lag(&self) -> bool {
+        self.with(|state| state.stale_counts.is_some())
+    }
+
     fn cached_pods(&self) -> Vec<NodePod> {
         self.with(|state| state.cached.pods.clone())
     }

@@ -135,6 +135,8 @@ pub struct ModelState {
     /// Those that have not ended.
     pub pods: Vec<ModelPod>,
     pub cached: ApiObjects,
+    /// The counts that the scheduler goes by while its watch is down.
+    pub stale_counts: Option<Counts>,
 
     pub kubelet: KubeletStage,
     pub kubelet_stops: u32,
@@ -179,6 +181,7 @@ impl ModelState {
             gpu_node: cached.gpu_node.clone(),
             pods: Vec::new(),
             cached,
+            stale_counts: None,
             kubelet: KubeletStage::Admitting,
             kubelet_stops: 0,
             registrations: BTreeMap::new(),
@@ -273,7 +276,7 @@ impl ModelState {
 
     /// The scheduler goes by the count alone.
     pub fn pods_that_fit(&self) -> Vec<String> {
-        let mut free = self.counts.clone();
+        let mut free = self.stale_counts.as_ref().unwrap_or(&self.counts).clone();
         for pod in self
             .pods
             .iter()

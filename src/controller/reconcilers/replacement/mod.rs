@@ -147,6 +147,7 @@ impl Replacer {
         if !is_turned_away || !is_migfits || is_marked(&*pod) {
             return None;
         }
+        // A Job or ReplicaSet makes no other pod until it has seen this one, or is changed.
         let created = pod.creation_timestamp();
         if created.is_some_and(|time| caches.relists.may_be_unseen(time.0, Timestamp::now())) {
             return None;

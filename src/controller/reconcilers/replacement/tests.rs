@@ -108,10 +108,9 @@ async fn after_an_outage_of_the_api_server_only_older_pods_are_replaced() {
     };
     for (lists, expected) in [(1, &["2", "1", "0"][..]), (2, &["2", "1"])] {
         let mut queue = Queue::new(3, first_is_new, true);
-        let tries = vec![watcher::Event::<()>::Init; lists];
-        for event in tries.into_iter().chain([watcher::Event::InitDone]) {
+        for _ in 0..lists {
             let relists = &queue.context.caches.relists;
-            relists.update(&event, Timestamp::now());
+            relists.update(&watcher::Event::<()>::InitDone, Timestamp::now());
         }
         assert_eq!(queue.pass().await.1, expected);
     }
