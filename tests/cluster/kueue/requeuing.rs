@@ -134,6 +134,8 @@ fn pods_that_missed_the_webhook_run_at_their_price(cluster: &Cluster) {
     cluster.until_event("Requeuing", "job/runs The pod runs-");
     // Kueue frees its quota before it has exited.
     cluster.until("the pod on the whole card is gone", true, || {
+        let in_use = shares_in_use(cluster);
+        assert!(in_use <= 28 + 12, "{in_use} shares are in use");
         let running = cluster.pods_in_phase("Running");
         running.iter().all(|pod| resource_of(pod) != GPU)
     });
